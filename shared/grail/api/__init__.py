@@ -1,0 +1,1 @@
+"""Everything that the command line does, as functions that take paths or DataFrames."""

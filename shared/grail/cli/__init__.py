@@ -1,0 +1,29 @@
+"""The `grail` command. Commands import the library when they run, so that `--help` answers at once."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from grail.core.errors import GrailError
+
+app = typer.Typer(
+    help="Simulate how people choose, and say how far the simulation can be trusted.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    # The libraries' own bar for loading weights would be drawn over ours at every load.
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    log = logging.getLogger("grail")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    try:
+        app()
+    except (GrailError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code if isinstance(error, GrailError) else 1)

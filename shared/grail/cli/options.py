@@ -1,0 +1,15 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Data = Annotated[
+    Path,
+    typer.Argument(metavar="DATA", help="A folder with events, people and items tables.", show_default=False),
+]
+OutFolder = Annotated[str, typer.Option("--out", metavar="DIR", help="The folder to write.")]
+OutFile = Annotated[Path, typer.Option("--out", metavar="FILE", help="The file to write.")]
+Seed = Annotated[int, typer.Option(help="Decides every random draw.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]

@@ -1,0 +1,19 @@
+"""Errors that a user can act on. Each carries the exit code that the command line gives it."""
+
+
+class GrailError(Exception):
+    """The work failed for a reason other than the user's input."""
+
+    exit_code = 1
+
+
+class InputError(GrailError, ValueError):
+    """A file or an argument cannot be used. The message says where, and what to do."""
+
+    exit_code = 2
+
+
+class AuditError(GrailError):
+    """The audit found something that would make the results meaningless."""
+
+    exit_code = 3

@@ -1,0 +1,169 @@
+"""Batches of states, slates and choices.
+
+A batch is padded integer arrays that point into three shared tables. Shapes are given with
+B for the batch, M for the widest slate and H for the history. Anything with a value per option has
+M + 1 columns: the last stands for declining, so `DECLINED` indexes it whatever the width.
+"""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import pydantic
+
+from grail.core.settings import Settings
+
+ABSENT = -1  # padding, or no row in a table
+DECLINED = -1  # as a choice: none of the options
+HISTORY_WINDOW = 20  # the number of earlier actions that a policy is shown
+
+Rows = np.ndarray | slice
+
+
+class Scale(Settings):
+    """What the outcome measures, and what its two ends mean."""
+
+    name: str = "outcome"
+    min: float | None = None
+    max: float | None = None
+    low: str | None = None
+    high: str | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise ValueError("min must be less than max. Say what each end means with low and high.")
+        return self
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    """All that a policy may know of people and options. Columns are float64 or text."""
+
+    people: pd.DataFrame  # by person_id: attributes known beforehand, and outcome_pre
+    items: pd.DataFrame  # by item_id: title and attributes
+    offers: pd.DataFrame  # attributes of an item on one occasion, such as its price
+    scale: Scale
+
+
+@dataclass(frozen=True, eq=False)
+class Arrays:
+    """Arrays of one shape, whose rows are taken together."""
+
+    def __post_init__(self) -> None:
+        shapes = {field.name: getattr(self, field.name).shape for field in fields(self)}
+        if len(set(shapes.values())) > 1:
+            raise ValueError(f"{type(self).__name__} needs arrays of one shape, and got {shapes}")
+
+    def __getitem__(self, index: Rows | tuple[Rows, Rows]) -> Self:
+        return replace(self, **{field.name: getattr(self, field.name)[index] for field in fields(self)})
+
+
+@dataclass(frozen=True, eq=False)
+class Slates(Arrays):
+    """[B, M] options in the order shown, padded on the right."""
+
+    item: np.ndarray  # row of Tables.items
+    offer: np.ndarray  # row of Tables.offers
+    position: np.ndarray  # from 1; 0 for padding
+
+    @property
+    def shown(self) -> np.ndarray:
+        return self.item != ABSENT
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.shown.sum(axis=1)
+
+    def allowed(self, can_decline: bool) -> np.ndarray:
+        """[B, M + 1] which choices are open."""
+        return np.column_stack([self.shown, np.full(len(self.item), can_decline)])
+
+
+@dataclass(frozen=True, eq=False)
+class History(Arrays):
+    """[B, H] earlier actions, newest last, padded on the left."""
+
+    item: np.ndarray  # ABSENT for padding and for a decline
+    offer: np.ndarray
+    position: np.ndarray  # 0 where the action had no recorded slate
+    declined: np.ndarray
+    same_session: np.ndarray
+
+    @property
+    def taken(self) -> np.ndarray:
+        return (self.item != ABSENT) | self.declined
+
+    @property
+    def current_item(self) -> np.ndarray:
+        """[B] the last item chosen in this session, or ABSENT."""
+        eligible = (self.item != ABSENT) & self.same_session
+        last = eligible.shape[1] - 1 - eligible[:, ::-1].argmax(axis=1)
+        return np.where(eligible.any(axis=1), self.item[np.arange(len(last)), last], ABSENT)
+
+    def recent(self, count: int = HISTORY_WINDOW) -> Self:
+        return self[:, -count:]
+
+
+@dataclass(frozen=True, eq=False)
+class States:
+    """People just before a choice."""
+
+    tables: Tables
+    person: np.ndarray  # [B] row of Tables.people
+    history: History
+
+    def __len__(self) -> int:
+        return len(self.person)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        return replace(self, person=self.person[rows], history=self.history[rows])
+
+    def after(self, slates: Slates, chosen: np.ndarray) -> Self:
+        """The states that follow a choice from each slate."""
+        declined = chosen == DECLINED
+        picked = slates[np.arange(len(self)), chosen]
+        history = History(
+            item=np.column_stack([self.history.item, np.where(declined, ABSENT, picked.item)]),
+            offer=np.column_stack([self.history.offer, np.where(declined, ABSENT, picked.offer)]),
+            position=np.column_stack([self.history.position, np.where(declined, 0, picked.position)]),
+            declined=np.column_stack([self.history.declined, declined]),
+            same_session=np.column_stack([self.history.same_session, np.ones_like(declined)]),
+        )
+        return replace(self, history=history)
+
+
+@dataclass(frozen=True, eq=False)
+class Choices:
+    """Slates with what was chosen from them. Only training and evaluation see `chosen`."""
+
+    states: States
+    slates: Slates
+    chosen: np.ndarray  # [B] column of the slate, or DECLINED
+    can_decline: bool
+
+    def __post_init__(self) -> None:
+        if not len(self.states) == len(self.slates.item) == len(self.chosen):
+            raise ValueError("Choices needs one state and one slate for each choice")
+
+    def __len__(self) -> int:
+        return len(self.chosen)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        return replace(self, states=self.states[rows], slates=self.slates[rows], chosen=self.chosen[rows])
+
+    @property
+    def allowed(self) -> np.ndarray:
+        return self.slates.allowed(self.can_decline)
+
+    @property
+    def one_hot(self) -> np.ndarray:
+        """[B, M + 1] true at what was chosen."""
+        marks = np.zeros((len(self), self.slates.item.shape[1] + 1), dtype=bool)
+        marks[np.arange(len(self)), self.chosen] = True
+        return marks
+
+
+def batches(count: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]

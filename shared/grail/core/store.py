@@ -1,0 +1,99 @@
+"""A folder or a bucket of JSON, Parquet and safetensors files, each written whole or not at all."""
+
+import io
+import json
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import numpy as np
+import pandas as pd
+import safetensors.numpy
+
+from grail.core.errors import InputError
+
+
+class Store:
+    def __init__(self, location: str | Path) -> None:
+        self.location = str(location)
+        self._files, self._root = fsspec.core.url_to_fs(self.location)
+
+    def __truediv__(self, name: str) -> "Store":
+        return Store(f"{self.location.rstrip('/')}/{name}")
+
+    def exists(self, name: str) -> bool:
+        return bool(self._files.exists(self._path(name)))
+
+    def names(self) -> list[str]:
+        """Every file below this folder, relative to it."""
+        return [path.removeprefix(self._root).lstrip("/") for path in self._files.find(self._root)]
+
+    def remove(self, name: str) -> None:
+        """Removes a file, or a folder with all it holds, if it is there."""
+        if self.exists(name):
+            self._files.rm(self._path(name), recursive=True)
+
+    def read_bytes(self, name: str) -> bytes:
+        if not self.exists(name):
+            raise InputError(f"{self.location} has no {name}. Check the path, and that the folder is whole.")
+        return bytes(self._files.cat_file(self._path(name)))
+
+    def write_bytes(self, name: str, content: bytes) -> None:
+        path = self._path(name)
+        draft = f"{path}.{uuid.uuid4().hex}.partial"
+        self._files.makedirs(path.rpartition("/")[0], exist_ok=True)
+        try:
+            self._files.pipe_file(draft, content)
+            self._files.mv(draft, path)
+        finally:
+            if self._files.exists(draft):
+                self._files.rm_file(draft)
+
+    def read_json(self, name: str) -> Any:
+        try:
+            return json.loads(self.read_bytes(name))
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise InputError(f"{self.location}/{name} is damaged: {error}.") from error
+
+    def write_json(self, name: str, value: Any) -> None:
+        self.write_bytes(name, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False).encode())
+
+    def read_arrays(self, name: str) -> dict[str, np.ndarray]:
+        try:
+            return safetensors.numpy.load(self.read_bytes(name))
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{self.location}/{name} is damaged: {error}.") from error
+
+    def write_arrays(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
+        contiguous = {key: np.asarray(array, order="C") for key, array in arrays.items()}
+        self.write_bytes(name, safetensors.numpy.save(contiguous))
+
+    def read_table(self, name: str) -> pd.DataFrame:
+        return pd.read_parquet(io.BytesIO(self.read_bytes(name)))
+
+    def write_table(self, name: str, table: pd.DataFrame) -> None:
+        self.write_bytes(name, table.to_parquet())
+
+    def read_manifest(self, name: str, newest_format: int) -> dict[str, Any]:
+        """Reads the JSON file that marks a stored thing as whole, and checks its format version."""
+        manifest: dict[str, Any] = self.read_json(name)
+        if not isinstance(manifest, dict) or "format_version" not in manifest:
+            raise InputError(f"{self.location}/{name} was not written by GRAIL. Check the path.")
+        if manifest["format_version"] > newest_format:
+            raise InputError(
+                f"{self.location}/{name} has format version {manifest['format_version']}, and this "
+                f"GRAIL reads up to {newest_format}. Upgrade GRAIL."
+            )
+        return manifest
+
+    def upload(self, folder: Path) -> None:
+        """Copies in a local folder that another library has written."""
+        self._files.put(f"{folder}/", f"{self._root}/", recursive=True)
+
+    def download(self, folder: Path) -> None:
+        self._files.get(f"{self._root}/", f"{folder}/", recursive=True)
+
+    def _path(self, name: str) -> str:
+        return f"{self._root}/{name}"

@@ -1,0 +1,1 @@
+"""Discriminators: how human each option of a slate looks, after a history."""

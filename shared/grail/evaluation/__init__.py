@@ -1,0 +1,1 @@
+"""How close a simulator comes to people it has not seen."""

@@ -1,0 +1,67 @@
+"""A model's tokenizer, as prompts need it."""
+
+import itertools
+import re
+import string
+from functools import cached_property
+
+from transformers import AutoTokenizer
+
+from grail.core.errors import InputError
+from grail.core.pretrained import loading
+
+
+class Vocabulary:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        with loading(name):
+            self.tokenizer = AutoTokenizer.from_pretrained(name)
+        added = [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
+        control = sorted({*added, *self.tokenizer.all_special_tokens}, key=len, reverse=True)
+        self._control = re.compile("|".join(map(re.escape, control)) or "(?!)")
+
+    @property
+    def is_chat(self) -> bool:
+        return self.tokenizer.chat_template is not None
+
+    def encode(self, prompt: str) -> list[int]:
+        """A chat template writes its own special tokens. Other prompts get the tokenizer's."""
+        return list(self.tokenizer.encode(prompt, add_special_tokens=not self.is_chat))
+
+    def encode_answer(self, answer: str) -> list[int]:
+        return list(self.tokenizer.encode(answer, add_special_tokens=False))
+
+    def count(self, prompt: str) -> int:
+        return len(self.encode(prompt))
+
+    def plain(self, text: str) -> str:
+        """Breaks up whatever would be read as a control token, so that users' text stays text."""
+        return self._control.sub(lambda match: f"{match[0][0]} {match[0][1:]}", text)
+
+    def frame(self, instruction: str, request: str, answer_start: str) -> str:
+        """The whole prompt, up to and including the first words of the answer."""
+        instruction, request = self.plain(instruction), self.plain(request)
+        if not self.is_chat:
+            return f"{instruction}\n\n{request}\n\n{answer_start}"
+        messages = [{"role": "system", "content": instruction}, {"role": "user", "content": request}]
+        opening = self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+        return f"{opening}{answer_start}"
+
+    def labels(self, count: int) -> list[str]:
+        """Labels for options: A to Z, then pairs of letters. After a space, each is one distinct token."""
+        if count > len(self._labels):
+            raise InputError(
+                f"A slate needs {count} option labels, and '{self.name}' has {len(self._labels)} that are a "
+                "single token. Use smaller slates, another model, or the compact network."
+            )
+        return self._labels[:count]
+
+    @cached_property
+    def _labels(self) -> list[str]:
+        letters = string.ascii_uppercase
+        by_token: dict[int, str] = {}
+        for label in [*letters, *map("".join, itertools.product(letters, letters))]:
+            tokens = self.encode_answer(f" {label}")
+            if len(tokens) == 1 and tokens[0] != self.tokenizer.unk_token_id:
+                by_token.setdefault(tokens[0], label)
+        return list(by_token.values())

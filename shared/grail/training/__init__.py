@@ -1,0 +1,1 @@
+"""Fitting policies: collect, reward, update."""
