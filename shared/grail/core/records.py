@@ -91,6 +91,11 @@ class History(Arrays):
     declined: np.ndarray
     same_session: np.ndarray
 
+    @classmethod
+    def empty(cls, count: int) -> Self:
+        absent, never = np.full((count, 1), ABSENT), np.zeros((count, 1), dtype=bool)
+        return cls(absent, absent, np.zeros_like(absent), never, never)
+
     @property
     def taken(self) -> np.ndarray:
         return (self.item != ABSENT) | self.declined

@@ -74,8 +74,8 @@ def read_table(
     for column in required:
         if column not in cells:
             raise InputError(
-                f"{name} has no column '{column}', only: {', '.join(cells.columns)[:300]}. Rename one, or give "
-                f'its name in dataset.toml, under [columns], as {column} = "…".'
+                f"{name} has no column '{column}', only: {', '.join(cells.columns)[:300]}. Rename one, "
+                f'or give its name in dataset.toml, under [columns], as {column} = "…".'
             )
     if cells.empty:
         raise InputError(f"{name} has a header and no rows. Export it again.")

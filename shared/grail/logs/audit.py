@@ -1,0 +1,127 @@
+"""The checks that run before any fit."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from grail.core.errors import AuditError
+from grail.core.randomness import id_keys
+from grail.core.records import DECLINED
+from grail.logs.attribute_checks import attribute_leaks
+from grail.logs.dataset import Dataset
+from grail.logs.findings import Finding
+from grail.logs.position_checks import decline_leak, position_bias, position_leak
+
+ENOUGH_PEOPLE, ENOUGH_SLATES, PLENTY_OF_SLATES = 50, 300, 2000
+
+
+@dataclass(frozen=True)
+class Audit:
+    people: int
+    slates: int
+    findings: tuple[Finding, ...]
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+    def enforce(self, override: bool) -> None:
+        if self.errors and not override:
+            listed = "".join(f"\n- {finding.message}" for finding in self.errors)
+            raise AuditError(
+                f"The audit failed.{listed}\nTo go on regardless, add --override-audit. The report will say so."
+            )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "findings": [asdict(finding) for finding in self.findings]}
+
+
+def audit(dataset: Dataset, trained_on: Mapping[str, np.ndarray] | None = None) -> Audit:
+    """`trained_on` gives, for each model to be evaluated on this log, the keys of the people it learned from."""
+    findings = [*dataset.remarks, *_shared_people(dataset, trained_on or {}), *_amount(dataset)]
+    if len(dataset.scored):
+        slates = dataset.actions.iloc[dataset.scored]
+        findings += [*_leaks(dataset), *decline_leak(slates), *_coverage(dataset)]
+    findings += _missing_titles(dataset)
+    order = ("error", "warning", "note")
+    findings.sort(key=lambda finding: order.index(finding.severity))
+    slate_count = int((dataset.actions["repeat"].iloc[dataset.scored] == 0).sum())
+    return Audit(len(dataset.members), slate_count, tuple(findings))
+
+
+def _leaks(dataset: Dataset) -> list[Finding]:
+    if not dataset.events.has_positions:
+        return list(attribute_leaks(dataset))
+    slates = dataset.actions.iloc[dataset.scored]
+    findings = list(position_leak(slates))
+    if any(finding.severity == "error" for finding in findings):
+        # Options that were appended differ from the rest in other ways too, which would mislead here.
+        return findings
+    return [*findings, *attribute_leaks(dataset), *position_bias(slates)]
+
+
+def _shared_people(dataset: Dataset, trained_on: Mapping[str, np.ndarray]) -> Iterator[Finding]:
+    for name, keys in trained_on.items():
+        shared = dataset.person_ids[np.isin(id_keys(dataset.person_ids), keys)]
+        if len(shared):
+            yield Finding(
+                "shared_people",
+                "error",
+                f"{len(shared):,} of these {len(dataset.members):,} people, such as '{shared[0]}', are on both "
+                f"sides of the evaluation: '{name}' was trained on them, so its scores would flatter it. "
+                "Evaluate on other people. If they only share ids, give them ids of their own.",
+            )
+
+
+def _amount(dataset: Dataset) -> Iterator[Finding]:
+    slates = len(dataset.scored)
+    people = dataset.actions["person"].iloc[dataset.scored].nunique()
+    if not slates:
+        yield Finding("no_slates", "note", "No slate was recorded, so no model of choices can be fitted.")
+    elif people < ENOUGH_PEOPLE or slates < ENOUGH_SLATES:
+        yield Finding(
+            "little_data",
+            "warning",
+            f"{slates:,} slates from {people:,} people is too little data to tell simulators apart. Expect wide "
+            f"intervals below {ENOUGH_SLATES} slates or {ENOUGH_PEOPLE} people.",
+        )
+    elif slates < PLENTY_OF_SLATES:
+        yield Finding(
+            "little_data",
+            "note",
+            f"With {slates:,} slates, only strong patterns can be learned, and simple models often do best.",
+        )
+
+
+def _coverage(dataset: Dataset) -> Iterator[Finding]:
+    actions = dataset.actions
+    if not dataset.events.has_positions:
+        message = (
+            "The log has no positions. Options are put in the order of their ids, which stands in for them."
+        )
+        yield Finding("no_positions", "note", message)
+    if unrecorded := len(actions) - len(dataset.scored):
+        message = f"{unrecorded:,} steps have no recorded slate. They count as history, and are not scored."
+        yield Finding("unrecorded_slates", "note", message)
+    if dataset.can_decline:
+        share = (actions["chosen"].iloc[dataset.scored] == DECLINED).mean()
+        message = (
+            f"Nothing was chosen from {share:.0%} of the slates. Declining is modelled as one more option."
+        )
+        yield Finding("declines", "note", message)
+
+
+def _missing_titles(dataset: Dataset) -> Iterator[Finding]:
+    items = dataset.tables.items.iloc[np.unique(dataset.events.options.item)]
+    missing = len(items) - (items["title"].count() if "title" in items else 0)
+    if missing and missing == len(items):
+        message = "No item has a title. Items are known by their ids and attributes alone."
+        yield Finding("missing_titles", "note", message)
+    elif missing:
+        yield Finding(
+            "missing_titles",
+            "warning" if missing > 0.2 * len(items) else "note",
+            f"{missing:,} of {len(items):,} items have no title. Those are known by id and attributes alone.",
+        )

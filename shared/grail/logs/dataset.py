@@ -1,0 +1,115 @@
+"""A checked log, and the batches that stages take from it."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from grail.core.records import ABSENT, DECLINED, HISTORY_WINDOW, Choices, History, Slates, States, Tables
+from grail.logs.description import Description
+from grail.logs.events import Events
+from grail.logs.findings import Finding
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    description: Description
+    tables: Tables  # what a policy may see
+    people: pd.DataFrame  # the rows of tables.people, with the columns that a policy may not see
+    events: Events
+    members: np.ndarray  # the rows of `people` that belong to this part of the log
+    remarks: tuple[Finding, ...] = ()  # what reading the files turned up, for the audit
+
+    @property
+    def actions(self) -> pd.DataFrame:
+        return self.events.actions
+
+    @property
+    def person_ids(self) -> pd.Index:
+        return self.people.index[self.members]
+
+    @cached_property
+    def scored(self) -> np.ndarray:
+        """The actions that have a recorded slate."""
+        return np.flatnonzero(self.actions["size"] > 0)
+
+    @cached_property
+    def can_decline(self) -> bool:
+        return bool((self.actions["chosen"] == DECLINED).any())
+
+    def subset(self, members: np.ndarray) -> Self:
+        """The part of the log that holds these rows of `people`, each of them whole."""
+        actions = self.actions[self.actions["person"].isin(members)].reset_index(drop=True)
+        return replace(self, members=np.sort(members), events=replace(self.events, actions=actions))
+
+    def choices(self) -> Choices:
+        rows = self.scored
+        return Choices(self.states(rows), self.slates(rows), self._column("chosen")[rows], self.can_decline)
+
+    def slates(self, rows: np.ndarray) -> Slates:
+        sizes = self._column("size")[rows]
+        columns = np.arange(sizes.max(initial=1))
+        shown = columns < sizes[:, None]
+        options = self.events.options[np.where(shown, self._column("start")[rows, None] + columns, 0)]
+        return Slates(
+            np.where(shown, options.item, ABSENT),
+            np.where(shown, options.offer, ABSENT),
+            np.where(shown, options.position, 0),
+        )
+
+    def states(self, rows: np.ndarray, window: int = HISTORY_WINDOW) -> States:
+        """Each person as they were just before these actions."""
+        history = self.history(
+            rows - self._column("repeat")[rows],
+            self._column("earlier")[rows],
+            self._column("session_number")[rows],
+            window,
+        )
+        return States(self.tables, self._column("person")[rows], history)
+
+    def history(self, ends: np.ndarray, counts: np.ndarray, sessions: np.ndarray, window: int) -> History:
+        """The `counts` actions before each of `ends`, or the last `window` of them."""
+        back = np.arange(np.clip(counts.max(initial=0), 1, window), 0, -1)
+        taken = back <= counts[:, None]
+        rows = (ends[:, None] - back)[taken]
+
+        def spread(values: np.ndarray, padding: int) -> np.ndarray:
+            padded = np.full(taken.shape, padding, dtype=np.int32)
+            padded[taken] = values[rows]
+            return padded
+
+        return History(
+            item=spread(self._column("item"), ABSENT),
+            offer=spread(self._column("offer"), ABSENT),
+            position=spread(self._column("position"), 0),
+            declined=spread(self._column("chosen"), 0) == DECLINED,
+            same_session=taken & (spread(self._column("session_number"), 0) == sessions[:, None]),
+        )
+
+    def keys(self, rows: np.ndarray) -> pd.DataFrame:
+        """`person_id`, `session` and `step` of these actions."""
+        actions = self.actions.iloc[rows]
+        return pd.DataFrame(
+            {
+                "person_id": self.people.index[actions["person"]],
+                "session": actions["session"].astype("str").to_numpy(),
+                "step": actions["step"].to_numpy(),
+            }
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the content, and not with the file format or the order of the rows."""
+        digest = hashlib.sha256(self.description.model_dump_json(exclude={"columns", "name"}).encode())
+        options = pd.DataFrame(vars(self.events.options))
+        for table in (self.people, self.tables.items, self.tables.offers, self.actions, options):
+            digest.update(repr(list(table.columns)).encode())
+            digest.update(pd.util.hash_pandas_object(table).to_numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+    def _column(self, name: str) -> np.ndarray:
+        return np.asarray(self.actions[name])

@@ -1,0 +1,50 @@
+"""What `dataset.toml` says."""
+
+from typing import Annotated, Literal
+
+import pydantic
+
+from grail.core.records import Scale
+from grail.core.settings import Settings
+from grail.logs.tables import column_name
+
+
+def _column_names(names: object) -> object:
+    names = [names] if isinstance(names, str) else names
+    return [column_name(name) for name in names] if isinstance(names, list | tuple) else names
+
+
+ColumnNames = Annotated[tuple[str, ...], pydantic.BeforeValidator(_column_names)]
+Column = Literal[
+    "person_id", "session", "step", "position", "item_id", "chosen", "time", "propensity",
+    "outcome_pre", "outcome_post", "arm", "study", "weight", "title",
+]  # fmt: skip
+
+
+class Roles(Settings):
+    after: ColumnNames = ()  # measured after the choice or the treatment
+    ignore: ColumnNames = ()
+    categorical: ColumnNames = ()  # codes that look like numbers
+
+
+class Design(Settings):
+    randomised_within: ColumnNames | None = None  # empty: among everyone; unset: not randomised
+
+
+class EventRules(Settings):
+    several: Literal["first", "each"] | None = None
+
+
+class Description(Settings):
+    name: str | None = None
+    synthetic: bool = False
+    columns: dict[Column, str] = pydantic.Field(default_factory=dict)
+    roles: Roles = Roles()
+    outcome: Scale = Scale()
+    design: Design = Design()
+    events: EventRules = EventRules()
+
+    def our_names(self, columns: tuple[str, ...]) -> list[str]:
+        """Lets the other sections use either name of a column that `[columns]` renames."""
+        ours: dict[str, str] = {column_name(theirs): our for our, theirs in self.columns.items()}
+        return [ours.get(column, column) for column in columns]
