@@ -1,6 +1,6 @@
-"""A synthetic log whose true choice probabilities are known."""
+"""A synthetic log whose true choice probabilities and outcomes are known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ from scipy.special import softmax
 
 from grail.core.randomness import generator, sample
 from grail.core.records import ABSENT, History, Scale, Slates, States, Tables
+from grail.examples.opinions import EFFECT, Confounding, draw_outcome, measure_confounding
+from grail.examples.recommender import ARM_FACTORS, TiltedRecommender
 
 TOPICS = ("housing", "schools", "transport", "energy")
 CHANNELS = ("north", "south", "east")
@@ -16,6 +18,7 @@ STANCES = ("for", "against")
 COPIES = 2  # items with each topic, channel and stance
 POSITION_PULL = np.array([0.9, 0.4, 0.1, 0.0])
 INTEREST_PULL, AGREEMENT_PULL, CHANNEL_PULL = 1.5, 1.6, 1.3
+HIDDEN_PULL = 0.26  # of one standard deviation of the hidden cause, on the leaning that guides choices
 SCALE = Scale(name="support for a new levy", min=0, max=1, low="firmly against", high="firmly for")
 
 
@@ -46,6 +49,7 @@ class World:
     items: pd.DataFrame
     description: dict[str, Any]
     truth: pd.DataFrame  # the true probability of each row of `events`
+    confounding: Confounding | None = None  # how strong the hidden cause is, where there is one
 
     @property
     def data(self) -> dict[str, Any]:
@@ -53,15 +57,45 @@ class World:
         return {name: getattr(self, name) for name in ("events", "people", "items", "description")}
 
 
-def example_world(seed: int = 0, people: int = 800, steps: int = 6) -> World:
+def example_world(
+    seed: int = 0, people: int = 800, steps: int = 6, *, randomised: bool = True, confounded: bool = False
+) -> World:
+    """People choose from `steps` slates, between two measurements of their opinion.
+
+    Unless `randomised`, there are no arms and everyone gets the balanced recommender. If `confounded`,
+    watching has no effect, and a trait that the log lacks moves both what people choose and their outcome.
+    """
     draws = generator(seed, "world")
     tables = Tables(_people(draws, seed, people), _items(), pd.DataFrame(), SCALE)
-    states = States(tables, np.arange(people), History.empty(people))
+    arms = pd.Series(draws.permutation(np.resize(list(ARM_FACTORS), people)))
+    hidden = draws.normal(size=people) * confounded
+    recommender = TiltedRecommender(arms.map(ARM_FACTORS).to_numpy() if randomised else 1.0)
+    events, states = _watch(tables, recommender, hidden, steps, draws)
+    outcome = draw_outcome(states, 0.0 if confounded else EFFECT, hidden, draws)
+    surveyed = tables.people.reset_index().assign(outcome_post=outcome)
+    description = {"name": "Example world", "synthetic": True, "outcome": SCALE.model_dump()}
+    return World(
+        events=events.drop(columns="probability"),
+        people=surveyed.assign(arm=arms) if randomised else surveyed,
+        items=tables.items.reset_index(),
+        description=description | ({"design": {"randomised_within": []}} if randomised else {}),
+        truth=events.drop(columns=["chosen", "propensity"]),
+        confounding=measure_confounding(states, outcome, hidden) if confounded else None,
+    )
+
+
+def _watch(
+    tables: Tables, recommender: TiltedRecommender, hidden: np.ndarray, steps: int, draws: np.random.Generator
+) -> tuple[pd.DataFrame, States]:
+    """The events, and everyone's state after the last of them."""
+    swayed = tables.people.assign(outcome_pre=tables.people["outcome_pre"] + HIDDEN_PULL * hidden)
+    count = len(swayed)
+    states = States(replace(tables, people=swayed), np.arange(count), History.empty(count))
     rows = []
     for step in range(1, steps + 1):
-        slates = _slates(draws, people, len(tables.items))
+        slates = recommender.draw(states, draws)
         chances = TruePolicy().probabilities(states, slates)
-        chosen = sample(chances, draws.random(people))
+        chosen = sample(chances, draws.random(count))
         shown = {
             "person_id": tables.people.index.repeat(len(POSITION_PULL)),
             "session": "1",
@@ -69,18 +103,13 @@ def example_world(seed: int = 0, people: int = 800, steps: int = 6) -> World:
             "position": slates.position.ravel(),
             "item_id": tables.items.index[slates.item.ravel()],
             "chosen": (slates.position == chosen[:, None] + 1).ravel().astype(int),
+            "propensity": recommender.probabilities(states, slates).repeat(len(POSITION_PULL)),
             "probability": chances[:, :-1].ravel(),
         }
         rows.append(pd.DataFrame(shown))
         states = states.after(slates, chosen)
     events = pd.concat(rows).sort_values(["person_id", "step", "position"], ignore_index=True)
-    return World(
-        events=events.drop(columns="probability"),
-        people=tables.people.reset_index(),
-        items=tables.items.reset_index(),
-        description={"name": "Example world", "synthetic": True, "outcome": SCALE.model_dump()},
-        truth=events.drop(columns="chosen"),
-    )
+    return events, replace(states, tables=tables)
 
 
 def _people(draws: np.random.Generator, seed: int, count: int) -> pd.DataFrame:
@@ -104,9 +133,3 @@ def _items() -> pd.DataFrame:
         0, "title", "The case " + items["stance"] + " a levy for " + items["topic"] + ", part " + part
     )
     return items.set_axis(pd.Index([f"v{number:02d}" for number in range(len(items))], name="item_id"))
-
-
-def _slates(draws: np.random.Generator, count: int, catalogue: int) -> Slates:
-    item = draws.random((count, catalogue)).argsort(axis=1)[:, : len(POSITION_PULL)]
-    position = np.broadcast_to(np.arange(1, len(POSITION_PULL) + 1), item.shape)
-    return Slates(item, np.full_like(item, ABSENT), position)
