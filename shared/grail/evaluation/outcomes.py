@@ -1,0 +1,166 @@
+"""Scoring predicted outcomes on people whom the predictor has not seen, beside the simplest answers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import confusion_matrix, f1_score
+from statsmodels.stats.proportion import proportion_confint
+
+from grail.core.errors import InputError
+from grail.core.outcomes import COVERAGE, DIRECTIONS, MAGNITUDES
+from grail.core.progress import track
+from grail.core.randomness import derive_seed, generator
+from grail.logs.dataset import Dataset
+from grail.logs.splits import person_folds
+from grail.predictor.changes import default_thresholds, grades
+from grail.predictor.fitting import fit_part, outcome_obstacle
+from grail.predictor.model import OutcomeModel, predicted_outcomes
+from grail.predictor.settings import PredictorSettings
+from grail.predictor.trajectories import answered, numbers
+
+RESAMPLES = 500
+
+
+def cross_validate_outcomes(
+    dataset: Dataset, settings: PredictorSettings | None = None, folds: int = 5, seed: int = 0
+) -> dict[str, Any]:
+    """The choice of model and the calibration are made anew inside each fold."""
+    if obstacle := outcome_obstacle(dataset):
+        raise InputError(obstacle)
+    dataset, settings = answered(dataset), settings or PredictorSettings()
+    # The thresholds define the classes, so the folds have to share them.
+    outcomes = np.append(numbers(dataset, "outcome_pre"), numbers(dataset, "outcome_post"))
+    thresholds = settings.thresholds or default_thresholds(dataset.tables.scale, outcomes)
+    settings = settings.model_copy(update={"refits": 0, "thresholds": thresholds})
+    assigned = person_folds(dataset, folds, seed)[dataset.members]
+    predictors, parts = [], []
+    for fold in track(range(folds), "Cross-validating outcomes"):
+        training = dataset.subset(dataset.members[assigned != fold])
+        predictors.append(fit_part(training, settings, derive_seed(seed, "fold", fold)))
+        parts.append(_beside_truth(predictors[-1], dataset.subset(dataset.members[assigned == fold])))
+    return {"folds": folds} | _results(predictors, pd.concat(parts), dataset, seed)
+
+
+def score_outcomes(predictor: OutcomeModel, dataset: Dataset, seed: int = 0) -> dict[str, Any]:
+    """The same measures, for a fitted predictor on other people."""
+    dataset = answered(dataset)
+    if not len(dataset.members):
+        raise InputError(f"No person in {dataset.name} has an outcome_post to score the predictions against.")
+    return {"folds": None} | _results([predictor], _beside_truth(predictor, dataset), dataset, seed)
+
+
+def _beside_truth(predictor: OutcomeModel, dataset: Dataset) -> pd.DataFrame:
+    baselines = predictor.manifest.baselines
+    return predicted_outcomes(predictor, dataset).assign(
+        before=numbers(dataset, "outcome_pre"),
+        after=numbers(dataset, "outcome_post"),
+        mean=baselines.mean,
+        common_direction=baselines.direction,
+        common_magnitude=baselines.magnitude,
+    )
+
+
+def _results(
+    predictors: list[OutcomeModel], rows: pd.DataFrame, dataset: Dataset, seed: int
+) -> dict[str, Any]:
+    summaries = pd.DataFrame([predictor.summary() for predictor in predictors])
+    changes = next(filter(None, (predictor.manifest.changes for predictor in predictors)), None)
+    return {
+        "people": len(rows),
+        "outcome": dataset.tables.scale.model_dump(),
+        "chosen": summaries["model"].value_counts().to_dict(),
+        "candidates": pd.DataFrame(summaries["candidates"].tolist()).mean().to_dict(),
+        "exposures": list(summaries["exposures"].explode().dropna().unique()),
+        "shrunk_exposures": list(summaries["shrunk_exposures"].explode().dropna().unique()),
+        "propensities": predictors[0].manifest.propensities,
+        **_errors(rows, seed),
+        "intervals": {
+            "level": COVERAGE,
+            "coverage": _share(rows["after"].between(rows["low"], rows["high"]).to_numpy()),
+            "width": float((rows["high"] - rows["low"]).mean()),
+        },
+        "change": _change(rows.dropna(subset="p_same"), changes.thresholds) if changes else None,
+    }
+
+
+def _errors(rows: pd.DataFrame, seed: int) -> dict[str, Any]:
+    """For a person with no `outcome_pre`, "no change" answers with the mean."""
+    guesses = {"predictor": rows["prediction"], "mean": rows["mean"]}
+    if rows["before"].notna().any():
+        guesses["no_change"] = rows["before"].fillna(rows["mean"])
+    after = rows["after"].to_numpy()
+    errors = {name: guess.to_numpy() - after for name, guess in guesses.items()}
+    baseline = min(sorted(errors.keys() - {"predictor"}), key=lambda name: _rmse(errors[name]))
+    return {
+        "errors": {
+            name: {
+                "mae": _bootstrap(lambda error: np.abs(error).mean(), seed, error),
+                "rmse": _bootstrap(_rmse, seed, error),
+                "r2": _bootstrap(_r2, seed, error, after),
+            }
+            for name, error in errors.items()
+        },
+        "baseline": baseline,
+        "rmse_gain": _bootstrap(
+            lambda ours, theirs: _rmse(theirs) - _rmse(ours), seed, errors["predictor"], errors[baseline]
+        ),
+    }
+
+
+def _change(rows: pd.DataFrame, thresholds: tuple[float, ...]) -> dict[str, Any] | None:
+    if rows.empty:
+        return None
+    graded = grades((rows["after"] - rows["before"]).to_numpy(), thresholds)
+    return {
+        "people": len(rows),
+        "thresholds": list(thresholds),
+        "direction": _classes(rows, np.sign(graded) + 1, DIRECTIONS, "same", rows["common_direction"]),
+        "magnitude": _classes(rows, np.abs(graded), MAGNITUDES, "none", rows["common_magnitude"]),
+    }
+
+
+def _classes(
+    rows: pd.DataFrame, truth: np.ndarray, names: tuple[str, ...], still: str, common: pd.Series
+) -> dict[str, Any]:
+    """A confusion table has a row for each true class, and a column for each predicted one."""
+    guesses = {
+        "predictor": rows[[f"p_{name}" for name in names]].to_numpy().argmax(axis=1),
+        "no_change": np.full(len(truth), names.index(still)),
+        "most_common": pd.Index(names).get_indexer(common),
+    }
+    scores = {
+        name: {
+            "accuracy": _share(guess == truth),
+            "macro_f1": float(f1_score(truth, guess, average="macro", zero_division=0)),
+            "confusion": confusion_matrix(truth, guess, labels=range(len(names))).tolist(),
+        }
+        for name, guess in guesses.items()
+    }
+    return {"classes": list(names), "scores": scores}
+
+
+def _rmse(errors: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(errors**2)))
+
+
+def _r2(errors: np.ndarray, actual: np.ndarray) -> float:
+    return float(1 - np.mean(errors**2) / actual.var()) if np.ptp(actual) else np.nan
+
+
+def _share(hits: np.ndarray) -> dict[str, float]:
+    low, high = proportion_confint(hits.sum(), len(hits), method="wilson")
+    return {"value": float(hits.mean()), "low": float(low), "high": float(high)}
+
+
+def _bootstrap(measure: Callable[..., float], seed: int, *columns: np.ndarray) -> dict[str, float | None]:
+    """With a 95% interval from resampling people. All None where the measure is not defined."""
+    value, count = float(measure(*columns)), len(columns[0])
+    if np.isnan(value):
+        return dict.fromkeys(["value", "low", "high"])
+    draws = generator(seed, "outcome measures")
+    samples = (draws.integers(count, size=count) for _ in range(RESAMPLES))
+    values = [measure(*(column[sample] for column in columns)) for sample in samples]
+    low, high = np.nanquantile(values, [0.025, 0.975])
+    return {"value": value, "low": float(low), "high": float(high)}

@@ -1,0 +1,120 @@
+"""A person and a trajectory as one row of numbers."""
+
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from grail.core.records import ABSENT, States
+from grail.core.settings import Settings
+from grail.features.columns import Columns
+from grail.logs.dataset import Dataset
+from grail.predictor.trajectories import final_batches
+
+PEOPLE_PER_FREE_COLUMN = 10
+
+
+class Inputs(Settings):
+    """The columns are the person's attributes, then the exposure.
+
+    Exposure is the mean of what was chosen, so a longer trajectory with the same mix has the same row. In
+    a log with no trajectories it is the arm.
+    """
+
+    people: Columns
+    items: Columns = Columns()
+    offers: Columns = Columns()
+    arms: Columns = Columns()
+    centre: tuple[float, ...] = ()
+    spread: tuple[float, ...] = ()
+    free: tuple[bool, ...] = ()  # the columns whose coefficients are not shrunk
+
+    @classmethod
+    def fit(cls, dataset: Dataset) -> Self:
+        plain = cls(people=Columns.fit(dataset.tables.people.iloc[dataset.members]), **_exposures(dataset))
+        rows = pd.DataFrame(np.vstack([plain._raw(*batch) for batch in final_batches(dataset)]))
+        free, spread = plain._free(len(rows)), rows.std(ddof=0).fillna(0).to_numpy()
+        return plain.model_copy(
+            update={
+                "centre": tuple(rows.mean().fillna(0)),
+                "spread": tuple(np.where(free & (spread > 1e-6), spread, 1.0).tolist()),
+                "free": tuple(free.tolist()),
+            }
+        )
+
+    @property
+    def exposure(self) -> slice:
+        return slice(self.people.width, None)
+
+    @property
+    def exposure_sources(self) -> list[str]:
+        """The attribute behind each column of the exposure."""
+        return [*sources(self.items), *sources(self.offers), *sources(self.arms)]
+
+    @property
+    def shrunk_exposures(self) -> list[str]:
+        columns = zip(self.exposure_sources, self.free[self.exposure], strict=True)
+        return list(dict.fromkeys(name for name, free in columns if not free))
+
+    def encode(self, states: States, arms: np.ndarray | None = None) -> np.ndarray:
+        """[B, K] centred. An exposure that is not known, such as that of an empty trajectory, is average."""
+        return np.nan_to_num((self._raw(states, arms) - self.centre) / self.spread)
+
+    def encode_log(self, dataset: Dataset) -> np.ndarray:
+        return np.vstack([self.encode(*batch) for batch in final_batches(dataset)])
+
+    def _raw(self, states: States, arms: np.ndarray | None) -> np.ndarray:
+        tables = states.tables
+        arm = self.arms.encode(pd.DataFrame({"arm": arms}, index=range(len(states))))
+        return np.hstack(
+            [
+                self.people.encode(tables.people.iloc[states.person]),
+                mean_encoding(self.items, tables.items, states.history.item),
+                mean_encoding(self.offers, tables.offers, states.history.offer),
+                np.where(arm.any(axis=1, keepdims=True), arm, np.nan),
+            ]
+        )
+
+    def _free(self, people: int) -> np.ndarray:
+        """Shrinking an exposure would shrink every simulated difference, so as many as the log can bear are
+        spared, narrowest first."""
+        exposures = pd.Series(self.exposure_sources, dtype="str")
+        widths = exposures.value_counts(sort=False).sort_values(kind="stable")
+        spared = widths.index[widths.cumsum() <= people / PEOPLE_PER_FREE_COLUMN]
+        before = np.array([name == "outcome_pre" for name in sources(self.people)], dtype=bool)
+        return np.concatenate([before, exposures.isin(spared)])
+
+
+def sources(columns: Columns) -> list[str]:
+    """The attribute behind each encoded column."""
+    categories = (name for name, values in columns.categories.items() for _ in values)
+    return [*(number.name for number in columns.numbers), *categories, *columns.sometimes_missing]
+
+
+def mean_encoding(columns: Columns, table: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
+    """[B, width] the mean over each line of `rows` [B, H], which point into the table. NaN if none does."""
+    if not columns.width:
+        return np.zeros((len(rows), 0))
+    line, column = np.nonzero(rows != ABSENT)
+    used, which = np.unique(rows[line, column], return_inverse=True)
+    counts = sparse.csr_array((np.ones(len(line)), (line, which)), shape=(len(rows), len(used)))
+    totals = counts.sum(axis=1)[:, None]
+    encoded = columns.encode(table.iloc[used].reset_index(drop=table.index.name != "item_id"))
+    return counts @ encoded.astype(float) / np.where(totals > 0, totals, np.nan)
+
+
+def item_columns(items: pd.DataFrame) -> Columns:
+    """Where items have no attribute that varies, the most common ids stand in."""
+    attributes = Columns.fit(items.drop(columns="title", errors="ignore"))
+    return attributes if attributes.width else Columns.fit(items.index.to_frame(index=False))
+
+
+def _exposures(dataset: Dataset) -> dict[str, Columns]:
+    chosen = dataset.actions[dataset.actions["item"] != ABSENT]
+    if chosen.empty:
+        return {"arms": Columns.fit(dataset.people.iloc[dataset.members].filter(["arm"]))}
+    return {
+        "items": item_columns(dataset.tables.items.iloc[chosen["item"]]),
+        "offers": Columns.fit(dataset.tables.offers.iloc[chosen["offer"]]),
+    }

@@ -1,0 +1,160 @@
+"""A fitted predictor, and how it is stored."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from grail.core.outcomes import DIRECTIONS, MAGNITUDES, Outcomes, Predictor
+from grail.core.records import Scale, States
+from grail.core.settings import Settings
+from grail.core.store import Store
+from grail.logs.dataset import Dataset
+from grail.predictor.changes import Changes, limits
+from grail.predictor.inputs import Inputs
+from grail.predictor.intervals import Margins
+from grail.predictor.regression import Regression
+from grail.predictor.trajectories import final_batches
+
+FORMAT_VERSION = 1
+MANIFEST = "predictor.json"
+
+log = logging.getLogger(__name__)
+
+
+class Start(Settings):
+    """What the regression's change is added to: `outcome_pre`, or where there is none, the mean."""
+
+    uses_pre: bool
+    mean: float
+
+    def before(self, people: pd.DataFrame) -> np.ndarray:
+        """`outcome_pre`, or NaN."""
+        if not self.uses_pre or "outcome_pre" not in people:
+            return np.full(len(people), np.nan)
+        return np.asarray(people["outcome_pre"], dtype=float)
+
+    def of(self, people: pd.DataFrame) -> np.ndarray:
+        return np.nan_to_num(self.before(people), nan=self.mean)
+
+
+class Baselines(Settings):
+    """The simplest answers, from the people whom the model was fitted to."""
+
+    mean: float
+    direction: str | None
+    magnitude: str | None
+
+
+class Manifest(Settings):
+    format_version: int = FORMAT_VERSION
+    model: Literal["linear", "knn", "xgboost"]
+    people: int
+    candidates: dict[str, float]  # the cross-validated RMSE of each model that was tried
+    propensities: Literal["logged", "estimated"] | None  # behind the weights, if there were any
+    scale: Scale
+    start: Start
+    inputs: Inputs
+    margins: Margins
+    margins_without_pre: Margins
+    changes: Changes | None
+    baselines: Baselines
+
+
+@dataclass(frozen=True, eq=False)
+class OutcomeModel:
+    """Satisfies `Predictor`."""
+
+    manifest: Manifest
+    regression: Regression
+
+    @property
+    def uses_trajectory(self) -> bool:
+        """If not, every scenario gets the same outcomes."""
+        return bool(self.manifest.inputs.items.width or self.manifest.inputs.offers.width)
+
+    def predict(self, states: States, arms: np.ndarray | None = None) -> Outcomes:
+        fitted = self.manifest
+        prediction = self._expected(states, arms)[0]
+        before = fitted.start.before(states.tables.people.iloc[states.person])
+        known = ~np.isnan(before)
+        margin = np.where(
+            known, fitted.margins.around(prediction), fitted.margins_without_pre.around(prediction)
+        )
+        direction, magnitude = (
+            np.full((len(states), len(each)), np.nan) for each in (DIRECTIONS, MAGNITUDES)
+        )
+        if fitted.changes and known.any():
+            chances = fitted.changes.chances(before[known], prediction[known], fitted.scale)
+            direction[known], magnitude[known] = chances
+        low, high = np.clip([prediction - margin, prediction + margin], *limits(fitted.scale))
+        return Outcomes(prediction, low, high, direction, magnitude)
+
+    def expected(self, states: States) -> np.ndarray:
+        return self._expected(states, None)
+
+    def exposure(self, states: States) -> np.ndarray:
+        """[B, E] what was chosen, as the model sees it. `sensitivity_bound` takes a difference of means."""
+        inputs = self.manifest.inputs
+        return inputs.encode(states)[:, inputs.exposure]
+
+    def summary(self) -> dict[str, Any]:
+        fitted = self.manifest
+        return fitted.model_dump(mode="json", include={"model", "people", "candidates", "propensities"}) | {
+            "refits": len(self.regression.linear.coefficients) - 1,
+            "thresholds": list(fitted.changes.thresholds) if fitted.changes else None,
+            "exposures": list(dict.fromkeys(fitted.inputs.exposure_sources)),
+            "shrunk_exposures": fitted.inputs.shrunk_exposures,
+        }
+
+    def save(self, store: Store) -> None:
+        store.remove(MANIFEST)
+        self.regression.save(store)
+        store.write_json(MANIFEST, self.manifest.model_dump(mode="json"))
+
+    def _expected(self, states: States, arms: np.ndarray | None) -> np.ndarray:
+        fitted = self.manifest
+        change = self.regression.predict(fitted.inputs.encode(states, arms))
+        return np.clip(
+            fitted.start.of(states.tables.people.iloc[states.person]) + change, *limits(fitted.scale)
+        )
+
+
+def load_predictor(store: Store) -> OutcomeModel:
+    manifest = Manifest.parse(store.read_manifest(MANIFEST, FORMAT_VERSION), f"{store.location}/{MANIFEST}")
+    return OutcomeModel(manifest, Regression.load(store, manifest.model))
+
+
+def predicted_outcomes(predictor: Predictor, dataset: Dataset) -> pd.DataFrame:
+    """A row for each person. `low` to `high` is a 90% interval."""
+    if isinstance(predictor, OutcomeModel) and (
+        absent := _absent_columns(predictor.manifest.inputs, dataset)
+    ):
+        log.warning(
+            "The model was fitted with %s, which this log lacks. Predictions will be less exact, and "
+            "intervals may be too narrow.",
+            ", ".join(absent),
+        )
+    parts = [predictor.predict(*batch) for batch in final_batches(dataset)]
+    rows = [
+        np.column_stack([one.prediction, one.low, one.high, one.direction, one.magnitude]) for one in parts
+    ]
+    columns = ["prediction", "low", "high", *(f"p_{name}" for name in (*DIRECTIONS, *MAGNITUDES))]
+    return pd.DataFrame(np.vstack(rows), dataset.person_ids.rename("person_id"), columns).reset_index()
+
+
+def _absent_columns(inputs: Inputs, dataset: Dataset) -> list[str]:
+    needs = [
+        (inputs.people, dataset.tables.people),
+        (inputs.arms, dataset.people),
+        (inputs.items, dataset.tables.items),
+        (inputs.offers, dataset.tables.offers),
+    ]
+    return [
+        name
+        for columns, table in needs
+        for name in columns.names
+        if name not in table and name != table.index.name
+    ]
