@@ -1,0 +1,1 @@
+"""From a state to real items of the log, best first."""

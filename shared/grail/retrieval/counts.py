@@ -1,0 +1,150 @@
+"""How often each item was chosen, and what came with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from grail.core.records import ABSENT, History
+from grail.core.retrieval import among, seen_items
+from grail.core.store import Store
+from grail.logs.dataset import Dataset
+
+NEARBY = 4  # steps apart, at most, for two choices to count as made together
+ELSEWHERE = -2  # in a path: an item that this catalogue lacks
+PATH_ITEMS = ("previous", "current", "item")
+PAIRS = ("together", "shown")
+RARE_RETURNS = 0.1  # of those that chance would give
+FEWEST_EXPECTED_RETURNS = 3  # with fewer, seeing none says nothing
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """An axis of items has one entry more than there are items, always zero, so that ABSENT indexes it."""
+
+    ids: pd.Index
+    paths: pd.DataFrame  # the columns of `places`, the `item` chosen there, and its `count`
+    together: sparse.csr_array  # both were chosen within a few steps of one session
+    shown: sparse.csr_array  # the column was on the slate when the row was the current item
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        ids, item = dataset.tables.items.index, dataset.actions["item"].to_numpy()
+        history = dataset.states(np.arange(len(item))).history
+        paths = pd.DataFrame(places(history) | {"item": item})[item != ABSENT]
+        earlier = pair_counts(seen_items(history.recent(NEARBY)), item[:, None], len(ids) + 1)
+        return cls(
+            ids=ids,
+            paths=paths.value_counts().sort_index().reset_index(),
+            together=earlier + earlier.T,
+            shown=_shown(dataset, history.current_item, len(ids) + 1),
+        )
+
+    @property
+    def width(self) -> int:
+        return len(self.ids) + 1
+
+    @cached_property
+    def followed(self) -> sparse.csr_array:
+        """How often the column was chosen when the row was the current item."""
+        paths = self.paths[self.paths["current"] >= 0]
+        return self.tally(paths, paths["current"].to_numpy(), self.width)
+
+    @cached_property
+    def popularity(self) -> np.ndarray:
+        """[2, N + 1] each item's share of the choices made with a current item, and of those made without.
+
+        Sessions often open with items that are never chosen later. Shares are under 1, so they break ties.
+        """
+        counts = self.tally(self.paths, (self.paths["current"] == ABSENT).to_numpy(int), 2).toarray()
+        return counts / (counts.sum(axis=1, keepdims=True) + 1)
+
+    def tally(self, paths: pd.DataFrame, rows: np.ndarray, height: int) -> sparse.csr_array:
+        """[height, N + 1] the counts of these paths, each added to its row."""
+        cells = rows, paths["item"].to_numpy()
+        return sparse.csr_array((paths["count"].to_numpy(float), cells), shape=(height, self.width))
+
+    def over(self, ids: pd.Index) -> Self:
+        """The same counts for the rows of another catalogue. An item that is new has none."""
+        if ids.equals(self.ids):
+            return self
+        old, new = np.append(self.ids.get_indexer(ids), ABSENT), ids.get_indexer(self.ids)
+        new = np.append(np.where(new == ABSENT, ELSEWHERE, new), ABSENT)
+        paths = self.paths.assign(**{name: new[self.paths[name]] for name in PATH_ITEMS})
+        pairs = {name: getattr(self, name)[old][:, old].sorted_indices() for name in PAIRS}
+        return type(self)(ids, paths[paths["item"] != ELSEWHERE], **pairs)
+
+    def save(self, store: Store) -> None:
+        """The tables hold rows of items.json, the list of ids."""
+        store.write_json("items.json", list(self.ids))
+        store.write_table("paths.parquet", self.paths)
+        for name in PAIRS:
+            pairs = getattr(self, name).tocoo()
+            table = pd.DataFrame({"item": pairs.row, "other": pairs.col, "count": pairs.data})
+            store.write_table(f"{name}.parquet", table)
+
+    @classmethod
+    def load(cls, store: Store) -> Self:
+        ids, pairs = pd.Index(store.read_json("items.json"), dtype="str"), {}
+        for name in PAIRS:
+            table = store.read_table(f"{name}.parquet")
+            cells = table["item"].to_numpy(), table["other"].to_numpy()
+            pairs[name] = sparse.csr_array((table["count"].to_numpy(), cells), shape=(len(ids) + 1,) * 2)
+        return cls(ids, store.read_table("paths.parquet"), **pairs)
+
+
+class Followers:
+    """What was chosen after the current item, where one more column of `places` was also the same."""
+
+    def __init__(self, counts: Counts, context: str) -> None:
+        self._context, self._base = context, counts.width - ELSEWHERE
+        rows, keys = pd.factorize(self._key(counts.paths))
+        self._keys = pd.Index(keys)
+        self.counts = counts.tally(counts.paths, rows, len(keys) + 1)
+        self.totals = self.counts.sum(axis=1)
+
+    def rows(self, place: Mapping[str, np.ndarray]) -> np.ndarray:
+        """[B] rows of `counts`. A place that the log never reached gets the last, which is empty."""
+        return self._keys.get_indexer(self._key(place))
+
+    def _key(self, place: Mapping[str, np.ndarray]) -> np.ndarray:
+        return np.asarray(place[self._context], dtype=np.int64) * self._base + np.asarray(place["current"])
+
+
+def places(history: History) -> dict[str, np.ndarray]:
+    """Where each session stands: its `depth` in choices, its `current` item and the `previous` one."""
+    seen = seen_items(history)
+    chosen = seen != ABSENT
+    from_last = chosen[:, ::-1].cumsum(axis=1)[:, ::-1]
+    current, previous = (np.where(from_last == back, seen, ABSENT).max(axis=1) for back in (1, 2))
+    return {"depth": chosen.sum(axis=1), "previous": previous, "current": current}
+
+
+def pair_counts(rows: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr_array:
+    """How often each pair occurs in two arrays of items that broadcast together."""
+    rows, columns = np.broadcast_arrays(rows, columns)
+    real = (rows != ABSENT) & (columns != ABSENT)
+    return sparse.csr_array((np.ones(real.sum()), (rows[real], columns[real])), shape=(width, width))
+
+
+def people_return(dataset: Dataset) -> bool:
+    """False only if people choose an item again within a session far less often than chance would have it."""
+    rows = np.flatnonzero(dataset.actions["item"] != ABSENT)
+    item = dataset.actions["item"].to_numpy()[rows]
+    seen = seen_items(dataset.states(rows).history)
+    shares = np.bincount(item, minlength=len(dataset.tables.items) + 1) / max(len(item), 1)
+    expected = shares[seen].sum(axis=1).clip(max=1).sum()
+    return bool(
+        expected < FEWEST_EXPECTED_RETURNS or among(item[:, None], seen).sum() > RARE_RETURNS * expected
+    )
+
+
+def _shown(dataset: Dataset, current: np.ndarray, width: int) -> sparse.csr_array:
+    rows = np.flatnonzero((dataset.actions["size"] > 0) & (dataset.actions["repeat"] == 0))
+    if not len(rows):
+        return sparse.csr_array((width, width))
+    return pair_counts(current[rows, None], dataset.slates(rows).item, width)

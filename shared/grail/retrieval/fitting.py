@@ -1,0 +1,93 @@
+"""Fitting the learned retriever to a log."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import xgboost
+
+from grail.core.errors import InputError
+from grail.core.progress import track
+from grail.core.randomness import derive_seed, generator
+from grail.core.records import ABSENT, batches
+from grail.core.retrieval import Query
+from grail.core.splits import assign_folds
+from grail.logs.dataset import Dataset
+from grail.retrieval.candidates import Candidates
+from grail.retrieval.content import Attributes, Content
+from grail.retrieval.counts import Counts, people_return
+from grail.retrieval.learned import LearnedRetriever
+from grail.retrieval.settings import RetrievalSettings
+
+COUNT_FOLDS = 5
+FEWEST_PEOPLE = 5
+BATCH = 1024
+
+
+def later_steps(dataset: Dataset) -> np.ndarray:
+    """The actions at any step after a session's first."""
+    actions = dataset.actions
+    return np.flatnonzero(actions["step"] > actions.groupby("session_number")["step"].transform("min"))
+
+
+def supports_retrieval(dataset: Dataset) -> bool:
+    """Whether enough people chose something after a session's first step to fit a retriever and test it."""
+    later = dataset.actions.iloc[later_steps(dataset)]
+    people = later.loc[later["item"] != ABSENT, "person"].nunique()
+    return bool(people >= FEWEST_PEOPLE and len(dataset.tables.items) > 1)
+
+
+def item_content(dataset: Dataset, settings: RetrievalSettings) -> Content:
+    return Content.of(dataset.tables.items, Attributes.of(dataset.tables.items), settings, known={})
+
+
+def fit_retriever(
+    dataset: Dataset, settings: RetrievalSettings, seed: int, content: Content | None = None
+) -> LearnedRetriever:
+    """Several fits to parts of one log can share its `item_content`."""
+    if not (dataset.actions["item"] != ABSENT).any():
+        raise InputError(f"{dataset.name} has no chosen items to fit a retriever to. Add an events table.")
+    content = content or item_content(dataset, settings)
+    repeats = people_return(dataset) if settings.repeats is None else settings.repeats
+    examples = _examples(dataset, content, settings, Query(1, repeats=repeats), seed)
+    features, labels = map(np.concatenate, zip(*examples, strict=True))
+    counts = Counts.of(dataset)
+    return LearnedRetriever(
+        settings=settings,
+        repeats=repeats,
+        counts=counts,
+        attributes=content.attributes,
+        vectors=content.vectors_by_title(),
+        trees=_grow_trees(features, labels, settings),
+        prepared=Candidates(counts, content, settings),
+    )
+
+
+def _examples(
+    dataset: Dataset, content: Content, settings: RetrievalSettings, query: Query, seed: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each choice's candidates, with counts from other people: its own would give the answer away."""
+    person, item = dataset.actions["person"].to_numpy(), dataset.actions["item"].to_numpy()
+    choices = generator(seed, "retrieval").permutation(np.flatnonzero(item != ABSENT))
+    choices = np.sort(choices[: settings.training_choices])
+    folds = assign_folds(dataset.person_ids, COUNT_FOLDS, derive_seed(seed, "retrieval counts"))
+    for fold in track(range(COUNT_FOLDS), "Counting transitions"):
+        others = dataset.members[folds != fold]
+        candidates = Candidates(Counts.of(dataset.subset(others)), content, settings)
+        rows = choices[~np.isin(person[choices], others)]
+        for batch in batches(len(rows), BATCH):
+            states = dataset.states(rows[batch])
+            items = candidates.propose(states, query)
+            yield candidates.features(states, items), (items == item[rows[batch], None])[items != ABSENT]
+
+
+def _grow_trees(features: np.ndarray, labels: np.ndarray, settings: RetrievalSettings) -> xgboost.Booster:
+    parameters = {
+        "objective": "binary:logistic",
+        "base_score": (labels.sum() + 1) / (len(labels) + 2),
+        "max_depth": settings.depth,
+        "learning_rate": settings.learning_rate,
+        "max_delta_step": 2,  # the first steps from a rare label overshoot without it
+        "reg_lambda": 10,
+        "max_bin": 64,
+    }
+    return xgboost.train(parameters, xgboost.DMatrix(features, labels), settings.trees)
