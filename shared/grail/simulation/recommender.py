@@ -1,0 +1,176 @@
+"""A scenario applied to a log: the slates that it shows, and the chance that it shows a given one."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from grail.core.randomness import id_keys
+from grail.core.records import ABSENT, Slates, States, batches
+from grail.core.retrieval import Query, Retriever, among, seen_items
+from grail.logs.dataset import Dataset
+from grail.retrieval.baselines import PopularityRetriever, TransitionRetriever
+from grail.retrieval.counts import Counts, people_return
+from grail.retrieval.learned import LearnedRetriever
+from grail.retrieval.replay import ReplayRetriever
+from grail.simulation.draws import Pool, chance_of_drawing, draw
+from grail.simulation.keys import Keys
+from grail.simulation.offers import typical_offers
+from grail.simulation.rules import Group, Rules
+from grail.simulation.scenario import Scenario
+
+MOST_CELLS = 1_000_000  # states times candidates, at once
+LARGEST_REORDERED = 12  # a slate's chance then sums over 4,096 sets of its items
+
+
+class Recommender:
+    """Checks the scenario against the log when it is made. States must use the log's items."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        dataset: Dataset,
+        fitted: LearnedRetriever | None = None,
+        custom: Retriever | None = None,
+    ) -> None:
+        self.scenario, self._rules = scenario, Rules(scenario, dataset.tables)
+        if scenario.repeats is not None:
+            self.repeats = scenario.repeats
+        else:
+            self.repeats = fitted.repeats if fitted else people_return(dataset)
+        self._retriever = self._choose_retriever(dataset, fitted, custom)
+        self._item_keys = id_keys([*dataset.tables.items.index, ""])
+        self._offers = typical_offers(dataset)
+        if scenario.retriever != "replay":
+            openers = dataset.actions.drop_duplicates("session_number").query("size == 0")["item"].to_numpy()
+            used_up = 0 if self.repeats else scenario.horizon - 1 + (len(openers) > 0)
+            self._rules.check_supply(openers, used_up)
+
+    def slates(self, states: States, keys: Keys) -> Slates:
+        """Always full, but replay gives a slate as logged, and an empty one when the log has no more."""
+        if isinstance(self._retriever, ReplayRetriever):
+            return self._arrange(self._retriever.slates(states), keys)
+        items = np.full((len(states), self.scenario.size), ABSENT)
+        for rows, groups, pool in self._pools(states):
+            self._check_full(states[rows], groups, pool)
+            if self.scenario.draws_items:
+                uniforms = keys[rows].uniform("slate", self._item_keys[pool.item])
+                items[rows] = draw(pool, [group.places for group in groups], uniforms)
+            else:
+                items[rows] = pool.item
+        position = np.tile(np.arange(1, self.scenario.size + 1), (len(states), 1))
+        return self._arrange(Slates(items, self._offers[items], position), keys)
+
+    def probabilities(self, states: States, slates: Slates) -> np.ndarray:
+        """[B] the chance of showing exactly these items in this order. Their offers are not compared."""
+        self._check_has_probabilities()
+        size, chances = self.scenario.size, np.zeros(len(states))
+        sized = np.flatnonzero(slates.sizes == size)
+        for rows, groups, pool in self._pools(states[sized]):
+            chances[sized[rows]] = self._chance(pool, groups, slates.item[sized[rows], :size])
+        return chances
+
+    def unanchored(self, states: States) -> np.ndarray:
+        """[B] where a relative quota cannot act: there is no current item, or it lacks the attribute."""
+        relative = self.scenario.quota is not None and self.scenario.quota.same is not None
+        return relative & (self._rules.anchors[states.history.current_item] == ABSENT)
+
+    def _choose_retriever(
+        self, dataset: Dataset, fitted: LearnedRetriever | None, custom: Retriever | None
+    ) -> Retriever | None:
+        """None for random slates, which are drawn here with the rollout's keys."""
+        name = self.scenario.retriever
+        if name == "learned" and fitted is None:
+            raise self._rules.refusal(
+                "there is no fitted retriever. Train on a log of sessions, or choose another."
+            )
+        if name == "custom" and custom is None:
+            raise self._rules.refusal("the retriever is custom. Give your function with --recommender.")
+        if name == "replay":
+            return ReplayRetriever(dataset)
+        if name in ("transitions", "popularity"):
+            counted = TransitionRetriever if name == "transitions" else PopularityRetriever
+            return counted(fitted.counts if fitted else Counts.of(dataset), self.repeats)
+        return {"learned": fitted, "custom": custom, "random": None}[name]
+
+    def _pools(self, states: States) -> Iterator[tuple[np.ndarray, list[Group], Pool]]:
+        """Rows of `states` that have the same groups, a bounded number at a time, with their candidates."""
+        anchors = self._rules.anchors[states.history.current_item]
+        width = len(self._item_keys) if self._retriever is None else self.scenario.candidates
+        for anchor in np.unique(anchors):
+            alike, groups = np.flatnonzero(anchors == anchor), self._rules.groups(anchor)
+            for batch in batches(len(alike), MOST_CELLS // width + 1):
+                rows = alike[batch]
+                if self._retriever is None:
+                    yield rows, groups, self._whole_pool(states[rows], groups)
+                else:
+                    yield rows, groups, self._ranked_pool(self._retriever, states[rows], groups)
+
+    def _whole_pool(self, states: States, groups: list[Group]) -> Pool:
+        group, item = np.nonzero([group.allowed for group in groups])
+        item = np.tile(item, (len(states), 1))
+        if not self.repeats:
+            item[among(item, seen_items(states.history))] = ABSENT
+        real = item != ABSENT
+        return Pool(item, np.where(real, group, ABSENT), real * self._rules.boosts[item])
+
+    def _ranked_pool(self, retriever: Retriever, states: States, groups: list[Group]) -> Pool:
+        """Each group is asked for apart, since an overall top might hold none of a group's items."""
+        temperature = self.scenario.temperature
+        counts = [
+            min(self.scenario.candidates, int(g.allowed.sum())) if temperature else g.places for g in groups
+        ]
+        parts = [
+            retriever.retrieve(states, Query(count, group.allowed, self.repeats))
+            for group, count in zip(groups, counts, strict=True)
+        ]
+        item, score = np.hstack([part.item for part in parts]), np.hstack([part.score for part in parts])
+        real = item != ABSENT
+        group = np.where(real, np.arange(len(groups)).repeat(counts), ABSENT)
+        order = np.argsort(-score, axis=1, kind="stable")
+        by_rank = (order.argsort(axis=1) + 1.0) ** (-1 / temperature) if temperature else 1.0
+        return Pool(item, group, real * self._rules.boosts[item] * by_rank).take(order)
+
+    def _check_full(self, states: States, groups: list[Group], pool: Pool) -> None:
+        for group, supply in zip(groups, pool.supply(len(groups)).T, strict=True):
+            if supply.min() < group.places:
+                person = states.tables.people.index[states.person[supply.argmin()]]
+                raise self._rules.refusal(
+                    f"each slate needs {group.places} of the items{group.words}, and the retriever found "
+                    f"{supply.min()} for the person '{person}'. Lower horizon or size, loosen the rules, or "
+                    "have a recommender of your own return more of the allowed items."
+                )
+
+    def _arrange(self, slates: Slates, keys: Keys) -> Slates:
+        if self.scenario.order == "shuffled":
+            ranks = np.where(slates.shown, keys.uniform("order", self._item_keys[slates.item]), np.inf)
+        elif self._rules.sort_ranks is not None:
+            ranks = self._rules.sort_ranks[slates.item]
+        else:
+            return slates
+        moved = slates[np.arange(len(ranks))[:, None], ranks.argsort(axis=1, kind="stable")]
+        return Slates(moved.item, moved.offer, slates.position)
+
+    def _chance(self, pool: Pool, groups: list[Group], items: np.ndarray) -> np.ndarray:
+        in_order = self.scenario.order == "ranked"
+        if self.scenario.draws_items:
+            chance = chance_of_drawing(pool, [group.places for group in groups], items, in_order=in_order)
+        else:
+            chance = (pool.item == items if in_order else among(pool.item, items)).prod(axis=1, dtype=float)
+        if self.scenario.order == "shuffled":
+            return chance * (1 / math.factorial(self.scenario.size))
+        if self._rules.sort_ranks is not None:
+            return chance * (np.diff(self._rules.sort_ranks[items], axis=1) > 0).all(axis=1)
+        return chance
+
+    def _check_has_probabilities(self) -> None:
+        scenario = self.scenario
+        if scenario.retriever == "replay":
+            raise self._rules.refusal(
+                "replay is the log itself, so there is nothing to reweight. Choose another retriever."
+            )
+        if scenario.draws_items and scenario.order != "ranked" and scenario.size > LARGEST_REORDERED:
+            raise self._rules.refusal(
+                f"a drawn and reordered slate's chance takes too long above {LARGEST_REORDERED} items. "
+                'Set order = "ranked", or lower size.'
+            )

@@ -1,0 +1,155 @@
+"""What a scenario file says."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+
+from grail.core.errors import InputError
+from grail.core.settings import Settings, read_toml
+from grail.logs.tables import column_name
+
+LOWEST_TEMPERATURE = 0.05  # below it, the weights of low ranks underflow
+REPLAY_SETTINGS = {"name", "description", "retriever", "horizon", "order", "sort_by", "decline_ends_session"}
+
+
+def _text(value: object) -> object:
+    """Values are kept as text, and read as numbers only against a column of numbers."""
+    if isinstance(value, bool | int | float):
+        return str(value).lower()
+    return value.strip() if isinstance(value, str) else value
+
+
+def _name(value: object) -> object:
+    return column_name(value) if isinstance(value, str) else value
+
+
+def _listed(value: object) -> object:
+    """Lets `keep = "a"` stand for `keep = ["a"]`, and `[filter]` for `[[filter]]`."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Value = Annotated[str, pydantic.BeforeValidator(_text)]
+Values = Annotated[tuple[Value, ...], pydantic.BeforeValidator(_listed)]
+Attribute = Annotated[str, pydantic.BeforeValidator(_name)]
+Count = Annotated[int, pydantic.Field(ge=0, strict=True)]
+PositiveCount = Annotated[int, pydantic.Field(ge=1, strict=True)]
+
+
+class Filter(Settings):
+    """An item that lacks the attribute passes `drop`, and fails `keep`, `min` and `max`."""
+
+    attribute: Attribute
+    keep: Values = ()
+    drop: Values = ()
+    min: float | None = None
+    max: float | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.keep and not self.drop and self.min is None and self.max is None:
+            raise ValueError("a filter needs keep, drop, min or max.")
+        return self
+
+
+class Quota(Settings):
+    """Exact numbers for each slate. The places left over go to items with other values."""
+
+    attribute: Attribute
+    same: Count | None = None  # items that share the current item's value
+    counts: dict[Value, Count] = pydantic.Field(default_factory=dict)  # items with each value
+
+    @pydantic.model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.same is None) == (not self.counts):
+            raise ValueError("give either same = 3, or counts = { a = 2, b = 2 }, and not both.")
+        return self
+
+    @property
+    def places(self) -> int:
+        return sum(self.counts.values()) if self.same is None else self.same
+
+
+class Boost(Settings):
+    """Multiplies the weight with which items that have this value are drawn."""
+
+    attribute: Attribute
+    value: Value
+    factor: float = pydantic.Field(ge=1e-6, le=1e6)
+
+
+class Scenario(Settings):
+    name: Value = pydantic.Field("scenario", min_length=1)
+    description: str = ""
+    retriever: Literal["learned", "transitions", "popularity", "random", "replay", "custom"] = "learned"
+    size: PositiveCount = 4
+    horizon: PositiveCount = 5  # slates in a session
+    repeats: bool | None = None  # whether a session's earlier choices may return; unset: as the log shows
+    decline_ends_session: bool = False
+    temperature: float = pydantic.Field(0, ge=0)  # above 0, items are drawn with weight rank^(-1/temperature)
+    candidates: PositiveCount = 20  # the retriever's top items that a temperature draws from
+    order: Literal["ranked", "shuffled", "ascending", "descending"] = "ranked"
+    sort_by: Attribute | None = None
+    filter: Annotated[tuple[Filter, ...], pydantic.BeforeValidator(_listed)] = ()
+    quota: Quota | None = None
+    boost: Annotated[tuple[Boost, ...], pydantic.BeforeValidator(_listed)] = ()
+
+    @property
+    def draws_items(self) -> bool:
+        return self.retriever == "random" or self.temperature > 0
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        changed = self.model_dump(exclude_defaults=True).keys()
+        if self.retriever == "replay" and (idle := changed - REPLAY_SETTINGS):
+            raise ValueError(f"replay shows the logged slates, which '{min(idle)}' cannot change. Remove it.")
+        if self.quota and self.quota.places > self.size:
+            raise ValueError(
+                f"the quota asks for {self.quota.places} items in a slate of {self.size}. Lower it, or "
+                "raise size."
+            )
+        if (self.sort_by is None) == (self.order in ("ascending", "descending")):
+            raise ValueError('order = "ascending" or "descending" goes with sort_by. Give both or neither.')
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _consistent_draws(self) -> Self:
+        if self.boost and not self.draws_items:
+            raise ValueError(
+                'a boost needs slates drawn at random. Set retriever = "random", or a temperature.'
+            )
+        if self.temperature and self.retriever == "random":
+            raise ValueError("the random retriever has no ranks for a temperature to act on. Remove it.")
+        if 0 < self.temperature < LOWEST_TEMPERATURE:
+            raise ValueError(f"give temperature 0 for no randomness, or at least {LOWEST_TEMPERATURE}.")
+        if self.temperature and self.candidates < self.size:
+            raise ValueError(f"cannot draw {self.size} items from {self.candidates}. Raise candidates.")
+        return self
+
+
+def read_scenarios(path: str | Path) -> list[Scenario]:
+    """One scenario, or each `[[scenario]]`, with the settings above them as its defaults."""
+    shared = read_toml(path)
+    if not shared:
+        raise InputError(
+            f'{path} has no settings. Write at least a retriever, such as retriever = "learned".'
+        )
+    if "scenario" not in shared:
+        return [Scenario.parse({"name": Path(path).stem} | shared, str(path))]
+    scenarios = [
+        Scenario.parse({"name": f"scenario {number}"} | shared | own, f"{path}, scenario {number}")
+        for number, own in enumerate(_sections(shared.pop("scenario"), path), start=1)
+    ]
+    names = [scenario.name for scenario in scenarios]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{path} has two scenarios named '{twice[0]}'. Give each its own name.")
+    return scenarios
+
+
+def _sections(found: Any, path: str | Path) -> list[dict[str, Any]]:
+    sections = found if isinstance(found, list) else [found]
+    if not sections or not all(isinstance(section, dict) for section in sections):
+        raise InputError(
+            f'{path}: start each scenario with a line [[scenario]], and name it with name = "…".'
+        )
+    return sections
