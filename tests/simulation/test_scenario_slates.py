@@ -207,3 +207,8 @@ def test_a_function_that_returns_too_little_stops_the_work():
         Recommender(scenario, LOG)
     with pytest.raises(InputError, match="found 1 for the person 'p0000'"):
         draws(Recommender(scenario, LOG, custom=CallableRetriever(lambda *_: ["a"])), OPENING, 1)
+
+
+def test_counts_of_other_items_are_refused():
+    with pytest.raises(InputError, match="none of these items was chosen"):
+        recommender(LOG, fit_retriever(ring(5), QUICK, 0), retriever="popularity")

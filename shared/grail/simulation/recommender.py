@@ -90,7 +90,13 @@ class Recommender:
             return ReplayRetriever(dataset)
         if name in ("transitions", "popularity"):
             counted = TransitionRetriever if name == "transitions" else PopularityRetriever
-            return counted(fitted.counts if fitted else Counts.of(dataset), self.repeats)
+            counts = fitted.counts.over(dataset.tables.items.index) if fitted else Counts.of(dataset)
+            if counts.paths.empty:
+                raise self._rules.refusal(
+                    f"{name} needs counts, and none of these items was chosen in the log that gives them. "
+                    "Check the item ids, or choose another retriever."
+                )
+            return counted(counts, self.repeats)
         return {"learned": fitted, "custom": custom, "random": None}[name]
 
     def _pools(self, states: States) -> Iterator[tuple[np.ndarray, list[Group], Pool]]:
