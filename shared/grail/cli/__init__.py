@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from grail.cli import effects, fitting, logs, prediction
 from grail.core.errors import GrailError
 
 app = typer.Typer(
@@ -14,6 +15,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for commands in (fitting, logs, prediction, effects):
+    app.add_typer(commands.app)
 
 
 def main() -> None:

@@ -13,3 +13,7 @@ OutFolder = Annotated[str, typer.Option("--out", metavar="DIR", help="The folder
 OutFile = Annotated[Path, typer.Option("--out", metavar="FILE", help="The file to write.")]
 Seed = Annotated[int, typer.Option(help="Decides every random draw.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
+OverrideAudit = Annotated[
+    bool, typer.Option("--override-audit", help="Go on though the audit found an error. Reports will say so.")
+]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or the folder of a run.")]

@@ -88,6 +88,15 @@ class Store:
             )
         return manifest
 
+    def take(self, draft: "Store", manifest: str) -> None:
+        """Moves in what `draft` holds. Earlier files stay whole until the new ones are all written."""
+        entries = {name.partition("/")[0] for name in draft.names()} - {manifest}
+        self._files.makedirs(self._root, exist_ok=True)
+        self.remove(manifest)
+        for name in [*sorted(entries), manifest]:
+            self.remove(name)
+            self._files.mv(draft._path(name), self._path(name), recursive=True)
+
     def upload(self, folder: Path) -> None:
         """Copies in a local folder that another library has written."""
         self._files.put(f"{folder}/", f"{self._root}/", recursive=True)

@@ -1,5 +1,6 @@
 """The checks that run before any fit."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -16,6 +17,8 @@ from grail.logs.position_checks import decline_leak, position_bias, position_lea
 
 ENOUGH_PEOPLE, ENOUGH_SLATES, PLENTY_OF_SLATES = 50, 300, 2000
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Audit:
@@ -27,19 +30,24 @@ class Audit:
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error"]
 
-    def enforce(self, override: bool) -> None:
+    def enforce(self, override: bool) -> dict[str, Any]:
+        """Stops on an error, unless overridden. Returns the record that results keep."""
         if self.errors and not override:
             listed = "".join(f"\n- {finding.message}" for finding in self.errors)
             raise AuditError(
-                f"The audit failed.{listed}\nTo go on regardless, add --override-audit. The report will say so."
+                f"The audit failed.{listed}\nTo go on regardless, add --override-audit. Reports will say so."
             )
+        for finding in self.findings:
+            if finding.severity != "note":
+                log.warning("Audit %s: %s", finding.severity, finding.message)
+        return self.to_dict() | {"overridden": bool(self.errors)}
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "findings": [asdict(finding) for finding in self.findings]}
 
 
 def audit(dataset: Dataset, trained_on: Mapping[str, np.ndarray] | None = None) -> Audit:
-    """`trained_on` gives, for each model to be evaluated on this log, the keys of the people it learned from."""
+    """`trained_on` gives, for each model to be evaluated here, the keys of the people it learned from."""
     findings = [*dataset.remarks, *_shared_people(dataset, trained_on or {}), *_amount(dataset)]
     if len(dataset.scored):
         slates = dataset.actions.iloc[dataset.scored]
@@ -69,8 +77,8 @@ def _shared_people(dataset: Dataset, trained_on: Mapping[str, np.ndarray]) -> It
             yield Finding(
                 "shared_people",
                 "error",
-                f"{len(shared):,} of these {len(dataset.members):,} people, such as '{shared[0]}', are on both "
-                f"sides of the evaluation: '{name}' was trained on them, so its scores would flatter it. "
+                f"{len(shared):,} of these {len(dataset.members):,} people, such as '{shared[0]}', are on "
+                f"both sides of the evaluation: '{name}' was trained on them, so its scores would flatter it. "
                 "Evaluate on other people. If they only share ids, give them ids of their own.",
             )
 
@@ -84,8 +92,8 @@ def _amount(dataset: Dataset) -> Iterator[Finding]:
         yield Finding(
             "little_data",
             "warning",
-            f"{slates:,} slates from {people:,} people is too little data to tell simulators apart. Expect wide "
-            f"intervals below {ENOUGH_SLATES} slates or {ENOUGH_PEOPLE} people.",
+            f"{slates:,} slates from {people:,} people is too little data to tell simulators apart. "
+            f"Expect wide intervals below {ENOUGH_SLATES} slates or {ENOUGH_PEOPLE} people.",
         )
     elif slates < PLENTY_OF_SLATES:
         yield Finding(

@@ -193,6 +193,7 @@ def _remarks(tables: Mapping[str, Table]) -> Iterator[Finding]:
         yield Finding(
             "time_column",
             "warning",
-            "'time' differs between the options of a slate. It is read as when a step happened, and no policy "
-            "sees it. If it is an attribute, such as a journey's length, rename it to something like 'minutes'.",
+            "'time' differs between the options of a slate. It is read as when a step happened, and no "
+            "policy sees it. If it is an attribute, such as a journey's length, rename it to something like "
+            "'minutes'.",
         )

@@ -1,0 +1,100 @@
+"""A causal language model as a policy: a softmax over the logits of the options' labels."""
+
+import tempfile
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import peft
+import torch
+
+from grail.action.settings import LanguageSettings
+from grail.core import weights
+from grail.core.records import Slates, States
+from grail.core.store import Store
+from grail.lm.local import TransformersModel
+from grail.text import prompts
+
+WEIGHTS = "weights"  # a standard adapter or model folder
+
+
+class LanguagePolicy:
+    kind = "language"
+
+    def __init__(self, name: str, settings: LanguageSettings, can_decline: bool, seed: int = 0) -> None:
+        self.name, self.settings, self.can_decline = name, settings, can_decline
+        self.model = TransformersModel(name, settings.device, settings.precision)
+        self.batch_size = 8 if self.model.device.type == "cpu" else 128
+        if settings.weights == "lora":
+            lora = peft.LoraConfig(
+                r=settings.lora_rank,
+                lora_alpha=2 * settings.lora_rank,
+                target_modules="all-linear",
+                task_type="CAUSAL_LM",
+            )
+            with weights.seeded(seed):
+                self.network = peft.get_peft_model(self.model.network, lora).eval()
+        else:
+            # Small updates vanish in bfloat16 weights. The arithmetic still runs in it.
+            self.network = self.model.network.float()
+
+    def prompts(self, states: States, slates: Slates) -> list[str]:
+        return [self._prompt(seen) for seen in prompts.situations(states, slates, self.can_decline)]
+
+    def logits(self, states: States, slates: Slates) -> torch.Tensor:
+        vocabulary, width = self.model.vocabulary, slates.item.shape[1]
+        labels = vocabulary.labels(int(slates.sizes.max()) + self.can_decline)
+        candidates = [vocabulary.encode_answer(f" {label}")[0] for label in labels]
+        encoded = [vocabulary.encode(prompt) for prompt in self.prompts(states, slates)]
+        logits = self.model.next_token_logits(encoded, candidates).cpu()
+        # Declining has the label after a slate's last option, and the last column whatever the size.
+        label = np.column_stack([np.tile(np.arange(width), (len(states), 1)), slates.sizes])
+        return logits.gather(1, torch.from_numpy(label.clip(max=len(labels) - 1)))
+
+    @torch.no_grad()
+    def probabilities(self, states: States, slates: Slates) -> np.ndarray:
+        return weights.probabilities(self.logits(states, slates), slates.allowed(self.can_decline))
+
+    def penalty(self) -> torch.Tensor:
+        """None: small pretrained weights are no simpler. Stopping and the KL term hold it back."""
+        return torch.zeros(())
+
+    def save(self, store: Store) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            self.network.save_pretrained(folder)
+            Path(folder, "README.md").unlink(missing_ok=True)  # an empty model card
+            if self.settings.weights == "all":
+                self.model.vocabulary.tokenizer.save_pretrained(folder)
+            (store / WEIGHTS).upload(Path(folder))
+        name = str(Path(self.name).resolve()) if Path(self.name).is_dir() else self.name
+        settings = self.settings.model_dump(exclude={"device"})
+        store.write_json(
+            "language.json", {"name": name, "settings": settings, "can_decline": self.can_decline}
+        )
+
+    @classmethod
+    def load(cls, store: Store, *, device: str = "auto", **_: Any) -> Self:
+        stored = store.read_json("language.json")
+        settings = LanguageSettings.parse({**stored["settings"], "device": device}, store.location)
+        if settings.weights == "lora":
+            policy = cls(stored["name"], settings, stored["can_decline"])
+            adapter = (store / WEIGHTS).read_arrays("adapter_model.safetensors")
+            peft.set_peft_model_state_dict(policy.network, {k: torch.tensor(v) for k, v in adapter.items()})
+            return policy
+        with tempfile.TemporaryDirectory() as folder:
+            (store / WEIGHTS).download(Path(folder))
+            policy = cls(folder, settings, stored["can_decline"])
+        policy.name = stored["name"]
+        return policy
+
+    def _prompt(self, situation: prompts.Situation) -> str:
+        vocabulary = self.model.vocabulary
+        labels = vocabulary.labels(len(situation.options))
+
+        def write(situation: prompts.Situation) -> str:
+            return vocabulary.frame(prompts.INSTRUCTION, situation.text(labels), prompts.ANSWER_START)
+
+        usual = max(2048, vocabulary.count("\n".join(situation.options)) * 3 // 2 + 512)
+        budget = self.settings.prompt_tokens or usual
+        budget = min(budget, self.model.context_tokens or budget)
+        return prompts.fit_prompt(situation, write, vocabulary.count, budget)

@@ -1,0 +1,30 @@
+"""Saving any policy, and loading it without knowing its kind."""
+
+import pkgutil
+
+from grail.core.errors import InputError
+from grail.core.protocols import StoredPolicy
+from grail.core.store import Store
+
+FORMAT_VERSION = 1
+# By name, so that opening a small policy does not import a language model's libraries.
+CLASSES = {
+    "uniform": "grail.action.position:UniformPolicy",
+    "position": "grail.action.position:PositionPolicy",
+    "logit": "grail.action.logit:LogitPolicy",
+    "compact": "grail.action.compact:CompactPolicy",
+    "language": "grail.action.language:LanguagePolicy",
+}
+
+
+def save_policy(policy: StoredPolicy, store: Store) -> None:
+    policy.save(store)
+    store.write_json("policy.json", {"format_version": FORMAT_VERSION, "kind": policy.kind})
+
+
+def load_policy(store: Store, device: str = "auto") -> StoredPolicy:
+    kind = store.read_manifest("policy.json", FORMAT_VERSION)["kind"]
+    if kind not in CLASSES:
+        raise InputError(f"{store.location} holds a policy of the unknown kind '{kind}'. Upgrade GRAIL.")
+    policy: StoredPolicy = pkgutil.resolve_name(CLASSES[kind]).load(store, device=device)
+    return policy

@@ -1,0 +1,86 @@
+"""The main job, and fitting a model alone."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from grail.core.store import Store
+from grail.evaluation.outcomes import cross_validate_outcomes
+from grail.evaluation.recall import cross_validate_retrieval
+from grail.jobs import job
+from grail.jobs.config import Config, ConfigSource
+from grail.jobs.cross_validation import CrossValidation
+from grail.jobs.fitting import describe, fit_model, supported_stages
+from grail.jobs.model import MANIFEST, Model
+from grail.logs.audit import audit
+from grail.logs.dataset import Dataset
+from grail.logs.reading import Data, load
+from grail.predictor.effects import arm_effects
+from grail.predictor.trial import supports_effects
+from grail.report.page import versions
+from grail.report.run import run_report
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    data: Data,
+    out: str | Path,
+    *,
+    policy: str | None = None,
+    model: str | None = None,
+    config: ConfigSource = None,
+    seed: int = 0,
+    override_audit: bool = False,
+    overwrite: bool = False,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Audits, cross-validates and fits. Writes `report.html`, `model/`, and `results.json`, which it returns.
+
+    `config` is a TOML file or a dictionary. Any of its settings can also be given by keyword.
+    """
+    chosen = Config.layered(config, policy=policy, model=model, **settings)
+    dataset, folder = load(data), Store(out)
+    findings = audit(dataset).enforce(override_audit)
+    stages = supported_stages(dataset)
+    work = job.claim(folder, _request(dataset, chosen, seed), overwrite=overwrite)
+    results: dict[str, Any] = {"command": "run", "data": describe(dataset), "audit": findings}
+    if "policy" in stages:
+        validation = CrossValidation(dataset, chosen.recipes(), chosen.policy, chosen.folds, seed)
+        log.info("Comparing %s on %d folds of people", ", ".join(chosen.recipes()), chosen.folds)
+        results["choices"] = job.run_job(validation, work / "folds")
+    if "retriever" in stages:
+        results["retrieval"] = cross_validate_retrieval(dataset, chosen.retrieval, chosen.folds, seed)
+    if "predictor" in stages:
+        results["outcomes"] = cross_validate_outcomes(dataset, chosen.predictor, chosen.folds, seed)
+    if supports_effects(dataset):
+        results["effects"] = arm_effects(dataset, seed=seed)
+    results["model"] = fit_model(dataset, chosen, seed, findings, folder / "model", work)
+    results |= {"config": chosen.given(), "seed": seed, "versions": versions()}
+    return job.publish(folder, results, run_report(results))
+
+
+def train(
+    data: Data,
+    out: str | Path,
+    *,
+    policy: str | None = None,
+    model: str | None = None,
+    config: ConfigSource = None,
+    seed: int = 0,
+    override_audit: bool = False,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Model:
+    """Audits, then fits every stage that the data supports. The same call resumes after an interruption."""
+    chosen = Config.layered(config, policy=policy, model=model, **settings)
+    dataset, folder = load(data), Store(out)
+    findings = audit(dataset).enforce(override_audit)
+    work = job.claim(folder, _request(dataset, chosen, seed), overwrite=overwrite, manifest=MANIFEST)
+    fit_model(dataset, chosen, seed, findings, folder, work)
+    folder.remove(job.WORK)
+    return Model(out)
+
+
+def _request(dataset: Dataset, config: Config, seed: int) -> dict[str, Any]:
+    return {"data": dataset.fingerprint, "config": config.given(), "seed": seed}

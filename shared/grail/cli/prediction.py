@@ -1,0 +1,44 @@
+"""`grail evaluate` and `grail predict`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from grail import api
+from grail.cli.options import Data, Model, OutFile, OutFolder, OverrideAudit, Overwrite, Seed
+from grail.cli.summary import print_summary
+
+app = typer.Typer()
+
+
+@app.command()
+def evaluate(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="The verdict is about the first.")],
+    data: Annotated[Path, typer.Option(metavar="DATA", help="A log of people whom no model has seen.")],
+    out: OutFolder,
+    seed: Seed = 0,
+    override_audit: OverrideAudit = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Compare fitted models on other people."""
+    print_summary(
+        api.evaluate(models, data, out, seed=seed, override_audit=override_audit, overwrite=overwrite)
+    )
+    print(f"Report: {out}/report.html")
+
+
+@app.command()
+def predict(
+    model: Model,
+    data: Data,
+    out: OutFile,
+    what: Annotated[
+        Literal["choices", "slates", "outcomes"], typer.Option(help="What to predict.")
+    ] = "choices",
+    size: Annotated[int, typer.Option(metavar="K", help="Items in each predicted slate.")] = 4,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a model's predictions for a log as CSV."""
+    table = api.predict(model, data, out, what=what, size=size, overwrite=overwrite)
+    print(f"Wrote {len(table):,} rows to {out}")

@@ -1,0 +1,39 @@
+"""A network's weights as arrays, and its scores as probabilities."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+CLOSED = -1e9  # as a logit. Unlike minus infinity, it gives 0 and not NaN when multiplied by 0.
+
+
+def log_probabilities(logits: torch.Tensor, allowed: np.ndarray) -> torch.Tensor:
+    return logits.masked_fill(~torch.as_tensor(allowed, device=logits.device), CLOSED).log_softmax(dim=1)
+
+
+def probabilities(logits: torch.Tensor, allowed: np.ndarray) -> np.ndarray:
+    return log_probabilities(logits.detach().cpu().double(), allowed).exp().numpy()
+
+
+def trainable(network: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
+    return {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
+
+
+def get_weights(network: torch.nn.Module) -> dict[str, np.ndarray]:
+    return {name: weight.detach().cpu().numpy().copy() for name, weight in trainable(network).items()}
+
+
+@torch.no_grad()
+def set_weights(network: torch.nn.Module, weights: Mapping[str, np.ndarray]) -> None:
+    for name, weight in trainable(network).items():
+        weight.copy_(torch.tensor(weights[name]))
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For drawing first weights, without disturbing the caller's own random numbers."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -1,0 +1,67 @@
+"""The comparison in plain words."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from grail.evaluation.intervals import Estimate
+
+SIMPLE = ("uniform", "position", "logit")
+
+
+def standing(difference: Estimate) -> str:
+    """Of a policy's log-loss minus another's: better, worse, or tied when the interval holds zero."""
+    low, high = difference["low"], difference["high"]
+    if low is None or high is None or low <= 0 <= high:
+        return "tied"
+    return "better" if high < 0 else "worse"
+
+
+def verdict(main: str, policies: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    losses = {name: results["log_loss"]["value"] for name, results in policies.items()}
+    rivals = [name for name in SIMPLE if name in policies and name != main]
+    best = min(rivals, key=losses.__getitem__)
+    differences = policies[main]["minus"]
+    against = {name: standing(differences[name]["log_loss"]) for name in rivals}
+    reasons = [
+        f"On people it was not trained on, {main} has a log-loss of {losses[main]:.3f}. Lower is better.",
+        *(
+            _sentence(name, name == best, losses[name], differences[name]["log_loss"])
+            for name in dict.fromkeys(["position", best])
+            if name in rivals
+        ),
+    ]
+    leader = min(losses, key=losses.__getitem__)
+    if leader not in (main, best) and standing(differences[leader]["log_loss"]) == "worse":
+        reasons.append(f"{leader} does better than {main}, with {losses[leader]:.3f}.")
+    return {
+        "headline": _headline(main, best, against),
+        "reasons": reasons,
+        "best_baseline": best,
+        "beats_position": against.get("position") == "better",
+        "beats_best_baseline": against[best] == "better",
+    }
+
+
+def _headline(main: str, best: str, against: Mapping[str, str]) -> str:
+    baseline = f"the best simple baseline, {best}"
+    if against[best] == "better" and against.get("position", "better") == "better":
+        return f"{main} beats {baseline}."
+    short = f"is worse than {baseline}" if against[best] == "worse" else f"does not beat {baseline}"
+    if "position" not in against:
+        return f"{main} {short}."
+    if against["position"] == "better":
+        return f"{main} beats position alone, but {short}."
+    if best == "position":
+        rank = "worse" if against[best] == "worse" else "no better"
+        return f"{main} is {rank} than position alone, which is the best simple baseline."
+    return f"{main} is no better than position alone, and {short}."
+
+
+def _sentence(name: str, is_best: bool, loss: float, difference: Estimate) -> str:
+    subject = "Position alone" if name == "position" else name
+    subject = f"The best simple baseline, {subject.lower()}," if is_best else subject
+    if difference["low"] is None:
+        return f"{subject} has {loss:.3f}. One person is too few to say whether that differs."
+    meaning = {"better": "a real gain", "worse": "a real loss", "tied": "which could be chance"}
+    numbers = "{value:+.3f} (95% interval {low:+.3f} to {high:+.3f})".format(**difference).replace("-", "−")
+    return f"{subject} has {loss:.3f}. The difference is {numbers}, {meaning[standing(difference)]}."

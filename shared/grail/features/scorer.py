@@ -1,0 +1,75 @@
+"""The small network that the compact policy and the compact discriminator are both built on."""
+
+from typing import Self
+
+import torch
+from torch import nn
+
+from grail.core.settings import Settings
+from grail.features.encoder import Encoding, Features
+
+HIDDEN_UNITS = 32
+MATCH_RANK = 8
+ROUNDING = 0.05  # of the penalty's corner at zero
+PLACE_PENALTY = 0.03  # just enough to keep a position that nobody chose from minus infinity
+
+
+class Widths(Settings):
+    options: int
+    context: int
+    places: int
+    known_items: int
+
+    @classmethod
+    def of(cls, encoding: Encoding, features: Features, more_context: int = 0) -> Self:
+        return cls(
+            options=features.options.shape[2],
+            context=features.context.shape[1] + more_context,
+            places=encoding.places,
+            known_items=len(encoding.items.known),
+        )
+
+
+class Scorer(nn.Module):
+    """Biases for position and item, a linear term, a match of person with option, and one hidden layer."""
+
+    def __init__(self, widths: Widths) -> None:
+        super().__init__()
+        self.place = nn.Parameter(torch.zeros(widths.places + 1))
+        self.item = nn.Parameter(torch.zeros(widths.known_items + 1))
+        self.linear = nn.Parameter(torch.zeros(widths.options))
+        self.from_option = nn.Linear(widths.options, MATCH_RANK + HIDDEN_UNITS, bias=False)
+        self.from_context = nn.Linear(widths.context, MATCH_RANK + HIDDEN_UNITS)
+        self.output = nn.Parameter(torch.zeros(HIDDEN_UNITS))
+        self.decline = nn.Linear(widths.context, 1)
+        # Starts as the uniform policy.
+        with torch.no_grad():
+            for weights in (self.from_option.weight[:MATCH_RANK], *self.decline.parameters()):
+                weights.zero_()
+
+    def forward(self, features: Features, context: torch.Tensor) -> torch.Tensor:
+        """[B, M + 1]"""
+        sizes = [MATCH_RANK, HIDDEN_UNITS]
+        option_match, option_hidden = self.from_option(features.options).split(sizes, dim=2)
+        context_match, context_hidden = self.from_context(context)[:, None].split(sizes, dim=2)
+        scores = (
+            _look_up(self.place, features.place)
+            + _look_up(self.item, features.slot)
+            + features.options @ self.linear
+            + (option_match * context_match).sum(dim=2)
+            + (option_hidden + context_hidden).relu() @ self.output
+        )
+        return torch.cat([scores, self.decline(context)], dim=1)
+
+    def penalty(self) -> torch.Tensor:
+        """Grows with the length of each input's weights, not its square, and so drops useless inputs."""
+        single = torch.cat([self.item, self.linear, self.decline.weight[0]]).square()
+        fanned = torch.cat([self.from_option.weight, self.from_context.weight], dim=1).square().sum(dim=0)
+        lengths = (torch.cat([single, fanned]) + ROUNDING**2).sqrt()
+        others = torch.cat([self.output, self.from_context.bias])
+        return (lengths.sum() + others.square().sum()) / 2 + PLACE_PENALTY * self.place.square().sum()
+
+
+def _look_up(biases: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    """Plain indexing sums its gradient in an order that varies between runs on several threads."""
+    return biases.gather(0, index.flatten()).view(index.shape)

@@ -1,0 +1,53 @@
+"""The settings of `run` and `train`: defaults, then a file, then flags."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import pydantic
+
+from grail.core.settings import read_toml
+from grail.predictor.settings import PredictorSettings
+from grail.retrieval.settings import RetrievalSettings
+from grail.training.recipes import PolicyName, Recipe
+
+ConfigSource = str | Path | Mapping[str, Any] | None
+
+
+class Config(Recipe):
+    folds: int = pydantic.Field(5, ge=2)
+    compare: tuple[PolicyName, ...] = ("logit", "supervised", "grpo", "grail")  # beside uniform and position
+    refits: pydantic.NonNegativeInt = 10  # of the policy, on bootstrap samples of people
+    retrieval: RetrievalSettings = RetrievalSettings()
+    predictor: PredictorSettings = PredictorSettings()
+
+    @classmethod
+    def layered(cls, source: ConfigSource, **flags: Any) -> Self:
+        """A flag of None was not given."""
+        is_file = isinstance(source, str | Path)
+        values = read_toml(source) if isinstance(source, str | Path) else dict(source or {})
+        config = _merged(values, {name: value for name, value in flags.items() if value is not None})
+        return cls.parse(config, str(source) if is_file else "Settings")
+
+    def given(self) -> dict[str, Any]:
+        """What differs from the defaults. As a `--config` file, it repeats the run."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    def recipes(self) -> dict[str, Recipe]:
+        """The policies that `run` compares. The settings are the chosen one's, and the rest keep defaults."""
+        names = dict.fromkeys(["uniform", "position", *self.compare, self.policy])
+        shared = {"embedding_model": self.embedding_model}
+        recipes = {name: Recipe.parse({"policy": name, **shared}, "compare") for name in names}
+        if self.model:
+            untrained = self.training.model_copy(update={"steps": 0})
+            recipes["untrained"] = self.model_copy(update={"training": untrained})
+        del recipes[self.policy]
+        return recipes | {self.policy: self}
+
+
+def _merged(values: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(values)
+    for key, value in more.items():
+        both_sections = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = _merged(merged[key], value) if both_sections else value
+    return merged

@@ -1,0 +1,113 @@
+"""Fitting every stage that a log supports, into a model folder."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from grail.action.position import PositionPolicy
+from grail.action.storage import save_policy
+from grail.core.errors import InputError
+from grail.core.metrics import log_losses, predict
+from grail.core.randomness import id_keys
+from grail.core.records import Choices
+from grail.core.store import Store
+from grail.evaluation.intervals import Bootstrap, Estimate
+from grail.jobs import model
+from grail.jobs.config import Config
+from grail.logs.dataset import Dataset
+from grail.predictor.fitting import fit_predictor, supports_outcomes
+from grail.report.page import versions
+from grail.retrieval.fitting import fit_retriever, supports_retrieval
+from grail.training.recipes import Recipe, fit_policy
+from grail.training.refits import refit
+
+log = logging.getLogger(__name__)
+
+
+def supported_stages(dataset: Dataset) -> list[str]:
+    supported = {
+        "policy": len(dataset.scored) > 0,
+        "retriever": supports_retrieval(dataset),
+        "predictor": supports_outcomes(dataset),
+    }
+    if not any(supported.values()):
+        raise InputError(
+            f"Nothing can be fitted to {dataset.name}. It needs {', or '.join(model.NEEDS.values())}."
+        )
+    return [stage for stage in supported if supported[stage]]
+
+
+def fit_model(
+    dataset: Dataset, config: Config, seed: int, audit: dict[str, Any], out: Store, work: Store
+) -> dict[str, Any]:
+    """Returns the manifest. Training resumes from a checkpoint in `work`."""
+    stages, draft = supported_stages(dataset), work / "draft"
+    work.remove("draft")
+    manifest: dict[str, Any] = {
+        "format_version": model.FORMAT_VERSION,
+        "stages": stages,
+        "data": describe(dataset),
+        "audit": audit,
+        "config": config.given(),
+        "seed": seed,
+        "versions": versions(),
+        "refits": 0,
+    }
+    if "policy" in stages:
+        log.info("Fitting %s to all %s slates", config.policy, f"{len(dataset.scored):,}")
+        # Refits serve simulation, which also needs a retriever. A language model's would cost too much.
+        refits = config.refits if "retriever" in stages and not config.model else 0
+        manifest |= _fit_policies(dataset.choices(), config, refits, seed, draft, work)
+    if "retriever" in stages:
+        log.info("Fitting the retriever")
+        fit_retriever(dataset, config.retrieval, seed).save(draft / "retriever")
+    if "predictor" in stages:
+        log.info("Fitting the outcome predictor")
+        fit_predictor(dataset, config.predictor, seed).save(draft / "predictor")
+    draft.write_arrays("people.safetensors", {"keys": np.sort(id_keys(dataset.person_ids))})
+    draft.write_json(model.MANIFEST, manifest)
+    if out.exists(model.MANIFEST):
+        for name in (*model.NEEDS, "refits", "baselines"):
+            out.remove(name)
+    out.take(draft, model.MANIFEST)
+    return manifest
+
+
+def describe(dataset: Dataset) -> dict[str, Any]:
+    return {
+        "name": dataset.name,
+        "synthetic": dataset.description.synthetic,
+        "fingerprint": dataset.fingerprint,
+    }
+
+
+def _fit_policies(
+    choices: Choices, config: Config, refits: int, seed: int, draft: Store, work: Store
+) -> dict[str, Any]:
+    fitted = fit_policy(config, choices, seed, work / "policy")
+    for warning in fitted.warnings:
+        log.warning("Warning: %s", warning)
+    save_policy(fitted.policy, draft / "policy")
+    for name in model.BASELINES:
+        baseline = Recipe.parse({"policy": name, "embedding_model": config.embedding_model}, name)
+        save_policy(fit_policy(baseline, choices).policy, draft / f"baselines/{name}")
+    people, gaps = [], []
+    for index, (policy, inside, outside) in enumerate(refit(config, fitted.training, choices, refits, seed)):
+        save_policy(policy, draft / f"refits/{index}")
+        if len(outside):
+            ours, position = predict(policy, outside), predict(PositionPolicy.fit(inside), outside)
+            people.append(outside.states.person)
+            gaps.append(log_losses(ours, outside.chosen) - log_losses(position, outside.chosen))
+    minus_position: Estimate | None = None
+    if people:
+        minus_position = Bootstrap(np.concatenate(people), seed).mean(np.concatenate(gaps))
+    return {
+        "policy": config.policy,
+        "backbone": config.model,
+        "can_decline": choices.can_decline,
+        "training": fitted.training,
+        "warnings": fitted.warnings,
+        "refits": refits,
+        "minus_position": minus_position,
+    }

@@ -1,0 +1,103 @@
+"""The plots of a comparison of policies. Each takes the `choices` part of the results."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from grail.report.figures import COLOURS, INK, embedded, short
+
+Results = Mapping[str, Any]
+GREY = "#8a8f98"
+
+
+def featured(choices: Results) -> dict[str, str]:
+    """The colours of the policy in question and of its rivals. More would hide one another."""
+    others = [choices["verdict"]["best_baseline"], "position"]
+    colours = {choices["main"]: COLOURS[0]}
+    for name in others:
+        colours.setdefault(name, GREY if name == "position" else COLOURS[1])
+    return colours
+
+
+@embedded
+def gains(choices: Results) -> Figure:
+    policies = choices["policies"]
+    figure = Figure((9, 0.7 + 0.3 * len(policies)))
+    axes = figure.subplots()
+    for row, (name, policy) in enumerate(policies.items()):
+        colour = COLOURS[0] if name == choices["main"] else GREY
+        gap = policy["minus"]["position"]["log_loss"] if name != "position" else {"value": 0, "low": None}
+        axes.plot(-gap["value"], row, "o", color=colour)
+        if gap["low"] is not None:
+            axes.plot([-gap["low"], -gap["high"]], [row, row], color=colour, linewidth=2)
+    axes.axvline(0, color=INK, linewidth=0.6)
+    axes.set_yticks(range(len(policies)), [short(name, 40) for name in policies])
+    axes.set(ylim=(len(policies) - 0.5, -0.5), xlabel="Log-loss saved over position alone (right is better)")
+    return figure
+
+
+@embedded
+def shares(choices: Results, sorting: Results) -> Figure:
+    rows, colours = np.arange(len(sorting["levels"])), featured(choices)
+    figure = Figure((4.6, 1.1 + 0.27 * len(rows)))
+    axes = figure.subplots()
+    axes.barh(rows, [share["value"] for share in sorting["real"]], 0.75, color="#dde2e8", label="real")
+    for row, share in enumerate(sorting["real"]):
+        if share["low"] is not None:
+            axes.plot([share["low"], share["high"]], [row, row], color="#b4bcc7", linewidth=1.2)
+    for (name, colour), offset in zip(colours.items(), (0, -0.22, 0.22), strict=False):
+        axes.plot(
+            sorting["simulated"][name], rows + offset, "o", color=colour, markersize=4, label=short(name)
+        )
+    axes.set_yticks(rows, [short(level, 22) for level in sorting["levels"]])
+    axes.set(title=f"By {short(sorting['by'])}", ylim=(len(rows) - 0.5, -0.5), xlim=(0, None))
+    axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    figure.legend(loc="outside lower center", ncols=4, handletextpad=0.3, columnspacing=1)
+    return figure
+
+
+@embedded
+def calibration(choices: Results) -> Figure:
+    figure = Figure((4.6, 3.4))
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], color=INK, linewidth=0.6)
+    for name, colour in reversed(featured(choices).items()):
+        curve = choices["policies"][name]["calibration"]["curve"]
+        stated, observed, options = (
+            np.array([bin[key] for bin in curve]) for key in ("stated", "observed", "options")
+        )
+        areas = 5 + 150 * options / options.sum()
+        axes.scatter(stated, observed, areas, color=colour, alpha=0.85, label=short(name))
+    axes.set(
+        xlabel="Probability given to an option", ylabel="Share of such options chosen", title="Calibration"
+    )
+    axes.legend(reverse=True)
+    return figure
+
+
+@embedded
+def training(choices: Results, measure: str, label: str) -> Figure:
+    figure = Figure((4.6, 3.4))
+    axes = figure.subplots()
+    names = sorted(trained(choices, measure), key=lambda name: name != choices["main"])
+    for name, colour in zip(names, np.resize([COLOURS[0], *COLOURS[2:]], len(names)), strict=True):
+        for index, fit in enumerate(choices["policies"][name]["training"]):
+            curve = {check["step"]: check[measure] for check in fit["checks"] if measure in check}
+            legend = None if index else short(name)
+            axes.plot(list(curve), list(curve.values()), color=colour, linewidth=0.9, alpha=0.7, label=legend)
+            if fit["chosen_step"] in curve:
+                axes.plot(fit["chosen_step"], curve[fit["chosen_step"]], "o", color=colour, markersize=4)
+    axes.set(xlabel="Step", ylabel=label, title="Training")
+    axes.legend()
+    return figure
+
+
+def trained(choices: Results, measure: str) -> list[str]:
+    """The policies whose training recorded a measure."""
+    return [
+        name
+        for name, policy in choices["policies"].items()
+        if any(measure in check for fit in policy["training"] for check in fit["checks"])
+    ]

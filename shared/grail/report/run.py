@@ -1,0 +1,31 @@
+"""The report of `run` and of `evaluate`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tomli_w
+
+from grail.report import choice_figures
+from grail.report.page import render
+
+MEANINGS = {
+    "uniform": "every option alike",
+    "position": "position alone",
+    "logit": "position, attributes and habit",
+    "supervised": "cross-entropy",
+    "grpo": "accuracy reward",
+    "grail": "discriminator reward",
+}
+
+
+def run_report(results: Mapping[str, Any]) -> str:
+    config = tomli_w.dumps(_without_none(results.get("config", {})))
+    return render("run.html", results=results, plots=choice_figures, meanings=MEANINGS, config=config)
+
+
+def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:
+    """TOML has no way to write it."""
+    given = {key: value for key, value in values.items() if value is not None}
+    return {
+        key: _without_none(value) if isinstance(value, Mapping) else value for key, value in given.items()
+    }

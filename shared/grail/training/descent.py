@@ -1,0 +1,58 @@
+"""Gradient steps for one network, with state that can be stored."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import torch
+
+from grail.core import weights
+from grail.core.errors import GrailError
+from grail.core.protocols import Learner
+
+State = dict[str, np.ndarray]
+
+
+class Descent:
+    def __init__(self, learner: Learner, learning_rate: float, max_gradient_norm: float) -> None:
+        self.learner, self._max_norm = learner, max_gradient_norm
+        self._parameters = list(weights.trainable(learner.network).values())
+        # With the usual momentum of 0.9, the two players circle each other.
+        self._adam = torch.optim.Adam(self._parameters, learning_rate, betas=(0.5, 0.99), fused=True)
+
+    def step(self, losses: Iterable[torch.Tensor], penalty: float = 0) -> float:
+        """Descends on the sum of `losses`, holding the graph of one at a time."""
+        total = 0.0
+        for loss in losses:
+            loss.backward()
+            total += loss.item()
+        if penalty and (size := self.learner.penalty()).requires_grad:
+            (penalty * size).backward()
+        if not torch.nn.utils.clip_grad_norm_(self._parameters, self._max_norm, foreach=True).isfinite():
+            raise GrailError("Training diverged: a gradient is not finite. Lower the learning rates.")
+        self._adam.step()
+        self._adam.zero_grad()
+        return total
+
+    def state(self) -> State:
+        moments = {
+            f"{index}/{name}": value.cpu().numpy()
+            for index, values in self._adam.state_dict()["state"].items()
+            for name, value in values.items()
+        }
+        return nest(weights=weights.get_weights(self.learner.network), adam=moments)
+
+    def restore(self, state: State) -> None:
+        weights.set_weights(self.learner.network, branch(state, "weights"))
+        moments: dict[int, dict[str, torch.Tensor]] = {}
+        for key, value in branch(state, "adam").items():
+            index, name = key.split("/")
+            moments.setdefault(int(index), {})[name] = torch.tensor(value)
+        self._adam.load_state_dict({**self._adam.state_dict(), "state": moments})
+
+
+def nest(**states: Mapping[str, np.ndarray]) -> State:
+    return {f"{prefix}/{key}": value for prefix, state in states.items() for key, value in state.items()}
+
+
+def branch(state: State, prefix: str) -> State:
+    return {key[len(prefix) + 1 :]: value for key, value in state.items() if key.startswith(f"{prefix}/")}

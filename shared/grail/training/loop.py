@@ -1,0 +1,111 @@
+"""The training loop: steps, checks on held-out people, checkpoints, and the choice of when to stop."""
+
+import json
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from grail.core import weights
+from grail.core.metrics import log_losses, predict
+from grail.core.progress import track
+from grail.core.records import Choices
+from grail.core.store import Store
+from grail.training.descent import State, branch, nest
+from grail.training.trainer import Trainer
+
+CHECKPOINT = "checkpoint.safetensors"
+PATIENCE = 6  # checks in a row that are clearly worse than the best
+CLEARLY_WORSE = 0.005
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A trainer, and people whom it never learns from."""
+
+    trainer: Trainer
+    held_out: Choices
+
+
+@dataclass
+class Course:
+    """How far training has come."""
+
+    step: int = 0
+    chosen_step: int = 0
+    checks: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def losses(self) -> list[float]:
+        return [check["held_out_log_loss"] for check in self.checks if "held_out_log_loss" in check]
+
+    @property
+    def past_its_best(self) -> bool:
+        after_best = self.losses[int(np.argmin(self.losses)) :] if self.losses else []
+        # While the start is still the best, learning may only be slow to begin.
+        waited = PATIENCE < len(after_best) < len(self.losses)
+        return waited and min(after_best[-PATIENCE:]) > after_best[0] + CLEARLY_WORSE
+
+
+def train(main: Trainer, trials: Sequence[Trial], scratch: Store | None, description: str) -> Course:
+    """Steps all trainers together, and leaves `main` as it was when the trials did best.
+
+    `main` may itself be a trial's trainer. Without trials, it is left as it ends.
+    """
+    settings = main.settings
+    trainers = list(dict.fromkeys([main, *(trial.trainer for trial in trials)]))
+    course, best = _resume(trainers, scratch)
+    if not course.step and trials:
+        course.checks.append({"step": 0, "held_out_log_loss": _held_out_loss(trials)})
+    check_steps = set(np.linspace(0, settings.steps, settings.checks + 1).round())
+    saved_at = time.monotonic()
+    for number in track(range(course.step, settings.steps), description):
+        if course.past_its_best:
+            break
+        measures = [trainer.step(number) for trainer in trainers][0]  # noqa: RUF015
+        course.step = number + 1
+        if course.step in check_steps:
+            if trials:
+                measures["held_out_log_loss"] = _held_out_loss(trials)
+            course.checks.append({"step": course.step, "penalty": settings.penalty(number), **measures})
+            if not trials or course.losses[-1] == min(course.losses):
+                course.chosen_step, best = course.step, main.settled_weights()
+        if scratch and time.monotonic() - saved_at >= settings.checkpoint_seconds:
+            _save(trainers, course, best, scratch)
+            saved_at = time.monotonic()
+    weights.set_weights(main.policy.network, best)
+    return course
+
+
+def _held_out_loss(trials: Sequence[Trial]) -> float:
+    losses = []
+    for trial in trials:
+        policy = trial.trainer.policy
+        current = weights.get_weights(policy.network)
+        weights.set_weights(policy.network, trial.trainer.settled_weights())
+        losses.append(log_losses(predict(policy, trial.held_out), trial.held_out.chosen))
+        weights.set_weights(policy.network, current)
+    return float(np.concatenate(losses).mean())
+
+
+def _save(trainers: Sequence[Trainer], course: Course, best: State, scratch: Store) -> None:
+    """As one file, so that a kill cannot leave its parts out of step."""
+    states = {f"trainer{index}": trainer.state() for index, trainer in enumerate(trainers)}
+    text = np.frombuffer(json.dumps(vars(course)).encode(), dtype=np.uint8)
+    scratch.write_arrays(CHECKPOINT, {"course": text, **nest(best=best, **states)})
+
+
+def _resume(trainers: Sequence[Trainer], scratch: Store | None) -> tuple[Course, State]:
+    if not scratch or not scratch.exists(CHECKPOINT):
+        return Course(), trainers[0].settled_weights()
+    state = scratch.read_arrays(CHECKPOINT)
+    for index, trainer in enumerate(trainers):
+        trainer.restore(branch(state, f"trainer{index}"))
+    course = Course(**json.loads(state["course"].tobytes()))
+    log.info("Resuming training from step %d", course.step)
+    return course, branch(state, "best")

@@ -1,0 +1,143 @@
+"""From a policy's name and settings to a fitted policy."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, get_args
+
+import numpy as np
+import pydantic
+
+from grail.action.compact import CompactPolicy
+from grail.action.logit import LogitPolicy
+from grail.action.position import PositionPolicy, UniformPolicy
+from grail.action.settings import LanguageSettings
+from grail.core.errors import InputError
+from grail.core.protocols import StoredPolicy, TrainableDiscriminator, TrainablePolicy
+from grail.core.randomness import derive_seed, generator
+from grail.core.records import Choices
+from grail.core.settings import Settings
+from grail.core.splits import assign_folds
+from grail.core.store import Store
+from grail.discriminator.compact import CompactDiscriminator
+from grail.features.encoder import Encoder, Encoding
+from grail.lm.devices import choose_device
+from grail.text.embeddings import DEFAULT_MODEL
+from grail.training import settings as defaults
+from grail.training.collapse import collapse_warning
+from grail.training.loop import Trial, train
+from grail.training.settings import Training
+from grail.training.trainer import Trainer
+
+PolicyName = Literal["uniform", "position", "logit", "supervised", "grpo", "grail"]
+POLICIES: tuple[PolicyName, ...] = get_args(PolicyName)
+INNER_FOLDS = 5
+ENOUGH_HELD_OUT = 600  # slates, past which another trial adds little
+
+
+class Recipe(Settings):
+    """Everything but the data and the seed that decides a policy."""
+
+    policy: PolicyName = "grail"
+    model: str | None = None  # a language model; unset, the compact network
+    regularise: bool = True
+    embedding_model: str = DEFAULT_MODEL
+    language: LanguageSettings = LanguageSettings()
+    training: Training = Training()  # only the values that were given count
+
+    @pydantic.model_validator(mode="after")
+    def _model_has_a_use(self) -> Self:
+        if self.model and self.policy not in defaults.OBJECTIVES:
+            raise ValueError(
+                f"'{self.policy}' uses no language model. Drop --model, or use grail, grpo or supervised."
+            )
+        return self
+
+    def training_settings(self) -> Training:
+        """The policy's defaults, then the backbone's, then the user's values."""
+        values = dict(defaults.OBJECTIVES[self.policy])
+        if self.training.discriminator == "text":
+            values |= defaults.TEXT_DISCRIMINATOR
+        if self.model:
+            on_cpu = choose_device(self.language.device).type == "cpu"
+            values |= defaults.LANGUAGE | (defaults.LANGUAGE_ON_CPU if on_cpu else defaults.LANGUAGE_ON_GPU)
+            values |= defaults.ALL_WEIGHTS if self.language.weights == "all" else {}
+        values |= {} if self.regularise else defaults.UNREGULARISED
+        return Training.parse(values | self.training.model_dump(exclude_unset=True), "training")
+
+
+@dataclass(frozen=True)
+class Fitted:
+    policy: StoredPolicy
+    training: dict[str, Any] | None = None  # settings and course, for policies that have them
+    warnings: list[str] = field(default_factory=list)
+
+
+def fit_policy(recipe: Recipe, choices: Choices, seed: int = 0, scratch: Store | None = None) -> Fitted:
+    """With `scratch`, training leaves checkpoints there, and resumes from one that it finds."""
+    if not len(choices):
+        raise InputError("No slate was recorded for these people, so no model of choices can be fitted.")
+    if recipe.policy == "uniform":
+        return Fitted(UniformPolicy(choices.can_decline))
+    if recipe.policy == "position":
+        return Fitted(PositionPolicy.fit(choices))
+    if recipe.policy == "logit":
+        return Fitted(LogitPolicy.fit(choices, recipe.embedding_model))
+    return _fit_network(recipe, choices, seed, scratch)
+
+
+def _fit_network(recipe: Recipe, choices: Choices, seed: int, scratch: Store | None) -> Fitted:
+    settings = recipe.training_settings()
+    encoder = Encoder(Encoding.fit(choices.states, choices.slates, recipe.embedding_model))
+
+    def trainer(choices: Choices) -> Trainer:
+        policy = _untrained(recipe, encoder, choices, derive_seed(seed, "policy"))
+        discriminator = _discriminator(recipe, settings, encoder, choices, derive_seed(seed, "discriminator"))
+        return Trainer(policy, discriminator, choices, settings, seed)
+
+    trials = [Trial(trainer(inside), outside) for inside, outside in _inner_splits(choices, settings, seed)]
+    main = trainer(choices) if settings.refit or not trials else trials[0].trainer
+    course = train(main, trials, scratch, f"Training {recipe.policy}")
+    warnings = []
+    if trials and not course.chosen_step:
+        warnings.append(f"Training never helped {recipe.policy} on held-out people, so it is left untrained.")
+    if course.chosen_step and (collapse := collapse_warning(recipe.policy, main.policy, main.batch(0))):
+        warnings.append(collapse)
+    return Fitted(main.policy, {"settings": settings.model_dump(), **vars(course)}, warnings)
+
+
+def _inner_splits(choices: Choices, settings: Training, seed: int) -> list[tuple[Choices, Choices]]:
+    if not settings.trials or not settings.steps:
+        return []
+    people, person = np.unique(choices.states.person, return_inverse=True)
+    if len(people) < 2:
+        raise InputError(
+            "Training holds some people out, and there is only one. Set trials = 0 to do without."
+        )
+    fold = assign_folds(choices.states.tables.people.index[people], INNER_FOLDS, derive_seed(seed, "inner"))[
+        person
+    ]
+    splits: list[tuple[Choices, Choices]] = []
+    for held in range(min(settings.trials, len(people))):
+        if sum(len(outside) for _, outside in splits) < ENOUGH_HELD_OUT:
+            rows = generator(seed, "held out").permutation(np.flatnonzero(fold == held))
+            splits.append((choices[fold != held], choices[rows[: settings.held_out_slates]]))
+    return splits
+
+
+def _untrained(recipe: Recipe, encoder: Encoder, choices: Choices, seed: int) -> TrainablePolicy:
+    if not recipe.model:
+        return CompactPolicy.untrained(encoder, choices, seed)
+    from grail.action.language import LanguagePolicy  # slow to import
+
+    return LanguagePolicy(recipe.model, recipe.language, choices.can_decline, seed)
+
+
+def _discriminator(
+    recipe: Recipe, settings: Training, encoder: Encoder, choices: Choices, seed: int
+) -> TrainableDiscriminator | None:
+    if not settings.uses_discriminator:
+        return None
+    if settings.discriminator == "compact":
+        return CompactDiscriminator(encoder, choices, seed)
+    from grail.discriminator.text import TextDiscriminator  # slow to import
+
+    return TextDiscriminator(settings.discriminator_model, choices.can_decline, seed, recipe.language.device)

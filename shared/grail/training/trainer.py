@@ -1,0 +1,132 @@
+"""One step of Algorithm 2 on logged slates: collect, reward, update."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from scipy.special import rel_entr
+
+from grail.core import weights
+from grail.core.progress import track
+from grail.core.protocols import TrainableDiscriminator, TrainablePolicy
+from grail.core.randomness import generator
+from grail.core.records import Choices, batches
+from grail.training.descent import Descent, State, branch, nest
+from grail.training.objective import Experience, centred, policy_loss
+from grail.training.rewards import Critic, shuffled
+from grail.training.settings import Training
+
+KEPT_BATCHES = 32  # a policy may keep what it computed for a batch, for as long as the batch exists
+FLAT = 1e-6  # a variance of rewards that gives no gradient
+
+
+class Trainer:
+    def __init__(
+        self,
+        policy: TrainablePolicy,
+        discriminator: TrainableDiscriminator | None,
+        choices: Choices,
+        settings: Training,
+        seed: int,
+    ) -> None:
+        self.policy, self.choices, self.settings, self.seed = policy, choices, settings, seed
+        self.descent = Descent(policy, settings.learning_rate, settings.max_gradient_norm)
+        self.critic = Critic(discriminator, settings) if discriminator else None
+        self.kl_weight = settings.kl
+        order = generator(seed, "batches").permutation(len(choices))
+        self._rows = np.array_split(order, -(-len(choices) // settings.batch_size))[: settings.steps]
+        self._kept = [choices[rows] for rows in self._rows] if len(self._rows) <= KEPT_BATCHES else None
+        self._references: State = {}
+        self._average = weights.get_weights(policy.network) if settings.averaging else {}
+
+    def step(self, number: int) -> dict[str, float]:
+        """Depends on `number` and the stored state alone, so that a resumed run repeats nothing."""
+        experience, logits = self.collect(number)
+        advantages, measures = self.reward(experience, number)
+        self.update(experience, advantages, number, logits)
+        return measures
+
+    def collect(self, number: int) -> tuple[Experience, torch.Tensor | None]:
+        """A batch that fits in memory keeps its graph, which spares the update a forward pass."""
+        if self.settings.kl and not self._references:
+            for index in track(range(len(self._rows)), "Scoring the reference policy"):
+                self._references[str(index)] = self._probabilities(self.batch(index))
+        batch, logits = self.batch(number), None
+        if len(batch) <= self.settings.micro_batch_size:
+            logits = self.policy.logits(batch.states, batch.slates)
+        chances = (
+            self._probabilities(batch) if logits is None else weights.probabilities(logits, batch.allowed)
+        )
+        return Experience(
+            batch, chances, chances, self._references.get(str(number % len(self._rows)))
+        ), logits
+
+    def reward(self, experience: Experience, number: int) -> tuple[np.ndarray, dict[str, float]]:
+        choices, share = experience.choices, self.settings.accuracy_weight
+        rewards, measures = share * choices.one_hot, {}
+        if self.critic:
+            examples = [self.critic.examples(experience)]
+            measures["discriminator_loss"] = self.critic.learn(examples, self.penalty(number))
+            rewards = rewards + (1 - share) * self.critic.rewards(choices)
+        if self.settings.shuffle_rewards:
+            rewards = shuffled(rewards, choices.allowed, generator(self.seed, "shuffle", number))
+        advantages = centred(rewards, experience.probabilities)
+        if self.settings.reward_weight:
+            variance = (experience.probabilities * advantages**2).sum(axis=1)
+            measures["no_gradient_share"] = float(np.mean(variance < FLAT))
+        return advantages, measures
+
+    def update(
+        self, experience: Experience, advantages: np.ndarray, number: int, logits: torch.Tensor | None = None
+    ) -> None:
+        for _ in range(self.settings.updates_per_batch):
+            self.descent.step(self._losses(experience, advantages, logits), self.penalty(number))
+            logits = None
+        if experience.reference is not None and self.settings.kl_target:
+            kl = rel_entr(experience.probabilities, experience.reference.clip(min=1e-30)).sum(axis=1).mean()
+            self.kl_weight *= 1 + 0.1 * float(np.clip(kl / self.settings.kl_target - 1, -0.2, 0.2))
+        for name, weight in weights.get_weights(self.policy.network).items() if self._average else ():
+            self._average[name] = weight + self.settings.averaging * (self._average[name] - weight)
+
+    def batch(self, number: int) -> Choices:
+        index = number % len(self._rows)
+        return self._kept[index] if self._kept else self.choices[self._rows[index]]
+
+    def penalty(self, number: int) -> float:
+        return self.settings.penalty(number) / len(self.choices)
+
+    def settled_weights(self) -> State:
+        """The running average, which evens out the two players' back and forth."""
+        return dict(self._average) or weights.get_weights(self.policy.network)
+
+    def state(self) -> State:
+        return nest(
+            policy=self.descent.state(),
+            critic=self.critic.descent.state() if self.critic else {},
+            average=self._average,
+            references=self._references,
+            kl={"weight": np.array([self.kl_weight], dtype=float)},
+        )
+
+    def restore(self, state: State) -> None:
+        self.descent.restore(branch(state, "policy"))
+        if self.critic:
+            self.critic.descent.restore(branch(state, "critic"))
+        self._average, self._references = branch(state, "average"), branch(state, "references")
+        self.kl_weight = float(state["kl/weight"][0])
+
+    def _probabilities(self, batch: Choices) -> np.ndarray:
+        parts = (batch[rows] for rows in batches(len(batch), self.settings.micro_batch_size))
+        return np.concatenate([self.policy.probabilities(part.states, part.slates) for part in parts])
+
+    def _losses(
+        self, experience: Experience, advantages: np.ndarray, logits: torch.Tensor | None
+    ) -> Iterator[torch.Tensor]:
+        pieces = batches(len(advantages), self.settings.micro_batch_size)
+        for rows in pieces:
+            part = experience if len(pieces) == 1 else experience[rows]
+            scores = (
+                self.policy.logits(part.choices.states, part.choices.slates) if logits is None else logits
+            )
+            losses = policy_loss(scores, part, advantages[rows], self.settings, self.kl_weight)
+            yield losses.sum() / len(advantages)
