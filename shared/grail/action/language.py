@@ -13,7 +13,7 @@ from grail.core import weights
 from grail.core.records import Slates, States
 from grail.core.store import Store
 from grail.lm.local import TransformersModel
-from grail.text import prompts
+from grail.text.prompts import ANSWER_START, INSTRUCTION, Situation, fit_prompt, situations
 
 WEIGHTS = "weights"  # a standard adapter or model folder
 
@@ -39,7 +39,7 @@ class LanguagePolicy:
             self.network = self.model.network.float()
 
     def prompts(self, states: States, slates: Slates) -> list[str]:
-        return [self._prompt(seen) for seen in prompts.situations(states, slates, self.can_decline)]
+        return [self._prompt(seen) for seen in situations(states, slates, self.can_decline)]
 
     def logits(self, states: States, slates: Slates) -> torch.Tensor:
         vocabulary, width = self.model.vocabulary, slates.item.shape[1]
@@ -87,14 +87,14 @@ class LanguagePolicy:
         policy.name = stored["name"]
         return policy
 
-    def _prompt(self, situation: prompts.Situation) -> str:
+    def _prompt(self, situation: Situation) -> str:
         vocabulary = self.model.vocabulary
         labels = vocabulary.labels(len(situation.options))
 
-        def write(situation: prompts.Situation) -> str:
-            return vocabulary.frame(prompts.INSTRUCTION, situation.text(labels), prompts.ANSWER_START)
+        def write(situation: Situation) -> str:
+            return vocabulary.frame(INSTRUCTION, situation.text(labels), ANSWER_START)
 
         usual = max(2048, vocabulary.count("\n".join(situation.options)) * 3 // 2 + 512)
         budget = self.settings.prompt_tokens or usual
         budget = min(budget, self.model.context_tokens or budget)
-        return prompts.fit_prompt(situation, write, vocabulary.count, budget)
+        return fit_prompt(situation, write, vocabulary.count, budget)
