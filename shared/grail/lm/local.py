@@ -1,56 +1,86 @@
 """The transformers back end: a causal language model in this process."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
 from transformers import AutoModelForCausalLM
 
-from grail.core.errors import InputError
 from grail.core.pretrained import loading
 from grail.core.progress import track
+from grail.core.randomness import generator, sample
 from grail.lm.devices import choose_device, choose_dtype
-from grail.lm.vocabulary import Vocabulary
+from grail.lm.interface import Reply, Sampling
+from grail.lm.prefixes import SharedPrefixes, TokenTree
+from grail.lm.scoring import Reading, TokenModel
 
 Tokens = Sequence[int]
+PROMPTS_AT_ONCE = 16
+KEPT_TOKENS = 16384
 
 
-class TransformersModel:
+class TransformersModel(TokenModel):
+    """With `frozen`, what one call has read serves the next, so the weights must not change."""
+
     def __init__(
-        self, name: str, device: str = "auto", precision: str = "auto", batch_tokens: int | None = None
+        self,
+        name: str,
+        device: str = "auto",
+        precision: str = "auto",
+        batch_tokens: int | None = None,
+        *,
+        frozen: bool = False,
     ) -> None:
-        self.name = name
-        self.vocabulary = Vocabulary(name)
+        super().__init__(name)
         self.device = choose_device(device)
         self.dtype = choose_dtype(self.device, precision)
         self.batch_tokens = batch_tokens or (1024 if self.device.type == "cpu" else 16384)
         with loading(name):
             network = AutoModelForCausalLM.from_pretrained(name, dtype=self.dtype, use_safetensors=True)
         self.network = network.to(self.device).eval()
-        self.context_tokens: int | None = getattr(network.config, "max_position_embeddings", None)
+        self.context_tokens = getattr(network.config, "max_position_embeddings", None)
+        self.parameters = network.num_parameters()
+        self._kept_reader = self._reader() if frozen else None
 
     @torch.no_grad()
-    def score(self, prompts: Sequence[str], answers: Sequence[Sequence[str]]) -> np.ndarray:
-        # Answers that differ only in their last token share one pass.
-        passes: dict[tuple[int, ...], list[tuple[int, int, list[int]]]] = {}
-        for row, (prompt, options) in enumerate(zip(prompts, answers, strict=True)):
-            prompt_tokens = self.vocabulary.encode(prompt)
-            for column, answer in enumerate(options):
-                tokens = self.vocabulary.encode_answer(answer)
-                if not tokens or not prompt_tokens:
-                    raise InputError("A prompt or an answer is empty, so it cannot be scored.")
-                passes.setdefault((*prompt_tokens, *tokens[:-1]), []).append((row, column, tokens))
+    def read(self, readings: Sequence[Reading]) -> list[np.ndarray]:
+        reader = self._kept_reader or self._reader()
+        tables = {}
+        for group in track(_groups([reading.prompt for reading in readings]), "Scoring"):
+            reader.make_room([readings[index].prompt for index in group])
+            ends = {}
+            for index in group:
+                prompt_end = reader.tree.add(readings[index].prompt)
+                ends[index] = [reader.tree.add(branch, prompt_end) for branch in readings[index].branches]
+            for index in group:
+                log_probabilities = self._logits(reader.states(ends[index])).log_softmax(-1)
+                tables[index] = log_probabilities[:, readings[index].candidates].cpu().numpy()
+        return [tables[index] for index in range(len(readings))]
 
-        scores = np.full((len(prompts), max(map(len, answers), default=0)), -np.inf)
-        sequences = list(passes)
-        for batch in track(list(self.batches(sequences)), "Scoring"):
-            longest = max(len(tokens) for index in batch for _, _, tokens in passes[sequences[index]])
-            inputs = self._inputs([sequences[index] for index in batch])
-            logits = self.network(**inputs, logits_to_keep=longest).logits[:, -longest:]
-            for index, log_probabilities in zip(batch, logits.float().log_softmax(-1).cpu(), strict=True):
-                for row, column, tokens in passes[sequences[index]]:
-                    scores[row, column] = log_probabilities[range(-len(tokens), 0), tokens].sum()
-        return scores
+    @torch.no_grad()
+    def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
+        reader = self._kept_reader or self._reader()
+        encoded = [self.vocabulary.encode(prompt) for prompt in prompts]
+        self.check_length(max(map(len, encoded), default=0) + sampling.max_tokens)
+        configured = self.network.generation_config.eos_token_id
+        last_tokens = {self.vocabulary.tokenizer.eos_token_id, *np.atleast_1d(configured)}
+        replies = {}
+        for group in _groups(encoded):
+            reader.make_room([encoded[index] for index in group])
+            ends = {index: reader.tree.add(encoded[index]) for index in group}
+            draws = {index: generator(seeds[index], "tokens") for index in group}
+            written: dict[int, list[int]] = {index: [] for index in group}
+            while ends:
+                logits = self._logits(reader.states(list(ends.values())))
+                tokens = _draw(logits, sampling.temperature, [draws[index].random() for index in ends])
+                for index, token in zip(list(ends), tokens, strict=True):
+                    end = ends.pop(index)
+                    written[index].append(token)
+                    reply = Reply(self.vocabulary.decode(written[index]), token not in last_tokens)
+                    replies[index] = reply.until(sampling.stop)
+                    if replies[index].cut_short and len(written[index]) < sampling.max_tokens:
+                        ends[index] = reader.tree.add([token], end)
+        return [replies[index] for index in range(len(prompts))]
 
     def next_token_logits(self, prompts: Sequence[Tokens], candidates: Tokens) -> torch.Tensor:
         """[B, C] with gradients. Only the last position meets the output layer, and only C rows of it."""
@@ -78,6 +108,21 @@ class TransformersModel:
         if batch:
             yield batch
 
+    def _reader(self) -> "SharedPrefixes | _SeparatePasses":
+        if SharedPrefixes.suits(self.network):
+            # The mask is square in a chunk's length, so chunks are shorter than batches.
+            return SharedPrefixes(self.network, max(self.batch_tokens // 4, 1), KEPT_TOKENS)
+        return _SeparatePasses(self._last_states)
+
+    def _last_states(self, sequences: Sequence[Tokens]) -> torch.Tensor:
+        """One at a time, since padding would disturb a recurrent layer."""
+        outputs = (self.network.base_model(**self._inputs([tokens])) for tokens in sequences)
+        return torch.cat([output.last_hidden_state[:, -1] for output in outputs])
+
+    def _logits(self, states: torch.Tensor) -> torch.Tensor:
+        head = self.network.get_output_embeddings()
+        return self._finish_logits(head(states.to(head.weight.dtype)).float())
+
     def _finish_logits(self, logits: torch.Tensor) -> torch.Tensor:
         """What some architectures do after their output layer: Cohere and Granite scale, Gemma caps."""
         config = self.network.config
@@ -88,11 +133,7 @@ class TransformersModel:
     def _inputs(self, sequences: Sequence[Tokens]) -> dict[str, torch.Tensor | bool]:
         """Padded on the left, so that every sequence ends at the last position."""
         width = max(map(len, sequences))
-        if self.context_tokens and width > self.context_tokens:
-            raise InputError(
-                f"A prompt has {width:,} tokens, and '{self.name}' reads at most {self.context_tokens:,}. "
-                "Shorten it, or use a model with a longer context."
-            )
+        self.check_length(width)
         ids = torch.tensor([[0] * (width - len(tokens)) + list(tokens) for tokens in sequences])
         mask = torch.tensor([[0] * (width - len(tokens)) + [1] * len(tokens) for tokens in sequences])
         return {
@@ -101,3 +142,29 @@ class TransformersModel:
             "position_ids": (mask.cumsum(1) - 1).clamp(min=0).to(self.device),
             "use_cache": False,
         }
+
+
+class _SeparatePasses:
+    """Reads each prompt from its start, for architectures that cannot share a prefix."""
+
+    def __init__(self, last_states: Callable[[Sequence[Tokens]], torch.Tensor]) -> None:
+        self.tree = TokenTree()
+        self._last_states = last_states
+
+    def make_room(self, prompts: Sequence[Tokens]) -> None:
+        self.tree = TokenTree()
+
+    def states(self, nodes: Sequence[int]) -> torch.Tensor:
+        return self._last_states([[self.tree.tokens[step] for step in self.tree.path(end)] for end in nodes])
+
+
+def _groups(prompts: Sequence[list[int]]) -> list[list[int]]:
+    """Indices, sorted so that prompts which start alike are read together."""
+    order = sorted(range(len(prompts)), key=prompts.__getitem__)
+    return [order[start : start + PROMPTS_AT_ONCE] for start in range(0, len(order), PROMPTS_AT_ONCE)]
+
+
+def _draw(logits: torch.Tensor, temperature: float, draws: list[float]) -> list[int]:
+    if not temperature:
+        return logits.argmax(-1).tolist()
+    return list(sample((logits / temperature).softmax(-1).cpu().numpy(), np.array(draws)).tolist())

@@ -3,6 +3,7 @@
 import itertools
 import re
 import string
+from collections.abc import Sequence
 from functools import cached_property
 
 from transformers import AutoTokenizer
@@ -24,12 +25,45 @@ class Vocabulary:
     def is_chat(self) -> bool:
         return self.tokenizer.chat_template is not None
 
+    @cached_property
+    def is_tuned(self) -> bool:
+        """Some base models ship a chat template too. Theirs does not end a turn as the model ends a text."""
+        if not self.is_chat:
+            return False
+        turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "."}]
+        talk = self.tokenizer.apply_chat_template(turns, tokenize=False)
+        return str(self.tokenizer.eos_token) in talk or bool(re.search(r"(?i)instruct|chat|-it\b", self.name))
+
     def encode(self, prompt: str) -> list[int]:
         """A chat template writes its own special tokens. Other prompts get the tokenizer's."""
         return list(self.tokenizer.encode(prompt, add_special_tokens=not self.is_chat))
 
     def encode_answer(self, answer: str) -> list[int]:
         return list(self.tokenizer.encode(answer, add_special_tokens=False))
+
+    def encode_answers(self, prompt: str, answers: Sequence[str]) -> list[tuple[int, ...]]:
+        """Each answer as it is spelled after the prompt. Alone, some tokenizers would start it with a space."""
+        tail = prompt[-16:]
+        before = self.encode_answer(tail)
+        together = [self.encode_answer(tail + answer) for answer in answers]
+        return [
+            tuple(tokens[len(before) :] if tokens[: len(before)] == before else self.encode_answer(answer))
+            for answer, tokens in zip(answers, together, strict=True)
+        ]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
+
+    @cached_property
+    def number_run_ons(self) -> dict[tuple[int, ...], list[int]]:
+        """How a whole number can turn into another: for no mark, a point and a comma, the tokens that follow."""
+        vocabulary = self.tokenizer.get_vocab()
+        marks = [(), *self.encode_answers("1", [".", ","])]
+        patterns = [r"[0-9]|\.0*[1-9]|,[0-9]", "0*[1-9]", "[0-9]"]
+        return {
+            mark: sorted(token for text, token in vocabulary.items() if re.match(pattern, text))
+            for mark, pattern in zip(marks, patterns, strict=True)
+        }
 
     def count(self, prompt: str) -> int:
         return len(self.encode(prompt))

@@ -1,0 +1,48 @@
+"""Opening the back end that the settings name."""
+
+import logging
+
+from grail.core.store import Store
+from grail.lm.interface import LanguageModel
+from grail.lm.settings import ModelSettings, size_in_name
+from grail.lm.spending import Budget
+
+log = logging.getLogger(__name__)
+
+
+def open_model(settings: ModelSettings, cache: Store | None = None, budget: Budget | None = None) -> LanguageModel:
+    """`cache` keeps a server's replies, and `budget` pays for them."""
+    model = _open(settings, cache, budget or Budget())
+    if settings.chat is not None:
+        model.is_tuned = settings.chat
+    model.parameters = settings.parameters or model.parameters or size_in_name(settings.name)
+    if model.samples:
+        log.info(
+            "The backend %s cannot score answers, so a distribution from '%s' is %d sampled replies.",
+            *(settings.backend, settings.name, model.samples),
+        )
+    return model
+
+
+def _open(settings: ModelSettings, cache: Store | None, budget: Budget) -> LanguageModel:
+    # Imported here, since a server needs no PyTorch and a local model no client.
+    if settings.backend == "transformers":
+        from grail.lm.local import TransformersModel
+        from grail.lm.prefixes import SharedPrefixes
+
+        model = TransformersModel(settings.name, settings.device, settings.precision, frozen=True)
+        if not SharedPrefixes.suits(model.network):
+            log.warning("'%s' cannot share text between prompts here, so it will be slow.", settings.name)
+        return model
+
+    from grail.lm.compatible import CompatibleModel
+    from grail.lm.endpoint import Endpoint
+
+    if settings.samples_answers:
+        return CompatibleModel(settings, Endpoint(settings, cache, budget))
+
+    from grail.lm.vllm import VllmEngine, VllmServer
+
+    if settings.backend == "vllm":
+        return VllmEngine(settings)
+    return VllmServer(settings, Endpoint(settings, cache, budget))

@@ -1,0 +1,82 @@
+"""Which model to use, and how to reach it."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
+
+import pydantic
+
+from grail.core.settings import Settings, read_toml
+
+ModelSource = str | Path | Mapping[str, Any]
+SERVERS = ("vllm-server", "openai", "openai-chat")
+
+
+class ModelSettings(Settings):
+    name: str = pydantic.Field(min_length=1)
+    backend: Literal["transformers", "vllm", "vllm-server", "openai", "openai-chat"] = "transformers"
+    chat: bool | None = None  # whether it is instruction-tuned, where that cannot be told
+    parameters: pydantic.PositiveInt | None = None
+    device: str = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    engine: dict[str, Any] = pydantic.Field(default_factory=dict)  # arguments of vllm.LLM
+    base_url: str | None = None
+    api_key_env: str | None = pydantic.Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
+    tokenizer: str | None = None
+    samples: pydantic.PositiveInt = 20
+    concurrency: pydantic.PositiveInt = 8
+    retries: pydantic.NonNegativeInt = 6
+    timeout_seconds: pydantic.PositiveFloat = 600
+    input_price: pydantic.NonNegativeFloat | None = None  # of a million tokens
+    output_price: pydantic.NonNegativeFloat | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _reachable(self) -> Self:
+        if self.base_url is None:
+            if self.backend == "vllm-server":
+                raise ValueError("vllm-server needs base_url, such as http://localhost:8000/v1.")
+            return self
+        if self.backend not in SERVERS:
+            raise ValueError(f"base_url is for a server. Set backend to one of: {', '.join(SERVERS)}.")
+        address = urlsplit(self.base_url)
+        if address.scheme not in ("http", "https") or "@" in address.netloc or address.query:
+            raise ValueError(
+                "write base_url as http://localhost:8000/v1, with no key or password in it. Put the key in "
+                "an environment variable, and name that in api_key_env."
+            )
+        return self
+
+    @property
+    def samples_answers(self) -> bool:
+        return self.backend in ("openai", "openai-chat")
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide what the model answers. They hold no address."""
+        return self.model_dump(include={"name", "backend", "chat", "precision", "tokenizer", "samples"})
+
+    def cost(self, input_tokens: float, output_tokens: float) -> float | None:
+        if self.input_price is None or self.output_price is None:
+            return None if self.backend in SERVERS else 0.0
+        return (input_tokens * self.input_price + output_tokens * self.output_price) / 1e6
+
+
+def model_settings(source: ModelSource, **overrides: str | None) -> ModelSettings:
+    """From a model's name or folder, a TOML file or a mapping. Overrides that are None change nothing."""
+    where = "The model's settings"
+    if isinstance(source, Mapping):
+        values = dict(source)
+    elif str(source).lower().endswith(".toml"):
+        values, where = read_toml(source), str(source)
+    else:
+        values = {"name": str(source)}
+    return ModelSettings.parse(values | {key: value for key, value in overrides.items() if value}, where)
+
+
+def size_in_name(name: str) -> int | None:
+    found = re.search(r"(?i)(?<![a-z\d.])(?:(\d+)x)?(\d+(?:\.\d+)?)([mb])(?![a-z\d])", Path(name).name)
+    if not found or found[1]:  # 8x22B is not 176B
+        return None
+    return round(float(found[2]) * (1e6 if found[3] in "mM" else 1e9))

@@ -1,0 +1,123 @@
+"""The vLLM back ends: an engine in this process, and a server. Both are sent token ids."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from grail.core.errors import InputError
+from grail.core.pretrained import loading
+from grail.lm.compatible import completion_request
+from grail.lm.endpoint import Endpoint, Request
+from grail.lm.interface import Reply, Sampling
+from grail.lm.scoring import Reading, TokenModel
+from grail.lm.settings import ModelSettings
+
+MOST_CANDIDATES = 128  # vLLM's limit on logprob_token_ids
+# A server fills what is left out from the model's generation_config.json, which would narrow the draws.
+UNTRUNCATED = {"top_k": 0, "min_p": 0, "repetition_penalty": 1}
+
+
+class _Vllm(TokenModel):
+    def read(self, readings: Sequence[Reading]) -> list[np.ndarray]:
+        pieces = [
+            (index, replace(reading, candidates=reading.candidates[start : start + MOST_CANDIDATES]))
+            for index, reading in enumerate(readings)
+            for start in range(0, len(reading.candidates), MOST_CANDIDATES)
+        ]
+        tables: list[list[Any]] = [[] for _ in readings]
+        for (index, _), table in zip(pieces, self._read([piece for _, piece in pieces]), strict=True):
+            tables[index].append(table)
+        return [np.hstack(parts) for parts in tables]
+
+    @abstractmethod
+    def _read(self, readings: Sequence[Reading]) -> list[list[list[float]]]: ...
+
+
+class VllmServer(_Vllm):
+    def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
+        try:
+            super().__init__(settings.name, settings.tokenizer)
+        except InputError as error:
+            raise InputError(
+                f"{error}\nIf the server uses a name of its own, set tokenizer in the model's file."
+            ) from error
+        self._endpoint = endpoint
+
+    def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
+        requests = [
+            completion_request(self.name, self.vocabulary.encode(prompt), seed, sampling, **UNTRUNCATED)
+            for prompt, seed in zip(prompts, seeds, strict=True)
+        ]
+        return [Reply(*reply) for reply in self._endpoint.send(requests)]
+
+    def _read(self, readings: Sequence[Reading]) -> list[list[list[float]]]:
+        return self._endpoint.send([self._request(reading) for reading in readings])
+
+    def _request(self, reading: Reading) -> Request:
+        prompts = [[*reading.prompt, *branch] for branch in reading.branches]
+        body = {
+            "model": self.name,
+            "prompt": prompts,
+            "max_tokens": 1,
+            "temperature": 0,  # the log probabilities are taken before temperature
+            "logprobs": 1,
+            "logprob_token_ids": reading.candidates,
+            "return_tokens_as_token_ids": True,
+        }
+        most = (sum(map(len, prompts)), len(prompts))
+        return Request("/completions", body, most, partial(self._table, reading))
+
+    def _table(self, reading: Reading, reply: Any) -> list[list[float]]:
+        choices = {choice["index"]: choice for choice in reply["choices"]}
+        rows = [choices[index].get("logprobs") for index in range(len(reading.branches))]
+        names = [f"token_id:{token}" for token in reading.candidates]
+        if not all(row and row["top_logprobs"][0].keys() >= set(names) for row in rows):
+            raise InputError(
+                f"The server of '{self.name}' ignores logprob_token_ids, so it cannot score answers. "
+                "Use vLLM 0.32 or later, or the backend openai, which samples them."
+            )
+        return [[row["top_logprobs"][0][name] for name in names] for row in rows]
+
+
+class VllmEngine(_Vllm):
+    def __init__(self, settings: ModelSettings) -> None:
+        try:
+            import vllm
+        except ModuleNotFoundError as error:
+            raise InputError("The backend vllm is not installed. Run: pip install 'grail-sim[vllm]'") from error
+        super().__init__(settings.name, settings.tokenizer)
+        arguments = {"dtype": settings.precision, "enable_prefix_caching": True} | settings.engine
+        with loading(settings.name):
+            self._engine = vllm.LLM(settings.name, **arguments)
+        self._parameters = vllm.SamplingParams
+        self.context_tokens = self._engine.llm_engine.model_config.max_model_len
+
+    def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
+        encoded = [self.vocabulary.encode(prompt) for prompt in prompts]
+        self.check_length(max(map(len, encoded), default=0) + sampling.max_tokens)
+        shared = {"max_tokens": sampling.max_tokens, "temperature": sampling.temperature}
+        parameters = [self._parameters(**shared, stop=list(sampling.stop), seed=seed % 2**31) for seed in seeds]
+        return [Reply(output.text, output.finish_reason != "stop") for output in self._run(encoded, parameters)]
+
+    def _read(self, readings: Sequence[Reading]) -> list[list[list[float]]]:
+        asked = [(reading, branch) for reading in readings for branch in reading.branches]
+        outputs = self._run(
+            [[*reading.prompt, *branch] for reading, branch in asked],
+            [
+                self._parameters(max_tokens=1, temperature=0, logprob_token_ids=reading.candidates)
+                for reading, _ in asked
+            ],
+        )
+        rows = (
+            [output.logprobs[0][token].logprob for token in reading.candidates]
+            for (reading, _), output in zip(asked, outputs, strict=True)
+        )
+        return [[next(rows) for _ in reading.branches] for reading in readings]
+
+    def _run(self, prompts: Sequence[list[int]], parameters: Sequence[Any]) -> list[Any]:
+        inputs = [{"prompt_token_ids": tokens} for tokens in prompts]
+        return [result.outputs[0] for result in self._engine.generate(inputs, parameters, use_tqdm=False)]
