@@ -1,0 +1,164 @@
+"""Making a bank of personas, and matching participants to it."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from grail.api.models import critic_settings, estimate, open_critic, warn
+from grail.core.errors import GrailError, InputError
+from grail.core.personas import Persona
+from grail.core.store import Store
+from grail.jobs.job import claim, run_job
+from grail.jobs.personas import Made, PersonaJob
+from grail.lm.backends import open_model
+from grail.lm.rehearsal import Rehearsal
+from grail.lm.settings import ModelSettings, ModelSource, model_settings
+from grail.lm.spending import Budget
+from grail.logs.export import check_free, write_csv
+from grail.logs.pool import read_pool
+from grail.logs.tables import TableSource
+from grail.persona.bank import read_bank, write_bank
+from grail.persona.binder import ModelBinder
+from grail.persona.critic import ModelCritic
+from grail.persona.interview import Interview, read_interview
+from grail.persona.mapping import MappingSource
+from grail.persona.matching import Matching, match
+
+
+def generate_personas(
+    *,
+    model: ModelSource,
+    count: int,
+    out: str | Path,
+    critic: ModelSource | None = None,
+    interview: str | Path | None = None,
+    answer_tokens: int = 200,
+    attempts: int = 8,
+    backend: str | None = None,
+    base_url: str | None = None,
+    cache: str | Path | None = None,
+    max_cost: float | None = None,
+    dry_run: bool = False,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Brings the bank at `out` up to `count` personas. Those that it already holds are kept."""
+    for name, value in {"--count": count, "--answer-tokens": answer_tokens, "--attempts": attempts}.items():
+        if value < 1:
+            raise InputError(f"{name} is {value}. Give 1 or more.")
+    check_free(out, overwrite=True)
+    kept = read_bank(out) if Path(out).exists() and not overwrite else []
+    taken = {persona.persona_id for persona in kept}
+    free = (name for number in itertools.count(1) if (name := f"s{seed}-{number:05d}") not in taken)
+    blanks = [Persona(name, "") for name in itertools.islice(free, max(count - len(kept), 0))]
+    settings = model_settings(model, backend=backend, base_url=base_url)
+    recipe = _Recipe(settings, critic_settings(critic), read_interview(interview), seed, answer_tokens, attempts)
+    if dry_run:
+        return recipe.estimate(blanks)
+    return recipe.fill(Path(out), kept, blanks, cache, Budget(max_cost))
+
+
+def survey_personas(
+    bank: str | Path,
+    *,
+    model: ModelSource,
+    out: str | Path,
+    critic: ModelSource | None = None,
+    interview: str | Path | None = None,
+    backend: str | None = None,
+    base_url: str | None = None,
+    cache: str | Path | None = None,
+    max_cost: float | None = None,
+    dry_run: bool = False,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Writes a copy of the bank in which each persona also has the traits that it lacked."""
+    personas = read_bank(bank)
+    if not personas:
+        raise InputError(f"{bank} holds no personas. Check the path.")
+    settings = model_settings(model, backend=backend, base_url=base_url)
+    recipe = _Recipe(settings, critic_settings(critic), read_interview(interview), seed)
+    if dry_run:
+        return recipe.estimate(personas)
+    check_free(out, overwrite=overwrite)
+    return recipe.fill(Path(out), [], personas, cache, Budget(max_cost))
+
+
+def match_personas(
+    pool: TableSource,
+    bank: str | Path,
+    *,
+    out: str | Path | None = None,
+    mapping: MappingSource = None,
+    overwrite: bool = False,
+) -> Matching:
+    """Gives each person a persona of their own, with the greatest total weight. `out` gets `.pairs`."""
+    if out is not None:
+        check_free(out, overwrite=overwrite)
+    matching = match(read_pool(pool), read_bank(bank), mapping)
+    warn(matching.cautions)
+    if out is not None:
+        write_csv(matching.pairs, out)
+    return matching
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    model: ModelSettings
+    critic: ModelSettings
+    script: Interview
+    seed: int
+    answer_tokens: int = 0
+    attempts: int = 0
+
+    def estimate(self, personas: Sequence[Persona]) -> dict[str, Any]:
+        model, critic = Rehearsal(self.model), Rehearsal(self.critic)
+        binder = ModelBinder(model, ModelCritic(critic), self.script, self.answer_tokens, self.attempts)
+        some = personas[:: max(len(personas) // 16, 1)]
+        job = PersonaJob(binder, some, self.seed)
+        for unit in job.plan():
+            job.run(unit)
+        return estimate([model, critic], len(personas) / max(len(some), 1), screened=bool(self.attempts))
+
+    def fill(
+        self, out: Path, kept: list[Persona], wanted: list[Persona], cache: str | Path | None, budget: Budget
+    ) -> dict[str, Any]:
+        if not wanted:
+            return {"personas": len(kept), "added": 0, "rejections": {}, "spent": 0.0, "warnings": []}
+        folder = Store(out.with_name(f"{out.name}.work"))
+        request = {
+            "models": [self.model.identity, self.critic.identity],
+            "script": self.script.model_dump(),
+            "draws": [self.seed, self.answer_tokens, self.attempts],
+        }
+        work, replies = claim(folder, request, overwrite=True), Store(cache) if cache else folder / "replies"
+        model = open_model(self.model, replies, budget)
+        critic, cautions = open_critic(self.critic, replies, budget)
+        if model.is_tuned and self.attempts:
+            cautions.append(f"'{model.name}' is a chat model. A base model tells a wider range of lives.")
+        warn(cautions)
+        binder = ModelBinder(model, critic, self.script, self.answer_tokens, self.attempts)
+        made = run_job(PersonaJob(binder, wanted, self.seed), work)
+        if made.personas:
+            write_bank(out, [*kept, *made.personas])
+        Store(out.parent).remove(f"{out.name}.work")
+        if made.failed:
+            raise GrailError(self._shortfall(made, out))
+        return {
+            "personas": len(kept) + len(made.personas),
+            "added": len(made.personas),
+            "rejections": dict(made.rejections.most_common()),
+            "spent": budget.spent,
+            "warnings": cautions,
+        }
+
+    def _shortfall(self, made: Made, out: Path) -> str:
+        reasons = ", ".join(f"{reason} {count}" for reason, count in made.rejections.most_common())
+        return (
+            f"{len(made.failed)} personas got no acceptable answer to a question in {self.attempts} attempts. "
+            f"{len(made.personas)} others were added to {out}. Rejections: {reasons}. Repeat with more "
+            "--attempts, another --seed, or a larger model."
+        )

@@ -1,0 +1,34 @@
+"""Options and output that the commands which call a language model share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Model = Annotated[
+    str, typer.Option(metavar="NAME", help="A model's name or folder, or a TOML file of its settings.")
+]
+Critic = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The instruction-tuned model that screens replies, given as --model is."),
+]
+Backend = Annotated[
+    str | None, typer.Option(help="transformers (default), vllm, vllm-server, openai or openai-chat.")
+]
+BaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="The server's address, up to /v1.")]
+Cache = Annotated[Path | None, typer.Option(metavar="DIR", help="Keeps a server's replies for later runs.")]
+MaxCost = Annotated[float | None, typer.Option(help="Stop before this command spends more than this.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Estimate tokens and cost, and call no model.")]
+Mapping = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="TOML that translates the pool's columns and answers.")
+]
+
+
+def print_estimate(estimate: dict[str, Any]) -> None:
+    for model in estimate["models"]:
+        read, written = ("{:,} to {:,}".format(*model[key]) for key in ("input_tokens", "output_tokens"))
+        print(f"{model['model']}: {read} tokens read, {written} written")
+    if estimate["cost"] is None:
+        print("For the cost, give the model as a TOML file with input_price and output_price.")
+    else:
+        print("Cost: {:,.4g} to {:,.4g}".format(*estimate["cost"]))

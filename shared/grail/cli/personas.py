@@ -1,0 +1,115 @@
+"""`grail personas`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from grail.cli import models
+from grail.cli.options import OutFile, Overwrite, Seed
+
+app = typer.Typer(name="personas", help="Make personas, and match participants to them.", no_args_is_help=True)
+
+Bank = Annotated[Path, typer.Argument(metavar="BANK", help="A JSON Lines file of personas.")]
+Interview = Annotated[Path | None, typer.Option(metavar="FILE", help="TOML with your own questions or traits.")]
+
+
+@app.command()
+def generate(
+    model: models.Model,
+    count: Annotated[int, typer.Option(help="How many personas the bank should hold.")],
+    out: OutFile,
+    critic: models.Critic = None,
+    interview: Interview = None,
+    answer_tokens: Annotated[int, typer.Option(help="The longest answer in the interview.")] = 200,
+    attempts: Annotated[int, typer.Option(help="Draws allowed for each answer.")] = 8,
+    backend: models.Backend = None,
+    base_url: models.BaseUrl = None,
+    cache: models.Cache = None,
+    max_cost: models.MaxCost = None,
+    dry_run: models.DryRun = False,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Interview a base model for backstories, and survey their traits. An existing bank is extended."""
+    from grail.api.personas import generate_personas
+
+    result = generate_personas(
+        model=model,
+        count=count,
+        out=out,
+        critic=critic,
+        interview=interview,
+        answer_tokens=answer_tokens,
+        attempts=attempts,
+        backend=backend,
+        base_url=base_url,
+        cache=cache,
+        max_cost=max_cost,
+        dry_run=dry_run,
+        seed=seed,
+        overwrite=overwrite,
+    )
+    _print(result, out)
+
+
+@app.command()
+def traits(
+    bank: Bank,
+    model: models.Model,
+    out: OutFile,
+    critic: models.Critic = None,
+    interview: Interview = None,
+    backend: models.Backend = None,
+    base_url: models.BaseUrl = None,
+    cache: models.Cache = None,
+    max_cost: models.MaxCost = None,
+    dry_run: models.DryRun = False,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Add the traits that a bank's personas lack."""
+    from grail.api.personas import survey_personas
+
+    result = survey_personas(
+        bank,
+        model=model,
+        out=out,
+        critic=critic,
+        interview=interview,
+        backend=backend,
+        base_url=base_url,
+        cache=cache,
+        max_cost=max_cost,
+        dry_run=dry_run,
+        seed=seed,
+        overwrite=overwrite,
+    )
+    _print(result, out)
+
+
+@app.command()
+def match(
+    pool: Annotated[Path, typer.Argument(metavar="POOL", help="A table with person_id and traits.")],
+    bank: Bank,
+    out: OutFile,
+    mapping: models.Mapping = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Give each participant a persona of their own, and show how well the two groups agree."""
+    from grail.api.personas import match_personas
+
+    matching = match_personas(pool, bank, out=out, mapping=mapping, overwrite=overwrite)
+    print(matching.balance.to_string(index=False, float_format="{:.3f}".format))
+    print(f"Matched {len(matching.pairs):,} people, with mean weight {matching.pairs['weight'].mean():.3g}: {out}")
+
+
+def _print(result: dict[str, Any], out: Path) -> None:
+    if "dry_run" in result:
+        models.print_estimate(result)
+        return
+    print(f"{out} holds {result['personas']:,} personas. This run wrote {result['added']:,} of them.")
+    if result["rejections"]:
+        print("Rejected answers:", ", ".join(f"{why} {count:,}" for why, count in result["rejections"].items()))
+    if result["spent"]:
+        print(f"Spent {result['spent']:.4g}.")

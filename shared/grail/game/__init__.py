@@ -1,0 +1,1 @@
+"""Playing a study: who is asked what, and the distribution of each decision."""

@@ -1,0 +1,33 @@
+"""A pool of participants, from a user's table."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from grail.core.errors import InputError
+from grail.core.settings import read_toml
+from grail.logs.tables import SUFFIXES, Table, TableSource, read_table
+from grail.logs.values import ids
+
+WITHHELD = {"prefer not to say", "prefer not to answer", "refused", "don't know", "na", "n/a", "#n/a", "nan", "null", ".", "-"}
+
+
+def read_pool(source: TableSource) -> Table:
+    """A table with `person_id` and traits, or a data set's folder, whose `people` are taken."""
+    renames = None
+    if not isinstance(source, pd.DataFrame) and (folder := Path(source)).is_dir():
+        tables = [path for suffix in SUFFIXES if (path := folder / f"people{suffix}").exists()]
+        if not tables:
+            raise InputError(f"{folder} has no people.csv. Give a table with person_id and traits.")
+        if (folder / "dataset.toml").exists():
+            renames = read_toml(folder / "dataset.toml").get("columns")
+        source = tables[0]
+    table = read_table(source, "the pool", ["person_id"], renames)
+    table.check(ids(table, "person_id").duplicated(), "person_id", "{value} is listed twice. Keep one row.")
+    return table
+
+
+def answers(table: Table, column: str) -> pd.Series:
+    """A trait's cells, missing where the person gave none. A spreadsheet's 47.0 is 47."""
+    cells = table.cells[column].str.replace(r"\s+", " ", regex=True)
+    return cells.mask(cells.str.lower().isin(WITHHELD)).str.replace(r"^(\d+)[.,]00?$", r"\1", regex=True)

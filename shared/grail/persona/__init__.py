@@ -1,0 +1,1 @@
+"""Backstories, their traits, and matching them to participants."""

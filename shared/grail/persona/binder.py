@@ -1,0 +1,116 @@
+"""Making personas with a base model and a critic."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from grail.core.personas import Distribution, Persona, exchange
+from grail.core.progress import track
+from grail.core.randomness import derive_seed
+from grail.lm.answers import LETTER_OPENING, LETTERS, continuation
+from grail.lm.interface import LanguageModel
+from grail.lm.screening import draw_replies
+from grail.persona.choices import Choice, choose
+from grail.persona.critic import ModelCritic
+from grail.persona.interview import Interview
+from grail.persona.statements import stated_options
+
+INTERVIEWS = 2  # a persona that cannot get past a question starts again, once
+NOT_SAID = "They do not say"
+SURE = 0.9  # the critic's probability at which a trait counts as stated
+MOST_ORDERS = 6
+
+Slot = tuple[int, str]  # a persona's place in the batch, and a trait
+
+
+@dataclass(frozen=True)
+class ModelBinder:
+    model: LanguageModel
+    critic: ModelCritic
+    script: Interview
+    answer_tokens: int = 200
+    attempts: int = 8
+
+    def interview(self, persona_ids: Sequence[str], seed: int) -> list[Persona]:
+        stories: dict[str, str] = {}
+        rejections: dict[str, Counter[str]] = {persona_id: Counter() for persona_id in persona_ids}
+        for start in range(INTERVIEWS):
+            if waiting := [persona_id for persona_id in persona_ids if persona_id not in stories]:
+                stories |= self._talk(waiting, derive_seed(seed, "interview", start), rejections)
+        made = {"model": self.model.name, "critic": self.critic.model.name, "seed": seed}
+        return [
+            Persona(persona_id, stories.get(persona_id, ""), notes=made | {"rejections": dict(counts)})
+            for persona_id, counts in rejections.items()
+        ]
+
+    def survey(self, personas: Sequence[Persona], seed: int) -> list[Persona]:
+        slots = [
+            (index, name)
+            for index, persona in enumerate(personas)
+            for name in self.script.traits
+            if name not in persona.traits
+        ]
+        stated = self._stated(personas, slots)
+        found = stated | self._inferred(personas, [slot for slot in slots if slot not in stated], seed)
+        surveyed = []
+        for index, persona in enumerate(personas):
+            new = {name: found[index, name] for name in self.script.traits if (index, name) in found}
+            said = [*persona.notes.get("stated", []), *(name for name in new if (index, name) in stated)]
+            surveyed.append(replace(persona, traits=persona.traits | new, notes=persona.notes | {"stated": said}))
+        return surveyed
+
+    def _talk(self, ids: Sequence[str], seed: int, rejections: dict[str, Counter[str]]) -> dict[str, str]:
+        """The transcripts of those who got through every question."""
+        stories = dict.fromkeys(ids, "")
+        for number, question in enumerate(track(self.script.questions, "Interviewing")):
+            replies = draw_replies(
+                self.model,
+                self.critic,
+                [(story, question) for story in stories.values()],
+                [derive_seed(seed, persona_id, number) for persona_id in stories],
+                max_tokens=self.answer_tokens,
+                attempts=self.attempts,
+            )
+            for persona_id, reply in zip(list(stories), replies, strict=True):
+                rejections[persona_id] += reply.rejections
+                if reply.text is None:
+                    del stories[persona_id]
+                else:
+                    stories[persona_id] = exchange(stories[persona_id], question, reply.text)
+        return stories
+
+    def _stated(self, personas: Sequence[Persona], slots: list[Slot]) -> dict[Slot, Distribution]:
+        """Plain statements are found by rule, and the critic looks for the rest."""
+        claims, choices = {}, {}
+        for index, name in slots:
+            story, trait = personas[index].backstory, self.script.traits[name]
+            if len(said := stated_options(story, name, trait.options)) == 1:
+                claims[index, name] = said.pop()
+            elif len(trait.options) < len(LETTERS):
+                text = f'{story}\n\nGoing only by their words, what is their answer to "{trait.question}"'
+                choices[index, name] = Choice(text, [*trait.options, NOT_SAID])
+        verdicts = self.critic.consider(list(choices.values()), most_orders=2)
+        for (slot, choice), shares in zip(choices.items(), verdicts, strict=True):
+            if shares is not None and shares[:-1].max() >= SURE:
+                claims[slot] = choice.options[shares.argmax()]
+        return {
+            (index, name): {option: float(option == claim) for option in self.script.traits[name].options}
+            for (index, name), claim in claims.items()
+        }
+
+    def _inferred(self, personas: Sequence[Persona], slots: list[Slot], seed: int) -> dict[Slot, Distribution]:
+        """The persona's own answer to the survey question."""
+        traits = self.script.traits
+        choices = [
+            Choice(exchange(personas[index].backstory, traits[name].question), traits[name].options)
+            for index, name in slots
+        ]
+        answers = choose(self.model, choices, self._prompt, most_orders=MOST_ORDERS, seed=seed)
+        return {
+            slot: dict(zip(choice.options, shares.tolist(), strict=True))
+            for slot, choice, shares in zip(slots, choices, answers, strict=True)
+            if shares is not None
+        }
+
+    def _prompt(self, transcript: str) -> str:
+        return continuation(self.model, transcript, LETTER_OPENING)

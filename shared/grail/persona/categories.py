@@ -1,0 +1,82 @@
+"""Telling when two names for a category, or a number and a bracket, mean the same."""
+
+import math
+import re
+from collections.abc import Sequence
+
+# The built-in options, each with the names that surveys commonly give it or its parts.
+SYNONYMS = {
+    "gender": [
+        ["man", "male", "m"],
+        ["woman", "female", "f"],
+        ["other", "non-binary", "nonbinary"],
+    ],
+    "race": [
+        ["white", "caucasian"],
+        ["black", "african american", "black or african american"],
+        ["hispanic", "latino", "latina", "hispanic or latino"],
+        ["asian", "asian american"],
+        ["other", "two or more races", "mixed", "multiracial", "native american", "middle eastern"],
+    ],
+    "education": [
+        ["no diploma", "no hs", "less than high school", "some high school", "grades 1 to 8"],
+        ["high school", "high school graduate", "high school diploma", "hs", "ged"],
+        ["some college", "2-year", "associate degree", "associate's degree"],
+        ["college degree", "4-year", "bachelor's", "bachelor's degree", "college graduate"],
+        ["graduate degree", "post-grad", "postgraduate", "master's", "master's degree", "phd", "doctorate"],
+    ],
+    "party": [
+        ["democrat", "democratic", "democrats", "dem"],
+        ["republican", "republicans", "rep", "gop"],
+        ["independent", "independents", "ind"],
+    ],
+}
+AMOUNT = r"[$€£]?(\d{1,3}(?:,\d{3})+|\d+(?:[.,]\d{1,2})?)(k?)"
+
+
+def fold(name: str) -> str:
+    return " ".join(name.replace("’", "'").casefold().split())
+
+
+def spellings(trait: str, category: str) -> list[str]:
+    name = fold(category)
+    return next((names for names in SYNONYMS.get(trait, []) if name in names), [name])
+
+
+def same_category(trait: str, value: str, categories: Sequence[str]) -> list[str]:
+    """The categories with this very name, or failing that, with another name for it."""
+    exact = [category for category in categories if fold(category) == fold(value)]
+    return exact or [category for category in categories if fold(category) in spellings(trait, value)]
+
+
+def bracket(text: str) -> tuple[float, float] | None:
+    """From and up to, for `34`, `18-29`, `65+`, `Under $30k` or `$30,000 to $39,999`."""
+    text = re.sub(r" (?:years(?: old)?|a year)\b", "", fold(text))
+    amounts = [_amount(*found) for found in re.findall(AMOUNT, text)]
+    shape = re.sub(AMOUNT, "#", text)
+    if shape == "#":
+        return amounts[0], amounts[0] + 1
+    if re.fullmatch(r"# ?(?:-|–|—|to) ?#", shape):
+        return amounts[0], amounts[1] + (amounts[1] < 1000 or amounts[1] % 1000 > 0)  # $60k starts the next
+    if re.fullmatch(r"(?:under|below|less than|<) ?#", shape):
+        return -math.inf, amounts[0]
+    if re.fullmatch(r"# ?(?:\+|(?:or|and) (?:more|over|older|above))|(?:over|above|more than|>) ?#", shape):
+        return amounts[0], math.inf
+    return None
+
+
+def overlaps(value: str, categories: Sequence[str]) -> dict[str, float]:
+    """For each bracket that a number or bracket meets, the share of the narrower one that the other covers."""
+    shares = {}
+    for category in categories:
+        if (ours := bracket(value)) and (theirs := bracket(category)):
+            common = min(ours[1], theirs[1]) - max(ours[0], theirs[0])
+            narrower = min(ours[1] - ours[0], theirs[1] - theirs[0])
+            if common > 0:
+                shares[category] = 1.0 if math.isinf(narrower) else common / narrower
+    return shares
+
+
+def _amount(digits: str, thousands: str) -> float:
+    number = float(re.sub(r",(?=\d{3})", "", digits).replace(",", "."))
+    return math.floor(number * (1000 if thousands else 1))

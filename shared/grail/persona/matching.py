@@ -1,0 +1,132 @@
+"""Giving each participant a persona of their own, so that the sum of the weights is greatest.
+
+A pair's weight is the product, over traits, of the persona's probability of the participant's category.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+
+from grail.core.errors import InputError
+from grail.core.personas import Persona
+from grail.logs.tables import Table
+from grail.persona.categories import bracket, overlaps, same_category
+from grail.persona.interview import read_interview
+from grail.persona.mapping import MappingSource, apply_mapping, refuse_unknown
+
+
+@dataclass(frozen=True, eq=False)
+class Matching:
+    pairs: pd.DataFrame  # person_id, persona_id, weight
+    balance: pd.DataFrame  # trait, category, and its share in the pool, the matched personas and the bank
+    cautions: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class _Trait:
+    name: str
+    categories: list[str]
+    personas: np.ndarray  # [personas, categories] probabilities
+    answers: np.ndarray  # [distinct answers, categories] how far each answer falls in each category
+    codes: np.ndarray  # [people] a row of `answers`, or -1 where the person gave none
+
+    def likelihoods(self) -> np.ndarray:
+        """[answers + 1, personas]. The last row, for no answer, leaves the weight as it is."""
+        return np.vstack([self.answers @ self.personas.T, np.ones(len(self.personas))])
+
+    def balance(self, chosen: np.ndarray) -> pd.DataFrame:
+        answered = self.codes >= 0
+        people = (self.answers / self.answers.sum(axis=1, keepdims=True))[self.codes[answered]]
+        shares = {"pool": people, "matched": self.personas[chosen[answered]], "bank": self.personas}
+        means = {name: table.mean(axis=0) for name, table in shares.items()}
+        return pd.DataFrame({"trait": self.name, "category": self.categories, **means})
+
+
+def match(pool: Table, personas: Sequence[Persona], mapping: MappingSource = None) -> Matching:
+    return match_pools([apply_mapping(pool, mapping)], personas)
+
+
+def match_pools(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching:
+    """Pools are matched together, so that no persona serves two people."""
+    people = pd.concat([pool.cells for pool in pools]).drop_duplicates("person_id")
+    if len(personas) < len(people):
+        raise InputError(
+            f"There are {len(people):,} people and only {len(personas):,} personas, and each person needs "
+            f"their own. Extend the bank with 'grail personas generate --count {len(people)}' (several times "
+            "as many match better), or use fewer people (--people, in a game)."
+        )
+    offered = list(dict.fromkeys(name for persona in personas for name in persona.traits))
+    shared = [name for name in offered if name in people and people[name].notna().any()]
+    if not shared:
+        raise InputError(
+            f"{pools[0].name} (columns: {', '.join(people)[:300]}) and the bank (traits: "
+            f"{', '.join(offered) or 'none'}) have no trait in common. Rename a column, name it in --mapping, "
+            "or add traits to the bank with 'grail personas traits'."
+        )
+    traits = [_trait(name, people[name], pools, personas) for name in shared]
+    chosen, weights = assign([trait.likelihoods() for trait in traits], np.column_stack([t.codes for t in traits]))
+    pairs = pd.DataFrame(
+        {
+            "person_id": people["person_id"].to_numpy(),
+            "persona_id": [personas[index].persona_id for index in chosen],
+            "weight": weights,
+        }
+    )
+    cautions = []
+    if unused := [name for name in offered if name not in shared]:
+        cautions.append(f"The pool has no {', '.join(unused)}, so matching used only {', '.join(shared)}.")
+    if misfits := int((weights == 0).sum()):
+        cautions.append(
+            f"{misfits:,} people have a persona that rules out one of their traits (weight 0). A larger bank "
+            "would fit them better."
+        )
+    return Matching(pairs, pd.concat([trait.balance(chosen) for trait in traits], ignore_index=True), cautions)
+
+
+def assign(likelihoods: Sequence[np.ndarray], codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each person's persona and weight. `codes` is [people, traits], and picks rows of the likelihoods."""
+    profiles, profile_of = np.unique(codes, axis=0, return_inverse=True)
+    weights = np.ones((len(profiles), likelihoods[0].shape[1]))
+    useful = np.zeros(weights.shape[1], dtype=bool)
+    for row, profile in zip(weights, profiles, strict=True):
+        for table, code in zip(likelihoods, profile, strict=True):
+            row *= table[code]
+        # With n people, one of a person's n best is always free, so no optimum needs any other.
+        useful[np.argpartition(row, -len(codes))[-len(codes) :]] = True
+    candidates = np.flatnonzero(useful)
+    chosen = candidates[linear_sum_assignment(-weights[np.ix_(profile_of, candidates)])[1]]
+    return chosen, weights[profile_of, chosen]
+
+
+def _trait(name: str, cells: pd.Series, pools: Sequence[Table], personas: Sequence[Persona]) -> _Trait:
+    categories, probabilities = _bank_table(name, personas)
+    codes, distinct = pd.factorize(cells)
+    found = [
+        dict.fromkeys(same_category(name, value, categories), 1.0) or overlaps(value, categories)
+        for value in distinct
+    ]
+    unknown = [value for value, shares in zip(distinct, found, strict=True) if not shares]
+    for pool in pools:
+        if name in pool.cells:
+            refuse_unknown(pool, name, unknown, categories, "the bank")
+    table = np.array([[shares.get(category, 0) for category in categories] for shares in found])
+    return _Trait(name, categories, probabilities, table, codes)
+
+
+def _bank_table(name: str, personas: Sequence[Persona]) -> tuple[list[str], np.ndarray]:
+    """A persona without the trait is given the bank's average. Ages in years are put in brackets."""
+    table = pd.DataFrame([persona.traits.get(name, {}) for persona in personas])
+    known = table.notna().any(axis="columns").to_numpy()
+    table = table.fillna(0)
+    if name == "age" and (years := [age for age in table if age.isdigit()]):
+        brackets = [age for age in table if age not in years and bracket(age)]
+        brackets = brackets or read_interview().traits["age"].options
+        moved = {age: next(iter(overlaps(age, brackets)), age) for age in years}
+        table = table.T.rename(index=moved).groupby(level=0).sum().T
+        table = table.reindex(columns=list(dict.fromkeys([*brackets, *table])), fill_value=0)
+    probabilities = table.to_numpy(dtype=float, copy=True)
+    probabilities[~known] = probabilities[known].mean(axis=0)
+    return list(table), probabilities
