@@ -1,0 +1,91 @@
+"""`grail game` and `grail power`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from grail.cli import models
+from grail.cli.options import OutFolder, Overwrite, Seed
+
+app = typer.Typer()
+
+STUDY_HELP = "A study file, or dictator-2014, dictator-2019, trust-2015, trust-2019 or late-delivery."
+METHOD_HELP = "qa, bio, portray or deepbind. Repeat it to compare them. Default: deepbind with --personas, else qa."
+
+
+@app.command()
+def game(
+    study: Annotated[str, typer.Argument(metavar="STUDY", help=STUDY_HELP)],
+    model: models.Model,
+    out: OutFolder,
+    method: Annotated[list[str] | None, typer.Option(help=METHOD_HELP)] = None,
+    pool: Annotated[Path | None, typer.Option(help="A table of participants. Default: a stand-in.")] = None,
+    personas: Annotated[Path | None, typer.Option(metavar="BANK", help="The bank, for deepbind.")] = None,
+    people: Annotated[int | None, typer.Option(help="Use this many people from each pool.")] = None,
+    mapping: models.Mapping = None,
+    grounding: Annotated[bool, typer.Option(help="Tell each person the study's year.")] = True,
+    consistency: Annotated[bool, typer.Option(help="Restate identity, and screen free-text replies.")] = True,
+    ablation: Annotated[bool, typer.Option("--ablation", help="Also play with those two on and off.")] = False,
+    sensitivity: Annotated[
+        bool, typer.Option("--sensitivity", help="Also play the paraphrases and the reversed scale.")
+    ] = False,
+    versus: Annotated[
+        str | None, typer.Option(metavar="STUDY", help="A second study, to cross pool, framing and year with.")
+    ] = None,
+    versus_pool: Annotated[Path | None, typer.Option(help="The second study's participants.")] = None,
+    critic: models.Critic = None,
+    backend: models.Backend = None,
+    base_url: models.BaseUrl = None,
+    cache: models.Cache = None,
+    max_cost: models.MaxCost = None,
+    dry_run: models.DryRun = False,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Play a behavioural study on simulated participants."""
+    arguments = dict(locals())
+    from grail.api.games import play_game
+
+    results = play_game(**arguments)
+    if dry_run:
+        models.print_estimate(results)
+        return
+    found = results["questions"][results["target"]["question"]]
+    print(f"{results['title']}: '{results['target']['question']}' on {results['model']['name']}")
+    for cell in found["cells"]:
+        print(_line(", ".join(f"{name} {level}" for name, level in cell["cell"].items()) or "Everyone", cell))
+    for gap in found["gaps"]:
+        print(_line(f"Gap, {gap['group']}", gap))
+    print(f"Report: {out.rstrip('/')}/report.html")
+
+
+@app.command()
+def power(
+    results: Annotated[str, typer.Argument(metavar="RESULTS", help="A game's folder, or its results.json.")],
+    effect: Annotated[float, typer.Option(help="The smallest effect of interest, in the answer's units.")],
+    question: Annotated[str | None, typer.Option(help="Default: the study's main question.")] = None,
+    power: Annotated[float, typer.Option(help="The chance of detecting the effect.")] = 0.8,
+    alpha: Annotated[float, typer.Option(help="The two-sided significance level.")] = 0.05,
+    sd: Annotated[float | None, typer.Option(help="The spread of real answers, if you know it.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Work out how many people the real study needs."""
+    from grail.api import games
+
+    plan = games.power(results, effect=effect, question=question, power=power, alpha=alpha, sd=sd)
+    if as_json:
+        print(json.dumps(plan, indent=1))
+        return
+    print(f"To detect {effect:g} in '{plan['question']}' with power {power:g} at alpha {alpha:g}:")
+    print(f"  one condition each:   {plan['between']} people, {plan['per_group']} a group (SD {plan['sd']:.3g})")
+    print(f"  both conditions each: {plan['within']} people (SD of the difference {plan['sd_difference']:.3g})")
+    print(f"Warning: {plan['warning']}")
+
+
+def _line(label: str, estimate: dict[str, Any]) -> str:
+    value = "no answers" if estimate["value"] is None else f"{estimate['value']:.2f}"
+    interval = "" if estimate["low"] is None else f" ({estimate['low']:.2f} to {estimate['high']:.2f})"
+    human = "" if estimate["human"] is None else f"; people {estimate['human']:.2f}"
+    return f"  {label}: {value}{interval}{human}"

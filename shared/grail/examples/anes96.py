@@ -1,0 +1,36 @@
+"""A stand-in pool: the 944 respondents to the 1996 American National Election Study that statsmodels ships."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from statsmodels.datasets import anes96
+
+from grail.core.randomness import generator
+
+NAME = "anes96 (stand-in)"
+PARTIES = ["Democrat"] * 3 + ["Independent"] + ["Republican"] * 3  # leaners count with their party
+EDUCATION = ["Grades 1 to 8", "Some high school", "High school", "Some college", "College degree", "Master's degree", "PhD"]
+INCOME_THOUSANDS = [0, 3, 5, 7, 9, 10, 11, 12, 13, 14, 15, 17, 20, 22, 25, 30, 35, 40, 45, 50, 60, 75, 90, 105]
+
+
+def stand_in_pool(party_counts: Mapping[str, int] | None, seed: int) -> pd.DataFrame:
+    """Everyone, or draws with replacement up to the counts. `source_id` names the respondent."""
+    data = anes96.load_pandas().data.astype(int)
+    edges = zip(INCOME_THOUSANDS, INCOME_THOUSANDS[1:], strict=False)
+    incomes = [*(f"${low * 1000:,} - ${high * 1000 - 1:,}" for low, high in edges), "$105,000 or more"]
+    people = pd.DataFrame(
+        {
+            "source_id": [f"anes96-{row:03d}" for row in data.index],
+            "age": data["age"].astype("str"),
+            "education": np.take(EDUCATION, data["educ"] - 1),
+            "income": np.take(incomes, data["income"] - 1),
+            "party": np.take(PARTIES, data["PID"]),
+        }
+    )
+    if party_counts:
+        people = pd.concat(
+            people[people["party"] == party].sample(count, replace=True, random_state=generator(seed, "pool", party))
+            for party, count in party_counts.items()
+        )
+    return people.assign(person_id=[f"stand-in-{number:04d}" for number in range(len(people))])

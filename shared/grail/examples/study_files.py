@@ -1,0 +1,17 @@
+"""The built-in studies, which are ordinary study files."""
+
+from pathlib import Path
+
+from grail.core.errors import InputError
+from grail.core.study import Study
+
+FOLDER = Path(__file__).with_name("studies")
+
+
+def read_study(source: str | Path) -> Study:
+    built_in = {path.stem: path for path in sorted(FOLDER.glob("*.toml"))}
+    if Path(source).is_file():
+        return Study.read(source)
+    if str(source) not in built_in:
+        raise InputError(f"There is no study '{source}'. Give a TOML file, or one of: {', '.join(built_in)}.")
+    return Study.read(built_in[str(source)])

@@ -1,0 +1,121 @@
+"""From pools and a bank to the participants of a study."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from grail.core.errors import InputError
+from grail.core.games import DEMOGRAPHICS, Participant
+from grail.core.personas import Persona
+from grail.core.randomness import id_keys, uniform
+from grail.core.study import Study
+from grail.examples import anes96
+from grail.logs.pool import read_pool
+from grail.logs.tables import Table, TableSource
+from grail.persona.categories import overlaps, same_category
+from grail.persona.mapping import MappingSource, apply_mapping, refuse_unknown
+from grail.persona.matching import Matching, match_pools
+
+
+@dataclass(frozen=True)
+class Recruits:
+    pools: dict[str, list[Participant]]
+    matching: Matching | None
+    cautions: list[str]
+
+
+def recruit(
+    study: Study,
+    sources: Sequence[TableSource | None],
+    personas: Sequence[Persona] | None,
+    *,
+    people: int | None,
+    mapping: MappingSource,
+    seed: int,
+) -> Recruits:
+    """A source of None is the stand-in. `people` limits each pool."""
+    tables: dict[str, Table] = {}
+    cautions = []
+    for number, source in enumerate(sources, start=1):
+        if source is None:
+            name = anes96.NAME
+            table = replace(read_pool(anes96.stand_in_pool(study.party_counts, seed)), name=name)
+            cautions.append(
+                "The pool is a stand-in, drawn from the 1996 American National Election Study. It has no gender "
+                "or race, and its incomes are in 1996 dollars. Give --pool your own participants."
+            )
+        else:
+            name = f"pool {number}" if isinstance(source, pd.DataFrame) else Path(source).name
+            name = f"{name} ({number})" if name in tables else name
+            table = apply_mapping(read_pool(source), mapping)
+        eligible = _eligible(study, table)
+        if left_out := len(table.cells) - len(eligible):
+            cautions.append(f"{left_out:,} people in {name} are outside the study's [traits], and were left out.")
+        tables[name] = replace(table, cells=_draw(study, eligible, people, seed, name))
+    first, *others = (table.cells.set_index("person_id") for table in tables.values())
+    for other in others:
+        if not first.index.intersection(other.index).empty:
+            raise InputError(
+                f"The person_id '{first.index.intersection(other.index)[0]}' is in both pools. Put each person "
+                "in one pool. If they are different people, give them different ids."
+            )
+    matching = None if personas is None else match_pools(list(tables.values()), personas)
+    by_id = {persona.persona_id: persona for persona in personas or ()}
+    matched = matching.pairs.set_index("person_id")["persona_id"].map(by_id.__getitem__).to_dict() if matching else {}
+    pools = {name: _participants(study, table.cells, matched) for name, table in tables.items()}
+    return Recruits(pools, matching, [*cautions, *(matching.cautions if matching else [])])
+
+
+def _eligible(study: Study, table: Table) -> pd.DataFrame:
+    """Those who have every trait of the study, with their groups under the study's names."""
+    cells = table.cells.copy()
+    for trait, groups in study.traits.items():
+        if trait not in cells:
+            raise InputError(
+                f"The study uses '{trait}', and {table.name} has only: {', '.join(cells)[:300]}. Give --pool a "
+                f'table with that column, or name it in a --mapping file, under [{trait}], as column = "…".'
+            )
+        if groups:
+            names = {value: _group(trait, value, groups) for value in cells[trait].dropna().unique()}
+            if not set(groups) <= set(names.values()):
+                unknown = [value for value, name in names.items() if name is None]
+                refuse_unknown(table, trait, unknown, groups, "the study")
+            cells[trait] = cells[trait].map(names)
+    cells = cells.dropna(subset=list(study.traits))
+    if cells.empty:
+        raise InputError(f"No one in {table.name} has all of: {', '.join(study.traits)}. Fill those columns in.")
+    return cells
+
+
+def _group(trait: str, value: str, groups: Sequence[str]) -> str | None:
+    within = [group for group, share in overlaps(value, groups).items() if share == 1]
+    found = same_category(trait, value, groups) or within
+    return found[0] if len(found) == 1 else None
+
+
+def _draw(study: Study, cells: pd.DataFrame, people: int | None, seed: int, name: str) -> pd.DataFrame:
+    """A random subset that keeps each group's share, after two from every group."""
+    if people is None:
+        return cells
+    if not 1 <= people <= len(cells):
+        raise InputError(f"--people is {people:,}, and {name} has {len(cells):,} who can take part. Give 1 to that.")
+    shuffled = cells.iloc[np.argsort(uniform(seed, "people", id_keys(cells["person_id"])))]
+    groups = shuffled.groupby([trait for trait, listed in study.traits.items() if listed] or np.zeros(len(cells)))
+    turn = groups.cumcount()
+    place = ((turn + 0.5) / groups["person_id"].transform("size")).where(turn >= 2, turn - 2)
+    return shuffled.loc[place.sort_values(kind="stable").index[:people]].sort_index()
+
+
+def _participants(study: Study, cells: pd.DataFrame, matched: Mapping[str, Persona]) -> list[Participant]:
+    participants = []
+    for _, row in cells.iterrows():
+        known = row.dropna()
+        traits = {name: known[name] for name in (*DEMOGRAPHICS, *study.traits) if name in known}
+        person = Participant(row["person_id"], known.get("source_id", row["person_id"]), traits)
+        if persona := matched.get(person.person_id):
+            person = replace(person, persona_id=persona.persona_id, backstory=persona.backstory)
+        participants.append(person)
+    return participants
