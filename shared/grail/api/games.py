@@ -100,7 +100,9 @@ def play_game(
     table = run_job(GameJob(ModelSimulator(player, judge), design, recruits.pools, seed), work)
     if not table["valid_mass"].gt(0).any():
         store.remove(WORK)
-        raise GrailError(f"No reply from '{player.name}' was a valid answer. Check the server, or use another model.")
+        raise GrailError(
+            f"No reply from '{player.name}' was a valid answer. Check the server, or use another model."
+        )
     answers = _answers(table, player)
     warn(late := _answer_cautions(answers))
     results = {
@@ -144,7 +146,10 @@ def power(
         raise InputError(f"There is no question '{question}'. Use one of: {', '.join(stored['questions'])}.")
     spread = stored["questions"][question]["spread"] or {"sd": 0, "sd_difference": 0}
     if sd is not None:  # keeps how far one person's answers agreed in the simulation
-        spread = {"sd": sd, "sd_difference": sd * (spread["sd_difference"] / spread["sd"] if spread["sd"] else 2**0.5)}
+        spread = {
+            "sd": sd,
+            "sd_difference": sd * (spread["sd_difference"] / spread["sd"] if spread["sd"] else 2**0.5),
+        }
     return {"question": question} | people_needed(effect, spread["sd"], spread["sd_difference"], power, alpha)
 
 
@@ -172,8 +177,12 @@ def _design_cautions(design: Design, recruits: Recruits, model: LanguageModel) -
             "This model is far smaller than the 24B parameters and up with which the method has matched human "
             "studies. Its figures show that the design runs, and little about people."
         )
-    if (fewest := min(len({person.source_id for person in pool}) for pool in recruits.pools.values())) < FEW_PEOPLE:
-        cautions.append(f"With only {fewest} people in a pool, the intervals are rough and tend to be too narrow.")
+    if (
+        fewest := min(len({person.source_id for person in pool}) for pool in recruits.pools.values())
+    ) < FEW_PEOPLE:
+        cautions.append(
+            f"With only {fewest} people in a pool, the intervals are rough and tend to be too narrow."
+        )
     if len(design.studies) > 1 and len(recruits.pools) == 1:
         cautions.append(
             "Both studies use one pool (two draws from the stand-in would be one pool too), so there is no pool "
@@ -185,7 +194,11 @@ def _design_cautions(design: Design, recruits: Recruits, model: LanguageModel) -
 def _answers(table: pd.DataFrame, model: LanguageModel) -> dict[str, Any]:
     """How the answers were had, and what was lost on the way."""
     mass = table["valid_mass"].dropna()
-    spoken = table.dropna(subset="_rejections") if "_rejections" in table else table[:0].assign(reply="", _rejections="")
+    spoken = (
+        table.dropna(subset="_rejections")
+        if "_rejections" in table
+        else table[:0].assign(reply="", _rejections="")
+    )
     return {
         "samples": model.samples,
         "decisions": len(mass),
@@ -212,7 +225,9 @@ def _answer_cautions(answers: dict[str, Any]) -> list[str]:
     if answers["without_answer"]:
         cautions.append(f"{answers['without_answer']:,} decisions had no valid answer, and are left out.")
     if answers["without_reply"]:
-        cautions.append(f"{answers['without_reply']:,} free-text questions got no reply that the critic accepted.")
+        cautions.append(
+            f"{answers['without_reply']:,} free-text questions got no reply that the critic accepted."
+        )
     return cautions
 
 

@@ -54,7 +54,9 @@ def generate_personas(
     free = (name for number in itertools.count(1) if (name := f"s{seed}-{number:05d}") not in taken)
     blanks = [Persona(name, "") for name in itertools.islice(free, max(count - len(kept), 0))]
     settings = model_settings(model, backend=backend, base_url=base_url)
-    recipe = _Recipe(settings, critic_settings(critic), read_interview(interview), seed, answer_tokens, attempts)
+    recipe = _Recipe(
+        settings, critic_settings(critic), read_interview(interview), seed, answer_tokens, attempts
+    )
     if dry_run:
         return recipe.estimate(blanks)
     return recipe.fill(Path(out), kept, blanks, cache, Budget(max_cost))

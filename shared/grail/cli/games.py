@@ -12,7 +12,9 @@ from grail.cli.options import OutFolder, Overwrite, Seed
 app = typer.Typer()
 
 STUDY_HELP = "A study file, or dictator-2014, dictator-2019, trust-2015, trust-2019 or late-delivery."
-METHOD_HELP = "qa, bio, portray or deepbind. Repeat it to compare them. Default: deepbind with --personas, else qa."
+METHOD_HELP = (
+    "qa, bio, portray or deepbind. Repeat it to compare them. Default: deepbind with --personas, else qa."
+)
 
 
 @app.command()
@@ -27,12 +29,15 @@ def game(
     mapping: models.Mapping = None,
     grounding: Annotated[bool, typer.Option(help="Tell each person the study's year.")] = True,
     consistency: Annotated[bool, typer.Option(help="Restate identity, and screen free-text replies.")] = True,
-    ablation: Annotated[bool, typer.Option("--ablation", help="Also play with those two on and off.")] = False,
+    ablation: Annotated[
+        bool, typer.Option("--ablation", help="Also play with those two on and off.")
+    ] = False,
     sensitivity: Annotated[
         bool, typer.Option("--sensitivity", help="Also play the paraphrases and the reversed scale.")
     ] = False,
     versus: Annotated[
-        str | None, typer.Option(metavar="STUDY", help="A second study, to cross pool, framing and year with.")
+        str | None,
+        typer.Option(metavar="STUDY", help="A second study, to cross pool, framing and year with."),
     ] = None,
     versus_pool: Annotated[Path | None, typer.Option(help="The second study's participants.")] = None,
     critic: models.Critic = None,
@@ -79,8 +84,12 @@ def power(
         print(json.dumps(plan, indent=1))
         return
     print(f"To detect {effect:g} in '{plan['question']}' with power {power:g} at alpha {alpha:g}:")
-    print(f"  one condition each:   {plan['between']} people, {plan['per_group']} a group (SD {plan['sd']:.3g})")
-    print(f"  both conditions each: {plan['within']} people (SD of the difference {plan['sd_difference']:.3g})")
+    print(
+        f"  one condition each:   {plan['between']} people, {plan['per_group']} a group (SD {plan['sd']:.3g})"
+    )
+    print(
+        f"  both conditions each: {plan['within']} people (SD of the difference {plan['sd_difference']:.3g})"
+    )
     print(f"Warning: {plan['warning']}")
 
 

@@ -10,7 +10,9 @@ Model = Annotated[
 ]
 Critic = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="The instruction-tuned model that screens replies, given as --model is."),
+    typer.Option(
+        metavar="NAME", help="The instruction-tuned model that screens replies, given as --model is."
+    ),
 ]
 Backend = Annotated[
     str | None, typer.Option(help="transformers (default), vllm, vllm-server, openai or openai-chat.")

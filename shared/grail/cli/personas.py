@@ -8,10 +8,14 @@ import typer
 from grail.cli import models
 from grail.cli.options import OutFile, Overwrite, Seed
 
-app = typer.Typer(name="personas", help="Make personas, and match participants to them.", no_args_is_help=True)
+app = typer.Typer(
+    name="personas", help="Make personas, and match participants to them.", no_args_is_help=True
+)
 
 Bank = Annotated[Path, typer.Argument(metavar="BANK", help="A JSON Lines file of personas.")]
-Interview = Annotated[Path | None, typer.Option(metavar="FILE", help="TOML with your own questions or traits.")]
+Interview = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="TOML with your own questions or traits.")
+]
 
 
 @app.command()
@@ -101,7 +105,9 @@ def match(
 
     matching = match_personas(pool, bank, out=out, mapping=mapping, overwrite=overwrite)
     print(matching.balance.to_string(index=False, float_format="{:.3f}".format))
-    print(f"Matched {len(matching.pairs):,} people, with mean weight {matching.pairs['weight'].mean():.3g}: {out}")
+    print(
+        f"Matched {len(matching.pairs):,} people, with mean weight {matching.pairs['weight'].mean():.3g}: {out}"
+    )
 
 
 def _print(result: dict[str, Any], out: Path) -> None:
@@ -110,6 +116,8 @@ def _print(result: dict[str, Any], out: Path) -> None:
         return
     print(f"{out} holds {result['personas']:,} personas. This run wrote {result['added']:,} of them.")
     if result["rejections"]:
-        print("Rejected answers:", ", ".join(f"{why} {count:,}" for why, count in result["rejections"].items()))
+        print(
+            "Rejected answers:", ", ".join(f"{why} {count:,}" for why, count in result["rejections"].items())
+        )
     if result["spent"]:
         print(f"Spent {result['spent']:.4g}.")

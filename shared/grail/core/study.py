@@ -99,7 +99,9 @@ class Study(Settings):
         names = [*self.traits, *self.factors]
         for name in names:
             if name in RESERVED or name.startswith("p_") or names.count(name) > 1:
-                raise ValueError(f"the name '{name}' is taken by another column of the results. Choose another.")
+                raise ValueError(
+                    f"the name '{name}' is taken by another column of the results. Choose another."
+                )
         if len({question.name for question in self.questions}) < len(self.questions):
             raise ValueError("two questions have the same name. Change one.")
         if all(question.free_text for question in self.questions):
@@ -112,8 +114,15 @@ class Study(Settings):
     def _texts_use_the_factors(self) -> Self:
         texts = [self.instructions, *self.paraphrases]
         for question in self.questions:
-            texts += [question.text, *question.paraphrases, question.instructions or "", question.reversed_text or ""]
-        used = {_name(found[1]) for text in texts for found in PLACEHOLDER.finditer(text) if found[1] is not None}
+            texts += [
+                question.text,
+                *question.paraphrases,
+                question.instructions or "",
+                question.reversed_text or "",
+            ]
+        used = {
+            _name(found[1]) for text in texts for found in PLACEHOLDER.finditer(text) if found[1] is not None
+        }
         known = [*self.factors, *self.traits]
         if unknown := sorted(used - set(known)):
             raise ValueError(
@@ -121,7 +130,9 @@ class Study(Settings):
                 "For a plain brace, write two."
             )
         if unused := [name for name in self.factors if name not in used]:
-            raise ValueError(f"no text uses the factor '{unused[0]}'. Write {{{unused[0]}}} where it belongs.")
+            raise ValueError(
+                f"no text uses the factor '{unused[0]}'. Write {{{unused[0]}}} where it belongs."
+            )
         return self
 
     @pydantic.model_validator(mode="after")
@@ -132,16 +143,22 @@ class Study(Settings):
             return self
         groups, factor = self.traits.get(self.gap.trait), self.factors.get(self.gap.factor)
         if not groups or not factor or not set(groups) <= set(factor.levels):
-            raise ValueError("[gap] needs a trait from [traits], and a factor with a level for each of its groups.")
+            raise ValueError(
+                "[gap] needs a trait from [traits], and a factor with a level for each of its groups."
+            )
         if not any(question.name == self.gap.question and question.is_numeric for question in self.questions):
-            raise ValueError(f"[gap] needs a numeric question, and there is none named '{self.gap.question}'.")
+            raise ValueError(
+                f"[gap] needs a numeric question, and there is none named '{self.gap.question}'."
+            )
         if self.human and any(set(self.human.means.get(group, ())) != set(factor.levels) for group in groups):
             raise ValueError("[human.means] needs a mean for each of the gap's groups and levels.")
         return self
 
     def conditions(self, assignment: str) -> list[dict[str, str]]:
         """Every combination of the levels of the factors that are assigned in this way."""
-        factors = {name: factor.levels for name, factor in self.factors.items() if factor.assignment == assignment}
+        factors = {
+            name: factor.levels for name, factor in self.factors.items() if factor.assignment == assignment
+        }
         return [dict(zip(factors, levels, strict=True)) for levels in itertools.product(*factors.values())]
 
     @property

@@ -79,7 +79,9 @@ def _question(rows: pd.DataFrame, study: Study, question: Question) -> dict[str,
                 "cell": cell,
                 **contrast(inside, {}, outcome),
                 "distribution": None if shares.isna().any() else shares.tolist(),
-                "human": human.means[cell[study.gap.trait]][cell[study.gap.factor]] if human and study.gap else None,
+                "human": human.means[cell[study.gap.trait]][cell[study.gap.factor]]
+                if human and study.gap
+                else None,
             }
         )
     return {
@@ -88,8 +90,12 @@ def _question(rows: pd.DataFrame, study: Study, question: Question) -> dict[str,
         "measure": "mean answer" if question.is_numeric else f"share answering '{question.values[0]}'",
         "cells": cells,
         "gaps": _gaps(rows, study, outcome, study if human else None),
-        "effects": [] if study.gap and len(factors) == 1 else factorial_effects(rows, factors, outcome=outcome),
-        "regression": regression(rows, _partisan(rows, study), intervals=_enough(rows, study)) if human else [],
+        "effects": []
+        if study.gap and len(factors) == 1
+        else factorial_effects(rows, factors, outcome=outcome),
+        "regression": regression(rows, _partisan(rows, study), intervals=_enough(rows, study))
+        if human
+        else [],
         "valid_mass": float(rows["valid_mass"].mean()),
         "spread": spread(rows, study, outcome),
     }
@@ -108,7 +114,9 @@ def _gaps(rows: pd.DataFrame, study: Study, outcome: str, beside: Study | None =
     return gaps
 
 
-def _compare(rows: pd.DataFrame, variants: Mapping[str, Variant], pool: str, target: _Target) -> list[dict[str, Any]]:
+def _compare(
+    rows: pd.DataFrame, variants: Mapping[str, Variant], pool: str, target: _Target
+) -> list[dict[str, Any]]:
     """Each variant, and how far it moves the target from the first one's."""
     tables = {name: _under(rows, variant, pool).assign(_variant=name) for name, variant in variants.items()}
     compared = []
@@ -129,11 +137,17 @@ def _factorial(rows: pd.DataFrame, design: Design, pools: list[str], target: _Ta
         key = (pool, variant.framing, variant.study_year)
         table = _under(rows, variant, pool).assign(_study=real.get(key))
         measured = target.measure(table)
-        measured["gaps"] = _gaps(table, design.study, target.outcome, design.studies[key[1]] if key in real else None)
+        measured["gaps"] = _gaps(
+            table, design.study, target.outcome, design.studies[key[1]] if key in real else None
+        )
         cells.append({"pool": pool, "framing": variant.framing, "year": variant.study_year, **measured})
         tables.append(table)
     crossed = pd.concat(tables)
-    columns: dict[str, Sequence[Any]] = {"pool": pools, "framing": list(design.studies), "study_year": design.years}
+    columns: dict[str, Sequence[Any]] = {
+        "pool": pools,
+        "framing": list(design.studies),
+        "study_year": design.years,
+    }
     factors = {name: levels for name, levels in columns.items() if len(levels) > 1}
     return {
         "cells": cells,
@@ -148,14 +162,20 @@ def _regressions(rows: pd.DataFrame, design: Design, factors: Mapping[str, Seque
     enough = all(_enough(table, study) for _, table in rows.groupby("pool"))
 
     def by_study(table: pd.DataFrame, intervals: bool) -> list[Estimate]:
-        return regression(table, _partisan(table, study) | {"Study": table["_study"] != 0}, intervals=intervals)
+        return regression(
+            table, _partisan(table, study) | {"Study": table["_study"] != 0}, intervals=intervals
+        )
 
     human = []
     if all(each.human for each in design.studies.values()):
-        means = [_human_rows(each).assign(_study=number) for number, each in enumerate(design.studies.values())]
+        means = [
+            _human_rows(each).assign(_study=number) for number, each in enumerate(design.studies.values())
+        ]
         human = by_study(pd.concat(means, ignore_index=True), intervals=False)
     names = {"study_year": "Year", "framing": "Framing", "pool": "Pool"}
-    context = {name: rows[column] == factors[column][1] for column, name in names.items() if column in factors}
+    context = {
+        name: rows[column] == factors[column][1] for column, name in names.items() if column in factors
+    }
     whole = regression(rows, _partisan(rows, study) | context, intervals=enough)
     between_people = ("Intercept", "SelfP", "Pool")
     for term in whole:
@@ -176,7 +196,10 @@ def _enough(rows: pd.DataFrame, study: Study) -> bool:
 
 def _gap_weights(study: Study, groups: Sequence[str] = ()) -> Weights:
     assert study.gap
-    return {study.gap.trait: average(groups or study.traits[study.gap.trait]), "same_group": difference(True, False)}
+    return {
+        study.gap.trait: average(groups or study.traits[study.gap.trait]),
+        "same_group": difference(True, False),
+    }
 
 
 def _human_rows(study: Study) -> pd.DataFrame:

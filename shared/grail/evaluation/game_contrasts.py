@@ -31,14 +31,19 @@ def contrast(rows: pd.DataFrame, weights: Weights, outcome: str = "mean") -> Est
     fewest = rows["source_id"].groupby(codes).nunique().reindex(range(len(cells)), fill_value=0).min()
     if not fewest:
         return _estimate(None, rows)
-    combination = np.array([math.prod(w[level] for w, level in zip(weights.values(), cell, strict=True)) for cell in cells])
+    combination = np.array(
+        [math.prod(w[level] for w, level in zip(weights.values(), cell, strict=True)) for cell in cells]
+    )
     if fewest < 2:
         return _estimate(combination @ rows[outcome].groupby(codes).mean(), rows)
     return _tested(_fit(rows, np.eye(len(cells))[codes], outcome), combination, rows)
 
 
 def factorial_effects(
-    rows: pd.DataFrame, factors: Mapping[str, Sequence[Any]], within: Weights | None = None, outcome: str = "mean"
+    rows: pd.DataFrame,
+    factors: Mapping[str, Sequence[Any]],
+    within: Weights | None = None,
+    outcome: str = "mean",
 ) -> list[Estimate]:
     """Main effects and interactions of the factors on the contrast `within`, or else on the mean.
 
@@ -62,10 +67,14 @@ def factorial_effects(
     return effects
 
 
-def regression(rows: pd.DataFrame, indicators: Mapping[str, pd.Series], *, intervals: bool = True) -> list[Estimate]:
+def regression(
+    rows: pd.DataFrame, indicators: Mapping[str, pd.Series], *, intervals: bool = True
+) -> list[Estimate]:
     """Least squares on 0/1 indicators, and on the first one's interaction with each of the others."""
     first, *others = indicators
-    terms = sm.add_constant(pd.DataFrame(indicators).astype(float), has_constant="add").rename(columns={"const": "Intercept"})
+    terms = sm.add_constant(pd.DataFrame(indicators).astype(float), has_constant="add").rename(
+        columns={"const": "Intercept"}
+    )
     for other in others:
         terms[f"{first} × {other}"] = terms[first] * terms[other]
     answered = rows["mean"].notna()
@@ -73,9 +82,15 @@ def regression(rows: pd.DataFrame, indicators: Mapping[str, pd.Series], *, inter
     if rows.empty or np.linalg.matrix_rank(terms) < terms.shape[1]:
         return []
     if not intervals:
-        return [{"term": term, **_estimate(value, rows)} for term, value in sm.OLS(rows["mean"], terms).fit().params.items()]
+        return [
+            {"term": term, **_estimate(value, rows)}
+            for term, value in sm.OLS(rows["mean"], terms).fit().params.items()
+        ]
     fit = _fit(rows, terms.to_numpy(), "mean")
-    return [{"term": term, **_tested(fit, unit, rows)} for term, unit in zip(terms, np.eye(terms.shape[1]), strict=True)]
+    return [
+        {"term": term, **_tested(fit, unit, rows)}
+        for term, unit in zip(terms, np.eye(terms.shape[1]), strict=True)
+    ]
 
 
 def _fit(rows: pd.DataFrame, terms: np.ndarray, outcome: str) -> Any:

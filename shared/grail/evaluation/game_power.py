@@ -33,14 +33,22 @@ def spread(rows: pd.DataFrame, study: Study, outcome: str) -> dict[str, float] |
     return {"sd": math.sqrt(own + between), "sd_difference": math.sqrt(2 * (own + unshared))}
 
 
-def people_needed(effect: float, sd: float, sd_difference: float, power: float, alpha: float) -> dict[str, Any]:
+def people_needed(
+    effect: float, sd: float, sd_difference: float, power: float, alpha: float
+) -> dict[str, Any]:
     """For two-sided t tests: of two groups, and of two answers from each person."""
     if not (math.isfinite(effect) and effect):
-        raise InputError(f"--effect is {effect}. Give the smallest difference that matters, in the answer's units.")
+        raise InputError(
+            f"--effect is {effect}. Give the smallest difference that matters, in the answer's units."
+        )
     if not 0 < alpha < power < 1:
-        raise InputError("Give --alpha and --power between 0 and 1, with --alpha the smaller, as in 0.05 and 0.8.")
+        raise InputError(
+            "Give --alpha and --power between 0 and 1, with --alpha the smaller, as in 0.05 and 0.8."
+        )
     if not 0 < sd < math.inf:
-        raise InputError(f"The spread of answers is {sd:g}, so power cannot be worked out. Give --sd above 0.")
+        raise InputError(
+            f"The spread of answers is {sd:g}, so power cannot be worked out. Give --sd above 0."
+        )
     per_group = _smallest(TTestIndPower(), abs(effect) / sd, power, alpha)
     return {
         "effect": effect,

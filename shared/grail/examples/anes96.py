@@ -10,8 +10,41 @@ from grail.core.randomness import generator
 
 NAME = "anes96 (stand-in)"
 PARTIES = ["Democrat"] * 3 + ["Independent"] + ["Republican"] * 3  # leaners count with their party
-EDUCATION = ["Grades 1 to 8", "Some high school", "High school", "Some college", "College degree", "Master's degree", "PhD"]
-INCOME_THOUSANDS = [0, 3, 5, 7, 9, 10, 11, 12, 13, 14, 15, 17, 20, 22, 25, 30, 35, 40, 45, 50, 60, 75, 90, 105]
+EDUCATION = [
+    "Grades 1 to 8",
+    "Some high school",
+    "High school",
+    "Some college",
+    "College degree",
+    "Master's degree",
+    "PhD",
+]
+INCOME_THOUSANDS = [
+    0,
+    3,
+    5,
+    7,
+    9,
+    10,
+    11,
+    12,
+    13,
+    14,
+    15,
+    17,
+    20,
+    22,
+    25,
+    30,
+    35,
+    40,
+    45,
+    50,
+    60,
+    75,
+    90,
+    105,
+]
 
 
 def stand_in_pool(party_counts: Mapping[str, int] | None, seed: int) -> pd.DataFrame:
@@ -30,7 +63,9 @@ def stand_in_pool(party_counts: Mapping[str, int] | None, seed: int) -> pd.DataF
     )
     if party_counts:
         people = pd.concat(
-            people[people["party"] == party].sample(count, replace=True, random_state=generator(seed, "pool", party))
+            people[people["party"] == party].sample(
+                count, replace=True, random_state=generator(seed, "pool", party)
+            )
             for party, count in party_counts.items()
         )
     return people.assign(person_id=[f"stand-in-{number:04d}" for number in range(len(people))])

@@ -25,7 +25,9 @@ class Design:
         if unknown := [method for method in self.methods if method not in METHODS]:
             raise InputError(f"'{unknown[0]}' is not a method. Use one of: {', '.join(METHODS)}.")
         if self.ablation and self.study.year is None:
-            raise InputError("--ablation switches the year on and off, and the study has none. Add year = … to it.")
+            raise InputError(
+                "--ablation switches the year on and off, and the study has none. Add year = … to it."
+            )
         if len(self.studies) > 1:
             self._check_comparable()
 
@@ -52,8 +54,15 @@ class Design:
 
     def ablated(self) -> dict[str, Variant]:
         year = self.study.year
-        switches = {"Neither": (None, False), "Consistency": (None, True), "Year": (year, False), "Both": (year, True)}
-        variants = {name: replace(self.main, study_year=on[0], consistency=on[1]) for name, on in switches.items()}
+        switches = {
+            "Neither": (None, False),
+            "Consistency": (None, True),
+            "Year": (year, False),
+            "Both": (year, True),
+        }
+        variants = {
+            name: replace(self.main, study_year=on[0], consistency=on[1]) for name, on in switches.items()
+        }
         return variants if self.ablation else {}
 
     def reworded(self) -> dict[str, Variant]:
@@ -64,7 +73,9 @@ class Design:
 
     def variants(self, pool: int) -> list[Variant]:
         """A second pool is there for the factorial only."""
-        more = [] if pool else [*self.by_method().values(), *self.ablated().values(), *self.reworded().values()]
+        more = (
+            [] if pool else [*self.by_method().values(), *self.ablated().values(), *self.reworded().values()]
+        )
         return list(dict.fromkeys([*self.crossed(), *more]))
 
     def trials(self, participant: Participant, between: dict[str, str], pool: int) -> Iterator[Trial]:
@@ -73,8 +84,15 @@ class Design:
 
     def _check_comparable(self) -> None:
         def shape(study: Study) -> object:
-            factors = {name: (factor.assignment, set(factor.levels)) for name, factor in study.factors.items()}
-            return study.traits, factors, study.gap, {question.name: question.values for question in study.questions}
+            factors = {
+                name: (factor.assignment, set(factor.levels)) for name, factor in study.factors.items()
+            }
+            return (
+                study.traits,
+                factors,
+                study.gap,
+                {question.name: question.values for question in study.questions},
+            )
 
         first, second = self.studies.values()
         if shape(first) != shape(second):

@@ -37,7 +37,9 @@ def ask(study: Study, question: Question, trial: Trial, *, instructed: bool) -> 
     if backwards and question.reversed_text:
         text, start = question.reversed_text, question.reversed_answer_start
     words = {name: study.factors[name].levels[level] for name, level in trial.condition.items()}
-    parts = [fill(part, trial.participant.traits | words) for part in (question.instructions or general, text)]
+    parts = [
+        fill(part, trial.participant.traits | words) for part in (question.instructions or general, text)
+    ]
     text = "\n".join(filter(None, parts))
     if question.free_text:
         return Asked(text, "Answer:", [])

@@ -53,7 +53,11 @@ class ModelSimulator:
             items = [_item(*pair, seed) for pair in zip(sessions, questions, strict=True) if pair[1]]
             closed += [item for item in items if not item.question.free_text]
             for screened in (True, False):
-                spoken = [i for i in items if i.question.free_text and i.session.trial.variant.consistency == screened]
+                spoken = [
+                    i
+                    for i in items
+                    if i.question.free_text and i.session.trial.variant.consistency == screened
+                ]
                 self._speak(spoken, self.critic if screened else None)
         for numeric in (True, False):
             if items := [item for item in closed if item.question.is_numeric == numeric]:
@@ -72,7 +76,9 @@ class ModelSimulator:
                 session.instructed |= item.question.instructions is None
 
     def _decide(self, items: Sequence[_Item], numeric: bool) -> None:
-        prompts = [continuation(self.model, exchange(i.transcript, i.asked.text), i.asked.opening) for i in items]
+        prompts = [
+            continuation(self.model, exchange(i.transcript, i.asked.text), i.asked.opening) for i in items
+        ]
         answers, seeds = [item.asked.answers for item in items], [item.seed for item in items]
         table = shares(self.model, prompts, answers, seeds, whole_numbers=numeric)
         for item, masses in zip(items, table, strict=True):
@@ -82,5 +88,7 @@ class ModelSimulator:
 def _item(session: _Session, question: Question, seed: int) -> _Item:
     trial = session.trial
     asked = ask(session.study, question, trial, instructed=session.instructed)
-    key = derive_seed(seed, trial.participant.person_id, repr(trial.variant), *trial.condition.values(), question.name)
+    key = derive_seed(
+        seed, trial.participant.person_id, repr(trial.variant), *trial.condition.values(), question.name
+    )
     return _Item(session, question, session.transcript, asked, key)

@@ -56,7 +56,10 @@ class GameJob:
 
 def _answer(question: Question, decisions: Decisions) -> dict[str, Any]:
     if question.free_text:
-        return {"reply": decisions.replies[question.name], "_rejections": json.dumps(decisions.rejections[question.name])}
+        return {
+            "reply": decisions.replies[question.name],
+            "_rejections": json.dumps(decisions.rejections[question.name]),
+        }
     masses = decisions.masses[question.name]
     shares = masses / masses.sum() if masses.sum() > 0 else np.full(len(masses), np.nan)
     values = np.array(question.values, dtype=float) if question.is_numeric else np.full(len(masses), np.nan)

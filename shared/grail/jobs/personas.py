@@ -38,7 +38,9 @@ class PersonaJob:
         told = [persona for persona in self._units[unit] if persona.backstory]
         untold = [persona.persona_id for persona in self._units[unit] if not persona.backstory]
         new = self._binder.interview(untold, self._seed)
-        surveyed = self._binder.survey([*told, *(persona for persona in new if persona.backstory)], self._seed)
+        surveyed = self._binder.survey(
+            [*told, *(persona for persona in new if persona.backstory)], self._seed
+        )
         failed = [persona for persona in new if not persona.backstory]
         return pd.DataFrame({"persona": [json.dumps(asdict(persona)) for persona in [*surveyed, *failed]]})
 

@@ -53,7 +53,9 @@ def recruit(
             table = apply_mapping(read_pool(source), mapping)
         eligible = _eligible(study, table)
         if left_out := len(table.cells) - len(eligible):
-            cautions.append(f"{left_out:,} people in {name} are outside the study's [traits], and were left out.")
+            cautions.append(
+                f"{left_out:,} people in {name} are outside the study's [traits], and were left out."
+            )
         tables[name] = replace(table, cells=_draw(study, eligible, people, seed, name))
     first, *others = (table.cells.set_index("person_id") for table in tables.values())
     for other in others:
@@ -64,7 +66,11 @@ def recruit(
             )
     matching = None if personas is None else match_pools(list(tables.values()), personas)
     by_id = {persona.persona_id: persona for persona in personas or ()}
-    matched = matching.pairs.set_index("person_id")["persona_id"].map(by_id.__getitem__).to_dict() if matching else {}
+    matched = (
+        matching.pairs.set_index("person_id")["persona_id"].map(by_id.__getitem__).to_dict()
+        if matching
+        else {}
+    )
     pools = {name: _participants(study, table.cells, matched) for name, table in tables.items()}
     return Recruits(pools, matching, [*cautions, *(matching.cautions if matching else [])])
 
@@ -86,7 +92,9 @@ def _eligible(study: Study, table: Table) -> pd.DataFrame:
             cells[trait] = cells[trait].map(names)
     cells = cells.dropna(subset=list(study.traits))
     if cells.empty:
-        raise InputError(f"No one in {table.name} has all of: {', '.join(study.traits)}. Fill those columns in.")
+        raise InputError(
+            f"No one in {table.name} has all of: {', '.join(study.traits)}. Fill those columns in."
+        )
     return cells
 
 
@@ -101,9 +109,13 @@ def _draw(study: Study, cells: pd.DataFrame, people: int | None, seed: int, name
     if people is None:
         return cells
     if not 1 <= people <= len(cells):
-        raise InputError(f"--people is {people:,}, and {name} has {len(cells):,} who can take part. Give 1 to that.")
+        raise InputError(
+            f"--people is {people:,}, and {name} has {len(cells):,} who can take part. Give 1 to that."
+        )
     shuffled = cells.iloc[np.argsort(uniform(seed, "people", id_keys(cells["person_id"])))]
-    groups = shuffled.groupby([trait for trait, listed in study.traits.items() if listed] or np.zeros(len(cells)))
+    groups = shuffled.groupby(
+        [trait for trait, listed in study.traits.items() if listed] or np.zeros(len(cells))
+    )
     turn = groups.cumcount()
     place = ((turn + 0.5) / groups["person_id"].transform("size")).where(turn >= 2, turn - 2)
     return shuffled.loc[place.sort_values(kind="stable").index[:people]].sort_index()

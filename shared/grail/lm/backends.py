@@ -10,7 +10,9 @@ from grail.lm.spending import Budget
 log = logging.getLogger(__name__)
 
 
-def open_model(settings: ModelSettings, cache: Store | None = None, budget: Budget | None = None) -> LanguageModel:
+def open_model(
+    settings: ModelSettings, cache: Store | None = None, budget: Budget | None = None
+) -> LanguageModel:
     """`cache` keeps a server's replies, and `budget` pays for them."""
     model = _open(settings, cache, budget or Budget())
     if settings.chat is not None:

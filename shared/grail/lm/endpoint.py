@@ -98,7 +98,9 @@ class Endpoint:
         try:
             return retrying(self._post, request)
         except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
-            raise InputError(f"{server} refused the key ({error.status_code}). Check {self._key_name}.") from None
+            raise InputError(
+                f"{server} refused the key ({error.status_code}). Check {self._key_name}."
+            ) from None
         except (openai.BadRequestError, openai.NotFoundError, openai.UnprocessableEntityError) as error:
             raise InputError(
                 f"{server} refused the request: {self._redact(error)}\nCheck the model's name, that base_url "

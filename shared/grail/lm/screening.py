@@ -42,9 +42,9 @@ def draw_replies(
         )
         turns = [Turn(*asked[index], _tidy(reply)) for index, reply in zip(waiting, replies, strict=True)]
         reasons = critic.objections(turns) if critic else [None] * len(turns)
-        for index, turn, reason in zip(waiting, turns, reasons, strict=True):
+        for index, reply, turn, reason in zip(waiting, replies, turns, reasons, strict=True):
             if reason:
-                results[index].rejections[reason] += 1
+                results[index].rejections["cut_short" if reply.cut_short and not turn.reply else reason] += 1
             else:
                 results[index].text = turn.reply
     return results

@@ -88,7 +88,9 @@ class VllmEngine(_Vllm):
         try:
             import vllm
         except ModuleNotFoundError as error:
-            raise InputError("The backend vllm is not installed. Run: pip install 'grail-sim[vllm]'") from error
+            raise InputError(
+                "The backend vllm is not installed. Run: pip install 'grail-sim[vllm]'"
+            ) from error
         super().__init__(settings.name, settings.tokenizer)
         arguments = {"dtype": settings.precision, "enable_prefix_caching": True} | settings.engine
         with loading(settings.name):
@@ -100,8 +102,12 @@ class VllmEngine(_Vllm):
         encoded = [self.vocabulary.encode(prompt) for prompt in prompts]
         self.check_length(max(map(len, encoded), default=0) + sampling.max_tokens)
         shared = {"max_tokens": sampling.max_tokens, "temperature": sampling.temperature}
-        parameters = [self._parameters(**shared, stop=list(sampling.stop), seed=seed % 2**31) for seed in seeds]
-        return [Reply(output.text, output.finish_reason != "stop") for output in self._run(encoded, parameters)]
+        parameters = [
+            self._parameters(**shared, stop=list(sampling.stop), seed=seed % 2**31) for seed in seeds
+        ]
+        return [
+            Reply(output.text, output.finish_reason != "stop") for output in self._run(encoded, parameters)
+        ]
 
     def _read(self, readings: Sequence[Reading]) -> list[list[list[float]]]:
         asked = [(reading, branch) for reading in readings for branch in reading.branches]

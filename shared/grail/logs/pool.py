@@ -9,7 +9,19 @@ from grail.core.settings import read_toml
 from grail.logs.tables import SUFFIXES, Table, TableSource, read_table
 from grail.logs.values import ids
 
-WITHHELD = {"prefer not to say", "prefer not to answer", "refused", "don't know", "na", "n/a", "#n/a", "nan", "null", ".", "-"}
+WITHHELD = {
+    "prefer not to say",
+    "prefer not to answer",
+    "refused",
+    "don't know",
+    "na",
+    "n/a",
+    "#n/a",
+    "nan",
+    "null",
+    ".",
+    "-",
+}
 
 
 def read_pool(source: TableSource) -> Table:

@@ -51,7 +51,9 @@ def from_line(line: str, where: str) -> Persona:
     if not isinstance(fields, dict):
         raise InputError(f"{where}: each line holds one persona, as in {EXAMPLE}")
     if (version := fields.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise InputError(f"{where} has format version {version}, which this GRAIL cannot read. Upgrade GRAIL.")
+        raise InputError(
+            f"{where} has format version {version}, which this GRAIL cannot read. Upgrade GRAIL."
+        )
     persona_id, backstory = fields.pop("persona_id", None), fields.pop("backstory", None)
     traits = fields.pop("traits", None) or {}
     if type(persona_id) not in (str, int) or not str(persona_id).strip():

@@ -56,7 +56,9 @@ class ModelBinder:
         for index, persona in enumerate(personas):
             new = {name: found[index, name] for name in self.script.traits if (index, name) in found}
             said = [*persona.notes.get("stated", []), *(name for name in new if (index, name) in stated)]
-            surveyed.append(replace(persona, traits=persona.traits | new, notes=persona.notes | {"stated": said}))
+            surveyed.append(
+                replace(persona, traits=persona.traits | new, notes=persona.notes | {"stated": said})
+            )
         return surveyed
 
     def _talk(self, ids: Sequence[str], seed: int, rejections: dict[str, Counter[str]]) -> dict[str, str]:
@@ -98,7 +100,9 @@ class ModelBinder:
             for (index, name), claim in claims.items()
         }
 
-    def _inferred(self, personas: Sequence[Persona], slots: list[Slot], seed: int) -> dict[Slot, Distribution]:
+    def _inferred(
+        self, personas: Sequence[Persona], slots: list[Slot], seed: int
+    ) -> dict[Slot, Distribution]:
         """The persona's own answer to the survey question."""
         traits = self.script.traits
         choices = [

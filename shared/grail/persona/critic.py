@@ -59,7 +59,9 @@ class ModelCritic:
 
     def objections(self, turns: Sequence[Turn]) -> list[str | None]:
         reasons = [broken_rule(turn) for turn in turns]
-        verdicts = iter(self._judge([turn for turn, reason in zip(turns, reasons, strict=True) if not reason]))
+        verdicts = iter(
+            self._judge([turn for turn, reason in zip(turns, reasons, strict=True) if not reason])
+        )
         return [reason or next(verdicts) for reason in reasons]
 
     def known_cases_right(self) -> int:
@@ -73,7 +75,9 @@ class ModelCritic:
     def _judge(self, turns: Sequence[Turn]) -> list[str | None]:
         """People are inconsistent too, so it takes most of the probability on one fault to reject a reply."""
         choices = [
-            Choice(f"{exchange(turn.transcript, turn.question, turn.reply)}\n\n{VERDICT}", [*VERDICTS.values()])
+            Choice(
+                f"{exchange(turn.transcript, turn.question, turn.reply)}\n\n{VERDICT}", [*VERDICTS.values()]
+            )
             for turn in turns
         ]
         return [

@@ -18,7 +18,9 @@ EXAMPLE = '[party]\ncolumn = "pid"\n"Strong Dem" = "Democrat"\n"No answer" = ""'
 
 def apply_mapping(pool: Table, source: MappingSource) -> Table:
     """Under each trait's name: the pool's `column`, if it has another name, and what its answers stand for."""
-    cells = pool.cells.apply(lambda column: column if column.name == "person_id" else answers(pool, column.name))
+    cells = pool.cells.apply(
+        lambda column: column if column.name == "person_id" else answers(pool, column.name)
+    )
     where = str(source) if isinstance(source, str | Path) else "The mapping"
     for name, given in (read_toml(source) if isinstance(source, str | Path) else source or {}).items():
         if not isinstance(given, Mapping) or not all(isinstance(value, str) for value in given.values()):

@@ -67,7 +67,9 @@ def match_pools(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching
             "or add traits to the bank with 'grail personas traits'."
         )
     traits = [_trait(name, people[name], pools, personas) for name in shared]
-    chosen, weights = assign([trait.likelihoods() for trait in traits], np.column_stack([t.codes for t in traits]))
+    chosen, weights = assign(
+        [trait.likelihoods() for trait in traits], np.column_stack([t.codes for t in traits])
+    )
     pairs = pd.DataFrame(
         {
             "person_id": people["person_id"].to_numpy(),
@@ -83,7 +85,9 @@ def match_pools(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching
             f"{misfits:,} people have a persona that rules out one of their traits (weight 0). A larger bank "
             "would fit them better."
         )
-    return Matching(pairs, pd.concat([trait.balance(chosen) for trait in traits], ignore_index=True), cautions)
+    return Matching(
+        pairs, pd.concat([trait.balance(chosen) for trait in traits], ignore_index=True), cautions
+    )
 
 
 def assign(likelihoods: Sequence[np.ndarray], codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

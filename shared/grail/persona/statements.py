@@ -8,7 +8,9 @@ from grail.persona.categories import overlaps, spellings
 # At the start of a sentence or clause only: "he thinks I am a Democrat" states nothing.
 I_AM = r"(?:^|Answer: |[.!?,;] |\n|\b(?:and|but|so) )(?:I am|I['’]m|I identify as|I consider myself) "
 AGE = r"(?:now |an? )?(\d{2})[- ]years?[- ]old\b"
-MODIFIERS = r"(?:(?:proud|lifelong|registered|staunch|strong|single|married|young|white|black|\d{2}-year-old) )*"
+MODIFIERS = (
+    r"(?:(?:proud|lifelong|registered|staunch|strong|single|married|young|white|black|\d{2}-year-old) )*"
+)
 NOUN_ENDS = r"(?=\s*(?:[.,;!]|$)|\s+(?:and|but|who|from|with|because|like|living|man|woman)\b)"
 
 
@@ -25,5 +27,7 @@ def stated_options(text: str, trait: str, options: Sequence[str]) -> set[str]:
         option
         for option in options
         if option.casefold() != "other"  # the spellings of "Other" are no one's words for themselves
-        and re.search(rf"{lead}(?:{'|'.join(map(re.escape, spellings(trait, option)))}){NOUN_ENDS}", text, re.I)
+        and re.search(
+            rf"{lead}(?:{'|'.join(map(re.escape, spellings(trait, option)))}){NOUN_ENDS}", text, re.I
+        )
     }

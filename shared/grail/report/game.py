@@ -38,7 +38,8 @@ def _distributions(question: Mapping[str, Any], cells: Sequence[Mapping[str, Any
     axes = figure.subplots()
     places, width = np.arange(len(question["values"])), 0.8 / len(cells)
     bars = [
-        axes.bar(places + (index + 0.5) * width - 0.4, cell["distribution"], width) for index, cell in enumerate(cells)
+        axes.bar(places + (index + 0.5) * width - 0.4, cell["distribution"], width)
+        for index, cell in enumerate(cells)
     ]
     step = len(places) // 21 + 1
     axes.set_xticks(places[::step], [short(value, 18) for value in question["values"][::step]])
@@ -61,7 +62,9 @@ def _intervals(estimates: Sequence[Mapping[str, Any]], key: Sequence[str], axis:
             (marks["Simulated"],) = axes.plot(estimate["value"], row, "o", color=COLOURS[0])
         if estimate.get("human") is not None:
             (marks["People"],) = axes.plot(estimate["human"], row, "D", color=COLOURS[1])
-    axes.set_yticks(range(len(estimates)), [short(": ".join(each[part] for part in key), 48) for each in estimates])
+    axes.set_yticks(
+        range(len(estimates)), [short(": ".join(each[part] for part in key), 48) for each in estimates]
+    )
     axes.set(xlabel=axis, title=model[-80:], ylim=(len(estimates) - 0.5, -0.5))
     if "People" in marks:
         figure.legend(marks.values(), marks, loc="outside right upper")
