@@ -1,29 +1,24 @@
 """Playing a study on a language model, and planning the real one."""
 
 import hashlib
-import json
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from grail.api.models import critic_settings, estimate, open_critic, warn
 from grail.core.errors import GrailError, InputError
-from grail.core.games import Variant
 from grail.core.store import Store
 from grail.evaluation.game_analysis import analyse
 from grail.evaluation.game_power import people_needed
 from grail.examples.study_files import read_study
 from grail.game.design import Design
 from grail.game.simulator import ModelSimulator
-from grail.jobs.games import GameJob
+from grail.jobs.game_cautions import answer_cautions, count_answers, design_cautions
+from grail.jobs.games import GameJob, decisions_for_users
 from grail.jobs.job import FORMAT_VERSION, RESULTS, WORK, claim, publish, run_job
 from grail.jobs.recruiting import Recruits, recruit
 from grail.lm.backends import open_model
-from grail.lm.interface import LanguageModel
 from grail.lm.rehearsal import Rehearsal
 from grail.lm.settings import ModelSettings, ModelSource, model_settings
 from grail.lm.spending import Budget
@@ -34,10 +29,6 @@ from grail.persona.critic import ModelCritic
 from grail.persona.mapping import MappingSource
 from grail.report.game import game_report
 from grail.report.page import versions
-
-SMALL_MODEL = 20e9  # agreement with people has been published from 24B parameters up
-FEW_PEOPLE = 30
-LOW_MASS = 0.8
 
 
 def play_game(
@@ -95,16 +86,16 @@ def play_game(
     replies = Store(cache) if cache else store / WORK / "replies"
     player = open_model(settings, replies, budget)
     judge, cautions = open_critic(screener, replies, budget) if screener else (None, [])
-    cautions += [*recruits.cautions, *_design_cautions(design, recruits, player)]
+    cautions += [*recruits.cautions, *design_cautions(design, recruits, player)]
     warn(cautions)
     table = run_job(GameJob(ModelSimulator(player, judge), design, recruits.pools, seed), work)
     if not table["valid_mass"].gt(0).any():
-        store.remove(WORK)
+        work.remove("")  # or a mended server would never be asked again
         raise GrailError(
             f"No reply from '{player.name}' was a valid answer. Check the server, or use another model."
         )
-    answers = _answers(table, player)
-    warn(late := _answer_cautions(answers))
+    answers = count_answers(table, player.samples)
+    warn(late := answer_cautions(answers))
     results = {
         "kind": "game",
         "title": design.study.title,
@@ -122,11 +113,11 @@ def play_game(
         "versions": versions("statsmodels"),
     }
     report = game_report(results)
-    store.write_bytes("decisions.csv", csv_bytes(_for_users(table)))
+    store.write_bytes("decisions.csv", csv_bytes(decisions_for_users(table)))
     return publish(store, results, report)
 
 
-def power(
+def sample_size(
     results: str | Path,
     *,
     effect: float,
@@ -163,80 +154,3 @@ def _estimate(
     for unit in some:
         job.run(unit)
     return estimate(rehearsals, len(job.plan()) / len(some), screened=critic is not None)
-
-
-def _design_cautions(design: Design, recruits: Recruits, model: LanguageModel) -> list[str]:
-    cautions = []
-    if "deepbind" in design.methods and model.is_tuned:
-        cautions.append(
-            f"deepbind is meant for a base model, and '{model.name}' is a chat model. Tuning narrows the range "
-            "of people that a model can speak for."
-        )
-    if model.parameters and model.parameters < SMALL_MODEL:
-        cautions.append(
-            "This model is far smaller than the 24B parameters and up with which the method has matched human "
-            "studies. Its figures show that the design runs, and little about people."
-        )
-    if (
-        fewest := min(len({person.source_id for person in pool}) for pool in recruits.pools.values())
-    ) < FEW_PEOPLE:
-        cautions.append(
-            f"With only {fewest} people in a pool, the intervals are rough and tend to be too narrow."
-        )
-    if len(design.studies) > 1 and len(recruits.pools) == 1:
-        cautions.append(
-            "Both studies use one pool (two draws from the stand-in would be one pool too), so there is no pool "
-            "effect to estimate. For that, give --pool and --versus-pool."
-        )
-    return cautions
-
-
-def _answers(table: pd.DataFrame, model: LanguageModel) -> dict[str, Any]:
-    """How the answers were had, and what was lost on the way."""
-    mass = table["valid_mass"].dropna()
-    spoken = (
-        table.dropna(subset="_rejections")
-        if "_rejections" in table
-        else table[:0].assign(reply="", _rejections="")
-    )
-    return {
-        "samples": model.samples,
-        "decisions": len(mass),
-        "valid_mass": float(mass.mean()),
-        "unparsed": round((1 - mass).sum() * model.samples),
-        "without_answer": int(mass.eq(0).sum()),
-        "rejections": dict(sum((Counter(json.loads(counts)) for counts in spoken["_rejections"]), Counter())),
-        "without_reply": int(spoken["reply"].isna().sum()),
-    }
-
-
-def _answer_cautions(answers: dict[str, Any]) -> list[str]:
-    cautions = []
-    if answers["samples"]:
-        cautions.append(
-            f"This server cannot score answers, so each distribution is {answers['samples']} sampled replies. "
-            f"{answers['unparsed']:,} of {answers['samples'] * answers['decisions']:,} did not parse."
-        )
-    if answers["valid_mass"] < LOW_MASS:
-        cautions.append(
-            f"Only {answers['valid_mass']:.0%} of the model's probability fell on valid answers. The "
-            "distributions are that part, rescaled."
-        )
-    if answers["without_answer"]:
-        cautions.append(f"{answers['without_answer']:,} decisions had no valid answer, and are left out.")
-    if answers["without_reply"]:
-        cautions.append(
-            f"{answers['without_reply']:,} free-text questions got no reply that the critic accepted."
-        )
-    return cautions
-
-
-def _for_users(table: pd.DataFrame) -> pd.DataFrame:
-    """Without the columns that say nothing in this run."""
-    settings = ["pool", *(field.name for field in fields(Variant))]
-    idle = [column for column in settings if table[column].nunique(dropna=False) == 1]
-    idle += ["source_id"] * table["source_id"].equals(table["person_id"])
-    idle += ["persona_id"] * bool(table["persona_id"].isna().all())
-    table = table.drop(columns=[*idle, "_rejections"], errors="ignore")
-    last = [column for column in ("mean", "variance", "valid_mass", "reply") if column in table]
-    return table[list(dict.fromkeys(["person_id", "question", *table.columns.drop(last), *last]))]

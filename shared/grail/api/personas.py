@@ -17,13 +17,12 @@ from grail.lm.rehearsal import Rehearsal
 from grail.lm.settings import ModelSettings, ModelSource, model_settings
 from grail.lm.spending import Budget
 from grail.logs.export import check_free, write_csv
-from grail.logs.pool import read_pool
 from grail.logs.tables import TableSource
 from grail.persona.bank import read_bank, write_bank
 from grail.persona.binder import ModelBinder
 from grail.persona.critic import ModelCritic
 from grail.persona.interview import Interview, read_interview
-from grail.persona.mapping import MappingSource
+from grail.persona.mapping import MappingSource, read_mapped_pool
 from grail.persona.matching import Matching, match
 
 
@@ -100,7 +99,7 @@ def match_personas(
     """Gives each person a persona of their own, with the greatest total weight. `out` gets `.pairs`."""
     if out is not None:
         check_free(out, overwrite=overwrite)
-    matching = match(read_pool(pool), read_bank(bank), mapping)
+    matching = match([read_mapped_pool(pool, mapping)], read_bank(bank))
     warn(matching.cautions)
     if out is not None:
         write_csv(matching.pairs, out)
@@ -160,7 +159,7 @@ class _Recipe:
     def _shortfall(self, made: Made, out: Path) -> str:
         reasons = ", ".join(f"{reason} {count}" for reason, count in made.rejections.most_common())
         return (
-            f"{len(made.failed)} personas got no acceptable answer to a question in {self.attempts} attempts. "
-            f"{len(made.personas)} others were added to {out}. Rejections: {reasons}. Repeat with more "
-            "--attempts, another --seed, or a larger model."
+            f"{len(made.failed)} personas got no acceptable answer to a question in {self.attempts} "
+            f"attempts. {len(made.personas)} others were added to {out}. Rejections: {reasons}. Repeat with "
+            "more --attempts or --answer-tokens, another --seed, or a larger model."
         )

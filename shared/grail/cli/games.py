@@ -77,9 +77,9 @@ def power(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Work out how many people the real study needs."""
-    from grail.api import games
+    from grail.api.games import sample_size
 
-    plan = games.power(results, effect=effect, question=question, power=power, alpha=alpha, sd=sd)
+    plan = sample_size(results, effect=effect, question=question, power=power, alpha=alpha, sd=sd)
     if as_json:
         print(json.dumps(plan, indent=1))
         return

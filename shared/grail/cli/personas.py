@@ -105,9 +105,8 @@ def match(
 
     matching = match_personas(pool, bank, out=out, mapping=mapping, overwrite=overwrite)
     print(matching.balance.to_string(index=False, float_format="{:.3f}".format))
-    print(
-        f"Matched {len(matching.pairs):,} people, with mean weight {matching.pairs['weight'].mean():.3g}: {out}"
-    )
+    weights = matching.pairs["weight"]
+    print(f"Matched {len(weights):,} people, with mean weight {weights.mean():.3g}: {out}")
 
 
 def _print(result: dict[str, Any], out: Path) -> None:

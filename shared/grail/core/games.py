@@ -26,7 +26,7 @@ class Variant:
     """One way of putting a study to a person."""
 
     method: str
-    framing: str  # the name of the study whose texts are used
+    study_framing: str  # the name of the study whose texts are used
     study_year: int | None  # None: the year is not mentioned
     consistency: bool
     paraphrase: int = 0

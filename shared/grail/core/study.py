@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -15,7 +15,8 @@ MOST_NUMBERS = 101
 MOST_CONDITIONS = 1024
 # The other columns of a table of decisions.
 RESERVED = {"person_id", "source_id", "persona_id", "question", "mean", "variance", "valid_mass", "reply"}
-RESERVED |= {"pool", "method", "framing", "study_year", "consistency", "paraphrase", "scale", "same_group"}
+RESERVED |= {"pool", "method", "study_framing", "study_year", "consistency", "paraphrase", "scale"}
+RESERVED |= {"same_group", "rejections"}
 
 Name = Annotated[str, pydantic.Field(pattern=r"^[a-z][a-z0-9_]*$")]
 Text = Annotated[str, pydantic.Field(min_length=1, coerce_numbers_to_str=True)]
@@ -32,7 +33,7 @@ class Factor(Settings):
 
 
 class Question(Settings):
-    """Numeric with `min` and `max`, categorical with `options`, and otherwise free text."""
+    """Numeric with `min` and `max`, categorical with `options`, or `free_text`."""
 
     name: Name
     text: Text
@@ -56,7 +57,14 @@ class Question(Settings):
             raise ValueError(f"give min below max, with at most {MOST_NUMBERS} numbers, or distinct options.")
         if (self.low is None) != (self.high is None):
             raise ValueError("say what both ends mean, with low and high.")
+        if not self.is_numeric and (self.low or self.answer_start or self.reversed_text):
+            raise ValueError("low, high, answer_start and reversed_text are for questions with min and max.")
         return self
+
+    def texts(self, paraphrase: int) -> list[str]:
+        """The templates of one wording, apart from the reversed ones."""
+        own = [self.instructions, self.low, self.high, self.answer_start, *self.options]
+        return [wording(self.text, self.paraphrases, paraphrase), *filter(None, own)]
 
     @property
     def values(self) -> list[str]:
@@ -112,27 +120,21 @@ class Study(Settings):
 
     @pydantic.model_validator(mode="after")
     def _texts_use_the_factors(self) -> Self:
-        texts = [self.instructions, *self.paraphrases]
-        for question in self.questions:
-            texts += [
-                question.text,
-                *question.paraphrases,
-                question.instructions or "",
-                question.reversed_text or "",
-            ]
-        used = {
-            _name(found[1]) for text in texts for found in PLACEHOLDER.finditer(text) if found[1] is not None
-        }
         known = [*self.factors, *self.traits]
-        if unknown := sorted(used - set(known)):
-            raise ValueError(
-                f"{{{unknown[0]}}} is not a factor or a trait of the study ({', '.join(known) or 'it has none'}). "
-                "For a plain brace, write two."
+        for number in range(self.paraphrase_count + 1):
+            texts = [wording(self.instructions, self.paraphrases, number)]
+            used = _placeholders(
+                [*texts, *(text for each in self.questions for text in each.texts(number))], known
             )
-        if unused := [name for name in self.factors if name not in used]:
-            raise ValueError(
-                f"no text uses the factor '{unused[0]}'. Write {{{unused[0]}}} where it belongs."
-            )
+            if unused := [name for name in self.factors if name not in used]:
+                where = f" in paraphrase {number}" if number else ""
+                raise ValueError(
+                    f"no text{where} uses the factor '{unused[0]}'. Write {{{unused[0]}}} where it belongs."
+                )
+        for question in self.questions:
+            _placeholders([question.reversed_text or "", question.reversed_answer_start], known)
+        for factor in self.factors.values():
+            _placeholders(factor.levels.values(), self.traits)
         return self
 
     @pydantic.model_validator(mode="after")
@@ -166,6 +168,11 @@ class Study(Settings):
         return max(len(self.paraphrases), *(len(question.paraphrases) for question in self.questions))
 
 
+def wording(original: str, paraphrases: list[str], number: int) -> str:
+    """A text with no paraphrase of that number stays as it is."""
+    return paraphrases[number - 1] if 0 < number <= len(paraphrases) else original
+
+
 def fill(template: str, values: Mapping[str, str]) -> str:
     """In one pass, so that a value is never itself read as a template."""
 
@@ -180,3 +187,13 @@ def fill(template: str, values: Mapping[str, str]) -> str:
 
 def _name(placeholder: str) -> str:
     return placeholder.strip().removesuffix(".upper")
+
+
+def _placeholders(texts: Iterable[str], known: Collection[str]) -> set[str]:
+    found = {_name(each[1]) for text in texts for each in PLACEHOLDER.finditer(text) if each[1] is not None}
+    if unknown := sorted(found - set(known)):
+        raise ValueError(
+            f"{{{unknown[0]}}} is not a name that this text can use ({', '.join(known) or 'none'}). "
+            "List it under [factors] or [traits]. For a plain brace, write two."
+        )
+    return found

@@ -134,24 +134,25 @@ def _factorial(rows: pd.DataFrame, design: Design, pools: list[str], target: _Ta
     real = {(pools[end], list(design.studies)[end], design.years[end]): end for end in (0, -1)}
     tables, cells = [], []
     for pool, variant in itertools.product(pools, design.crossed()):
-        key = (pool, variant.framing, variant.study_year)
+        key = (pool, variant.study_framing, variant.study_year)
         table = _under(rows, variant, pool).assign(_study=real.get(key))
         measured = target.measure(table)
         measured["gaps"] = _gaps(
             table, design.study, target.outcome, design.studies[key[1]] if key in real else None
         )
-        cells.append({"pool": pool, "framing": variant.framing, "year": variant.study_year, **measured})
+        cells.append({"pool": pool, "framing": variant.study_framing, "year": variant.study_year, **measured})
         tables.append(table)
     crossed = pd.concat(tables)
     columns: dict[str, Sequence[Any]] = {
         "pool": pools,
-        "framing": list(design.studies),
+        "study_framing": list(design.studies),
         "study_year": design.years,
     }
     factors = {name: levels for name, levels in columns.items() if len(levels) > 1}
+    effects = factorial_effects(crossed, factors, target.weights, target.outcome)
     return {
         "cells": cells,
-        "effects": factorial_effects(crossed, factors, target.weights, target.outcome),
+        "effects": [effect | {"effect": effect["effect"].replace("study_", "")} for effect in effects],
         "regressions": _regressions(crossed, design, factors) if design.study.gap else None,
     }
 
@@ -172,7 +173,7 @@ def _regressions(rows: pd.DataFrame, design: Design, factors: Mapping[str, Seque
             _human_rows(each).assign(_study=number) for number, each in enumerate(design.studies.values())
         ]
         human = by_study(pd.concat(means, ignore_index=True), intervals=False)
-    names = {"study_year": "Year", "framing": "Framing", "pool": "Pool"}
+    names = {"study_year": "Year", "study_framing": "Framing", "pool": "Pool"}
     context = {
         name: rows[column] == factors[column][1] for column, name in names.items() if column in factors
     }

@@ -25,8 +25,9 @@ def spread(rows: pd.DataFrame, study: Study, outcome: str) -> dict[str, float] |
         return None
     own = (rows["variance"] if outcome == "mean" else rows[outcome] * (1 - rows[outcome])).mean()
     condition = ["question", *study.factors, *([study.gap.trait] if study.gap else [])]
-    residuals = rows[outcome] - rows.groupby(condition)[outcome].transform("mean")
-    between = (residuals**2).mean()
+    cells = rows.groupby(condition)[outcome]
+    residuals = rows[outcome] - cells.transform("mean")
+    between = (residuals**2).sum() / max(len(rows) - cells.ngroups, 1)
     # With one condition a person, how far a person's answers agree is unknown, and taken to be not at all.
     unshared = residuals.groupby(rows["person_id"]).var().mean()
     unshared = between if math.isnan(unshared) else unshared

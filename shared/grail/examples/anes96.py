@@ -1,5 +1,6 @@
-"""A stand-in pool: the 944 respondents to the 1996 American National Election Study that statsmodels ships."""
+"""A stand-in pool: 944 respondents to the 1996 American National Election Study, from statsmodels."""
 
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
@@ -50,7 +51,7 @@ INCOME_THOUSANDS = [
 def stand_in_pool(party_counts: Mapping[str, int] | None, seed: int) -> pd.DataFrame:
     """Everyone, or draws with replacement up to the counts. `source_id` names the respondent."""
     data = anes96.load_pandas().data.astype(int)
-    edges = zip(INCOME_THOUSANDS, INCOME_THOUSANDS[1:], strict=False)
+    edges = itertools.pairwise(INCOME_THOUSANDS)
     incomes = [*(f"${low * 1000:,} - ${high * 1000 - 1:,}" for low, high in edges), "$105,000 or more"]
     people = pd.DataFrame(
         {

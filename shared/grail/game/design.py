@@ -47,7 +47,7 @@ class Design:
 
     def crossed(self) -> list[Variant]:
         pairs = itertools.product(self.studies, self.years)
-        return [replace(self.main, framing=framing, study_year=year) for framing, year in pairs]
+        return [replace(self.main, study_framing=framing, study_year=year) for framing, year in pairs]
 
     def by_method(self) -> dict[str, Variant]:
         return {method: replace(self.main, method=method) for method in self.methods}
@@ -97,13 +97,17 @@ class Design:
         first, second = self.studies.values()
         if shape(first) != shape(second):
             raise InputError(
-                f"{' and '.join(self.studies)} cannot be crossed. Give them the same traits, factors, levels, gap, "
-                "question names and answers, so that they differ in wording and year only."
+                f"{' and '.join(self.studies)} cannot be crossed. Give them the same traits, factors, "
+                "levels, gap, question names and answers, so that they differ in wording and year only."
+            )
+        if (first.year is None) != (second.year is None):
+            raise InputError(
+                f"Only one of {' and '.join(self.studies)} has a year. Give both one, or neither."
             )
 
 
 def assign_conditions(study: Study, people: Sequence[Participant], seed: int) -> list[dict[str, str]]:
-    """Each person's between-person condition: at random, in equal numbers within each of the study's groups."""
+    """Each person's between-person condition: at random, in equal numbers within the study's groups."""
     conditions = study.conditions("between")
     order = generator(seed, "conditions").permutation(len(conditions))
 

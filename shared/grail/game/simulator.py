@@ -8,7 +8,7 @@ from grail.core.games import Decisions, Trial
 from grail.core.personas import Critic, exchange
 from grail.core.randomness import derive_seed
 from grail.core.study import Question, Study
-from grail.game.prompts import Asked, ask, preamble
+from grail.game.prompts import Asked, ask, preamble, reminded
 from grail.lm.answers import continuation, shares
 from grail.lm.interface import LanguageModel
 from grail.lm.screening import draw_replies
@@ -37,8 +37,7 @@ class _Item:
 
 @dataclass(frozen=True)
 class ModelSimulator:
-    """A free-text reply stays in the transcript. A closed answer is a distribution, so later questions
-    cannot see it, and all of them are scored together."""
+    """A free-text reply stays in the transcript. A closed answer is a distribution, and so cannot."""
 
     model: LanguageModel
     critic: Critic | None = None
@@ -46,19 +45,15 @@ class ModelSimulator:
     def play(self, studies: Mapping[str, Study], trials: Sequence[Trial], seed: int) -> list[Decisions]:
         sessions = []
         for trial in trials:
-            study = studies[trial.variant.framing]
+            study = studies[trial.variant.study_framing]
             sessions.append(_Session(study, trial, preamble(study, trial), Decisions()))
         closed: list[_Item] = []
         for questions in itertools.zip_longest(*(session.study.questions for session in sessions)):
             items = [_item(*pair, seed) for pair in zip(sessions, questions, strict=True) if pair[1]]
             closed += [item for item in items if not item.question.free_text]
-            for screened in (True, False):
-                spoken = [
-                    i
-                    for i in items
-                    if i.question.free_text and i.session.trial.variant.consistency == screened
-                ]
-                self._speak(spoken, self.critic if screened else None)
+            spoken = [item for item in items if item.question.free_text]
+            self._speak([item for item in spoken if item.session.trial.variant.consistency], self.critic)
+            self._speak([item for item in spoken if not item.session.trial.variant.consistency], None)
         for numeric in (True, False):
             if items := [item for item in closed if item.question.is_numeric == numeric]:
                 self._decide(items, numeric)
@@ -72,7 +67,8 @@ class ModelSimulator:
             session.decisions.replies[item.question.name] = reply.text
             session.decisions.rejections[item.question.name] = dict(reply.rejections)
             if reply.text:
-                session.transcript = exchange(item.transcript, item.asked.text, reply.text)
+                transcript = exchange(item.transcript, item.asked.text, reply.text)
+                session.transcript = reminded(transcript, session.study, session.trial)
                 session.instructed |= item.question.instructions is None
 
     def _decide(self, items: Sequence[_Item], numeric: bool) -> None:

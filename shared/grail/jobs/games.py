@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from grail.core.games import Decisions, GameSimulator, Participant, Trial
+from grail.core.games import Decisions, GameSimulator, Participant, Trial, Variant
 from grail.core.study import Question
 from grail.game.design import Design, assign_conditions
 
@@ -54,11 +54,24 @@ class GameJob:
         return ids | {"pool": pool} | asdict(trial.variant) | traits | trial.condition
 
 
+def decisions_for_users(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the columns that say nothing in this run."""
+    settings = ["pool", *(field.name for field in fields(Variant))]
+    idle = [column for column in settings if table[column].nunique(dropna=False) == 1]
+    if table["source_id"].equals(table["person_id"]):
+        idle.append("source_id")
+    if table["persona_id"].isna().all():
+        idle.append("persona_id")
+    table = table.drop(columns=[*idle, "rejections"], errors="ignore")
+    last = [column for column in ("mean", "variance", "valid_mass", "reply") if column in table]
+    return table[list(dict.fromkeys(["person_id", "question", *table.columns.drop(last), *last]))]
+
+
 def _answer(question: Question, decisions: Decisions) -> dict[str, Any]:
     if question.free_text:
         return {
             "reply": decisions.replies[question.name],
-            "_rejections": json.dumps(decisions.rejections[question.name]),
+            "rejections": json.dumps(decisions.rejections[question.name]),
         }
     masses = decisions.masses[question.name]
     shares = masses / masses.sum() if masses.sum() > 0 else np.full(len(masses), np.nan)

@@ -16,8 +16,8 @@ from grail.examples import anes96
 from grail.logs.pool import read_pool
 from grail.logs.tables import Table, TableSource
 from grail.persona.categories import overlaps, same_category
-from grail.persona.mapping import MappingSource, apply_mapping, refuse_unknown
-from grail.persona.matching import Matching, match_pools
+from grail.persona.mapping import MappingSource, read_mapped_pool, refuse_unknown
+from grail.persona.matching import Matching, match
 
 
 @dataclass(frozen=True)
@@ -44,33 +44,33 @@ def recruit(
             name = anes96.NAME
             table = replace(read_pool(anes96.stand_in_pool(study.party_counts, seed)), name=name)
             cautions.append(
-                "The pool is a stand-in, drawn from the 1996 American National Election Study. It has no gender "
-                "or race, and its incomes are in 1996 dollars. Give --pool your own participants."
+                "The pool is a stand-in, drawn from the 1996 American National Election Study. It has no "
+                "gender or race, and its incomes are in 1996 dollars. Give --pool your own participants."
             )
         else:
             name = f"pool {number}" if isinstance(source, pd.DataFrame) else Path(source).name
             name = f"{name} ({number})" if name in tables else name
-            table = apply_mapping(read_pool(source), mapping)
+            table = read_mapped_pool(source, mapping)
         eligible = _eligible(study, table)
-        if left_out := len(table.cells) - len(eligible):
+        if len(left_out := table.cells.drop(eligible.index)):
+            counts = left_out[list(study.traits)].fillna("no answer").agg(" / ".join, axis=1).value_counts()
+            listed = ", ".join(f"{answer} {count:,}" for answer, count in counts.head(8).items())
             cautions.append(
-                f"{left_out:,} people in {name} are outside the study's [traits], and were left out."
+                f"{len(left_out):,} people in {name} are outside the study's [traits], and were left out "
+                f"({listed}). --mapping can put an answer in one of its groups."
             )
         tables[name] = replace(table, cells=_draw(study, eligible, people, seed, name))
     first, *others = (table.cells.set_index("person_id") for table in tables.values())
     for other in others:
-        if not first.index.intersection(other.index).empty:
+        if len(both := first.index.intersection(other.index)):
             raise InputError(
-                f"The person_id '{first.index.intersection(other.index)[0]}' is in both pools. Put each person "
-                "in one pool. If they are different people, give them different ids."
+                f"The person_id '{both[0]}' is in both pools. Put each person in one pool. If they are "
+                "different people, give them different ids."
             )
-    matching = None if personas is None else match_pools(list(tables.values()), personas)
+    matching = None if personas is None else match(list(tables.values()), personas)
     by_id = {persona.persona_id: persona for persona in personas or ()}
-    matched = (
-        matching.pairs.set_index("person_id")["persona_id"].map(by_id.__getitem__).to_dict()
-        if matching
-        else {}
-    )
+    pairs = matching.pairs.itertuples() if matching else ()
+    matched = {pair.person_id: by_id[pair.persona_id] for pair in pairs}
     pools = {name: _participants(study, table.cells, matched) for name, table in tables.items()}
     return Recruits(pools, matching, [*cautions, *(matching.cautions if matching else [])])
 
@@ -81,8 +81,9 @@ def _eligible(study: Study, table: Table) -> pd.DataFrame:
     for trait, groups in study.traits.items():
         if trait not in cells:
             raise InputError(
-                f"The study uses '{trait}', and {table.name} has only: {', '.join(cells)[:300]}. Give --pool a "
-                f'table with that column, or name it in a --mapping file, under [{trait}], as column = "…".'
+                f"The study uses '{trait}', and {table.name} has only: {', '.join(cells)[:300]}. Give "
+                f"--pool a table with that column, or name it in a --mapping file, under [{trait}], as "
+                'column = "…".'
             )
         if groups:
             names = {value: _group(trait, value, groups) for value in cells[trait].dropna().unique()}

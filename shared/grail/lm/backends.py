@@ -18,11 +18,9 @@ def open_model(
     if settings.chat is not None:
         model.is_tuned = settings.chat
     model.parameters = settings.parameters or model.parameters or size_in_name(settings.name)
+    model.samples = settings.samples or model.samples
     if model.samples:
-        log.info(
-            "The backend %s cannot score answers, so a distribution from '%s' is %d sampled replies.",
-            *(settings.backend, settings.name, model.samples),
-        )
+        log.info("A distribution from '%s' is %d sampled replies.", settings.name, model.samples)
     return model
 
 
@@ -40,7 +38,7 @@ def _open(settings: ModelSettings, cache: Store | None, budget: Budget) -> Langu
     from grail.lm.compatible import CompatibleModel
     from grail.lm.endpoint import Endpoint
 
-    if settings.samples_answers:
+    if settings.backend in ("openai", "openai-chat"):
         return CompatibleModel(settings, Endpoint(settings, cache, budget))
 
     from grail.lm.vllm import VllmEngine, VllmServer

@@ -18,6 +18,7 @@ from grail.lm.settings import ModelSettings
 from grail.lm.spending import Budget
 
 CACHE_FORMAT = 1
+FRAMING_TOKENS = 64  # more than a server's chat template adds
 KEPT = "Finished work is kept: repeat the command to go on."
 
 
@@ -27,6 +28,11 @@ class Request:
     body: dict[str, Any]
     most_tokens: tuple[int, int]  # read, and written
     extract: Callable[[Any], Any]  # what to keep of the reply; it raises if the reply is not whole
+    worth_caching: Callable[[Any], bool] = lambda kept: True
+
+
+class Refusal(InputError):
+    """The server understood a request, and will not serve it."""
 
 
 class _BrokenReply(Exception):
@@ -83,7 +89,8 @@ class Endpoint:
         if self._cache.exists(name):
             return self._cache.read_manifest(name, CACHE_FORMAT)["reply"]
         reply = self._explained(request)
-        self._cache.write_json(name, {"format_version": CACHE_FORMAT, "reply": reply})
+        if request.worth_caching(reply):
+            self._cache.write_json(name, {"format_version": CACHE_FORMAT, "reply": reply})
         return reply
 
     def _explained(self, request: Request) -> Any:
@@ -102,9 +109,13 @@ class Endpoint:
                 f"{server} refused the key ({error.status_code}). Check {self._key_name}."
             ) from None
         except (openai.BadRequestError, openai.NotFoundError, openai.UnprocessableEntityError) as error:
-            raise InputError(
+            raise Refusal(
                 f"{server} refused the request: {self._redact(error)}\nCheck the model's name, that base_url "
                 "ends in /v1, and the backend: a server with chat only needs openai-chat."
+            ) from None
+        except openai.APIConnectionError as error:
+            raise GrailError(
+                f"{server} did not answer: {self._redact(error)} Check base_url, and that it runs.\n{KEPT}"
             ) from None
         except (openai.OpenAIError, _BrokenReply) as error:
             raise GrailError(f"{server} kept failing: {self._redact(error)}\n{KEPT}") from None
@@ -122,8 +133,16 @@ class Endpoint:
                 return request.extract(reply)
             except (ValueError, LookupError, TypeError, AttributeError) as error:
                 raise _BrokenReply(f"its reply was empty or not whole ({type(error).__name__}).") from None
+        except openai.APIStatusError:
+            cost = 0
+            raise
         finally:
             self._budget.settle(most, cost)
 
     def _redact(self, error: Exception) -> str:
         return (str(error).replace(self._key, "[key]") if self._key else str(error))[:500]
+
+
+def most_tokens(text: str) -> int:
+    """Whatever the tokenizer, a token is at least a byte."""
+    return len(text.encode()) + FRAMING_TOKENS

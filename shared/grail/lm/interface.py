@@ -6,6 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
+# How a whole number turns into another one: what may follow it directly, after a point, and after a comma.
+RUN_ONS = {"": r"[0-9]|\.0*[1-9]|,[0-9]", ".": "0*[1-9]", ",": "[0-9]"}
+
 
 @dataclass(frozen=True)
 class Sampling:

@@ -41,7 +41,7 @@ class TokenTree:
         return nodes[::-1]
 
     def along(self, prompts: Iterable[Sequence[int]]) -> tuple["TokenTree", list[int]]:
-        """The part of this tree that the prompts start with, and the number that each of its nodes had here."""
+        """The part of this tree that the prompts start with, and each of its nodes' number here."""
         kept, numbers = TokenTree(), {}
         for prompt in prompts:
             old = new = ROOT

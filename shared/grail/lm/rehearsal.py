@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from grail.lm.interface import Reply, Sampling
-from grail.lm.settings import ModelSettings
+from grail.lm.answers import REPLY_TOKENS
+from grail.lm.interface import RUN_ONS, Reply, Sampling
+from grail.lm.settings import DEFAULT_SAMPLES, ModelSettings
 
 CHARACTERS_PER_TOKEN = (5, 3)  # for the low and the high estimate
-BRANCHES_PER_NUMBER = 3  # the number alone, and followed by a point or a comma
 
 
 class Rehearsal:
@@ -21,8 +21,8 @@ class Rehearsal:
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
         self.name = settings.name
-        self.samples = settings.samples if settings.samples_answers else 0
-        self._characters_read = self._tokens_written = 0
+        self.samples = settings.samples or (DEFAULT_SAMPLES if settings.backend == "openai-chat" else 0)
+        self._characters_read, self._tokens_written = np.zeros(2), np.zeros(2)  # at least, and at most
 
     def plain(self, text: str) -> str:
         return text
@@ -36,22 +36,32 @@ class Rehearsal:
         scores = np.full((len(prompts), max(map(len, answers), default=0)), -np.inf)
         scores[:, :1] = 0
         for prompt, options in zip(prompts, answers, strict=True):
-            repeated = whole_numbers and self.settings.backend == "vllm-server"
-            self._characters_read += len(prompt) * (1 + repeated * BRANCHES_PER_NUMBER * len(options))
+            endings = len(options) * (len(RUN_ONS) if whole_numbers else 1)
+            copies, written = [1, 1], [0, 0]
+            if self.settings.backend == "vllm-server" and whole_numbers:
+                copies = written = [endings, endings + len(options)]
+            elif self.settings.backend == "openai":  # only the server knows whether it scores or samples
+                copies = (
+                    sorted([endings, DEFAULT_SAMPLES])
+                    if whole_numbers
+                    else [1, max(endings, DEFAULT_SAMPLES)]
+                )
+                written = [copies[0], max(endings, DEFAULT_SAMPLES * REPLY_TOKENS)]
+            self._characters_read += len(prompt) * np.array(copies)
+            self._tokens_written += written
         return scores
 
     def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
         self._characters_read += sum(map(len, prompts))
-        self._tokens_written += len(prompts) * sampling.max_tokens
+        self._tokens_written += len(prompts) * np.array([1, sampling.max_tokens])
         filler = " ".join(["I", *(f"{word:03x}" for word in range(sampling.max_tokens - 1))])
         return [Reply(filler if sampling.stop else "A")] * len(prompts)
 
     def estimate(self, scale: float, redraws: float) -> dict[str, Any]:
         """Ranges for `scale` times the work rehearsed. The high end draws each reply `redraws` times."""
-        low, high = CHARACTERS_PER_TOKEN
         # At the low end, replies stop early, and so the prompts that quote them are shorter too.
-        read = [self._characters_read / low / redraws, self._characters_read / high * redraws]
-        written = [self._tokens_written / 8, self._tokens_written * redraws]
+        read = self._characters_read / CHARACTERS_PER_TOKEN * [1 / redraws, redraws]
+        written = self._tokens_written * [1, redraws]
         tokens = [[round(count * scale) for count in counts] for counts in (read, written)]
         cost = [self.settings.cost(*pair) for pair in zip(*tokens, strict=True)]
         return {

@@ -12,9 +12,12 @@ from grail.core.settings import Settings, read_toml
 
 ModelSource = str | Path | Mapping[str, Any]
 SERVERS = ("vllm-server", "openai", "openai-chat")
+DEFAULT_SAMPLES = 20
 
 
 class ModelSettings(Settings):
+    model_config = pydantic.ConfigDict(hide_input_in_errors=True)  # a key may have been pasted in
+
     name: str = pydantic.Field(min_length=1)
     backend: Literal["transformers", "vllm", "vllm-server", "openai", "openai-chat"] = "transformers"
     chat: bool | None = None  # whether it is instruction-tuned, where that cannot be told
@@ -25,7 +28,7 @@ class ModelSettings(Settings):
     base_url: str | None = None
     api_key_env: str | None = pydantic.Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
     tokenizer: str | None = None
-    samples: pydantic.PositiveInt = 20
+    samples: pydantic.PositiveInt | None = None  # if set, answers are sampled and never scored
     concurrency: pydantic.PositiveInt = 8
     retries: pydantic.NonNegativeInt = 6
     timeout_seconds: pydantic.PositiveFloat = 600
@@ -47,10 +50,6 @@ class ModelSettings(Settings):
                 "an environment variable, and name that in api_key_env."
             )
         return self
-
-    @property
-    def samples_answers(self) -> bool:
-        return self.backend in ("openai", "openai-chat")
 
     @property
     def identity(self) -> dict[str, Any]:

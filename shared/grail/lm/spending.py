@@ -6,7 +6,7 @@ from grail.core.errors import GrailError, InputError
 
 
 class Budget:
-    """A request first sets aside the most it could cost, so requests in flight cannot pass the cap together."""
+    """A request first sets aside the most it could cost, so those in flight cannot pass the cap."""
 
     def __init__(self, cap: float | None = None) -> None:
         if cap is not None and not cap >= 0:

@@ -78,7 +78,7 @@ class VllmServer(_Vllm):
         if not all(row and row["top_logprobs"][0].keys() >= set(names) for row in rows):
             raise InputError(
                 f"The server of '{self.name}' ignores logprob_token_ids, so it cannot score answers. "
-                "Use vLLM 0.32 or later, or the backend openai, which samples them."
+                "Use vLLM 0.32 or later, or the backend openai."
             )
         return [[row["top_logprobs"][0][name] for name in names] for row in rows]
 
@@ -89,7 +89,7 @@ class VllmEngine(_Vllm):
             import vllm
         except ModuleNotFoundError as error:
             raise InputError(
-                "The backend vllm is not installed. Run: pip install 'grail-sim[vllm]'"
+                "vLLM is not installed. In GRAIL's folder, run: pip install '.[vllm]'"
             ) from error
         super().__init__(settings.name, settings.tokenizer)
         arguments = {"dtype": settings.precision, "enable_prefix_caching": True} | settings.engine

@@ -10,6 +10,7 @@ from transformers import AutoTokenizer
 
 from grail.core.errors import InputError
 from grail.core.pretrained import loading
+from grail.lm.interface import RUN_ONS
 
 
 class Vocabulary:
@@ -42,7 +43,7 @@ class Vocabulary:
         return list(self.tokenizer.encode(answer, add_special_tokens=False))
 
     def encode_answers(self, prompt: str, answers: Sequence[str]) -> list[tuple[int, ...]]:
-        """Each answer as it is spelled after the prompt. Alone, some tokenizers would start it with a space."""
+        """Each answer as it is spelled after the prompt. Alone, some tokenizers start it with a space."""
         tail = prompt[-16:]
         before = self.encode_answer(tail)
         together = [self.encode_answer(tail + answer) for answer in answers]
@@ -56,13 +57,12 @@ class Vocabulary:
 
     @cached_property
     def number_run_ons(self) -> dict[tuple[int, ...], list[int]]:
-        """How a whole number can turn into another: for no mark, a point and a comma, the tokens that follow."""
+        """`RUN_ONS` in tokens."""
         vocabulary = self.tokenizer.get_vocab()
-        marks = [(), *self.encode_answers("1", [".", ","])]
-        patterns = [r"[0-9]|\.0*[1-9]|,[0-9]", "0*[1-9]", "[0-9]"]
+        marks = self.encode_answers("1", list(RUN_ONS))
         return {
             mark: sorted(token for text, token in vocabulary.items() if re.match(pattern, text))
-            for mark, pattern in zip(marks, patterns, strict=True)
+            for mark, pattern in zip(marks, RUN_ONS.values(), strict=True)
         }
 
     def count(self, prompt: str) -> int:

@@ -9,6 +9,7 @@ from grail.core.settings import read_toml
 from grail.logs.tables import SUFFIXES, Table, TableSource, read_table
 from grail.logs.values import ids
 
+RENAME_IN = 'a --mapping file, under [person_id], as column = "…"'
 WITHHELD = {
     "prefer not to say",
     "prefer not to answer",
@@ -24,17 +25,19 @@ WITHHELD = {
 }
 
 
-def read_pool(source: TableSource) -> Table:
+def read_pool(source: TableSource, id_column: str | None = None) -> Table:
     """A table with `person_id` and traits, or a data set's folder, whose `people` are taken."""
-    renames = None
+    renames = {}
     if not isinstance(source, pd.DataFrame) and (folder := Path(source)).is_dir():
         tables = [path for suffix in SUFFIXES if (path := folder / f"people{suffix}").exists()]
         if not tables:
             raise InputError(f"{folder} has no people.csv. Give a table with person_id and traits.")
         if (folder / "dataset.toml").exists():
-            renames = read_toml(folder / "dataset.toml").get("columns")
+            renames = read_toml(folder / "dataset.toml").get("columns", {})
         source = tables[0]
-    table = read_table(source, "the pool", ["person_id"], renames)
+    if id_column:
+        renames["person_id"] = id_column
+    table = read_table(source, "the pool", ["person_id"], renames, rename_in=RENAME_IN)
     table.check(ids(table, "person_id").duplicated(), "person_id", "{value} is listed twice. Keep one row.")
     return table
 

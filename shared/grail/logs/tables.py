@@ -48,7 +48,12 @@ def column_name(header: object) -> str:
 
 
 def read_table(
-    source: TableSource, name: str, required: Collection[str], renames: Mapping[str, str] | None = None
+    source: TableSource,
+    name: str,
+    required: Collection[str],
+    renames: Mapping[str, str] | None = None,
+    *,
+    rename_in: str | None = None,
 ) -> Table:
     """Reads a table that has the `required` columns, once `renames` (ours to the user's) is applied."""
     ours = {column_name(theirs): our for our, theirs in (renames or {}).items()}
@@ -73,9 +78,10 @@ def read_table(
     cells = _named(_tidy(frame), name, ours)
     for column in required:
         if column not in cells:
+            place = rename_in or f'dataset.toml, under [columns], as {column} = "…"'
             raise InputError(
                 f"{name} has no column '{column}', only: {', '.join(cells.columns)[:300]}. Rename one, "
-                f'or give its name in dataset.toml, under [columns], as {column} = "…".'
+                f"or give its name in {place}."
             )
     if cells.empty:
         raise InputError(f"{name} has a header and no rows. Export it again.")

@@ -66,7 +66,7 @@ def bracket(text: str) -> tuple[float, float] | None:
 
 
 def overlaps(value: str, categories: Sequence[str]) -> dict[str, float]:
-    """For each bracket that a number or bracket meets, the share of the narrower one that the other covers."""
+    """For each bracket that a number or bracket meets, how much of the narrower the other covers."""
     shares = {}
     for category in categories:
         if (ours := bracket(value)) and (theirs := bracket(category)):

@@ -30,7 +30,7 @@ class Interview(Settings):
 
 
 def read_interview(path: str | Path | None = None) -> Interview:
-    """A file's questions replace the built-in ones. Its traits are added, or replace those of the same name."""
+    """A file's questions replace the built-in ones. Its traits are added, or replace their namesakes."""
     built_in = Interview.read(BUILT_IN)
     if path is None:
         return built_in

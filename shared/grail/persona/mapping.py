@@ -8,33 +8,40 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.core.settings import read_toml
-from grail.logs.pool import answers
-from grail.logs.tables import Table, column_name
+from grail.logs.pool import answers, read_pool
+from grail.logs.tables import Table, TableSource, column_name
 from grail.persona.categories import fold
 
 MappingSource = str | Path | Mapping[str, Any] | None
 EXAMPLE = '[party]\ncolumn = "pid"\n"Strong Dem" = "Democrat"\n"No answer" = ""'
 
 
-def apply_mapping(pool: Table, source: MappingSource) -> Table:
-    """Under each trait's name: the pool's `column`, if it has another name, and what its answers stand for."""
-    cells = pool.cells.apply(
-        lambda column: column if column.name == "person_id" else answers(pool, column.name)
+def read_mapped_pool(source: TableSource, mapping: MappingSource = None) -> Table:
+    """A mapping has a section for a trait: the pool's `column` for it, and what its answers stand for."""
+    where = str(mapping) if isinstance(mapping, str | Path) else "The mapping"
+    sections = _sections(read_toml(mapping) if isinstance(mapping, str | Path) else mapping or {}, where)
+    pool = read_pool(source, sections.pop("person_id", {}).get("column"))
+    cells = pool.cells.assign(
+        **{name: answers(pool, name) for name in pool.cells if not name.endswith("_id")}
     )
-    where = str(source) if isinstance(source, str | Path) else "The mapping"
-    for name, given in (read_toml(source) if isinstance(source, str | Path) else source or {}).items():
-        if not isinstance(given, Mapping) or not all(isinstance(value, str) for value in given.values()):
-            raise InputError(f"{where}: '{name}' must be a section of quoted names, as in\n{EXAMPLE}")
-        names = {fold(str(theirs)): ours.strip() for theirs, ours in given.items()}
-        column = column_name(names.pop("column", name))
+    for trait, names in sections.items():
+        column = column_name(names.pop("column", trait))
         if column not in pool.cells:
             raise InputError(
-                f"{where}, [{name}]: {pool.name} has no column '{column}'. Name the right one, as in\n{EXAMPLE}"
+                f"{where}, [{trait}]: {pool.name} has no column '{column}'. Name the right one, as in"
+                f"\n{EXAMPLE}"
             )
         tidy = answers(pool, column)
         mapped = _looked_up(pool.cells[column], names).fillna(_looked_up(tidy, names)).fillna(tidy)
-        cells[column_name(name)] = mapped.mask(mapped == "")
-    return Table(pool.name, cells, pool.decimal_comma)
+        cells[trait] = mapped.mask(mapped == "")
+    table = Table(pool.name, cells, pool.decimal_comma)
+    if "age" in cells:
+        table.check(
+            cells["age"].str.fullmatch(r"-\d+|\d{4,}|1[2-9]\d|[2-9]\d\d"),
+            "age",
+            '{value} is not an age in years. Correct it, or map it to "" under [age] in a --mapping file.',
+        )
+    return table
 
 
 def refuse_unknown(pool: Table, trait: str, unknown: Sequence[str], known: Sequence[str], owner: str) -> None:
@@ -49,3 +56,12 @@ def refuse_unknown(pool: Table, trait: str, unknown: Sequence[str], known: Seque
 
 def _looked_up(cells: pd.Series, names: Mapping[str, str]) -> pd.Series:
     return cells.map(lambda cell: names.get(fold(cell)), na_action="ignore").astype("str")
+
+
+def _sections(mapping: Mapping[str, Any], where: str) -> dict[str, dict[str, str]]:
+    sections = {}
+    for name, given in mapping.items():
+        if not isinstance(given, Mapping) or not all(isinstance(value, str) for value in given.values()):
+            raise InputError(f"{where}: '{name}' must be a section of quoted names, as in\n{EXAMPLE}")
+        sections[column_name(name)] = {fold(str(theirs)): ours.strip() for theirs, ours in given.items()}
+    return sections

@@ -3,6 +3,9 @@
 A pair's weight is the product, over traits, of the persona's probability of the participant's category.
 """
 
+import itertools
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,11 +14,11 @@ import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from grail.core.errors import InputError
-from grail.core.personas import Persona
+from grail.core.personas import Distribution, Persona
 from grail.logs.tables import Table
-from grail.persona.categories import bracket, overlaps, same_category
+from grail.persona.categories import AMOUNT, bracket, overlaps, same_category
 from grail.persona.interview import read_interview
-from grail.persona.mapping import MappingSource, apply_mapping, refuse_unknown
+from grail.persona.mapping import refuse_unknown
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +48,9 @@ class _Trait:
         return pd.DataFrame({"trait": self.name, "category": self.categories, **means})
 
 
-def match(pool: Table, personas: Sequence[Persona], mapping: MappingSource = None) -> Matching:
-    return match_pools([apply_mapping(pool, mapping)], personas)
-
-
-def match_pools(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching:
+def match(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching:
     """Pools are matched together, so that no persona serves two people."""
-    people = pd.concat([pool.cells for pool in pools]).drop_duplicates("person_id")
+    people = pd.concat([pool.cells for pool in pools])
     if len(personas) < len(people):
         raise InputError(
             f"There are {len(people):,} people and only {len(personas):,} personas, and each person needs "
@@ -63,8 +62,8 @@ def match_pools(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching
     if not shared:
         raise InputError(
             f"{pools[0].name} (columns: {', '.join(people)[:300]}) and the bank (traits: "
-            f"{', '.join(offered) or 'none'}) have no trait in common. Rename a column, name it in --mapping, "
-            "or add traits to the bank with 'grail personas traits'."
+            f"{', '.join(offered) or 'none'}) have no trait in common. Rename a column, name it in "
+            "--mapping, or add traits to the bank with 'grail personas traits'."
         )
     traits = [_trait(name, people[name], pools, personas) for name in shared]
     chosen, weights = assign(
@@ -80,6 +79,12 @@ def match_pools(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching
     cautions = []
     if unused := [name for name in offered if name not in shared]:
         cautions.append(f"The pool has no {', '.join(unused)}, so matching used only {', '.join(shared)}.")
+    for trait in traits:
+        if len(trait.answers) > 2 and len(lumped := np.flatnonzero(trait.answers.any(axis=0))) == 1:
+            cautions.append(
+                f"Every answer for {trait.name} counts as '{trait.categories[lumped[0]]}'. If they are codes "
+                "or in other units, translate them with --mapping."
+            )
     if misfits := int((weights == 0).sum()):
         cautions.append(
             f"{misfits:,} people have a persona that rules out one of their traits (weight 0). A larger bank "
@@ -101,7 +106,9 @@ def assign(likelihoods: Sequence[np.ndarray], codes: np.ndarray) -> tuple[np.nda
         # With n people, one of a person's n best is always free, so no optimum needs any other.
         useful[np.argpartition(row, -len(codes))[-len(codes) :]] = True
     candidates = np.flatnonzero(useful)
-    chosen = candidates[linear_sum_assignment(-weights[np.ix_(profile_of, candidates)])[1]]
+    costs = weights[np.ix_(profile_of, candidates)]
+    costs *= -1  # in place: the solver would copy the table to maximise it
+    chosen = candidates[linear_sum_assignment(costs)[1]]
     return chosen, weights[profile_of, chosen]
 
 
@@ -121,16 +128,34 @@ def _trait(name: str, cells: pd.Series, pools: Sequence[Table], personas: Sequen
 
 
 def _bank_table(name: str, personas: Sequence[Persona]) -> tuple[list[str], np.ndarray]:
-    """A persona without the trait is given the bank's average. Ages in years are put in brackets."""
-    table = pd.DataFrame([persona.traits.get(name, {}) for persona in personas])
+    """A persona without the trait is given the bank's average. Plain ages and incomes go into brackets."""
+    distributions = [persona.traits.get(name, {}) for persona in personas]
+    brackets: list[str] = []
+    if name in ("age", "income"):
+        distributions, brackets = _bracketed(name, distributions)
+    table = pd.DataFrame(
+        distributions, columns=list(dict.fromkeys(itertools.chain(brackets, *distributions)))
+    )
     known = table.notna().any(axis="columns").to_numpy()
     table = table.fillna(0)
-    if name == "age" and (years := [age for age in table if age.isdigit()]):
-        brackets = [age for age in table if age not in years and bracket(age)]
-        brackets = brackets or read_interview().traits["age"].options
-        moved = {age: next(iter(overlaps(age, brackets)), age) for age in years}
-        table = table.T.rename(index=moved).groupby(level=0).sum().T
-        table = table.reindex(columns=list(dict.fromkeys([*brackets, *table])), fill_value=0)
     probabilities = table.to_numpy(dtype=float, copy=True)
     probabilities[~known] = probabilities[known].mean(axis=0)
     return list(table), probabilities
+
+
+def _bracketed(name: str, distributions: list[Distribution]) -> tuple[list[Distribution], list[str]]:
+    """With each number moved to its bracket: one of the bank's own, or else a built-in one."""
+    categories = dict.fromkeys(itertools.chain(*distributions))
+    numbers = [category for category in categories if re.fullmatch(AMOUNT, category)]
+    if not numbers:
+        return distributions, []
+    brackets = [each for each in categories if not re.fullmatch(AMOUNT, each) and bracket(each)]
+    brackets = brackets or read_interview().traits[name].options
+    places = {number: next(iter(overlaps(number, brackets)), number) for number in numbers}
+    moved = []
+    for distribution in distributions:
+        shares: Distribution = defaultdict(float)
+        for category, share in distribution.items():
+            shares[places.get(category, category)] += share
+        moved.append(dict(shares))
+    return moved, brackets
