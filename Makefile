@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo demo-game test test-cluster lint
 
 install: .venv/installed
 
@@ -14,8 +14,19 @@ demo: install
 	$(BIN)/grail import example --out build/demo/data --overwrite
 	$(BIN)/grail run build/demo/data --out build/demo/run --overwrite
 
+demo-game: install
+	$(BIN)/grail personas generate --model HuggingFaceTB/SmolLM2-135M --count 6 --answer-tokens 24 \
+		--out build/demo-game/personas.jsonl
+	$(BIN)/grail game dictator-2019 --model HuggingFaceTB/SmolLM2-135M --people 6 \
+		--personas build/demo-game/personas.jsonl --out build/demo-game/run --overwrite
+	$(BIN)/grail power build/demo-game/run --effect 0.5
+
 test: install
 	$(BIN)/pytest
+
+test-cluster: install
+	PYTHON=$(PYTHON) tests/cluster/install-vllm
+	$(BIN)/pytest tests/cluster
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from grail.cli import games, personas
 from grail.core.errors import GrailError
 
 app = typer.Typer(
@@ -14,6 +15,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(personas.app)
+app.add_typer(games.app)
 
 
 def main() -> None:
