@@ -100,7 +100,8 @@ def _fit(rows: pd.DataFrame, terms: np.ndarray, outcome: str) -> Any:
 
 def _tested(fit: Any, combination: np.ndarray, rows: pd.DataFrame) -> Estimate:
     value = combination @ fit.params
-    if not combination @ fit.cov_params() @ combination > 1e-20:  # everyone answered alike
+    rounding = 1e-20 + 1e-12 * fit.cov_params().max()
+    if not combination @ fit.cov_params() @ combination > rounding:  # it is the same for everyone
         return _estimate(value, rows)
     test = fit.t_test(combination)
     low, high = test.conf_int()[0].tolist()

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ INCOME_THOUSANDS = [
 ]
 
 
-def stand_in_pool(party_counts: Mapping[str, int] | None, seed: int) -> pd.DataFrame:
+def stand_in_pool(party_counts: Mapping[Any, int] | None, seed: int) -> pd.DataFrame:
     """Everyone, or draws with replacement up to the counts. `source_id` names the respondent."""
     data = anes96.load_pandas().data.astype(int)
     edges = itertools.pairwise(INCOME_THOUSANDS)

@@ -131,6 +131,8 @@ class Endpoint:
                 if usage := reply.get("usage"):
                     cost = self._settings.cost(usage["prompt_tokens"], usage["completion_tokens"]) or 0.0
                 return request.extract(reply)
+            except GrailError:
+                raise
             except (ValueError, LookupError, TypeError, AttributeError) as error:
                 raise _BrokenReply(f"its reply was empty or not whole ({type(error).__name__}).") from None
         except openai.APIStatusError:

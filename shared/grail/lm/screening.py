@@ -52,7 +52,8 @@ def draw_replies(
 
 def _tidy(reply: Reply) -> str:
     """A reply that ran into the token limit keeps its whole sentences."""
+    text = reply.text.strip().removeprefix("Answer:").lstrip()  # a chat model may repeat the label
     if not reply.cut_short:
-        return reply.text.strip()
-    sentences = re.match(r"""(?s).*[^\d\s][.!?]["'”’)]?(?=\s|$)|.*\d{2}\.(?=\s)""", reply.text)
+        return text
+    sentences = re.match(r"""(?s).*[^\d\s][.!?]["'”’)]?(?=\s|$)|.*\d{2}\.(?=\s)""", text)
     return sentences[0].strip() if sentences else ""

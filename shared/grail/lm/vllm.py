@@ -31,6 +31,10 @@ class _Vllm(TokenModel):
         tables: list[list[Any]] = [[] for _ in readings]
         for (index, _), table in zip(pieces, self._read([piece for _, piece in pieces]), strict=True):
             tables[index].append(table)
+        if any(np.max(table) > 0 for parts in tables for table in parts):
+            raise InputError(
+                "vLLM gave logits, not log probabilities. Leave its logprobs_mode at the default."
+            )
         return [np.hstack(parts) for parts in tables]
 
     @abstractmethod

@@ -94,7 +94,7 @@ class ModelBinder:
         verdicts = self.critic.consider(list(choices.values()), most_orders=2)
         for (slot, choice), shares in zip(choices.items(), verdicts, strict=True):
             if shares is not None and shares[:-1].max() >= SURE:
-                claims[slot] = choice.options[shares.argmax()]
+                claims[slot] = choice.options[int(shares.argmax())]
         return {
             (index, name): {option: float(option == claim) for option in self.script.traits[name].options}
             for (index, name), claim in claims.items()

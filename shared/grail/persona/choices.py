@@ -32,7 +32,9 @@ def choose(
         for shift in np.linspace(0, count, min(count, most_orders), endpoint=False).astype(int)
     ]
     prompts = [
-        prompt(f"{choices[index].text}\n{lettered([choices[index].options[place] for place in order])}")
+        prompt(
+            f"{choices[index].text}\n{lettered([choices[index].options[place] for place in order.tolist()])}"
+        )
         for index, order in asked
     ]
     letters = [list(LETTERS[: len(order)]) for _, order in asked]

@@ -20,6 +20,8 @@ from grail.persona.categories import AMOUNT, bracket, overlaps, same_category
 from grail.persona.interview import read_interview
 from grail.persona.mapping import refuse_unknown
 
+POOR_BALANCE = 0.15
+
 
 @dataclass(frozen=True, eq=False)
 class Matching:
@@ -76,7 +78,14 @@ def match(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching:
             "weight": weights,
         }
     )
+    balance = pd.concat([trait.balance(chosen) for trait in traits], ignore_index=True)
     cautions = []
+    if len(poor := balance[(balance["pool"] - balance["matched"]).abs() > POOR_BALANCE]):
+        cautions.append(
+            f"The matched personas differ from the pool by over {POOR_BALANCE:.0%} in a category of "
+            f"{', '.join(poor['trait'].unique())}. Either the bank is too small, or its model could not tell "
+            "these traits from the backstories."
+        )
     if unused := [name for name in offered if name not in shared]:
         cautions.append(f"The pool has no {', '.join(unused)}, so matching used only {', '.join(shared)}.")
     for trait in traits:
@@ -90,9 +99,7 @@ def match(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching:
             f"{misfits:,} people have a persona that rules out one of their traits (weight 0). A larger bank "
             "would fit them better."
         )
-    return Matching(
-        pairs, pd.concat([trait.balance(chosen) for trait in traits], ignore_index=True), cautions
-    )
+    return Matching(pairs, balance, cautions)
 
 
 def assign(likelihoods: Sequence[np.ndarray], codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

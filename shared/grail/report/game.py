@@ -45,7 +45,12 @@ def _distributions(question: Mapping[str, Any], cells: Sequence[Mapping[str, Any
     axes.set_xticks(places[::step], [short(value, 18) for value in question["values"][::step]])
     axes.set(xlabel="Answer", ylabel="Probability", title=model[-80:])
     labels = [short(" / ".join(cell["cell"].values()) or "Everyone", 36) for cell in cells]
-    figure.legend(bars, labels, title=short(" / ".join(cells[0]["cell"]), 36), loc="outside right upper")
+    figure.legend(
+        [each[0] for each in bars],
+        labels,
+        title=short(" / ".join(cells[0]["cell"]), 36),
+        loc="outside right upper",
+    )
     return figure
 
 

@@ -1,0 +1,148 @@
+"""The vLLM back ends against the real thing, which install-vllm puts in build/vllm."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import time
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from grail.api import play_game
+from grail.lm.backends import open_model
+from grail.lm.interface import Sampling
+from grail.lm.settings import model_settings
+
+ROOT = Path(__file__).resolve().parents[2]
+PYTHON = ROOT / "build/vllm/bin/python"
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+ENVIRONMENT = os.environ | {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "PYTHONPATH": str(ROOT / "shared"),
+}
+ENGINE = {"max_model_len": 2048, "enforce_eager": True, "block_size": 32}
+NUMBERS = [str(number) for number in range(11)]
+GIVE = "Question: How much of your $10 do you share?\n\nAnswer: I give $"
+PICK = "Question: Tea or coffee?\n(A) Tea\n(B) Coffee\n\nAnswer: ("
+TOLERANCE = 1e-3  # of a probability, with float32 on both sides
+IN_PROCESS = """
+import json, sys
+from grail.lm.backends import open_model
+from grail.lm.interface import Sampling
+from grail.lm.settings import model_settings
+
+settings, prompt, answers = json.loads(sys.argv[1])
+model = open_model(model_settings(settings))
+scores = model.score([prompt], [answers], whole_numbers=True)
+[reply] = model.generate([prompt], [0], Sampling(8, temperature=0))
+print("Result:", json.dumps([scores.tolist(), reply.text]))
+"""
+
+
+@pytest.fixture(scope="module")
+def local():
+    return open_model(model_settings({"name": MODEL, "precision": "float32"}))
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [PYTHON, "-m", "vllm.entrypoints.openai.api_server", "--model", MODEL, "--host", "127.0.0.1"]
+    command += f"--port {port} --dtype float32 --max-model-len 2048 --enforce-eager --block-size 32".split()
+    log = tmp_path_factory.mktemp("vllm") / "server.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(command, env=ENVIRONMENT, stdout=output, stderr=output, process_group=0)
+    try:
+        deadline = time.monotonic() + 600
+        while "Application startup complete" not in log.read_text():
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()[-4000:]
+            time.sleep(1)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def served(server, backend):
+    return open_model(model_settings(MODEL, backend=backend, base_url=f"{server}/v1"))
+
+
+def counter(server, name):
+    with urllib.request.urlopen(f"{server}/metrics") as reply:
+        return float(re.search(rf"^vllm:{name}\S* (\S+)$", reply.read().decode(), re.MULTILINE)[1])
+
+
+def test_the_engine_in_process_agrees_with_transformers(local, record_property):
+    settings = {"name": MODEL, "backend": "vllm", "precision": "float32", "engine": ENGINE}
+    command = [PYTHON, "-c", IN_PROCESS, json.dumps([settings, GIVE, NUMBERS])]
+    done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    scores, text = json.loads(re.search("Result: (.*)", done.stdout)[1])
+    error = np.abs(np.exp(scores) - np.exp(local.score([GIVE], [NUMBERS], whole_numbers=True))).max()
+    record_property("largest difference", error)
+    assert error < TOLERANCE
+    assert text == local.generate([GIVE], [0], Sampling(8, temperature=0))[0].text
+
+
+def test_a_game_on_the_server_agrees_with_transformers(server, tmp_path, record_property):
+    persona = {"persona_id": "a", "backstory": "I grew up on a farm, and I still keep bees. " * 30}
+    (tmp_path / "bank.jsonl").write_text(json.dumps(persona | {"traits": {"party": "Democrat"}}))
+    pool = pd.DataFrame({"person_id": ["a"], "party": ["Democrat"]})
+    models = {
+        "local": {"precision": "float32"},
+        "served": {"backend": "vllm-server", "base_url": f"{server}/v1"},
+    }
+    tables = []
+    for name, model in models.items():
+        out = tmp_path / name
+        play_game(
+            "dictator-2019",
+            model={"name": MODEL} | model,
+            pool=pool,
+            personas=tmp_path / "bank.jsonl",
+            out=out,
+        )
+        tables.append(pd.read_csv(out / "decisions.csv").filter(regex="^p_|valid_mass"))
+    error = (tables[0] - tables[1]).abs().to_numpy().max()
+    record_property("largest difference", error)
+    assert tables[0].shape == (2, 12) and error < TOLERANCE
+    assert counter(server, "prefix_cache_hits_total") > 0.9 * counter(server, "prefix_cache_queries_total")
+
+
+# An echo shows only five tokens after a number, so a little of what runs on is missed.
+@pytest.mark.parametrize(("backend", "tolerance"), [("vllm-server", TOLERANCE), ("openai", 0.02)])
+def test_scores_agree_with_transformers(server, local, backend, tolerance, record_property):
+    model, errors = served(server, backend), []
+    assert model.samples == 0
+    for prompt, answers, whole in [
+        (PICK, ["A", "B"], False),
+        (GIVE, NUMBERS, True),
+        (GIVE[:-2], [" 1", " 10"], True),
+    ]:
+        theirs, ours = (
+            np.exp(each.score([prompt], [answers], whole_numbers=whole)) for each in (model, local)
+        )
+        errors.append(np.abs(theirs - ours).max())
+    record_property("largest differences", errors)
+    assert errors[0] < TOLERANCE and max(errors) < tolerance
+
+
+@pytest.mark.parametrize("backend", ["vllm-server", "openai"])
+def test_generation_follows_the_seed_the_limit_and_the_stop(server, local, backend):
+    model, prompt = served(server, backend), "The days of the week are Monday, Tuesday,"
+    for sampling in (Sampling(6, temperature=0), Sampling(6, temperature=0, stop=("Thursday",))):
+        assert model.generate([prompt], [0], sampling) == local.generate([prompt], [0], sampling)
+    first, again, other = model.generate(["When I was young,"] * 3, [1, 1, 2], Sampling(8))
+    assert first == again != other
