@@ -72,6 +72,7 @@ def test_weights_are_summed_and_not_their_logarithms(bank):
     [
         ("age", "29", "18-29"),
         ("age", "30.0", "30-44"),
+        ("age", "3.5E+01", "30-44"),
         ("age", "65", "65+"),
         ("age", "45 to 54", "45-64"),
         ("income", "$59,999", "$30k to $60k"),
@@ -141,6 +142,13 @@ def test_codes_and_poor_fits_are_pointed_out(bank):
     assert "Every answer for income counts as 'Under $30k'" in cautions
     assert "differ from the pool by over 15% in a category of income" in cautions
     assert "2 people have a persona that rules out" in cautions
+
+
+def test_a_footer_that_would_count_as_a_person_is_pointed_out(bank, tmp_path, caplog):
+    (tmp_path / "pool.csv").write_text("Person ID;Party\r\n007;Democrat\r\nExported today\r\n")
+    pairs = match_personas(tmp_path / "pool.csv", bank({"party": "Democrat"}, {"party": "Democrat"})).pairs
+    assert pairs["person_id"].tolist() == ["007", "Exported today"]
+    assert "'Exported today' in row 3" in caplog.text
 
 
 def test_a_real_panel_is_matched_on_all_six_traits_without_a_mapping(bank, real_data):

@@ -94,7 +94,7 @@ def power(
 
 
 def _line(label: str, estimate: dict[str, Any]) -> str:
-    value = "no answers" if estimate["value"] is None else f"{estimate['value']:.2f}"
-    interval = "" if estimate["low"] is None else f" ({estimate['low']:.2f} to {estimate['high']:.2f})"
-    human = "" if estimate["human"] is None else f"; people {estimate['human']:.2f}"
+    value = "no answers" if estimate["value"] is None else f"{estimate['value']:z.2f}"
+    interval = "" if estimate["low"] is None else f" ({estimate['low']:z.2f} to {estimate['high']:z.2f})"
+    human = "" if estimate["human"] is None else f"; people {estimate['human']:z.2f}"
     return f"  {label}: {value}{interval}{human}"

@@ -54,11 +54,12 @@ class _Target:
         self.outcome = _outcome(self.question)
         self.weights = _gap_weights(study) if study.gap else {}
 
-    def measure(self, rows: pd.DataFrame) -> dict[str, Any]:
+    def measure(self, rows: pd.DataFrame, beside: Study | None) -> dict[str, Any]:
+        """`beside` is the real study that the rows repeat, if there is one."""
         factors = {name: list(factor.levels) for name, factor in self.study.factors.items()}
         return {
             "mean": contrast(rows, {}, self.outcome),
-            "gaps": _gaps(rows, self.study, self.outcome),
+            "gaps": _gaps(rows, self.study, self.outcome, beside),
             "effects": [] if self.study.gap else factorial_effects(rows, factors, outcome=self.outcome),
             "valid_mass": float(rows["valid_mass"].mean()),
         }
@@ -125,7 +126,7 @@ def _compare(
         if name != first:
             weights = {"_variant": difference(name, first), **target.weights}
             change = contrast(pd.concat([tables[first], table]), weights, target.outcome)
-        compared.append({"name": name, **target.measure(table), "change": change})
+        compared.append({"name": name, **target.measure(table, target.study), "change": change})
     return compared
 
 
@@ -136,10 +137,7 @@ def _factorial(rows: pd.DataFrame, design: Design, pools: list[str], target: _Ta
     for pool, variant in itertools.product(pools, design.crossed()):
         key = (pool, variant.study_framing, variant.study_year)
         table = _under(rows, variant, pool).assign(_study=real.get(key))
-        measured = target.measure(table)
-        measured["gaps"] = _gaps(
-            table, design.study, target.outcome, design.studies[key[1]] if key in real else None
-        )
+        measured = target.measure(table, design.studies[variant.study_framing] if key in real else None)
         cells.append({"pool": pool, "framing": variant.study_framing, "year": variant.study_year, **measured})
         tables.append(table)
     crossed = pd.concat(tables)

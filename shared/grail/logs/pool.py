@@ -1,5 +1,6 @@
 """A pool of participants, from a user's table."""
 
+import logging
 from pathlib import Path
 
 import pandas as pd
@@ -24,6 +25,8 @@ WITHHELD = {
     "-",
 }
 
+log = logging.getLogger(__name__)
+
 
 def read_pool(source: TableSource, id_column: str | None = None) -> Table:
     """A table with `person_id` and traits, or a data set's folder, whose `people` are taken."""
@@ -39,10 +42,20 @@ def read_pool(source: TableSource, id_column: str | None = None) -> Table:
         renames["person_id"] = id_column
     table = read_table(source, "the pool", ["person_id"], renames, rename_in=RENAME_IN)
     table.check(ids(table, "person_id").duplicated(), "person_id", "{value} is listed twice. Keep one row.")
+    bare = table.cells[table.cells.count(axis="columns") == 1]
+    if 0 < len(bare) < len(table.cells):
+        log.warning(
+            "Warning: %s has %d rows with an id and nothing else, such as %r in row %d. Each counts as "
+            "a person.",
+            *(table.name, len(bare), bare["person_id"].iloc[0], bare.index[0]),
+        )
     return table
 
 
 def answers(table: Table, column: str) -> pd.Series:
-    """A trait's cells, missing where the person gave none. A spreadsheet's 47.0 is 47."""
+    """A trait's cells, missing where the person gave none. A spreadsheet's 47.0 and 4.7E+01 are 47."""
     cells = table.cells[column].str.replace(r"\s+", " ", regex=True)
+    cells = cells.str.replace(
+        r"^\d(?:\.\d+)?[eE]\+?0?\d$", lambda found: f"{float(found[0]):.2f}", regex=True
+    )
     return cells.mask(cells.str.lower().isin(WITHHELD)).str.replace(r"^(\d+)[.,]00?$", r"\1", regex=True)

@@ -55,7 +55,7 @@ def _distributions(question: Mapping[str, Any], cells: Sequence[Mapping[str, Any
 
 
 @embedded
-def _intervals(estimates: Sequence[Mapping[str, Any]], key: Sequence[str], axis: str, model: str) -> Figure:
+def _intervals(estimates: Sequence[Mapping[str, Any]], key: str, axis: str, model: str) -> Figure:
     figure = Figure(figsize=(8, 1 + 0.3 * len(estimates)))
     axes = figure.subplots()
     axes.axvline(0, color=INK, linewidth=0.6)
@@ -67,9 +67,7 @@ def _intervals(estimates: Sequence[Mapping[str, Any]], key: Sequence[str], axis:
             (marks["Simulated"],) = axes.plot(estimate["value"], row, "o", color=COLOURS[0])
         if estimate.get("human") is not None:
             (marks["People"],) = axes.plot(estimate["human"], row, "D", color=COLOURS[1])
-    axes.set_yticks(
-        range(len(estimates)), [short(": ".join(each[part] for part in key), 48) for each in estimates]
-    )
+    axes.set_yticks(range(len(estimates)), [short(each[key], 48) for each in estimates])
     axes.set(xlabel=axis, title=model[-80:], ylim=(len(estimates) - 0.5, -0.5))
     if "People" in marks:
         figure.legend(marks.values(), marks, loc="outside right upper")
