@@ -3,12 +3,14 @@
 import itertools
 import re
 import string
+from collections.abc import Sequence
 from functools import cached_property
 
 from transformers import AutoTokenizer
 
 from grail.core.errors import InputError
 from grail.core.pretrained import loading
+from grail.lm.interface import RUN_ONS
 
 
 class Vocabulary:
@@ -24,12 +26,44 @@ class Vocabulary:
     def is_chat(self) -> bool:
         return self.tokenizer.chat_template is not None
 
+    @cached_property
+    def is_tuned(self) -> bool:
+        """Some base models ship a chat template too. Theirs does not end a turn as the model ends a text."""
+        if not self.is_chat:
+            return False
+        turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "."}]
+        talk = self.tokenizer.apply_chat_template(turns, tokenize=False)
+        return str(self.tokenizer.eos_token) in talk or bool(re.search(r"(?i)instruct|chat|-it\b", self.name))
+
     def encode(self, prompt: str) -> list[int]:
         """A chat template writes its own special tokens. Other prompts get the tokenizer's."""
         return list(self.tokenizer.encode(prompt, add_special_tokens=not self.is_chat))
 
     def encode_answer(self, answer: str) -> list[int]:
         return list(self.tokenizer.encode(answer, add_special_tokens=False))
+
+    def encode_answers(self, prompt: str, answers: Sequence[str]) -> list[tuple[int, ...]]:
+        """Each answer as it is spelled after the prompt. Alone, some tokenizers start it with a space."""
+        tail = prompt[-16:]
+        before = self.encode_answer(tail)
+        together = [self.encode_answer(tail + answer) for answer in answers]
+        return [
+            tuple(tokens[len(before) :] if tokens[: len(before)] == before else self.encode_answer(answer))
+            for answer, tokens in zip(answers, together, strict=True)
+        ]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
+
+    @cached_property
+    def number_run_ons(self) -> dict[tuple[int, ...], list[int]]:
+        """`RUN_ONS` in tokens."""
+        vocabulary = self.tokenizer.get_vocab()
+        marks = self.encode_answers("1", list(RUN_ONS))
+        return {
+            mark: sorted(token for text, token in vocabulary.items() if re.match(pattern, text))
+            for mark, pattern in zip(marks, RUN_ONS.values(), strict=True)
+        }
 
     def count(self, prompt: str) -> int:
         return len(self.encode(prompt))

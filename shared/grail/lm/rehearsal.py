@@ -1,0 +1,72 @@
+"""A dry run: the real work is rehearsed on a model that only counts what it is sent."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from grail.lm.answers import REPLY_TOKENS
+from grail.lm.interface import RUN_ONS, Reply, Sampling
+from grail.lm.settings import DEFAULT_SAMPLES, ModelSettings
+
+CHARACTERS_PER_TOKEN = (5, 3)  # for the low and the high estimate
+
+
+class Rehearsal:
+    """Gives the first letter or number to a closed question, and fills the limit for an open one."""
+
+    parameters: int | None = None
+    is_tuned = False
+
+    def __init__(self, settings: ModelSettings) -> None:
+        self.settings = settings
+        self.name = settings.name
+        self.samples = settings.samples or (DEFAULT_SAMPLES if settings.backend == "openai-chat" else 0)
+        self._characters_read, self._tokens_written = np.zeros(2), np.zeros(2)  # at least, and at most
+
+    def plain(self, text: str) -> str:
+        return text
+
+    def frame(self, instruction: str, request: str, answer_start: str) -> str:
+        return f"{instruction}\n\n{request}\n\n{answer_start}"
+
+    def score(
+        self, prompts: Sequence[str], answers: Sequence[Sequence[str]], *, whole_numbers: bool = False
+    ) -> np.ndarray:
+        scores = np.full((len(prompts), max(map(len, answers), default=0)), -np.inf)
+        scores[:, :1] = 0
+        for prompt, options in zip(prompts, answers, strict=True):
+            endings = len(options) * (len(RUN_ONS) if whole_numbers else 1)
+            copies, written = [1, 1], [0, 0]
+            if self.settings.backend == "vllm-server" and whole_numbers:
+                copies = written = [endings, endings + len(options)]
+            elif self.settings.backend == "openai":  # only the server knows whether it scores or samples
+                copies = (
+                    sorted([endings, DEFAULT_SAMPLES])
+                    if whole_numbers
+                    else [1, max(endings, DEFAULT_SAMPLES)]
+                )
+                written = [copies[0], max(endings, DEFAULT_SAMPLES * REPLY_TOKENS)]
+            self._characters_read += len(prompt) * np.array(copies)
+            self._tokens_written += written
+        return scores
+
+    def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
+        self._characters_read += sum(map(len, prompts))
+        self._tokens_written += len(prompts) * np.array([1, sampling.max_tokens])
+        filler = " ".join(["I", *(f"{word:03x}" for word in range(sampling.max_tokens - 1))])
+        return [Reply(filler if sampling.stop else "A")] * len(prompts)
+
+    def estimate(self, scale: float, redraws: float) -> dict[str, Any]:
+        """Ranges for `scale` times the work rehearsed. The high end draws each reply `redraws` times."""
+        # At the low end, replies stop early, and so the prompts that quote them are shorter too.
+        read = self._characters_read / CHARACTERS_PER_TOKEN * [1 / redraws, redraws]
+        written = self._tokens_written * [1, redraws]
+        tokens = [[round(count * scale) for count in counts] for counts in (read, written)]
+        cost = [self.settings.cost(*pair) for pair in zip(*tokens, strict=True)]
+        return {
+            "model": self.name,
+            "input_tokens": tokens[0],
+            "output_tokens": tokens[1],
+            "cost": None if None in cost else cost,
+        }
