@@ -116,6 +116,13 @@ def test_people_without_an_earlier_answer_are_kept(people):
     assert first["low"] < -1 < first["high"]
 
 
+def test_a_small_arm_widens_the_interval_however_large_the_other_is():
+    after = np.random.default_rng(0).normal(size=500)
+    people = pd.DataFrame({"arm": ["a"] * 497 + ["b"] * 3, "outcome_post": after})
+    [row] = effects(people.rename_axis("person_id"))["contrasts"]
+    assert (row["high"] - row["estimate"]) / row["se"] == pytest.approx(4.3, abs=0.1)  # t on 2 degrees
+
+
 def test_an_arm_of_one_person_has_no_interval(people):
     people.loc[0, "arm"] = "d"
     table = contrasts(people)

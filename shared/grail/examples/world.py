@@ -84,6 +84,20 @@ def example_world(
     )
 
 
+def true_trajectories(
+    tables: Tables, factor: float, steps: int = 6, replicates: int = 1, seed: int = 0
+) -> States:
+    """What a world's people, with no hidden cause, go on to watch under `TiltedRecommender(factor)`."""
+    draws = generator(seed, "true trajectories")
+    person = np.tile(np.arange(len(tables.people)), replicates)
+    states = States(tables, person, History.empty(len(person)))
+    for _ in range(steps):
+        slates = TiltedRecommender(factor).draw(states, draws)
+        chances = TruePolicy().probabilities(states, slates)
+        states = states.after(slates, sample(chances, draws.random(len(states))))
+    return states
+
+
 def _watch(
     tables: Tables, recommender: TiltedRecommender, hidden: np.ndarray, steps: int, draws: np.random.Generator
 ) -> tuple[pd.DataFrame, States]:

@@ -19,7 +19,7 @@ ROUNDING = 1e-9  # 0.35 - 0.3 is a little under 0.05
 
 
 class Changes(Settings):
-    thresholds: tuple[float, float, float]
+    thresholds: tuple[float, ...]
     centre: tuple[float, ...]
     spread: tuple[float, ...]
     coefficients: tuple[tuple[float, ...], ...]

@@ -48,21 +48,18 @@ def _contrast(
     cells = people.groupby(["group", "stratum", "arm"], observed=True).ngroup()
     blocks = cells.mask(compared, -1 - people["stratum"] if shared.any() else -1)
     treated = compared & (people["arm"] == treatment)
-    estimate, se = _regress(people, treated, blocks)
-    freedom = compared.sum() - blocks[compared].nunique() - 1
     return {
         "group": group,
         "treatment": treatment,
         "reference": reference,
-        "estimate": estimate,
-        **(_inference(estimate, se, freedom) if freedom > 0 and se > 0 else {}),
+        **_regress(people, treated, blocks),
         "n": int(compared.sum()),
         "basis": "randomised" if randomised and shared.any() else "descriptive",
     }
 
 
-def _regress(people: pd.DataFrame, treated: pd.Series, blocks: pd.Series) -> tuple[float, float]:
-    """The coefficient of `treated` beside outcome_pre and a level for each block, and its HC2 error."""
+def _regress(people: pd.DataFrame, treated: pd.Series, blocks: pd.Series) -> dict[str, float]:
+    """The coefficient of `treated` beside outcome_pre and a level for each block."""
     before, weight = people["before"], people["weight"] / people["weight"].mean()
     columns = {"after": people["after"], "treated": treated, "before": before, "unknown": before.isna()}
     table = pd.DataFrame(columns, dtype=float).fillna(0)
@@ -72,16 +69,23 @@ def _regress(people: pd.DataFrame, treated: pd.Series, blocks: pd.Series) -> tup
     within = (table - means).mul(np.sqrt(weight), axis=0)
     design = within.drop(columns="after").loc[:, lambda columns: columns.abs().max() > NEGLIGIBLE].to_numpy()
     if np.linalg.matrix_rank(design[:, 1:]) == np.linalg.matrix_rank(design):
-        return np.nan, np.nan  # outcome_pre alone tells the two arms apart
+        return {}  # outcome_pre alone tells the two arms apart
     fit = OLS(within["after"].to_numpy(), design).fit()
     influence = fit.model.pinv_wexog
     room = 1 - (weight / block_weight).to_numpy() - np.sum(influence.T * design, axis=1)
     bears = np.abs(influence[0]) > NEGLIGIBLE / len(design)
-    if room[bears].min() < NEGLIGIBLE:  # one person makes up an arm
-        return fit.params[0], np.nan
-    return fit.params[0], np.sqrt(np.sum((influence[0] * fit.resid)[bears] ** 2 / room[bears]))
+    estimate = fit.params[0]
+    return {"estimate": estimate} | _inference(estimate, influence[0, bears], fit.resid[bears], room[bears])
 
 
-def _inference(estimate: float, se: float, freedom: int) -> dict[str, float]:
+def _inference(
+    estimate: float, influence: np.ndarray, residuals: np.ndarray, room: np.ndarray
+) -> dict[str, float]:
+    """By HC2 errors. `room` is 1 less the leverage, and is none where one person makes up an arm."""
+    if room.min() < NEGLIGIBLE or np.abs(residuals).max() < NEGLIGIBLE:
+        return {}
+    se = np.sqrt(np.sum((influence * residuals) ** 2 / room))
+    # Satterthwaite's approximation, which widens the interval where a few people carry an arm.
+    freedom = np.sum(influence**2) ** 2 / np.sum(influence**4 / room)
     low, high = stats.t.interval(0.95, freedom, estimate, se)
     return {"se": se, "low": low, "high": high, "p": 2 * stats.t.sf(abs(estimate / se), freedom)}

@@ -15,7 +15,7 @@ from grail.predictor.inputs import Inputs
 from grail.predictor.intervals import Margins
 from grail.predictor.linear import Linear
 from grail.predictor.model import Baselines, Manifest, OutcomeModel, Start
-from grail.predictor.regression import MODELS, Regression, choose_model
+from grail.predictor.regression import MODELS, Model, Regression, choose_model
 from grail.predictor.settings import PredictorSettings
 from grail.predictor.trajectories import answered, numbers
 from grail.predictor.weights import inverse_propensity_weights
@@ -116,7 +116,7 @@ def _without_pre(dataset: Dataset) -> Dataset:
     return replace(dataset, tables=replace(dataset.tables, people=people))
 
 
-def _held_out(sample: Sample, models: tuple[str, ...], folds: np.ndarray) -> dict[str, np.ndarray]:
+def _held_out(sample: Sample, models: tuple[Model, ...], folds: np.ndarray) -> dict[Model, np.ndarray]:
     """[2, N] for each model: the change that the other folds predict, with `outcome_pre` and without."""
     changes = {model: np.empty((2, len(folds))) for model in models}
     for fold in track(range(INNER_FOLDS), "Choosing an outcome model"):
@@ -130,7 +130,7 @@ def _held_out(sample: Sample, models: tuple[str, ...], folds: np.ndarray) -> dic
     return changes
 
 
-def _with_refits(sample: Sample, model: str, refits: int, seed: int) -> Regression:
+def _with_refits(sample: Sample, model: Model, refits: int, seed: int) -> Regression:
     count = len(sample.change)
     times_drawn = generator(seed, "predictor refits").multinomial(count, np.full(count, 1 / count), refits)
     training = sample.inputs, sample.change, sample.weights * np.vstack([np.ones(count), times_drawn])

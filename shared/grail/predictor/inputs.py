@@ -32,7 +32,13 @@ class Inputs(Settings):
 
     @classmethod
     def fit(cls, dataset: Dataset) -> Self:
-        plain = cls(people=Columns.fit(dataset.tables.people.iloc[dataset.members]), **_exposures(dataset))
+        tables, chosen = dataset.tables, dataset.actions[dataset.actions["item"] != ABSENT]
+        people = Columns.fit(tables.people.iloc[dataset.members])
+        if chosen.empty:
+            plain = cls(people=people, arms=Columns.fit(dataset.people.iloc[dataset.members].filter(["arm"])))
+        else:
+            items, offers = tables.items.iloc[chosen["item"]], tables.offers.iloc[chosen["offer"]]
+            plain = cls(people=people, items=_item_columns(items), offers=Columns.fit(offers))
         rows = pd.DataFrame(np.vstack([plain._raw(*batch) for batch in final_batches(dataset)]))
         free, spread = plain._free(len(rows)), rows.std(ddof=0).fillna(0).to_numpy()
         return plain.model_copy(
@@ -104,17 +110,7 @@ def mean_encoding(columns: Columns, table: pd.DataFrame, rows: np.ndarray) -> np
     return counts @ encoded.astype(float) / np.where(totals > 0, totals, np.nan)
 
 
-def item_columns(items: pd.DataFrame) -> Columns:
+def _item_columns(items: pd.DataFrame) -> Columns:
     """Where items have no attribute that varies, the most common ids stand in."""
     attributes = Columns.fit(items.drop(columns="title", errors="ignore"))
     return attributes if attributes.width else Columns.fit(items.index.to_frame(index=False))
-
-
-def _exposures(dataset: Dataset) -> dict[str, Columns]:
-    chosen = dataset.actions[dataset.actions["item"] != ABSENT]
-    if chosen.empty:
-        return {"arms": Columns.fit(dataset.people.iloc[dataset.members].filter(["arm"]))}
-    return {
-        "items": item_columns(dataset.tables.items.iloc[chosen["item"]]),
-        "offers": Columns.fit(dataset.tables.offers.iloc[chosen["offer"]]),
-    }

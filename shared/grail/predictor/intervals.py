@@ -25,8 +25,10 @@ class Margins(Settings):
         band = np.searchsorted(edges, predicted)
         errors = np.abs(actual - predicted)
         if np.bincount(band, minlength=bands).min() < PEOPLE_PER_BAND / 2:  # many predictions are tied
-            return cls(edges=(), widths=[_conformal_quantile(errors)])
-        return cls(edges=edges, widths=[_conformal_quantile(errors[band == each]) for each in range(bands)])
+            return cls(edges=(), widths=(_conformal_quantile(errors),))
+        return cls(
+            edges=edges, widths=tuple(_conformal_quantile(errors[band == each]) for each in range(bands))
+        )
 
     def around(self, predicted: np.ndarray) -> np.ndarray:
         return np.array(self.widths)[np.searchsorted(self.edges, predicted)]

@@ -15,7 +15,7 @@ from grail.logs.dataset import Dataset
 from grail.predictor.changes import Changes, limits
 from grail.predictor.inputs import Inputs
 from grail.predictor.intervals import Margins
-from grail.predictor.regression import Regression
+from grail.predictor.regression import Model, Regression
 from grail.predictor.trajectories import final_batches
 
 FORMAT_VERSION = 1
@@ -50,7 +50,7 @@ class Baselines(Settings):
 
 class Manifest(Settings):
     format_version: int = FORMAT_VERSION
-    model: Literal["linear", "knn", "xgboost"]
+    model: Model
     people: int
     candidates: dict[str, float]  # the cross-validated RMSE of each model that was tried
     propensities: Literal["logged", "estimated"] | None  # behind the weights, if there were any

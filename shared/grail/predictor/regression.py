@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from scipy import stats
@@ -11,7 +11,8 @@ from grail.core.store import Store
 from grail.predictor.corrections import CORRECTIONS, Neighbours, Trees
 from grail.predictor.linear import Linear
 
-MODELS = ("linear", *CORRECTIONS)
+Model = Literal["linear", "knn", "xgboost"]
+MODELS: tuple[Model, ...] = ("linear", "knn", "xgboost")
 BEYOND_CHANCE = stats.norm.ppf(0.95)  # standard errors
 
 
@@ -22,7 +23,7 @@ class Regression:
 
     @classmethod
     def extend(
-        cls, linear: Linear, model: str, inputs: np.ndarray, target: np.ndarray, weights: np.ndarray
+        cls, linear: Linear, model: Model, inputs: np.ndarray, target: np.ndarray, weights: np.ndarray
     ) -> Self:
         """The named model, from the linear fit to the same people."""
         if model == "linear":
@@ -39,13 +40,13 @@ class Regression:
             self.correction.save(store)
 
     @classmethod
-    def load(cls, store: Store, model: str) -> Self:
+    def load(cls, store: Store, model: Model) -> Self:
         linear = Linear(**store.read_arrays("linear.safetensors"))
         fits = len(linear.coefficients)
         return cls(linear, None if model == "linear" else CORRECTIONS[model].load(store, fits))
 
 
-def choose_model(losses: Mapping[str, np.ndarray]) -> str:
+def choose_model(losses: Mapping[Model, np.ndarray]) -> Model:
     """From each person's held-out loss: the linear model, unless another beats it by more than chance."""
     best = min(losses, key=lambda model: losses[model].mean())
     if "linear" not in losses:

@@ -10,7 +10,7 @@ from grail.core.settings import Settings
 class PredictorSettings(Settings):
     model: Literal["auto", "linear", "knn", "xgboost"] = "auto"  # auto: by cross-validation
     inverse_propensity: bool = False
-    refits: int = pydantic.Field(20, ge=0)  # on bootstrap samples of people
+    refits: pydantic.NonNegativeInt = 20  # on bootstrap samples of people
     # The least change that is small, medium and large, in the outcome's units. Less than the first is
     # "same". Unset, they are 5%, 10% and 20% of the scale.
     thresholds: tuple[float, float, float] | None = None

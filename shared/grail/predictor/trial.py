@@ -11,7 +11,7 @@ from grail.logs.dataset import Dataset
 from grail.logs.tables import column_name
 from grail.predictor.trajectories import numbers
 
-EVERYONE = "all"  # the group where none was asked for, and the arm in a log that has none
+EVERYONE = "all"  # the group, where none was asked for
 NOT_GROUPS = ("arm", "outcome_post")
 
 
@@ -46,7 +46,8 @@ class Trial:
         return {lacking: count for lacking, count in counts.items() if count}
 
 
-def read_trial(dataset: Dataset, by: str | None = None) -> Trial:
+def read_trial(dataset: Dataset, by: str | None = None, *, needs_arm: bool = True) -> Trial:
+    """Unless it `needs_arm`, the people who have none are kept, as an arm with an empty name."""
     description = dataset.description
     people = dataset.people.iloc[dataset.members]
     by = None if by is None else _group_column(dataset, by)
@@ -57,9 +58,10 @@ def read_trial(dataset: Dataset, by: str | None = None) -> Trial:
             f"dataset.toml, [design], names '{absent[0]}', which is not a column of the people table, or is "
             "ignored. Arms are drawn within levels of a person's attribute."
         )
+    arms = people.reindex(columns=["arm"])["arm"].astype("str")
     table = pd.DataFrame(
         {
-            "arm": people.get("arm", EVERYONE),
+            "arm": arms if needs_arm else arms.fillna(""),
             "stratum": people.groupby(strata, dropna=False).ngroup() if strata else 0,
             "group": _in_order(people[by]) if by else EVERYONE,
             "weight": people.get("weight", 1.0),

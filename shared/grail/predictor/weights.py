@@ -1,5 +1,7 @@
 """Inverse-propensity weights for fitting a predictor."""
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
@@ -11,15 +13,17 @@ from grail.logs.dataset import Dataset
 HEAVIEST = 10.0  # times the median weight
 
 
-def inverse_propensity_weights(dataset: Dataset) -> tuple[np.ndarray, str]:
+def inverse_propensity_weights(dataset: Dataset) -> tuple[np.ndarray, Literal["logged", "estimated"]]:
     """A weight for each member, with mean 1, and whether the propensities were `logged` or `estimated`."""
     slates = dataset.actions.iloc[dataset.scored].drop_duplicates("start")
     if len(slates) and slates["propensity"].notna().all():
-        log_weights, source = _from_slates(slates).reindex(dataset.members, fill_value=0).to_numpy(), "logged"
-    else:
-        log_weights, source = _from_arms(dataset), "estimated"
+        return _capped(_from_slates(slates).reindex(dataset.members, fill_value=0).to_numpy()), "logged"
+    return _capped(_from_arms(dataset)), "estimated"
+
+
+def _capped(log_weights: np.ndarray) -> np.ndarray:
     weights = np.exp(np.minimum(log_weights - np.median(log_weights), np.log(HEAVIEST)))
-    return weights / weights.mean(), source
+    return weights / weights.mean()
 
 
 def _from_slates(slates: pd.DataFrame) -> pd.Series:

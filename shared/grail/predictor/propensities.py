@@ -1,0 +1,67 @@
+"""The chance that the platform would show each logged slate: as logged, or else estimated."""
+
+import numpy as np
+import pandas as pd
+
+from grail.core.records import ABSENT
+from grail.logs.dataset import Dataset
+
+ROUNDS = 50
+REPEATED = 0.5  # the share of slates that must recur for their frequencies to be used
+
+
+def slate_propensities(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, str, str]:
+    """For these actions: the propensities, `logged` or `estimated`, and a sentence that says how."""
+    actions = dataset.actions.iloc[rows]
+    blank = int(actions["propensity"].isna().sum())
+    if not blank:
+        return actions["propensity"].to_numpy(), "logged", "The propensities were logged."
+    history, slates = dataset.states(rows).history, dataset.slates(rows)
+    arm = pd.factorize(dataset.people.reindex(columns=["arm"])["arm"].iloc[actions["person"]])[0]
+    context = np.column_stack([arm, history.current_item])
+    times = _times_seen(np.column_stack([context, slates.item]))
+    if np.mean(times > 1) >= REPEATED:
+        chances, how = times / _times_seen(context), "as how often each slate followed its current item"
+    else:
+        chances, how = np.empty(len(rows)), "as if items were drawn in turn, each with a fixed weight"
+        seen = _withheld(np.where(history.same_session, history.item, ABSENT), slates.item)
+        for each in np.unique(arm):
+            chances[arm == each] = _drawn_in_turn(slates.item[arm == each], seen[arm == each])
+    sentence = (
+        f"The propensities were estimated, because {blank:,} of {len(rows):,} slates have none: {how}, in "
+        "each arm apart. If the platform also chose by something else, the estimates can be biased."
+    )
+    return chances, "estimated", sentence
+
+
+def _times_seen(rows: np.ndarray) -> np.ndarray:
+    _, which, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
+    return counts[which.ravel()]
+
+
+def _withheld(seen: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """[B, H] the session's earlier choices if the platform never shows one again, and else [B, 0]."""
+    returns = any(((shown == column[:, None]) & (shown != ABSENT)).any() for column in seen.T)
+    return seen[:, :0] if returns else seen
+
+
+def _drawn_in_turn(shown: np.ndarray, withheld: np.ndarray) -> np.ndarray:
+    """[B] under a Plackett-Luce model, fitted by Hunter's minorise-maximise rule."""
+    shown, withheld = shown + 1, withheld + 1  # so that padding is item 0, with no weight
+    real, items = shown > 0, max(shown.max(), withheld.max(initial=0)) + 1
+    counts = np.bincount(shown[real], minlength=items)
+    weights = counts.astype(float)
+    for _ in range(ROUNDS):
+        rates = real / _weight_left(weights, shown, withheld)
+        later = rates.sum(axis=1, keepdims=True) - rates.cumsum(axis=1)
+        missed = np.bincount(shown.ravel(), later.ravel(), items)
+        missed += np.bincount(withheld.ravel(), rates.sum(axis=1).repeat(withheld.shape[1]), items)
+        weights = counts / np.maximum(rates.sum() - missed, np.finfo(float).eps)
+    return np.where(real, weights[shown] / _weight_left(weights, shown, withheld), 1).prod(axis=1)
+
+
+def _weight_left(weights: np.ndarray, shown: np.ndarray, withheld: np.ndarray) -> np.ndarray:
+    """[B, M] of all the items that could still be drawn for each place."""
+    drawn = weights[shown]
+    left = weights.sum() - weights[withheld].sum(axis=1, keepdims=True) - drawn.cumsum(axis=1) + drawn
+    return np.where(shown > 0, np.maximum(left, drawn), 1)
