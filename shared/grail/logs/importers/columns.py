@@ -1,0 +1,96 @@
+"""Which of the user's columns plays which part, and reading those that describe people."""
+
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from grail.core.errors import InputError
+from grail.core.records import Scale
+from grail.logs import values
+from grail.logs.description import Description, Design, Roles
+from grail.logs.reading import PEOPLE_LABELS, PEOPLE_NUMBERS
+from grail.logs.tables import Table, column_name
+
+DescriptionSource = str | Path | Mapping[str, Any] | None
+PEOPLE_PARTS = (*PEOPLE_NUMBERS, *PEOPLE_LABELS)
+
+
+def read_description(source: DescriptionSource, columns: Mapping[str, str | None]) -> Description:
+    """`columns` holds the names given as options, which go before those under [columns]."""
+    if source is None or isinstance(source, Mapping):
+        description = Description.parse(source or {}, "description")
+    else:
+        description = Description.read(source)
+    named = {**description.columns, **{part: name for part, name in columns.items() if name}}
+    return description.model_copy(
+        update={"columns": {part: column_name(name) for part, name in named.items()}}
+    )
+
+
+def find_parts(table: Table, description: Description, parts: Iterable[str]) -> dict[str, str]:
+    """The column for each part that has one: the one named for it, or else the one with its own name."""
+    named: dict[str, str] = {str(part): column for part, column in description.columns.items()}
+    found = {part: named.get(part, part) for part in parts}
+    return {
+        part: column
+        for part, column in found.items()
+        if part in named or (column in table.cells and column not in named.values())
+    }
+
+
+def check_roles(table: Table, description: Description, known: Collection[str]) -> None:
+    roles = description.roles
+    for column in (*roles.after, *roles.ignore, *roles.categorical):
+        if column not in known and column not in description.columns:
+            raise InputError(
+                f"The description names '{column}' under [roles], and {table.name} has no such column. "
+                f"Correct or remove it. The columns are: {', '.join(table.cells.columns)[:300]}."
+            )
+
+
+def without_their_names(description: Description, renamed: Mapping[str, str]) -> Description:
+    """The description of the written tables, whose columns have our names and hold nothing to ignore."""
+
+    def written(columns: tuple[str, ...]) -> tuple[str, ...]:
+        kept = (column for column in columns if column not in description.roles.ignore)
+        return tuple(dict.fromkeys(renamed.get(column, column) for column in kept))
+
+    strata = description.design.randomised_within
+    return description.model_copy(
+        update={
+            "columns": {},
+            "roles": Roles(
+                after=written(description.roles.after), categorical=written(description.roles.categorical)
+            ),
+            "design": Design() if strata is None else Design(randomised_within=written(strata)),
+        }
+    )
+
+
+def attribute_name(column: str, reserved: Collection[str]) -> str:
+    """An attribute must not take a name that means something else in its table."""
+    return f"{column}_attribute" if column in reserved else column
+
+
+def people_part(table: Table, part: str, column: str, scale: Scale) -> pd.Series:
+    if part in PEOPLE_LABELS:
+        return table.cells[column]
+    if part != "weight":
+        return outcomes(table, column, scale)
+    weights = values.numbers(table, column)
+    table.check(weights < 0, column, "found {value}. A survey weight cannot be negative.")
+    return weights
+
+
+def outcomes(table: Table, column: str, scale: Scale) -> pd.Series:
+    numbers = values.numbers(table, column)
+    low, high = -np.inf if scale.min is None else scale.min, np.inf if scale.max is None else scale.max
+    table.check(
+        (numbers < low) | (numbers > high),
+        column,
+        f"{{value}} is outside the scale, {low:g} to {high:g}. Correct it, or leave the cell empty.",
+    )
+    return numbers

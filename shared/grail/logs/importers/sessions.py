@@ -1,0 +1,149 @@
+"""Raw sessions from the video platform of the filter-bubble studies."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import pandas as pd
+import pydantic
+from pydantic import AliasChoices, Field
+
+from grail.core.errors import InputError
+from grail.logs.description import Description
+from grail.logs.importers.json_records import read_records
+from grail.logs.importers.steps import Step, event_rows
+from grail.logs.importers.summary import Summary
+from grail.logs.importers.survey import Repeats, join_survey
+from grail.logs.importers.writing import Converted
+from grail.logs.tables import TableSource
+
+VIDEO_ID_LENGTH = 11
+STEP_KEY = re.compile(r"(?:step[_:]?)?(\d+)")
+TOPIC = re.compile(r".+_(?P<slant>22|31)_\d+_(?P<side>[pa])")
+SIDES = {"p": "pro", "a": "anti"}
+
+
+def _as_list(videos: Any) -> Any:
+    """R writes a list of one as its element, and a missing list as [{}] or {}."""
+    listed = videos if isinstance(videos, list) else [videos]
+    return [video for video in listed if video not in ({}, None)]
+
+
+Node = Annotated[str, Field(pattern=r"^[\w-]{11}(\d{6})?$")]  # a video's id, then its place in the tree
+Nodes = Annotated[list[Node], pydantic.BeforeValidator(_as_list)]
+
+
+class Session(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=True)
+
+    id: str = Field(validation_alias="sessionID")
+    person: str = Field("", validation_alias="urlid")
+    topic: str = Field("", validation_alias=AliasChoices("topicID", "topicId"))
+    finished: bool = Field(True, validation_alias="sessionFinished")
+    began: float | None = Field(None, validation_alias="startTime")
+    videos: Nodes = Field([], validation_alias="vids")
+    starts: dict[str, float | None] = Field({}, validation_alias="vidStartTimes")
+    shown: dict[str, Nodes] = Field({}, validation_alias="displayOrders")
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _without_empty_fields(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in fields.items() if value not in (None, [], {}, [{}])}
+
+    @property
+    def place(self) -> str:
+        return f"sessionID {self.id}"
+
+    @property
+    def arm(self) -> str | None:
+        topic = TOPIC.fullmatch(self.topic)
+        return f"{SIDES[topic['side']]}_{topic['slant']}" if topic else None
+
+
+def convert(
+    path: str | Path, survey: TableSource | None, description: Description, repeats: Repeats | None
+) -> Converted:
+    summary = Summary()
+    sessions = _usable(path, _read(path), summary)
+    steps = [step for session in sessions for step in _steps(session, summary)]
+    if not steps:
+        raise InputError(f"No session of {path} has both a urlid and a video in vids. Check the export.")
+    people = _people(sessions, summary)
+    if survey is not None:
+        people, description = join_survey(people, survey, description, repeats, summary)
+    return Converted(event_rows(steps, summary), people, None, description, summary)
+
+
+def _read(path: str | Path) -> list[Session]:
+    sessions = []
+    for number, record in enumerate(read_records(path), 1):
+        try:
+            sessions.append(Session.model_validate(record))
+        except pydantic.ValidationError as error:
+            problem = error.errors()[0]
+            cause = problem["msg"]
+            if problem["type"] == "string_pattern_mismatch":
+                cause = f"{problem['input']!r} is not a video id: 11 characters, and optionally 6 digits"
+            raise InputError(
+                f"{path}, record {number}, field '{problem['loc'][0]}': {cause}. Correct or remove it."
+            ) from error
+    return sessions
+
+
+def _usable(path: str | Path, sessions: list[Session], summary: Summary) -> list[Session]:
+    """Each person's sessions, in the order in which they began."""
+    summary.add("records", "read", "sessions", len(sessions))
+    distinct: dict[str, Session] = {}
+    for number, session in enumerate(sessions, 1):
+        if not session.person:
+            summary.add("no_person", "dropped", "sessions with no urlid", first=session.place)
+        elif (first := distinct.setdefault(session.id, session)) != session:
+            raise InputError(
+                f"{path}, record {number}, field 'sessionID': an earlier record has the id '{session.id}' "
+                "and other content. Keep one."
+            )
+        elif first is not session:
+            summary.add("repeated", "dropped", "sessions that repeat an earlier one", first=session.place)
+    return sorted(distinct.values(), key=lambda session: (session.person, session.began or 0, session.id))
+
+
+def _steps(session: Session, summary: Summary) -> Iterator[Step]:
+    if not session.videos:
+        what = "sessions in which no video was played; their people are kept"
+        summary.add("no_video", "dropped", what, first=session.place)
+    elif not session.finished:
+        summary.add("unfinished", "kept", "unfinished sessions among them, as far as they went")
+    slates = _slates(session, summary)
+    for number, node in enumerate(session.videos):
+        slate = [option[:VIDEO_ID_LENGTH] for option in slates.get(number - 1, [])]
+        time = session.starts.get(node, None if number else session.began)
+        yield Step(session.person, session.id, number, node[:VIDEO_ID_LENGTH], slate, session.place, time)
+
+
+def _slates(session: Session, summary: Summary) -> dict[int, list[str]]:
+    """By the step of the video that each was shown beside."""
+    slates = {}
+    for key, nodes in session.shown.items():
+        step = STEP_KEY.fullmatch(key)
+        if step is None:
+            what = "entries of displayOrders whose key is not a step number"
+            summary.add("unknown_step", "dropped", what, first=f"'{key}' in {session.place}")
+        elif int(step[1]) + 1 < len(session.videos):
+            slates[int(step[1])] = nodes
+        elif nodes:
+            # The log cannot tell a person who declined from a session that was over.
+            summary.add("last_slate", "dropped", "slates after which the session ended", first=session.place)
+    return slates
+
+
+def _people(sessions: list[Session], summary: Summary) -> pd.DataFrame:
+    """People who watched nothing stay, so that those who left an arm can be counted."""
+    arms = pd.DataFrame([(session.person, session.arm) for session in sessions], columns=["person_id", "arm"])
+    by_person = arms.astype("str").groupby("person_id")["arm"]
+    if several := int((by_person.nunique() > 1).sum()):
+        summary.notes.append(f"People with sessions in several arms: {several:,}. The earliest is their arm.")
+    people = by_person.first().reset_index()
+    if unknown := int(people["arm"].isna().sum()):
+        summary.notes.append(f"People whose topicID names no arm: {unknown:,}.")
+    return people.dropna(axis="columns", how="all")
