@@ -13,6 +13,8 @@ install: .venv/installed
 demo: install
 	$(BIN)/grail import example --out build/demo/data --overwrite
 	$(BIN)/grail run build/demo/data --out build/demo/run --overwrite
+	$(BIN)/grail simulate build/demo/run build/demo/data --scenario example-world \
+		--out build/demo/simulation --overwrite
 
 demo-game: install
 	$(BIN)/grail personas generate --model HuggingFaceTB/SmolLM2-135M --count 6 --answer-tokens 24 \

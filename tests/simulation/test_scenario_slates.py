@@ -77,8 +77,8 @@ def test_rules_give_the_slate_worked_out_by_hand(settings, row, expected):
 
 def test_states_where_a_relative_quota_cannot_act_are_marked():
     states = LOG.states(np.array([OPENING, AFTER_A, AFTER_G]))
-    assert recommender(quota=SAME).unanchored(states).tolist() == [True, False, True]
-    assert not recommender(quota=COUNTS).unanchored(states).any()
+    assert recommender(quota=SAME).unanchored(states.history.current_item).tolist() == [True, False, True]
+    assert not recommender(quota=COUNTS).unanchored(states.history.current_item).any()
 
 
 @pytest.mark.parametrize("order", [{}, {"order": "shuffled"}, {"order": "descending", "sort_by": "length"}])

@@ -4,6 +4,9 @@ from .fitting import run as run
 from .fitting import train as train
 from .games import play_game as play_game
 from .games import sample_size as sample_size
+from .importers import import_prepared as import_prepared
+from .importers import import_sessions as import_sessions
+from .importers import import_wide as import_wide
 from .logs import audit as audit
 from .logs import import_example as import_example
 from .personas import generate_personas as generate_personas
@@ -11,3 +14,4 @@ from .personas import match_personas as match_personas
 from .personas import survey_personas as survey_personas
 from .prediction import Model as Model
 from .prediction import predict as predict
+from .simulation import simulate as simulate

@@ -8,17 +8,18 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.core.records import Slates, States
+from grail.jobs.scenarios import chosen_scenarios, custom_retriever
 from grail.logs.dataset import Dataset
 from grail.logs.export import check_free, write_csv
 from grail.logs.reading import Data, load
 from grail.predictor.effects import arm_effects
 from grail.predictor.off_policy import OffPolicy, Target
-from grail.retrieval.custom import CallableRetriever, Recommend, import_recommender
+from grail.retrieval.custom import Recommend
 from grail.retrieval.fitting import fit_retriever
 from grail.retrieval.settings import RetrievalSettings
 from grail.simulation.keys import Keys
 from grail.simulation.recommender import Recommender
-from grail.simulation.scenario import Scenario, read_scenarios
+from grail.simulation.scenario import Scenario
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +50,7 @@ def effects(
             raise InputError(
                 "--reference names an arm, and a scenario is compared with the whole log. Remove it."
             )
-        scenarios = [scenario] if isinstance(scenario, Scenario) else read_scenarios(scenario)
-        table = _off_policy(load(data), scenarios, by, recommender, seed)
+        table = _off_policy(load(data), chosen_scenarios(scenario), by, recommender, seed)
     if out is not None:
         write_csv(table, out)
     return table
@@ -80,15 +80,12 @@ def _checks(results: dict[str, Any]) -> str:
 def _off_policy(
     dataset: Dataset, scenarios: list[Scenario], by: str | None, recommend: str | Recommend | None, seed: int
 ) -> pd.DataFrame:
-    retrievers = {scenario.retriever for scenario in scenarios}
-    if recommend is not None and "custom" not in retrievers:
-        raise InputError('No scenario uses --recommender. Set retriever = "custom" in one, or remove it.')
+    custom = custom_retriever(recommend, scenarios)
     judge = OffPolicy(dataset, by, seed)
     for note in judge.notes:
         log.warning(note)
-    recommend = import_recommender(recommend) if isinstance(recommend, str) else recommend
-    custom = CallableRetriever(recommend) if recommend else None
-    fitted = fit_retriever(dataset, RetrievalSettings(), seed) if "learned" in retrievers else None
+    learned = any(scenario.retriever == "learned" for scenario in scenarios)
+    fitted = fit_retriever(dataset, RetrievalSettings(), seed) if learned else None
     targets = [_target(Recommender(scenario, dataset, fitted, custom), seed) for scenario in scenarios]
     return pd.concat(map(judge.estimate, targets), ignore_index=True)
 

@@ -12,6 +12,7 @@ from grail.jobs.config import Config, ConfigSource
 from grail.jobs.cross_validation import CrossValidation
 from grail.jobs.fitting import describe, fit_model, supported_stages
 from grail.jobs.model import MANIFEST, Model
+from grail.jobs.scenarios import chosen_scenarios
 from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
 from grail.logs.reading import Data, load
@@ -45,17 +46,21 @@ def run(
     stages = supported_stages(dataset)
     work = job.claim(folder, _request(dataset, chosen, seed), overwrite=overwrite)
     results: dict[str, Any] = {"command": "run", "data": describe(dataset), "audit": findings}
+    minus_position = None
     if "policy" in stages:
         validation = CrossValidation(dataset, chosen.recipes(), chosen.policy, chosen.folds, seed)
         log.info("Comparing %s on %d folds of people", ", ".join(chosen.recipes()), chosen.folds)
         results["choices"] = job.run_job(validation, work / "folds")
+        minus_position = (
+            results["choices"]["policies"][chosen.policy]["minus"].get("position", {}).get("log_loss")
+        )
     if "retriever" in stages:
         results["retrieval"] = cross_validate_retrieval(dataset, chosen.retrieval, chosen.folds, seed)
     if "predictor" in stages:
         results["outcomes"] = cross_validate_outcomes(dataset, chosen.predictor, chosen.folds, seed)
     if supports_effects(dataset):
         results["effects"] = arm_effects(dataset, seed=seed)
-    results["model"] = fit_model(dataset, chosen, seed, findings, folder / "model", work)
+    results["model"] = fit_model(dataset, chosen, seed, findings, folder / "model", work, minus_position)
     results |= {"config": chosen.given(), "seed": seed, "versions": versions()}
     return job.publish(folder, results, run_report(results))
 
@@ -83,4 +88,5 @@ def train(
 
 
 def _request(dataset: Dataset, config: Config, seed: int) -> dict[str, Any]:
-    return {"data": dataset.fingerprint, "config": config.given(), "seed": seed}
+    rollouts = [one.model_dump(mode="json") for one in chosen_scenarios(config.rollouts or [])]
+    return {"data": dataset.fingerprint, "config": config.given(), "seed": seed, "rollouts": rollouts}

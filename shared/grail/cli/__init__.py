@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from grail.cli import effects, fitting, games, logs, personas, prediction
+from grail.cli import effects, fitting, games, importers, logs, personas, prediction, simulation
 from grail.core.errors import GrailError
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (fitting, logs, prediction, effects, personas, games):
+for commands in (fitting, logs, importers, prediction, effects, simulation, personas, games):
     app.add_typer(commands.app)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from grail.cli.options import Data, OutFile, Overwrite, Seed
+from grail.cli.options import Data, OutFile, Overwrite, Recommender, Seed
 
 app = typer.Typer()
 
@@ -26,9 +26,7 @@ def effects(
     scenario: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Estimate the outcome under this recommender instead.")
     ] = None,
-    recommender: Annotated[
-        str | None, typer.Option(metavar="FILE.py:FUNCTION", help="For a scenario whose retriever is custom.")
-    ] = None,
+    recommender: Recommender = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
 ) -> None:

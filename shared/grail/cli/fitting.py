@@ -23,6 +23,9 @@ ConfigFile = Annotated[
 ]
 Steps = Annotated[int | None, typer.Option(help="The most training steps. 0 leaves the policy untrained.")]
 AllWeights = Annotated[bool, typer.Option("--all-weights", help="Train the whole language model, not LoRA.")]
+Rollouts = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Also train on rollouts, in this file's first scenario.")
+]
 Unregularised = Annotated[
     bool, typer.Option("--no-regularisation", help="Turn off the penalty, KL, entropy and stopping.")
 ]
@@ -38,6 +41,7 @@ def run(
     steps: Steps = None,
     all_weights: AllWeights = False,
     unregularised: Unregularised = False,
+    rollouts: Rollouts = None,
     config: ConfigFile = None,
     seed: Seed = 0,
     override_audit: OverrideAudit = False,
@@ -54,6 +58,7 @@ def run(
         override_audit=override_audit,
         overwrite=overwrite,
         folds=folds,
+        rollouts=rollouts,
         **_sections(steps, all_weights, unregularised),
     )
     print_summary(results)
@@ -69,6 +74,7 @@ def train(
     steps: Steps = None,
     all_weights: AllWeights = False,
     unregularised: Unregularised = False,
+    rollouts: Rollouts = None,
     config: ConfigFile = None,
     seed: Seed = 0,
     override_audit: OverrideAudit = False,
@@ -84,6 +90,7 @@ def train(
         seed=seed,
         override_audit=override_audit,
         overwrite=overwrite,
+        rollouts=rollouts,
         **_sections(steps, all_weights, unregularised),
     )
     training = fitted.manifest.get("training") or {"checks": []}

@@ -1,4 +1,4 @@
-"""`grail audit` and `grail import`."""
+"""`grail audit`."""
 
 import json
 import textwrap
@@ -7,14 +7,10 @@ from typing import Annotated
 import typer
 
 from grail import api
-from grail.cli.options import Data, OutFolder, Overwrite, Seed
+from grail.cli.options import Data
 from grail.core.errors import AuditError
 
 app = typer.Typer()
-sources = typer.Typer(
-    help="Write a data set from another layout, or a built-in example.", no_args_is_help=True
-)
-app.add_typer(sources, name="import")
 
 
 @app.command()
@@ -31,15 +27,3 @@ def audit(data: Data, as_json: Annotated[bool, typer.Option("--json", help="Prin
         print("\nThe audit failed." if result.errors else "\nThe audit passed.")
     if result.errors:
         raise typer.Exit(AuditError.exit_code)
-
-
-@sources.command()
-def example(
-    out: OutFolder,
-    people: Annotated[int, typer.Option(help="How many people to make up.")] = 800,
-    seed: Seed = 0,
-    overwrite: Overwrite = False,
-) -> None:
-    """A synthetic log whose true probabilities are known."""
-    api.import_example(out, people=people, seed=seed, overwrite=overwrite)
-    print(f"Wrote a synthetic log of {people:,} people to {out}")

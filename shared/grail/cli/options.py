@@ -17,3 +17,6 @@ OverrideAudit = Annotated[
     bool, typer.Option("--override-audit", help="Go on though the audit found an error. Reports will say so.")
 ]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or the folder of a run.")]
+Recommender = Annotated[
+    str | None, typer.Option(metavar="FILE.py:FUNCTION", help="For a scenario whose retriever is custom.")
+]

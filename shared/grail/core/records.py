@@ -19,6 +19,7 @@ DECLINED = -1  # as a choice: none of the options
 HISTORY_WINDOW = 20  # the number of earlier actions that a policy is shown
 
 Rows = np.ndarray | slice
+Index = Rows | tuple[Rows | int, Rows | int]
 
 
 class Scale(Settings):
@@ -56,8 +57,13 @@ class Arrays:
         if len(set(shapes.values())) > 1:
             raise ValueError(f"{type(self).__name__} needs arrays of one shape, and got {shapes}")
 
-    def __getitem__(self, index: Rows | tuple[Rows, Rows]) -> Self:
+    def __getitem__(self, index: Index) -> Self:
         return replace(self, **{field.name: getattr(self, field.name)[index] for field in fields(self)})
+
+    def put(self, index: Index, values: Self) -> None:
+        """For filling in a batch that is not in use yet."""
+        for field in fields(self):
+            getattr(self, field.name)[index] = getattr(values, field.name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,9 +98,8 @@ class History(Arrays):
     same_session: np.ndarray
 
     @classmethod
-    def empty(cls, count: int) -> Self:
-        absent, never = np.full((count, 1), ABSENT), np.zeros((count, 1), dtype=bool)
-        return cls(absent, absent, np.zeros_like(absent), never, never)
+    def empty(cls, count: int, length: int = 1) -> Self:
+        return cls(*(np.full((count, length), padding) for padding in (ABSENT, ABSENT, 0, False, False)))
 
     @property
     def taken(self) -> np.ndarray:

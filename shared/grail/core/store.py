@@ -3,9 +3,10 @@
 import io
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import fsspec
 import numpy as np
@@ -41,11 +42,18 @@ class Store:
         return bytes(self._files.cat_file(self._path(name)))
 
     def write_bytes(self, name: str, content: bytes) -> None:
+        with self.writing(name) as file:
+            file.write(content)
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[BinaryIO]:
+        """For a file too large to hold in memory. It takes its name only once it is whole."""
         path = self._path(name)
         draft = f"{path}.{uuid.uuid4().hex}.partial"
         self._files.makedirs(path.rpartition("/")[0], exist_ok=True)
         try:
-            self._files.pipe_file(draft, content)
+            with self._files.open(draft, "wb") as file:
+                yield file
             self._files.mv(draft, path)
         finally:
             if self._files.exists(draft):
@@ -90,7 +98,9 @@ class Store:
 
     def take(self, draft: "Store", manifest: str) -> None:
         """Moves in what `draft` holds. Earlier files stay whole until the new ones are all written."""
-        entries = {name.partition("/")[0] for name in draft.names()} - {manifest}
+        entries = {name.partition("/")[0] for name in draft.names() if not name.endswith(".partial")} - {
+            manifest
+        }
         self._files.makedirs(self._root, exist_ok=True)
         self.remove(manifest)
         for name in [*sorted(entries), manifest]:

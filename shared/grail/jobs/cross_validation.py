@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
@@ -11,6 +12,7 @@ from grail.core.randomness import derive_seed
 from grail.core.store import Store
 from grail.evaluation.choices import compare_choices
 from grail.evaluation.scoring import score
+from grail.jobs.scenarios import training_environment
 from grail.logs.dataset import Dataset
 from grail.logs.splits import person_folds
 from grail.training.recipes import Recipe, fit_policy
@@ -40,7 +42,11 @@ class CrossValidation:
     def run(self, unit: str, scratch: Store) -> pd.DataFrame:
         name, fold = self._units[unit]
         inside, seed, began = self._fold == fold, derive_seed(self._seed, "fold", fold), time.monotonic()
-        fitted = fit_policy(self._recipes[name], self._choices[~inside], seed, scratch)
+        recipe, training = self._recipes[name], self._choices[~inside]
+        environment = training_environment(
+            recipe, self._dataset.subset(np.unique(training.states.person)), seed
+        )
+        fitted = fit_policy(recipe, training, seed, scratch, environment)
         part = score(fitted.policy, self._choices[inside], seed).set_axis(inside.nonzero()[0])
         seconds = time.monotonic() - began
         part.attrs = {"training": fitted.training, "warnings": fitted.warnings, "seconds": seconds}

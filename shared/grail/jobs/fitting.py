@@ -10,11 +10,11 @@ from grail.action.storage import save_policy
 from grail.core.errors import InputError
 from grail.core.metrics import log_losses, predict
 from grail.core.randomness import id_keys
-from grail.core.records import Choices
 from grail.core.store import Store
 from grail.evaluation.intervals import Bootstrap, Estimate
 from grail.jobs import model
 from grail.jobs.config import Config
+from grail.jobs.scenarios import training_environment
 from grail.logs.dataset import Dataset
 from grail.predictor.fitting import fit_predictor, supports_outcomes
 from grail.report.page import versions
@@ -39,9 +39,18 @@ def supported_stages(dataset: Dataset) -> list[str]:
 
 
 def fit_model(
-    dataset: Dataset, config: Config, seed: int, audit: dict[str, Any], out: Store, work: Store
+    dataset: Dataset,
+    config: Config,
+    seed: int,
+    audit: dict[str, Any],
+    out: Store,
+    work: Store,
+    minus_position: Estimate | None = None,
 ) -> dict[str, Any]:
-    """Returns the manifest. Training resumes from a checkpoint in `work`."""
+    """Returns the manifest. Training resumes from a checkpoint in `work`.
+
+    `minus_position` is the policy's cross-validated lead. Without it, the people left out of refits give one.
+    """
     stages, draft = supported_stages(dataset), work / "draft"
     work.remove("draft")
     manifest: dict[str, Any] = {
@@ -56,9 +65,9 @@ def fit_model(
     }
     if "policy" in stages:
         log.info("Fitting %s to all %s slates", config.policy, f"{len(dataset.scored):,}")
-        # Refits serve simulation, which also needs a retriever. A language model's would cost too much.
-        refits = config.refits if "retriever" in stages and not config.model else 0
-        manifest |= _fit_policies(dataset.choices(), config, refits, seed, draft, work)
+        refits = 0 if config.model else config.refits  # a language model's would cost too much
+        manifest |= _fit_policies(dataset, config, refits, seed, draft, work)
+        manifest["minus_position"] = minus_position or manifest["minus_position"]
     if "retriever" in stages:
         log.info("Fitting the retriever")
         fit_retriever(dataset, config.retrieval, seed).save(draft / "retriever")
@@ -83,9 +92,10 @@ def describe(dataset: Dataset) -> dict[str, Any]:
 
 
 def _fit_policies(
-    choices: Choices, config: Config, refits: int, seed: int, draft: Store, work: Store
+    dataset: Dataset, config: Config, refits: int, seed: int, draft: Store, work: Store
 ) -> dict[str, Any]:
-    fitted = fit_policy(config, choices, seed, work / "policy")
+    choices, environment = dataset.choices(), training_environment(config, dataset, seed)
+    fitted = fit_policy(config, choices, seed, work / "policy", environment)
     for warning in fitted.warnings:
         log.warning("Warning: %s", warning)
     save_policy(fitted.policy, draft / "policy")
@@ -93,7 +103,8 @@ def _fit_policies(
         baseline = Recipe.parse({"policy": name, "embedding_model": config.embedding_model}, name)
         save_policy(fit_policy(baseline, choices).policy, draft / f"baselines/{name}")
     people, gaps = [], []
-    for index, (policy, inside, outside) in enumerate(refit(config, fitted.training, choices, refits, seed)):
+    refitted = refit(config, fitted.training, choices, refits, seed, environment)
+    for index, (policy, inside, outside) in enumerate(refitted):
         save_policy(policy, draft / f"refits/{index}")
         if len(outside):
             ours, position = predict(policy, outside), predict(PositionPolicy.fit(inside), outside)

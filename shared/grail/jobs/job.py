@@ -61,10 +61,16 @@ def claim(out: Store, request: Mapping[str, Any], *, overwrite: bool, manifest: 
     return out / WORK / hashlib.sha256(described.encode()).hexdigest()[:16]
 
 
-def publish(out: Store, results: Mapping[str, Any], report: str) -> dict[str, Any]:
-    """Writes the report, then the results that mark the folder as whole, then drops unfinished work."""
+def publish(
+    out: Store, results: Mapping[str, Any], report: str, draft: Store | None = None
+) -> dict[str, Any]:
+    """Moves in the report and whatever else `draft` holds, then the results that mark the folder as whole."""
     stored = {"format_version": FORMAT_VERSION, **results}
-    out.write_bytes("report.html", report.encode())
-    out.write_json(RESULTS, stored)
+    if draft is None:
+        out.remove(f"{WORK}/draft")
+        draft = out / f"{WORK}/draft"
+    draft.write_bytes("report.html", report.encode())
+    draft.write_json(RESULTS, stored)
+    out.take(draft, RESULTS)
     out.remove(WORK)
     return stored

@@ -89,7 +89,7 @@ def training(choices: Results, measure: str, label: str) -> Figure:
             axes.plot(list(curve), list(curve.values()), color=colour, linewidth=0.9, alpha=0.7, label=legend)
             if fit["chosen_step"] in curve:
                 axes.plot(fit["chosen_step"], curve[fit["chosen_step"]], "o", color=colour, markersize=4)
-    axes.set(xlabel="Step", ylabel=label, title="Training")
+    axes.set(xlabel="Step", title=label)
     axes.legend()
     return figure
 

@@ -1,6 +1,7 @@
 """Rendering a report from its template."""
 
 import platform
+import re
 from importlib.metadata import version
 from typing import Any
 
@@ -22,7 +23,8 @@ def render(template: str, **values: Any) -> str:
 
 
 def number(value: float | None, spec: str = ".3f") -> str:
-    return "–" if value is None else format(value, spec).replace("-", "−")
+    """What rounds to zero has no minus sign."""
+    return "–" if value is None else format(value, re.sub(r"^(\+?)(?=,?\.)", r"\1z", spec)).replace("-", "−")
 
 
 def versions(*more: str) -> dict[str, str]:

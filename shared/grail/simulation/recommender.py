@@ -70,10 +70,10 @@ class Recommender:
             chances[sized[rows]] = self._chance(pool, groups, slates.item[sized[rows], :size])
         return chances
 
-    def unanchored(self, states: States) -> np.ndarray:
-        """[B] where a relative quota cannot act: there is no current item, or it lacks the attribute."""
+    def unanchored(self, current_item: np.ndarray) -> np.ndarray:
+        """Where a relative quota cannot act: there is no current item, or it lacks the attribute."""
         relative = self.scenario.quota is not None and self.scenario.quota.same is not None
-        return relative & (self._rules.anchors[states.history.current_item] == ABSENT)
+        return relative & (self._rules.anchors[current_item] == ABSENT)
 
     def _choose_retriever(
         self, dataset: Dataset, fitted: LearnedRetriever | None, custom: Retriever | None

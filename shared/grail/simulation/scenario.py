@@ -10,7 +10,16 @@ from grail.core.settings import Settings, read_toml
 from grail.logs.tables import column_name
 
 LOWEST_TEMPERATURE = 0.05  # below it, the weights of low ranks underflow
-REPLAY_SETTINGS = {"name", "description", "retriever", "horizon", "order", "sort_by", "decline_ends_session"}
+REPLAY_SETTINGS = {
+    "name",
+    "description",
+    "arms",
+    "retriever",
+    "horizon",
+    "order",
+    "sort_by",
+    "decline_ends_session",
+}
 
 
 def _text(value: object) -> object:
@@ -81,6 +90,7 @@ class Boost(Settings):
 class Scenario(Settings):
     name: Value = pydantic.Field("scenario", min_length=1)
     description: str = ""
+    arms: Values = ()  # the arms of the log that ran this recommender
     retriever: Literal["learned", "transitions", "popularity", "random", "replay", "custom"] = "learned"
     size: PositiveCount = 4
     horizon: PositiveCount = 5  # slates in a session
@@ -97,6 +107,12 @@ class Scenario(Settings):
     @property
     def draws_items(self) -> bool:
         return self.retriever == "random" or self.temperature > 0
+
+    @property
+    def attributes(self) -> list[str]:
+        """The attributes of items that it acts on."""
+        rules: list[Quota | Boost | Filter | None] = [self.quota, *self.boost, *self.filter]
+        return [rule.attribute for rule in rules if rule] + ([self.sort_by] if self.sort_by else [])
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -14,6 +14,7 @@ from grail.core.errors import InputError
 from grail.core.protocols import StoredPolicy, TrainableDiscriminator, TrainablePolicy
 from grail.core.randomness import derive_seed, generator
 from grail.core.records import Choices
+from grail.core.rollouts import Environment
 from grail.core.settings import Settings
 from grail.core.splits import assign_folds
 from grail.core.store import Store
@@ -24,8 +25,10 @@ from grail.text.embeddings import DEFAULT_MODEL
 from grail.training import settings as defaults
 from grail.training.collapse import collapse_warning
 from grail.training.loop import Trial, train
+from grail.training.rollouts import RolloutTrainer
 from grail.training.settings import Training
 from grail.training.trainer import Trainer
+from grail.training.value import FutureValue
 
 PolicyName = Literal["uniform", "position", "logit", "supervised", "grpo", "grail"]
 POLICIES: tuple[PolicyName, ...] = get_args(PolicyName)
@@ -39,6 +42,7 @@ class Recipe(Settings):
     policy: PolicyName = "grail"
     model: str | None = None  # a language model; unset, the compact network
     regularise: bool = True
+    rollouts: str | None = None  # scenarios, in the first of which the policy also acts as it trains
     embedding_model: str = DEFAULT_MODEL
     language: LanguageSettings = LanguageSettings()
     training: Training = Training()  # only the values that were given count
@@ -49,6 +53,12 @@ class Recipe(Settings):
             raise ValueError(
                 f"'{self.policy}' uses no language model. Drop --model, or use grail, grpo or supervised."
             )
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _rollouts_have_a_reward(self) -> Self:
+        if self.rollouts and not (self.policy == "grail" and self.training.uses_discriminator):
+            raise ValueError("only a discriminator can reward a rollout. Drop --rollouts, or use grail.")
         return self
 
     def training_settings(self) -> Training:
@@ -71,8 +81,17 @@ class Fitted:
     warnings: list[str] = field(default_factory=list)
 
 
-def fit_policy(recipe: Recipe, choices: Choices, seed: int = 0, scratch: Store | None = None) -> Fitted:
-    """With `scratch`, training leaves checkpoints there, and resumes from one that it finds."""
+def fit_policy(
+    recipe: Recipe,
+    choices: Choices,
+    seed: int = 0,
+    scratch: Store | None = None,
+    environment: Environment | None = None,
+) -> Fitted:
+    """With `scratch`, training leaves checkpoints there, and resumes from one that it finds.
+
+    With an `environment`, the policy also trains on rollouts in it.
+    """
     if not len(choices):
         raise InputError("No slate was recorded for these people, so no model of choices can be fitted.")
     if recipe.policy == "uniform":
@@ -81,17 +100,24 @@ def fit_policy(recipe: Recipe, choices: Choices, seed: int = 0, scratch: Store |
         return Fitted(PositionPolicy.fit(choices))
     if recipe.policy == "logit":
         return Fitted(LogitPolicy.fit(choices, recipe.embedding_model))
-    return _fit_network(recipe, choices, seed, scratch)
+    return _fit_network(recipe, choices, seed, scratch, environment)
 
 
-def _fit_network(recipe: Recipe, choices: Choices, seed: int, scratch: Store | None) -> Fitted:
+def _fit_network(
+    recipe: Recipe, choices: Choices, seed: int, scratch: Store | None, environment: Environment | None
+) -> Fitted:
     settings = recipe.training_settings()
     encoder = Encoder(Encoding.fit(choices.states, choices.slates, recipe.embedding_model))
 
     def trainer(choices: Choices) -> Trainer:
         policy = _untrained(recipe, encoder, choices, derive_seed(seed, "policy"))
         discriminator = _discriminator(recipe, settings, encoder, choices, derive_seed(seed, "discriminator"))
-        return Trainer(policy, discriminator, choices, settings, seed)
+        if environment is None:
+            return Trainer(policy, discriminator, choices, settings, seed)
+        value = FutureValue(encoder, choices, derive_seed(seed, "value"))
+        return RolloutTrainer(
+            policy, discriminator, choices, settings, seed, environment=environment, value=value
+        )
 
     trials = [Trial(trainer(inside), outside) for inside, outside in _inner_splits(choices, settings, seed)]
     main = trainer(choices) if settings.refit or not trials else trials[0].trainer
@@ -112,9 +138,8 @@ def _inner_splits(choices: Choices, settings: Training, seed: int) -> list[tuple
         raise InputError(
             "Training holds some people out, and there is only one. Set trials = 0 to do without."
         )
-    fold = assign_folds(choices.states.tables.people.index[people], INNER_FOLDS, derive_seed(seed, "inner"))[
-        person
-    ]
+    ids = choices.states.tables.people.index[people]
+    fold = assign_folds(ids, INNER_FOLDS, derive_seed(seed, "inner"))[person]
     splits: list[tuple[Choices, Choices]] = []
     for held in range(min(settings.trials, len(people))):
         if sum(len(outside) for _, outside in splits) < ENOUGH_HELD_OUT:

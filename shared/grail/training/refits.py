@@ -9,12 +9,18 @@ from grail.core.progress import track
 from grail.core.protocols import StoredPolicy
 from grail.core.randomness import derive_seed, generator
 from grail.core.records import Choices
+from grail.core.rollouts import Environment
 from grail.training.recipes import Recipe, fit_policy
 from grail.training.settings import Training
 
 
 def refit(
-    recipe: Recipe, training: dict[str, Any] | None, choices: Choices, count: int, seed: int
+    recipe: Recipe,
+    training: dict[str, Any] | None,
+    choices: Choices,
+    count: int,
+    seed: int,
+    environment: Environment | None,
 ) -> Iterator[tuple[StoredPolicy, Choices, Choices]]:
     """Each refit, the slates that it learned from, and those of the people whom it left out."""
     if training:
@@ -24,7 +30,7 @@ def refit(
         drawn = generator(seed, "refit", index).integers(len(people), size=len(people))
         times = np.bincount(drawn, minlength=len(people))[person]
         inside = choices[np.arange(len(choices)).repeat(times)]
-        policy = fit_policy(recipe, inside, derive_seed(seed, "refit", index)).policy
+        policy = fit_policy(recipe, inside, derive_seed(seed, "refit", index), None, environment).policy
         yield policy, inside, choices[times == 0]
 
 

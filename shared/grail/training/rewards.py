@@ -23,6 +23,7 @@ class Critic:
             discriminator, settings.discriminator_learning_rate, settings.max_gradient_norm
         )
         self._misses_only = settings.discriminator_objective == "appendix-c6"
+        self.undecided = 0.5 if self._misses_only else np.log(2)  # the reward where D is a half
 
     def examples(self, logged: Experience) -> Examples:
         human = logged.choices.one_hot

@@ -36,6 +36,9 @@ class Training(Settings):
     discriminator_learning_rate: PositiveFloat = 0.03
     discriminator_objective: Literal["equation-1", "appendix-c6"] = "equation-1"
 
+    gamma: Share = 0.9  # this and the next act on rollouts alone
+    gae_lambda: Share = 0.95
+
     first_penalty: NonNegativeFloat = 18
     last_penalty: NonNegativeFloat = 0.1
     trials: Annotated[int, pydantic.Field(ge=0, le=5)] = 2

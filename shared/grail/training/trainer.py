@@ -122,11 +122,21 @@ class Trainer:
     def _losses(
         self, experience: Experience, advantages: np.ndarray, logits: torch.Tensor | None
     ) -> Iterator[torch.Tensor]:
-        pieces = batches(len(advantages), self.settings.micro_batch_size)
+        return self._piece_losses(experience, advantages, logits, self.settings, len(advantages))
+
+    def _piece_losses(
+        self,
+        experience: Experience,
+        advantages: np.ndarray,
+        logits: torch.Tensor | None,
+        settings: Training,
+        total: int,
+    ) -> Iterator[torch.Tensor]:
+        """Their sum is a mean over `total` slates."""
+        pieces = batches(len(advantages), settings.micro_batch_size)
         for rows in pieces:
             part = experience if len(pieces) == 1 else experience[rows]
             scores = (
                 self.policy.logits(part.choices.states, part.choices.slates) if logits is None else logits
             )
-            losses = policy_loss(scores, part, advantages[rows], self.settings, self.kl_weight)
-            yield losses.sum() / len(advantages)
+            yield policy_loss(scores, part, advantages[rows], settings, self.kl_weight).sum() / total

@@ -1,0 +1,167 @@
+"""Comparing scenarios, a batch of rollouts at a time."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import entropy
+
+from grail.core.records import ABSENT
+from grail.evaluation.exposure import Attribute, Measure, Name, by_session, by_step, item_attributes, share
+from grail.evaluation.levels import MISSING, is_identifier, levels
+from grail.evaluation.support import Support
+from grail.evaluation.tally import Tally
+from grail.logs.dataset import Dataset
+from grail.predictor.model import OutcomeModel
+from grail.predictor.sensitivity import sensitivity_bound
+from grail.simulation.population import Population
+from grail.simulation.recommender import Recommender
+from grail.simulation.rollouts import Rollouts
+
+Values = dict[Name, np.ndarray]
+
+
+class Comparison:
+    """Every scenario is compared with the first, person by person."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        population: Population,
+        recommenders: Sequence[Recommender],
+        predictor: OutcomeModel | None,
+    ) -> None:
+        self._recommenders, self._predictor = recommenders, predictor
+        acted_on = [name for recommender in recommenders for name in recommender.scenario.attributes]
+        self.attributes = item_attributes(dataset.tables, acted_on)
+        steered = [attribute for attribute in self.attributes if attribute.name in acted_on]
+        self._support = Support(dataset, steered, predictor) if len(dataset.scored) else None
+        self._groupings = dict(_groupings(dataset, population, steered or self.attributes[:1]))
+        self._weights = (
+            dataset.people.reindex(columns=["weight"], fill_value=1.0)["weight"].fillna(0).to_numpy()
+        )
+        self._tallies: dict[tuple[int, str], Tally] = defaultdict(Tally)
+        self._names: dict[tuple[int, str], list[Name]] = {}
+        self._times_chosen = np.zeros((len(recommenders), len(dataset.tables.items)))
+        self._exposure = [np.zeros(())] * len(recommenders)
+        self._total_weight = 0.0
+
+    def add(self, rollouts: Sequence[Sequence[Rollouts]]) -> None:
+        """By scenario, the policy's rollouts and then its refits'. These hold only the first of the rows."""
+        person = rollouts[0][0].trajectories.start.person
+        weights = self._weights[person, None]
+        member = [
+            level.codes[person, None] == np.arange(len(level.categories))
+            for level in self._groupings.values()
+        ]
+        groups = np.hstack([weights, *(weights * marks for marks in member)])
+        self._total_weight += weights.sum()
+        sessions = [[dict(by_session(fit, self.attributes)) for fit in fits] for fits in rollouts]
+        for index, fits in enumerate(rollouts):
+            main = fits[0].trajectories
+            self._count((index, "sessions"), sessions[index], weights)
+            self._count((index, "steps"), [dict(by_step(fit, self.attributes)) for fit in fits], weights)
+            self._count((index, "support"), [dict(self._beyond(index, fits[0]))], weights)
+            np.add.at(self._times_chosen[index], main.actions.item[main.actions.item != ABSENT], 1)
+            if index:
+                gaps = [
+                    {name: ours[name] - theirs[name] for name in ours}
+                    for ours, theirs in zip(sessions[index], sessions[0], strict=True)
+                ]
+                self._count((index, "differences"), gaps, weights)
+            if self._predictor:
+                self._exposure[index] = self._exposure[index] + weights[:, 0] @ self._predictor.exposure(
+                    main.final()
+                )
+                outcomes = [fit.outcome for fit in fits]
+                self._count_outcomes((index, "outcome"), outcomes, groups)
+                if index:
+                    shifts = [
+                        ours - theirs.outcome for ours, theirs in zip(outcomes, rollouts[0], strict=True)
+                    ]
+                    self._count_outcomes((index, "outcome difference"), shifts, groups)
+
+    def results(self) -> dict[str, Any]:
+        scenarios = [recommender.scenario for recommender in self._recommenders]
+        return {
+            "scenarios": [
+                {"name": scenario.name, "settings": scenario.model_dump(mode="json"), **self._scenario(index)}
+                for index, scenario in enumerate(scenarios)
+            ],
+            "differences": [
+                {"scenario": scenario.name, "reference": scenarios[0].name, **self._difference(index)}
+                for index, scenario in enumerate(scenarios)
+                if index
+            ],
+            "expected_beyond_support": self._support.expected if self._support else None,
+        }
+
+    def _beyond(self, index: int, rollouts: Rollouts) -> Iterator[Measure]:
+        free = self._recommenders[index].unanchored(rollouts.trajectories.items_before())
+        yield ("session", "without_quota"), share(free, rollouts.trajectories.actions.taken)
+        yield from self._support.measures(rollouts) if self._support else ()
+
+    def _count(self, key: tuple[int, str], fits: Sequence[Values], weights: np.ndarray) -> None:
+        self._names[key] = list(fits[0])
+        main, *refits = (np.column_stack(list(values.values())).astype(float) for values in fits)
+        self._tallies[key].add(main, weights, {"policy": np.array(refits)} if refits else {})
+
+    def _count_outcomes(self, key: tuple[int, str], fits: Sequence[np.ndarray], groups: np.ndarray) -> None:
+        main, *refits = (outcomes[:, :1] for outcomes in fits)
+        refitted = {"predictor": fits[0].T[1:, :, None]} | ({"policy": np.array(refits)} if refits else {})
+        self._tallies[key].add(main, groups, refitted)
+
+    def _scenario(self, index: int) -> dict[str, Any]:
+        times = self._times_chosen[index]
+        return {
+            **self._nested(index, "sessions", "steps", "support"),
+            "items_chosen": int(np.count_nonzero(times)),
+            "effective_items": float(np.exp(entropy(times))) if times.any() else None,
+            "outcome": self._tallies[index, "outcome"].estimate(0, 0) if self._predictor else None,
+        }
+
+    def _difference(self, index: int) -> dict[str, Any]:
+        results = self._nested(index, "differences") | {"outcome": None, "subgroups": [], "sensitivity": None}
+        if not self._predictor:
+            return results
+        tally, groups = self._tallies[index, "outcome difference"], itertools.count(1)
+        shift = (self._exposure[index] - self._exposure[0]) / self._total_weight
+        subgroups = [
+            {"by": name, "level": label, "people": int(people), **tally.estimate(next(groups), 0)}
+            for name, level in self._groupings.items()
+            for label, people in level.value_counts().items()
+        ]
+        return results | {
+            "outcome": tally.estimate(0, 0),
+            "subgroups": [group for group in subgroups if group["value"] is not None],
+            "sensitivity": sensitivity_bound(self._predictor, shift),
+        }
+
+    def _nested(self, index: int, *kinds: str) -> dict[str, Any]:
+        results: dict[str, Any] = {}
+        for kind in kinds:
+            for column, (*path, last) in enumerate(self._names[index, kind]):
+                branch = results
+                for name in path:
+                    branch = branch.setdefault(str(name), {})
+                branch[str(last)] = self._tallies[index, kind].estimate(0, column)
+        return results
+
+
+def _groupings(
+    dataset: Dataset, population: Population, attributes: Sequence[Attribute]
+) -> Iterator[tuple[str, pd.Categorical]]:
+    """A level for each row of `people`, from what was known before the session."""
+    current = population.starts(np.arange(len(dataset.people))).history.current_item
+    columns = {
+        f"starting {attribute.name}": pd.Series(
+            np.array([*attribute.levels, MISSING])[attribute.codes[current]]
+        )
+        for attribute in attributes
+    }
+    for name, cells in (*columns.items(), *dataset.tables.people.items()):
+        if cells.nunique() > 1 and not is_identifier(cells):
+            yield name, levels(cells, bins=3)

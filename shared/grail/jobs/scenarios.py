@@ -1,0 +1,55 @@
+"""From what a user names to scenarios, and to the environment that a policy trains in."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from grail.core.errors import InputError
+from grail.core.randomness import derive_seed
+from grail.examples.scenarios import load_scenarios
+from grail.jobs.config import Config
+from grail.logs.dataset import Dataset
+from grail.retrieval.custom import CallableRetriever, Recommend, import_recommender
+from grail.retrieval.fitting import fit_retriever
+from grail.retrieval.settings import RetrievalSettings
+from grail.simulation.recommender import Recommender
+from grail.simulation.scenario import Scenario
+from grail.simulation.sessions import Sessions
+from grail.training.recipes import Recipe
+
+ScenarioSource = str | Path | Scenario
+
+
+def chosen_scenarios(sources: ScenarioSource | Sequence[ScenarioSource]) -> list[Scenario]:
+    scenarios = [
+        scenario
+        for source in ([sources] if isinstance(sources, ScenarioSource) else sources)
+        for scenario in ([source] if isinstance(source, Scenario) else load_scenarios(source))
+    ]
+    names = [scenario.name for scenario in scenarios]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"Two scenarios are named '{twice[0]}'. Give each its own name.")
+    return scenarios
+
+
+def custom_retriever(
+    recommend: str | Recommend | None, scenarios: Sequence[Scenario]
+) -> CallableRetriever | None:
+    if recommend is None:
+        return None
+    if all(scenario.retriever != "custom" for scenario in scenarios):
+        raise InputError('No scenario uses --recommender. Set retriever = "custom" in one, or remove it.')
+    return CallableRetriever(import_recommender(recommend) if isinstance(recommend, str) else recommend)
+
+
+def training_environment(recipe: Recipe, dataset: Dataset, seed: int) -> Sessions | None:
+    """Made from the training people alone, so that nothing of those held out reaches the policy."""
+    if not recipe.rollouts:
+        return None
+    scenario = load_scenarios(recipe.rollouts)[0]
+    if scenario.retriever == "custom":
+        raise InputError(f"{recipe.rollouts}: training cannot use a custom retriever. Choose another.")
+    settings = recipe.retrieval if isinstance(recipe, Config) else RetrievalSettings()
+    fitted = fit_retriever(dataset, settings, seed) if scenario.retriever == "learned" else None
+    return Sessions(
+        Recommender(scenario, dataset, fitted), dataset.can_decline, derive_seed(seed, "rollouts")
+    )

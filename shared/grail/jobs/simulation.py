@@ -1,0 +1,71 @@
+"""A population under several scenarios. A unit is a batch of people, under all of them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pyarrow import parquet
+
+from grail.core.protocols import Policy
+from grail.core.records import batches
+from grail.core.store import Store
+from grail.evaluation.scenarios import Comparison
+from grail.jobs.stages import Stages
+from grail.logs.dataset import Dataset
+from grail.simulation.export import SCHEMA, steps_table
+from grail.simulation.population import Population
+from grail.simulation.recommender import Recommender
+from grail.simulation.rollouts import Rollouts
+from grail.simulation.sessions import Sessions
+
+ROLLOUTS = "rollouts.parquet"
+REFIT_PEOPLE = 1000  # on shared draws, so few are enough to show how far a refit moves a mean
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    stages: Stages
+    dataset: Dataset
+    population: Population
+    recommenders: Sequence[Recommender]
+    people: int
+    batch_size: int
+    seed: int
+    out: Store
+
+    description = "Simulating people"
+
+    def plan(self) -> list[str]:
+        return [f"people-{rows.start}-{rows.stop}" for rows in batches(self.people, self.batch_size)]
+
+    def run(self, unit: str, scratch: Store) -> pd.DataFrame:
+        numbers = np.arange(*map(int, unit.split("-")[1:]))
+        fits = [(self.stages.policy, numbers)]
+        if len(first := numbers[numbers < REFIT_PEOPLE]):
+            fits += [(refit, first) for refit in self.stages.refits]
+        return pd.concat(
+            self._roll(recommender, *fit).to_table().assign(scenario=index, fit=number)
+            for index, recommender in enumerate(self.recommenders)
+            for number, fit in enumerate(fits)
+        )
+
+    def finish(self, parts: Iterable[pd.DataFrame]) -> dict[str, Any]:
+        """Writes the policy's own rollouts to `out` on the way."""
+        comparison = Comparison(self.dataset, self.population, self.recommenders, self.stages.predictor)
+        with self.out.writing(ROLLOUTS) as file, parquet.ParquetWriter(file, SCHEMA) as writer:
+            for part in parts:
+                rollouts = [
+                    [Rollouts.from_table(rows, self.population) for _, rows in fits.groupby("fit")]
+                    for _, fits in part.groupby("scenario")
+                ]
+                comparison.add(rollouts)
+                for recommender, fits in zip(self.recommenders, rollouts, strict=True):
+                    writer.write_table(steps_table(recommender.scenario.name, fits[0]))
+        return comparison.results()
+
+    def _roll(self, recommender: Recommender, policy: Policy, numbers: np.ndarray) -> Rollouts:
+        person, replicate = self.population.take(numbers)
+        sessions = Sessions(recommender, self.stages.can_decline, self.seed)
+        return Rollouts.of(sessions, policy, self.stages.predictor, self.population.starts(person), replicate)

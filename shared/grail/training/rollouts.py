@@ -1,0 +1,101 @@
+"""Training in which the policy also acts in a retrieval environment."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from grail.core.protocols import TrainableDiscriminator, TrainablePolicy
+from grail.core.randomness import generator
+from grail.core.records import Choices
+from grail.core.rollouts import Environment, Step
+from grail.training.descent import Descent, State, branch, nest
+from grail.training.objective import Experience, centred
+from grail.training.settings import Training
+from grail.training.trainer import Trainer
+from grail.training.value import FutureValue, future_advantages
+
+Reward = Callable[[Choices], np.ndarray]  # [B, M + 1] for each choice that could be made
+VALUE_LEARNING_RATE = 0.01
+
+
+class RolloutTrainer(Trainer):
+    """Each update sums the loss on a logged batch and on fresh rollouts.
+
+    The discriminator learns on logged slates alone. If rollouts were its negatives, it would learn to tell
+    the environment's recommender from the log's, and the policy would bend to hide the difference.
+    """
+
+    def __init__(
+        self,
+        policy: TrainablePolicy,
+        discriminator: TrainableDiscriminator | None,
+        choices: Choices,
+        settings: Training,
+        seed: int,
+        *,
+        environment: Environment,
+        value: FutureValue,
+        reward: Reward | None = None,
+    ) -> None:
+        """`reward` stands in for the discriminator's on rollouts."""
+        super().__init__(policy, discriminator, choices, settings, seed)
+        self._environment, self._value, self._reward = environment, value, reward or self._human_likeness
+        self._value_descent = Descent(value, VALUE_LEARNING_RATE, settings.max_gradient_norm)
+        history = choices.states.history
+        under_way = (history.same_session & ((history.position > 0) | history.declined)).any(axis=1)
+        self._starts = choices.states[np.flatnonzero(~under_way)]
+        self._rollouts: list[tuple[Experience, np.ndarray]] = []
+
+    def step(self, number: int) -> dict[str, float]:
+        experience, logits = self.collect(number)
+        advantages, measures = self.reward(experience, number)
+        count = -(-self.settings.batch_size // 4)
+        rows = generator(self.seed, "rollouts", number).integers(len(self._starts), size=count)
+        steps = list(
+            self._environment.steps(self.policy, self._starts[rows], number * count + np.arange(count))
+        )
+        self._rollouts, measures["value_loss"] = self._judge(steps)
+        self.update(experience, advantages, number, logits)
+        return measures
+
+    def state(self) -> State:
+        return super().state() | nest(value=self._value_descent.state())
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._value_descent.restore(branch(state, "value"))
+
+    def _judge(self, steps: Sequence[Step]) -> tuple[list[tuple[Experience, np.ndarray]], float]:
+        """Each step with its advantages, and the loss of the value baseline, which learns from them."""
+        gamma = self.settings.gamma
+        rewards = [self._reward(step.choices) for step in steps]
+        values = [self._value(step.choices, number) for number, step in enumerate(steps)]
+        futures = [value.detach().numpy() for value in values]
+        surprises = future_advantages(steps, rewards, futures, gamma, self.settings.gae_lambda)
+        judged = []
+        for step, reward, surprise in zip(steps, rewards, surprises, strict=True):
+            chances, drawn = step.probabilities, step.choices.one_hot
+            # Only the drawn choice's future is seen. Dividing by its chance makes the exact sum sample it.
+            future = drawn * (gamma * surprise / chances[drawn])[:, None]
+            judged.append((Experience(step.choices, chances, chances), centred(reward, chances) + future))
+        value = torch.cat(values)
+        target = value.detach() + value.new_tensor(np.concatenate(surprises))
+        return judged, self._value_descent.step([(value - target).square().mean()])
+
+    def _human_likeness(self, choices: Choices) -> np.ndarray:
+        """Zero for a choice that the discriminator cannot place, so that a long session earns nothing."""
+        assert self.critic, "Recipe allows rollouts only with a discriminator"
+        return self.critic.rewards(choices) - self.critic.undecided
+
+    def _losses(
+        self, experience: Experience, advantages: np.ndarray, logits: torch.Tensor | None
+    ) -> Iterator[torch.Tensor]:
+        total = sum(len(gains) for _, gains in self._rollouts)
+        # A drawn choice is not a person's, so there is nothing for cross-entropy to imitate.
+        settings = self.settings.model_copy(update={"cross_entropy": 0})
+        return itertools.chain(
+            super()._losses(experience, advantages, logits),
+            *(self._piece_losses(step, gains, None, settings, total) for step, gains in self._rollouts),
+        )
