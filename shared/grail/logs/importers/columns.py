@@ -24,9 +24,9 @@ def read_description(source: DescriptionSource, columns: Mapping[str, str | None
         description = Description.parse(source or {}, "description")
     else:
         description = Description.read(source)
-    named = {**description.columns, **{part: name for part, name in columns.items() if name}}
+    given = [*description.columns.items(), *columns.items()]
     return description.model_copy(
-        update={"columns": {part: column_name(name) for part, name in named.items()}}
+        update={"columns": {part: column_name(name) for part, name in given if name}}
     )
 
 
@@ -34,17 +34,18 @@ def find_parts(table: Table, description: Description, parts: Iterable[str]) -> 
     """The column for each part that has one: the one named for it, or else the one with its own name."""
     named: dict[str, str] = {str(part): column for part, column in description.columns.items()}
     found = {part: named.get(part, part) for part in parts}
-    return {
-        part: column
-        for part, column in found.items()
-        if part in named or (column in table.cells and column not in named.values())
-    }
+    if unused := sorted(named.keys() - found.keys()):
+        raise InputError(
+            f"The description's [columns] names {unused[0]}, which has no part in {table.name}. Remove it."
+        )
+    free = set(table.cells.columns) - {*named.values(), *description.roles.ignore}
+    return {part: column for part, column in found.items() if part in named or column in free}
 
 
 def check_roles(table: Table, description: Description, known: Collection[str]) -> None:
     roles = description.roles
     for column in (*roles.after, *roles.ignore, *roles.categorical):
-        if column not in known and column not in description.columns:
+        if column not in known:
             raise InputError(
                 f"The description names '{column}' under [roles], and {table.name} has no such column. "
                 f"Correct or remove it. The columns are: {', '.join(table.cells.columns)[:300]}."

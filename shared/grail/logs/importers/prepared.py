@@ -10,6 +10,7 @@ import pandas as pd
 from grail.core.errors import InputError
 from grail.logs import values
 from grail.logs.importers import prepared_people
+from grail.logs.importers.ids import optional_ids
 from grail.logs.importers.prepared_files import read_prepared
 from grail.logs.importers.steps import Step, event_rows
 from grail.logs.importers.summary import Summary
@@ -59,6 +60,7 @@ def convert(
     keep, post = [column_name(column) for column in keep], post and column_name(post)
     named = [*keep, *filter(None, [post])]
     table = read_prepared(source, [*REQUIRED, *named], [*OPTIONAL, *prepared_people.COLUMNS])
+    table = _with_clean_ids(table)
     summary = Summary()
     summary.add("rows", "read", "rows", len(table.cells))
     if issue:
@@ -72,6 +74,13 @@ def convert(
         (column for column in table.cells if column not in used),
     )
     return Converted(events, people, _items(table, rows, events), description, summary)
+
+
+def _with_clean_ids(table: Table) -> Table:
+    columns = table.cells.columns.intersection(
+        ["participant_id", "session_id", "current_video_id", *CHOICE_IDS]
+    )
+    return replace(table, cells=table.cells.assign(**{name: optional_ids(table, name) for name in columns}))
 
 
 def _of_issue(table: Table, issue: str, summary: Summary) -> Table:

@@ -70,6 +70,8 @@ def _read_folder(folder: Path, name: str) -> pd.DataFrame:
 def _read_parquet(path: Path) -> pd.DataFrame:
     try:
         return pd.read_parquet(path)
+    except FileNotFoundError as error:
+        raise InputError(f"{path} does not exist. Check the path.") from error
     except (OSError, pyarrow.ArrowException) as error:
         raise InputError(
             f"Cannot read {path}: {error}. Check the path, and that the file is whole."

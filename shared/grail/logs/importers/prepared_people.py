@@ -13,6 +13,7 @@ from grail.core.records import Scale
 from grail.logs import values
 from grail.logs.description import Description, Roles
 from grail.logs.importers.columns import outcomes
+from grail.logs.importers.ids import without_decimals
 from grail.logs.importers.summary import Summary
 from grail.logs.tables import Table
 
@@ -74,8 +75,9 @@ def people(
     cells = table.cells
     answers = pd.DataFrame({"person_id": cells["participant_id"]})
     for label, columns in LABELS.items():
-        answers[label] = cells.reindex(columns=list(columns)).astype("str").bfill(axis="columns").iloc[:, 0]
-    for column in cells.columns.intersection(NUMBERS):
+        given = cells.reindex(columns=list(columns)).astype("str")
+        answers[label] = without_decimals(given.bfill(axis="columns").iloc[:, 0])
+    for column in sorted(cells.columns.intersection(NUMBERS)):
         answers[column] = values.numbers(table, column)
     answers = answers.join(values.attributes(table, [column for column in keep if column not in answers]))
     issues = _issues(table, answers)

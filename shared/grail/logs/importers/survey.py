@@ -9,6 +9,7 @@ from grail.core.errors import InputError
 from grail.logs import values
 from grail.logs.description import Description
 from grail.logs.importers import columns
+from grail.logs.importers.ids import optional_ids
 from grail.logs.importers.summary import Summary
 from grail.logs.tables import Table, TableSource, read_table
 
@@ -30,7 +31,9 @@ def join_survey(
     key = parts.pop("person_id")
     table = _without_question_rows(table, summary)
     summary.add("survey_rows", "read", "survey rows", len(table.cells))
-    table = replace(table, cells=table.cells.drop(columns=set(description.roles.ignore) - {key}))
+    table = replace(
+        table, cells=table.cells.drop(columns=set(description.roles.ignore) - {key, *parts.values()})
+    )
     table = _one_row_each(_matching(table, key, people["person_id"], summary), key, repeats, summary)
 
     others = table.cells.columns.difference([key, *parts.values()], sort=False)
@@ -70,9 +73,7 @@ def _without_question_rows(table: Table, summary: Summary) -> Table:
 
 
 def _matching(table: Table, key: str, ids: pd.Series, summary: Summary) -> Table:
-    keys = table.cells[key]
-    # A column of whole numbers with one gap is saved by pandas as 1.0, 2.0.
-    keys = keys.where(keys.isin(ids), keys.str.replace(r"^(\d+)\.0+$", r"\1", regex=True))
+    keys = optional_ids(table, key)
     matched = keys.isin(ids)
     if not matched.any():
         found = f"look like '{keys.dropna().iloc[0]}'" if keys.notna().any() else "are all empty"

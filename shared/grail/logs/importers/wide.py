@@ -11,6 +11,7 @@ from grail.logs import events as event_columns
 from grail.logs import values
 from grail.logs.description import Description
 from grail.logs.importers import columns
+from grail.logs.importers.ids import optional_ids, required_ids
 from grail.logs.importers.summary import Summary
 from grail.logs.importers.wide_layout import Layout, Options, find_layout, spelling
 from grail.logs.importers.wide_slates import Slates, read_slates
@@ -79,8 +80,7 @@ def _choices(table: Table, column: str, declined_as: str | None) -> tuple[pd.Ser
             raise InputError(
                 f"{table.name}, column '{column}', never holds '{declined_as}'. Correct --declined."
             )
-    # R writes NA for a missing answer.
-    choices = cells.mask(declined | (cells == "NA"))
+    choices = optional_ids(table, column).mask(declined)
     if choices.isna().all():
         raise InputError(
             f"{table.name}, column '{column}', holds no choice. Name the right one with --choice."
@@ -94,7 +94,7 @@ def _decisions(table: Table, parts: Mapping[str, str], summary: Summary) -> pd.D
     decisions = pd.DataFrame({"person_id": rows.rank().astype(int).astype("str")})
     for part in ("person_id", "session"):
         if part in parts:
-            decisions[part] = values.ids(table, parts[part])
+            decisions[part] = required_ids(table, parts[part])
     sittings = [decisions[part] for part in decisions]
     times = values.times(table, parts["time"]) if "time" in parts else None
     if "step" in parts:

@@ -11,6 +11,7 @@ from grail.core.errors import InputError
 from grail.logs import values
 from grail.logs.description import Roles
 from grail.logs.events import MAX_POSITION
+from grail.logs.importers.ids import optional_ids
 from grail.logs.importers.summary import Summary
 from grail.logs.importers.wide_layout import Layout, spelling
 from grail.logs.tables import Table
@@ -37,11 +38,12 @@ def read_slates(
     attributes = {
         name: _attribute(table, group, name, roles).reindex(columns=list(layout.labels))
         for name, group in layout.attributes.items()
-        if name not in roles.ignore and name != "position"
+        if name not in roles.ignore
     }
     items = _items(table, layout)
-    shown = items.notna() & _offered(table, layout, attributes, summary)
+    shown = items.notna() & _offered(table, layout, attributes, roles, summary)
     positions = _positions(table, layout, shown)
+    attributes.pop("position", None)
     picked, chosen_items = _picked(table, layout, items, choices, choice_is)
     picked &= shown
     if not picked.any(axis=None):
@@ -86,39 +88,44 @@ def _attribute(table: Table, group: Mapping[str, str], name: str, roles: Roles) 
     blank = cells.apply(lambda column: column.isna() | column.str.lower().isin(values.MISSING_NUMBERS)).all()
     filled = {label: column for label, column in group.items() if not blank[label]}
     parsed = values.attributes(table, filled.values()).set_axis(list(filled), axis="columns")
-    return parsed if filled and all(map(pd.api.types.is_float_dtype, parsed.dtypes)) else cells
+    words = parsed.select_dtypes(exclude="float").columns
+    if 0 < len(words) < len(filled):
+        try:
+            values.numbers(table, filled[words[0]])
+        except InputError as error:
+            raise InputError(
+                f"{error} If '{name}' is not a number for any option, list it in the description, under "
+                "[roles], as categorical."
+            ) from error
+    return parsed if filled and words.empty else cells
 
 
 def _items(table: Table, layout: Layout) -> pd.DataFrame:
     if not layout.items:
         return pd.DataFrame(layout.labels, index=table.cells.index)
-    items = pd.DataFrame({label: table.cells[layout.items[label]] for label in layout.labels})
-    # R writes NA in an empty place, and pandas then writes the column's other whole numbers as 1.0.
-    return items.mask(items == "NA").apply(_without_decimals)
-
-
-def _without_decimals(ids: pd.Series) -> pd.Series:
-    return ids.str.removesuffix(".0") if ids.dropna().str.fullmatch(r"\d+\.0").all() else ids
+    return pd.DataFrame({label: optional_ids(table, layout.items[label]) for label in layout.labels})
 
 
 def _offered(
-    table: Table, layout: Layout, attributes: Mapping[str, pd.DataFrame], summary: Summary
+    table: Table, layout: Layout, attributes: Mapping[str, pd.DataFrame], roles: Roles, summary: Summary
 ) -> pd.DataFrame:
     offered = pd.DataFrame(True, index=table.cells.index, columns=list(layout.labels))
     for label, column in layout.available.items():
         offered[label] = values.flags(table, column)
     if layout.available or layout.items:
         return offered
+    # An attribute of one option alone, or one recorded after the choice, can be empty for other reasons.
+    telling = {
+        name: cells
+        for name, cells in attributes.items()
+        if len(layout.attributes[name]) > 1
+        and not {name, *layout.attributes[name].values()} & set(roles.after)
+    }
     for label in layout.labels:
-        shared = [
-            name
-            for name in attributes
-            if label in layout.attributes[name] and len(layout.attributes[name]) > 1
-        ]
-        if shared:
-            offered[label] = (
-                pd.concat([attributes[name][label] for name in shared], axis=1).notna().any(axis=1)
-            )
+        if filled := [
+            cells[label].notna() for name, cells in telling.items() if label in layout.attributes[name]
+        ]:
+            offered[label] = np.any(filled, axis=0)
     what = "options with every attribute empty, taken as not offered"
     summary.add_rows("not_offered", "dropped", what, offered.index[np.nonzero(~offered.to_numpy())[0]])
     return offered
@@ -155,7 +162,6 @@ def _picked(
     by_place = pd.DataFrame({label: labels == label for label in layout.labels})
     if not layout.items:
         return by_place, labels.map(layout.labels).astype("str").fillna(choices)
-    choices = _without_decimals(choices)
     by_item = items.eq(choices, axis="index")
     if choice_is is None:
         if labels.count() == choices.count():
