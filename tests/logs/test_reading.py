@@ -1,0 +1,118 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from grail.core.errors import InputError
+from grail.core.records import ABSENT, DECLINED
+from grail.logs.reading import load
+from grail.logs.splits import person_folds
+from tests.worlds import save, shop, world
+
+EVENTS = """person_id,step,position,item_id,price,chosen
+007,0,,tea,,1
+007,1,1,tea,1.5,0
+007,1,2,NA,2.25,1
+007,2,1,tea,1.5,0
+007,2,2,NA,2,0
+-x,1,1,NA,3,1
+-x,1,2,tea,1,0
+"""
+
+
+def read(tmp_path, events=EVENTS, **others):
+    (tmp_path / "events.csv").write_bytes(events.encode() if isinstance(events, str) else events)
+    for name, text in others.items():
+        (tmp_path / ("dataset.toml" if name == "description" else f"{name}.csv")).write_text(text)
+    return load(tmp_path)
+
+
+def test_slates_declines_and_history(tmp_path):
+    dataset = read(tmp_path)
+    choices = dataset.choices()
+    assert dataset.person_ids.tolist() == ["-x", "007"]
+    assert dataset.tables.items.index.tolist() == ["NA", "tea"]
+    assert choices.chosen.tolist() == [0, 1, DECLINED]
+    assert choices.can_decline
+    assert choices.states.history.item.tolist() == [[ABSENT, ABSENT], [ABSENT, 1], [1, 0]]
+    assert dataset.tables.offers["price"].to_numpy()[choices.slates.offer].tolist() == [
+        [3, 1],
+        [1.5, 2.25],
+        [1.5, 2],
+    ]
+
+
+HEADER, *ROWS = EVENTS.splitlines()
+AS_SAVED = {
+    "windows": "\ufeff" + EVENTS.replace("\n", "\r\n"),
+    "semicolons": EVENTS.replace(",", ";").replace(".", ","),
+    "title and empty rows": f"Export of clicks\n\n{EVENTS},,,,,\n\n",
+    "headers": EVENTS.replace("person_id", "Person ID").replace("chosen", " CHOSEN"),
+    "yes and no": EVENTS.replace(",1\n", ",Yes\n").replace(",0\n", ",no\n"),
+    "reversed": "\n".join([HEADER, *reversed(ROWS)]),
+}
+
+
+@pytest.mark.parametrize("form", AS_SAVED)
+def test_a_file_as_people_save_it_equals_the_clean_one(tmp_path, form):
+    assert read(tmp_path, AS_SAVED[form]).fingerprint == read(tmp_path).fingerprint
+
+
+def test_csv_parquet_and_dataframes_are_one_log(tmp_path):
+    data = world(people=20).data
+    folder = save(data, tmp_path)
+    from_csv = load(folder).fingerprint
+    for name in ("events", "people", "items"):
+        (folder / f"{name}.csv").unlink()
+        data[name].to_parquet(folder / f"{name}.parquet")
+    assert from_csv == load(folder).fingerprint == load(data).fingerprint
+    assert from_csv != load(world(1, people=20).data).fingerprint
+
+
+def test_own_column_names(tmp_path):
+    clean = read(tmp_path).fingerprint
+    renamed = read(tmp_path, EVENTS.replace("person_id", "User"), description='[columns]\nperson_id = "User"')
+    assert renamed.fingerprint == clean
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("2.25,1", "2.25,maybe", r"events.csv, row 4, column 'chosen': found 'maybe'. Write 1 or 0"),
+        ("007,1,1,tea,1.5,0", "007,1,1,tea,1.5,1", r"row 3, column 'chosen'.*several = \"first\""),
+        ("007,2,2", "007,2,1", r"row \d, column 'position'.*appears twice"),
+        ("007,2,2", "007,2,0", r"row 6, column 'position'.*Count positions from 1"),
+        ("-x,1,1", ",1,1", r"row 7, column 'person_id'.*the id is empty"),
+        ("-x,1,1", "-x,one,1", r"row 7, column 'step'.*'one' is not a number"),
+        ("item_id", "video", r"has no column 'item_id'.*\[columns\]"),
+    ],
+)
+def test_bad_input_names_the_file_row_column_and_remedy(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, EVENTS.replace(old, new))
+
+
+def test_another_encoding_is_named(tmp_path):
+    with pytest.raises(InputError, match="not UTF-8"):
+        read(tmp_path, EVENTS.replace("tea", "thé").encode("cp1252"))
+
+
+def test_a_misspelt_role_cannot_leave_a_column_visible(tmp_path):
+    with pytest.raises(InputError, match="names the column 'prize'"):
+        read(tmp_path, description='[roles]\nafter = ["prize"]')
+
+
+@pytest.mark.parametrize(("several", "chosen"), [("first", [0, 0, DECLINED]), ("each", [0, 0, 1, DECLINED])])
+def test_several_clicks(tmp_path, several, chosen):
+    events = EVENTS.replace("007,1,1,tea,1.5,0", "007,1,1,tea,1.5,1")
+    choices = read(tmp_path, events, description=f'[events]\nseveral = "{several}"').choices()
+    assert choices.chosen.tolist() == chosen
+    assert choices.states.history.taken.sum(axis=1).tolist()[1:-1] == [1] * (len(chosen) - 2)
+
+
+def test_folds_are_spread_evenly_within_each_study():
+    events = shop(people=60)
+    people = pd.DataFrame({"person_id": events["person_id"].unique(), "study": ["a"] * 10 + ["b"] * 50})
+    dataset = load({"events": events, "people": people})
+    folds = person_folds(dataset, 5, seed=0)
+    assert pd.crosstab(dataset.people["study"].to_numpy(), folds).to_numpy().tolist() == [[2] * 5, [10] * 5]
+    assert not np.array_equal(folds, person_folds(dataset, 5, seed=1))
