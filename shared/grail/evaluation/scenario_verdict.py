@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from grail.evaluation.exposure import SAME
-from grail.evaluation.intervals import Estimate
-from grail.evaluation.verdict import standing
+from grail.evaluation.verdict import in_words, standing
 
 Results = Mapping[str, Any]
 FAR_BEYOND = 0.1  # more of a kind of case than new real people would bring
@@ -36,7 +35,7 @@ def _finding(results: Results, difference: Results) -> list[str]:
     choices = _largest_shift(difference, ours, theirs)
     if outcome is None:
         return [choices]
-    name, numbers = results["outcome"]["name"], _numbers(outcome)
+    name, numbers = results["outcome"]["name"], in_words(outcome)
     if standing(outcome) == "tied":
         found = f"The simulation shows no clear difference in {name} between {ours} and {theirs}."
     else:
@@ -46,7 +45,7 @@ def _finding(results: Results, difference: Results) -> list[str]:
     size = f"{ours} minus {theirs} is {numbers}."
     if trial := difference["randomised"]:
         size += (
-            f" Between the matching randomised arms it is {_numbers({**trial, 'value': trial['estimate']})}."
+            f" Between the matching randomised arms it is {in_words({**trial, 'value': trial['estimate']})}."
         )
     return [found, size, choices]
 
@@ -119,10 +118,3 @@ def _about_the_scenarios(results: Results) -> Iterator[str]:
         yield f"The scenarios name arms that this log lacks: {', '.join(arms)}."
     if results["outcome"] is None:
         yield "No outcome is simulated: the model has no predictor that depends on what people choose."
-
-
-def _numbers(estimate: Estimate) -> str:
-    text = "{value:+z.3f}" + (
-        "" if estimate["low"] is None else " (95% interval {low:+z.3f} to {high:+z.3f})"
-    )
-    return text.format(**estimate).replace("-", "−")

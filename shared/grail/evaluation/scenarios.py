@@ -124,9 +124,9 @@ class Comparison:
         }
 
     def _difference(self, index: int) -> dict[str, Any]:
-        results = self._nested(index, "differences") | {"outcome": None, "subgroups": [], "sensitivity": None}
+        results = self._nested(index, "differences")
         if not self._predictor:
-            return results
+            return results | {"outcome": None, "subgroups": [], "sensitivity": None}
         tally, groups = self._tallies[index, "outcome difference"], itertools.count(1)
         shift = (self._exposure[index] - self._exposure[0]) / self._total_weight
         subgroups = [

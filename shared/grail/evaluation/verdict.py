@@ -16,6 +16,11 @@ def standing(difference: Estimate) -> str:
     return "better" if high < 0 else "worse"
 
 
+def in_words(difference: Mapping[str, Any]) -> str:
+    interval = "" if difference["low"] is None else " (95% interval {low:+z.3f} to {high:+z.3f})"
+    return ("{value:+z.3f}" + interval).format(**difference).replace("-", "−")
+
+
 def verdict(main: str, policies: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     losses = {name: results["log_loss"]["value"] for name, results in policies.items()}
     rivals = [name for name in SIMPLE if name in policies and name != main]
@@ -63,5 +68,5 @@ def _sentence(name: str, is_best: bool, loss: float, difference: Estimate) -> st
     if difference["low"] is None:
         return f"{subject} has {loss:.3f}. One person is too few to say whether that differs."
     meaning = {"better": "a real gain", "worse": "a real loss", "tied": "which could be chance"}
-    numbers = "{value:+.3f} (95% interval {low:+.3f} to {high:+.3f})".format(**difference).replace("-", "−")
-    return f"{subject} has {loss:.3f}. The difference is {numbers}, {meaning[standing(difference)]}."
+    gap = f"{in_words(difference)}, {meaning[standing(difference)]}"
+    return f"{subject} has {loss:.3f}. The difference is {gap}."

@@ -64,7 +64,7 @@ class Columns(Settings):
                 numbers.append(Numbers.fit(cells))
             if cells.nunique() > 10 and cells.min() >= 0 and stats.skew(cells.dropna()) > SKEWED:
                 numbers.append(Numbers.fit(cells, log=True))
-        return cls(numbers=numbers, categories=categories, sometimes_missing=sometimes_missing)
+        return cls(numbers=tuple(numbers), categories=categories, sometimes_missing=tuple(sometimes_missing))
 
     @property
     def names(self) -> list[str]:

@@ -15,7 +15,7 @@ ConfigSource = str | Path | Mapping[str, Any] | None
 
 
 class Config(Recipe):
-    folds: int = pydantic.Field(5, ge=2)
+    folds: int = pydantic.Field(default=5, ge=2)
     compare: tuple[PolicyName, ...] = ("logit", "supervised", "grpo", "grail")  # beside uniform and position
     refits: pydantic.NonNegativeInt = 10  # of the policy, on bootstrap samples of people
     retrieval: RetrievalSettings = RetrievalSettings()
@@ -35,7 +35,7 @@ class Config(Recipe):
 
     def recipes(self) -> dict[str, Recipe]:
         """The policies that `run` compares. The settings are the chosen one's, and the rest keep defaults."""
-        names = dict.fromkeys(["uniform", "position", *self.compare, self.policy])
+        names: dict[str, None] = dict.fromkeys(["uniform", "position", *self.compare, self.policy])
         shared = {"embedding_model": self.embedding_model}
         recipes = {name: Recipe.parse({"policy": name, **shared}, "compare") for name in names}
         if self.model:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from grail.logs.description import Description
 from grail.logs.findings import Finding
 from grail.logs.tables import SUFFIXES, Table, TableSource, column_name, read_table
 
-Data = str | Path | pd.DataFrame | Mapping[str, Any] | Dataset
+Data: TypeAlias = str | Path | pd.DataFrame | Mapping[str, Any] | Dataset
 REQUIRED = {"events": event_rows.REQUIRED, "people": ("person_id",), "items": ("item_id",)}
 NEVER_SEEN = ("outcome_post", "arm", "propensity", "chosen")  # by a policy, in whichever table
 PEOPLE_NUMBERS = ("outcome_pre", "outcome_post", "weight")

@@ -6,14 +6,14 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 import pandas as pd
 import pyarrow
 
 from grail.core.errors import InputError
 
-TableSource = str | Path | pd.DataFrame
+TableSource: TypeAlias = str | Path | pd.DataFrame
 SUFFIXES = (".csv", ".tsv", ".parquet")
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 30
@@ -31,7 +31,7 @@ class Table:
         """Stops at the first row that `bad` marks. `{value}` in the problem stands for its cell."""
         rows = bad.index[bad.to_numpy()]
         cell = self.cells.at[rows[0], column] if column in self.cells else None
-        value = "an empty cell" if pd.isna(cell) else repr(cell[:60])
+        value = "an empty cell" if pd.isna(cell) else repr(str(cell)[:60])
         others = f" ({len(rows) - 1:,} more like it)" if len(rows) > 1 else ""
         raise InputError(
             f"{self.name}, row {rows[0]}, column '{column}'{others}: {problem.replace('{value}', value)}"

@@ -28,7 +28,9 @@ def gains(choices: Results) -> Figure:
     axes = figure.subplots()
     for row, (name, policy) in enumerate(policies.items()):
         colour = COLOURS[0] if name == choices["main"] else GREY
-        gap = policy["minus"]["position"]["log_loss"] if name != "position" else {"value": 0, "low": None}
+        gap: Results = {"value": 0, "low": None}
+        if name != "position":
+            gap = policy["minus"]["position"]["log_loss"]
         axes.plot(-gap["value"], row, "o", color=colour)
         if gap["low"] is not None:
             axes.plot([-gap["low"], -gap["high"]], [row, row], color=colour, linewidth=2)

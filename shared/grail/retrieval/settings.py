@@ -14,5 +14,5 @@ class RetrievalSettings(Settings):
     exact_search_limit: pydantic.NonNegativeInt = 10_000  # titles; more are searched with faiss
     trees: pydantic.PositiveInt = 60
     depth: pydantic.PositiveInt = 4
-    learning_rate: float = pydantic.Field(0.15, gt=0, le=1)
+    learning_rate: float = pydantic.Field(default=0.15, gt=0, le=1)
     training_choices: pydantic.PositiveInt = 30_000  # the most that the trees learn from; counts use all

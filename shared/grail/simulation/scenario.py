@@ -88,7 +88,7 @@ class Boost(Settings):
 
 
 class Scenario(Settings):
-    name: Value = pydantic.Field("scenario", min_length=1)
+    name: Value = pydantic.Field(default="scenario", min_length=1)
     description: str = ""
     arms: Values = ()  # the arms of the log that ran this recommender
     retriever: Literal["learned", "transitions", "popularity", "random", "replay", "custom"] = "learned"
@@ -96,7 +96,7 @@ class Scenario(Settings):
     horizon: PositiveCount = 5  # slates in a session
     repeats: bool | None = None  # whether a session's earlier choices may return; unset: as the log shows
     decline_ends_session: bool = False
-    temperature: float = pydantic.Field(0, ge=0)  # above 0, items are drawn with weight rank^(-1/temperature)
+    temperature: float = pydantic.Field(default=0, ge=0)  # above 0, a draw has weight rank^(-1/temperature)
     candidates: PositiveCount = 20  # the retriever's top items that a temperature draws from
     order: Literal["ranked", "shuffled", "ascending", "descending"] = "ranked"
     sort_by: Attribute | None = None

@@ -104,7 +104,7 @@ def _option(tables: Tables, item: int, offer: int) -> str:
 
 def _name(tables: Tables, item: int) -> str:
     title = tables.items["title"].iloc[item] if "title" in tables.items else None
-    return _one_line(tables.items.index[item] if pd.isna(title) else title)
+    return _one_line(tables.items.index[item] if pd.isna(title) else str(title))
 
 
 def _facts(row: pd.Series) -> tuple[str, ...]:
