@@ -121,8 +121,8 @@ def test_a_game_on_the_server_agrees_with_transformers(server, tmp_path, record_
     assert counter(server, "prefix_cache_hits_total") > 0.9 * counter(server, "prefix_cache_queries_total")
 
 
-# An echo shows only five tokens after a number, so a little of what runs on is missed.
-@pytest.mark.parametrize(("backend", "tolerance"), [("vllm-server", TOLERANCE), ("openai", 0.02)])
+# An echo shows only 20 tokens after a number, so a little of what runs on is missed.
+@pytest.mark.parametrize(("backend", "tolerance"), [("vllm-server", TOLERANCE), ("openai", 0.01)])
 def test_scores_agree_with_transformers(server, local, backend, tolerance, record_property):
     model, errors = served(server, backend), []
     assert model.samples == 0

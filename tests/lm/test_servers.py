@@ -160,10 +160,13 @@ def test_a_server_that_cannot_score_is_sampled_and_says_so(probed, reason, caplo
     assert row[0] + row[1] == pytest.approx(1) and row[:2].all()
 
 
-def test_a_server_that_echoes_is_scored():
+@pytest.mark.parametrize("most_tokens", [5, 20])
+def test_a_server_that_echoes_is_scored(most_tokens, caplog):
     following = {"$": {"1": 0.6, "2": 0.4}, "1": {"0": 0.5, ".": 0.2, " ": 0.3}, ".": {"5": 0.25, " ": 0.75}}
 
     def respond(body):
+        if body["logprobs"] > most_tokens:
+            return 400, {}, "{}"
         tokens = [*body["prompt"], " "]
         tops = [following.get(token, {" ": 1}) for token in tokens[:-1]]
         table = {
@@ -181,6 +184,7 @@ def test_a_server_that_echoes_is_scored():
         scores = model.score(["I give $"], [["1", "2", "10"]], whole_numbers=True)
         assert np.exp(model.score(["I give $"], [["1"]])) == pytest.approx(0.6)
     assert model.samples == 0
+    assert ("shows only 5 tokens" in caplog.text) == (most_tokens == 5)
     assert np.exp(scores[0]) == pytest.approx([0.6 * (1 - 0.5 - 0.2 * 0.25), 0.4, 0.3])
 
 

@@ -1,5 +1,6 @@
 """Scoring on a server that echoes a prompt with the log probability of each of its tokens."""
 
+import logging
 import math
 import re
 from collections.abc import Sequence
@@ -11,8 +12,10 @@ import numpy as np
 from grail.lm.endpoint import Endpoint, Refusal, Request, most_tokens
 from grail.lm.interface import RUN_ONS
 
-TOP_TOKENS = 5  # the most that OpenAI's completions API gives
+TOP_TOKENS = (20, 5)  # the most that vLLM gives, and the most in OpenAI's definition of the API
 SPACES = " Ġ▁"  # some servers show a token as the tokenizer stores it
+
+log = logging.getLogger(__name__)
 
 
 class EchoScorer:
@@ -20,15 +23,25 @@ class EchoScorer:
 
     def __init__(self, name: str, endpoint: Endpoint) -> None:
         self._name, self._endpoint = name, endpoint
+        self._top_tokens = TOP_TOKENS[0]
 
     def obstacle(self) -> str | None:
         """Why this server cannot score, or None. Some refuse the request, and some ignore `echo`."""
         text = "Count with me: one, two,"
-        try:
-            [echoed] = self._endpoint.send([self._request(text, partial(_echoes, text))])
-        except Refusal:
-            return "it refused a request for a prompt's log probabilities"
-        return None if echoed else "it does not return a prompt's log probabilities"
+        for count in TOP_TOKENS:
+            self._top_tokens = count
+            try:
+                [echoed] = self._endpoint.send([self._request(text, partial(_echoes, text))])
+            except Refusal:
+                continue
+            if echoed and count < TOP_TOKENS[0]:
+                log.warning(
+                    "The server of '%s' shows only %d tokens after an answer, so 1 will hold a little of "
+                    "numbers such as 12.",
+                    *(self._name, count),
+                )
+            return None if echoed else "it does not return a prompt's log probabilities"
+        return "it refused a request for a prompt's log probabilities"
 
     def score(
         self, prompts: Sequence[str], answers: Sequence[Sequence[str]], *, whole_numbers: bool
@@ -56,7 +69,7 @@ class EchoScorer:
 
     def _request(self, text: str, extract: Any) -> Request:
         body = {"model": self._name, "prompt": text, "max_tokens": 1, "temperature": 1}
-        body |= {"echo": True, "logprobs": TOP_TOKENS}
+        body |= {"echo": True, "logprobs": self._top_tokens}
         return Request("/completions", body, (most_tokens(text), 1), extract)
 
 
