@@ -160,3 +160,17 @@ def test_a_real_panel_is_matched_on_all_six_traits_without_a_mapping(bank, real_
     assert set(matching.balance["trait"]) == set(OPTIONS)
     shares = matching.balance.set_index("category")["pool"]
     assert shares["Democrat"] == pytest.approx(1403 / (1403 + 876 + 496))
+
+
+def test_a_bank_may_name_one_category_in_two_ways(bank):
+    """As a user's own bank does, once it has been extended."""
+    personas = bank({"gender": "female"}, {"gender": "Woman"}, {"gender": "Man"})
+    matching = match_personas(pool(gender=["Woman", "Woman"]), personas)
+    assert sorted(matching.pairs["persona_id"]) == ["v0", "v1"]
+    assert matching.pairs["weight"].tolist() == [1, 1]
+
+
+def test_a_narrow_category_is_not_taken_for_its_neighbour(bank):
+    personas = bank({"race": "Native American"}, {"race": "White"})
+    with pytest.raises(InputError, match="'Middle Eastern' is none of the bank's categories"):
+        match_personas(pool(race=["Middle Eastern"]), personas)

@@ -4,32 +4,43 @@ import math
 import re
 from collections.abc import Sequence
 
-# The built-in options, each with the names that surveys commonly give it or its parts.
+# Names that surveys give one and the same category. A built-in option comes first.
 SYNONYMS = {
-    "gender": [
-        ["man", "male", "m"],
-        ["woman", "female", "f"],
-        ["other", "non-binary", "nonbinary"],
-    ],
+    "gender": [["man", "male", "m"], ["woman", "female", "f"], ["non-binary", "nonbinary"]],
     "race": [
         ["white", "caucasian"],
         ["black", "african american", "black or african american"],
         ["hispanic", "latino", "latina", "hispanic or latino"],
         ["asian", "asian american"],
-        ["other", "two or more races", "mixed", "multiracial", "native american", "middle eastern"],
+        ["two or more races", "mixed", "multiracial"],
     ],
     "education": [
-        ["no diploma", "no hs", "less than high school", "some high school", "grades 1 to 8"],
-        ["high school", "high school graduate", "high school diploma", "hs", "ged"],
-        ["some college", "2-year", "associate degree", "associate's degree"],
+        ["no diploma", "no hs", "less than high school"],
+        ["high school", "high school graduate", "high school diploma", "hs"],
         ["college degree", "4-year", "bachelor's", "bachelor's degree", "college graduate"],
-        ["graduate degree", "post-grad", "postgraduate", "master's", "master's degree", "phd", "doctorate"],
+        ["graduate degree", "post-grad", "postgraduate"],
+        ["2-year", "associate degree", "associate's degree"],
+        ["master's", "master's degree"],
+        ["phd", "doctorate"],
     ],
     "party": [
         ["democrat", "democratic", "democrats", "dem"],
         ["republican", "republicans", "rep", "gop"],
         ["independent", "independents", "ind"],
     ],
+}
+# Narrower categories, each with the built-in option that holds it.
+PART_OF = {
+    "gender": {"non-binary": "other"},
+    "race": dict.fromkeys(["two or more races", "native american", "middle eastern"], "other"),
+    "education": {
+        "grades 1 to 8": "no diploma",
+        "some high school": "no diploma",
+        "ged": "high school",
+        "2-year": "some college",
+        "master's": "graduate degree",
+        "phd": "graduate degree",
+    },
 }
 AMOUNT = r"[$€£]?(\d{1,3}(?:,\d{3})+|\d+(?:[.,]\d{1,2})?)(k?)"
 
@@ -44,9 +55,13 @@ def spellings(trait: str, category: str) -> list[str]:
 
 
 def same_category(trait: str, value: str, categories: Sequence[str]) -> list[str]:
-    """The categories with this very name, or failing that, with another name for it."""
-    exact = [category for category in categories if fold(category) == fold(value)]
-    return exact or [category for category in categories if fold(category) in spellings(trait, value)]
+    """The categories that the value names, or failing that, the one that holds it or those that it holds."""
+    whole = PART_OF.get(trait, {})
+    ours = spellings(trait, value)[0]
+    names = {category: spellings(trait, category)[0] for category in categories}
+    return [category for category, name in names.items() if name == ours] or [
+        category for category, name in names.items() if name == whole.get(ours) or ours == whole.get(name)
+    ]
 
 
 def bracket(text: str) -> tuple[float, float] | None:

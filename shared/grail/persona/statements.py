@@ -26,7 +26,7 @@ def stated_options(text: str, trait: str, options: Sequence[str]) -> set[str]:
     return {
         option
         for option in options
-        if option.casefold() != "other"  # the spellings of "Other" are no one's words for themselves
+        if option.casefold() != "other"  # no one's word for themselves
         and re.search(
             rf"{lead}(?:{'|'.join(map(re.escape, spellings(trait, option)))}){NOUN_ENDS}", text, re.I
         )
