@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/grail run build/demo/data --out build/demo/run --overwrite
 
 demo-game: install
-	$(BIN)/grail personas generate --model HuggingFaceTB/SmolLM2-135M --count 6 --answer-tokens 24 \
+	$(BIN)/grail personas generate --model HuggingFaceTB/SmolLM2-135M --count 6 --answer-tokens 32 \
 		--out build/demo-game/personas.jsonl
 	$(BIN)/grail game dictator-2019 --model HuggingFaceTB/SmolLM2-135M --people 6 \
 		--personas build/demo-game/personas.jsonl --out build/demo-game/run --overwrite

@@ -8,6 +8,7 @@ from grail.lm.screening import draw_replies
 from grail.persona.binder import ModelBinder
 from grail.persona.critic import ModelCritic, broken_rule
 from grail.persona.interview import read_interview
+from grail.persona.statements import stated_options
 from tests.lm.doubles import Scripted
 
 
@@ -108,3 +109,22 @@ def test_traits_are_certain_where_stated_and_otherwise_averaged_over_orders(tmp_
     assert persona.traits["gender"] == pytest.approx(dict.fromkeys(["Man", "Woman", "Other"], 1 / 3))
     assert persona.traits["pet"] == pytest.approx({"Cat": 0.25, "Dog": 0.75})
     assert persona.traits["race"] == {"Asian": 1.0}
+
+
+@pytest.mark.parametrize(
+    ("words", "trait", "stated"),
+    [
+        ("I am a registered Independent.", "party", {"Independent"}),
+        ("I am an independent woman.", "party", set()),
+        ("I am independent, and I like it.", "party", set()),
+        ("I'm a rep with a drug company.", "party", set()),
+        ("I am a Black woman from Ohio.", "race", {"Black"}),
+        ("I am a Black woman from Ohio.", "gender", {"Woman"}),
+        ("I am a white collar worker.", "race", set()),
+        ("I am good with my hands.", "health", set()),
+        ("These days my health is poor.", "health", {"Poor"}),
+    ],
+)
+def test_a_trait_counts_as_stated_only_where_the_words_can_mean_nothing_else(words, trait, stated):
+    options = ["Good", "Poor"] if trait == "health" else read_interview().traits[trait].options
+    assert stated_options(words, trait, options) == stated

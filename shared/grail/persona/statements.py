@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from grail.persona.categories import overlaps, spellings
+from grail.persona.categories import fold, overlaps, spellings
 
 # At the start of a sentence or clause only: "he thinks I am a Democrat" states nothing.
 I_AM = r"(?:^|Answer: |[.!?,;] |\n|\b(?:and|but|so) )(?:I am|I['’]m|I identify as|I consider myself) "
@@ -11,7 +11,13 @@ AGE = r"(?:now |an? )?(\d{2})[- ]years?[- ]old\b"
 MODIFIERS = (
     r"(?:(?:proud|lifelong|registered|staunch|strong|single|married|young|white|black|\d{2}-year-old) )*"
 )
-NOUN_ENDS = r"(?=\s*(?:[.,;!]|$)|\s+(?:and|but|who|from|with|because|like|living|man|woman)\b)"
+ENDS = r"(?=\s*(?:[.,;!]|$)|\s+(?:and|but|who|from|with|because|like|living)\b)"
+# What comes before and after a category's name. Other traits have no such form: "I am poor" is not of health.
+CLAIMS = {
+    "gender": (rf"{I_AM}(?:an? )?{MODIFIERS}", ENDS),
+    "race": (rf"{I_AM}(?:an? )?{MODIFIERS}", rf"(?: man| woman)?{ENDS}"),
+    "party": (rf"{I_AM}an? {MODIFIERS}", ENDS),
+}
 
 
 def stated_ages(text: str) -> set[str]:
@@ -22,12 +28,14 @@ def stated_options(text: str, trait: str, options: Sequence[str]) -> set[str]:
     """The options that the speaker claims, as in "I am 34 years old" or "I'm a proud Democrat"."""
     if trait == "age":
         return {option for age in stated_ages(text) for option in overlaps(age, options)}
-    lead = rf"(?:{I_AM}|\bmy {re.escape(trait.replace('_', ' '))} is )(?:an? )?{MODIFIERS}"
+    forms = [(rf"\bmy {re.escape(trait.replace('_', ' '))} is (?:an? )?", ENDS)]
+    if trait in CLAIMS:
+        forms.append(CLAIMS[trait])
     return {
         option
         for option in options
-        if option.casefold() != "other"  # no one's word for themselves
-        and re.search(
-            rf"{lead}(?:{'|'.join(map(re.escape, spellings(trait, option)))}){NOUN_ENDS}", text, re.I
-        )
+        for name in spellings(trait, option)
+        if name == fold(option) or len(name) > 3  # a survey's "rep" is a Republican, and a speaker's is not
+        for before, after in forms
+        if re.search(before + re.escape(name) + after, text, re.IGNORECASE)
     }
