@@ -173,8 +173,9 @@ def test_a_failing_server_loses_no_finished_work(tmp_path, monkeypatch):
     assert not any(KEY.encode() in content for content in stored)
 
 
-def test_a_run_with_no_valid_answer_fails_and_can_be_repeated(tmp_path):
-    text = [""]
+@pytest.mark.parametrize("faulty", ["", "Hmm"])
+def test_a_run_with_no_valid_answer_fails_and_can_be_repeated(tmp_path, faulty):
+    text = [faulty]
     with serving(lambda body: completion(text[0])) as url:
         with pytest.raises(GrailError, match="No reply from 'served' was a valid answer"):
             on_server(url, tmp_path)

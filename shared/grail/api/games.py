@@ -90,7 +90,9 @@ def play_game(
     warn(cautions)
     table = run_job(GameJob(ModelSimulator(player, judge), design, recruits.pools, seed), work)
     if not table["valid_mass"].gt(0).any():
-        work.remove("")  # or a mended server would never be asked again
+        # Otherwise a mended server would never be asked again.
+        work.remove("")
+        store.remove(f"{WORK}/replies")
         raise GrailError(
             f"No reply from '{player.name}' was a valid answer. Check the server, or use another model."
         )

@@ -119,7 +119,7 @@ class _Recipe:
         model, critic = Rehearsal(self.model), Rehearsal(self.critic)
         binder = ModelBinder(model, ModelCritic(critic), self.script, self.answer_tokens, self.attempts)
         some = personas[:: max(len(personas) // 16, 1)]
-        job = PersonaJob(binder, some, self.seed)
+        job = PersonaJob(binder, some, self.seed, self.model.concurrency)
         for unit in job.plan():
             job.run(unit)
         return estimate([model, critic], len(personas) / max(len(some), 1), screened=bool(self.attempts))
@@ -142,18 +142,20 @@ class _Recipe:
             cautions.append(f"'{model.name}' is a chat model. A base model tells a wider range of lives.")
         warn(cautions)
         binder = ModelBinder(model, critic, self.script, self.answer_tokens, self.attempts)
-        made = run_job(PersonaJob(binder, wanted, self.seed), work)
+        made = run_job(PersonaJob(binder, wanted, self.seed, self.model.concurrency), work)
+        warn(late := made.cautions(model.samples))
         if made.personas:
             write_bank(out, [*kept, *made.personas])
-        Store(out.parent).remove(f"{out.name}.work")
         if made.failed:
+            work.remove("")  # a server's replies stay, so that the next try pays only for what is new
             raise GrailError(self._shortfall(made, out))
+        Store(out.parent).remove(f"{out.name}.work")
         return {
             "personas": len(kept) + len(made.personas),
             "added": len(made.personas),
             "rejections": dict(made.rejections.most_common()),
             "spent": budget.spent,
-            "warnings": cautions,
+            "warnings": [*cautions, *late],
         }
 
     def _shortfall(self, made: Made, out: Path) -> str:

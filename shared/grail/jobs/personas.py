@@ -5,12 +5,11 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from statistics import fmean
 
 import pandas as pd
 
 from grail.core.personas import Persona, PersonaBinder
-
-PERSONAS_PER_UNIT = 8
 
 
 @dataclass(frozen=True)
@@ -19,15 +18,31 @@ class Made:
     failed: list[str]
     rejections: Counter[str]
 
+    def cautions(self, samples: int) -> list[str]:
+        """How far the survey of traits got answers. `samples` is 0 where they were scored."""
+        masses = [mass for persona in self.personas for mass in persona.notes["valid_mass"].values()]
+        cautions = []
+        if samples and masses:
+            cautions.append(
+                f"Traits were sampled, not scored, with {samples} replies to each order of the options. "
+                f"On average, {1 - fmean(masses):.1%} of a trait's replies did not parse."
+            )
+        if unanswered := masses.count(0):
+            cautions.append(
+                f"{unanswered:,} traits got no valid answer, and are left out. 'grail personas traits' asks "
+                "for them again."
+            )
+        return cautions
+
 
 class PersonaJob:
     """Completes personas: one with no backstory is interviewed, and then each is surveyed."""
 
     description = "Personas"
 
-    def __init__(self, binder: PersonaBinder, personas: Sequence[Persona], seed: int) -> None:
+    def __init__(self, binder: PersonaBinder, personas: Sequence[Persona], seed: int, at_once: int) -> None:
         self._binder, self._seed = binder, seed
-        groups = (personas[at : at + PERSONAS_PER_UNIT] for at in range(0, len(personas), PERSONAS_PER_UNIT))
+        groups = (personas[start : start + at_once] for start in range(0, len(personas), at_once))
         # Named by content, so that a part still serves when the count changes.
         self._units = {hashlib.sha256(repr(group).encode()).hexdigest()[:16]: group for group in groups}
 

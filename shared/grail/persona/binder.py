@@ -10,7 +10,7 @@ from grail.core.randomness import derive_seed
 from grail.lm.answers import LETTER_OPENING, LETTERS, continuation
 from grail.lm.interface import LanguageModel
 from grail.lm.screening import draw_replies
-from grail.persona.choices import Choice, choose
+from grail.persona.choices import Choice, Chosen, choose
 from grail.persona.critic import ModelCritic
 from grail.persona.interview import Interview
 from grail.persona.statements import stated_options
@@ -51,14 +51,19 @@ class ModelBinder:
             if name not in persona.traits
         ]
         stated = self._stated(personas, slots)
-        found = stated | self._inferred(personas, [slot for slot in slots if slot not in stated], seed)
+        asked = self._asked(personas, [slot for slot in slots if slot not in stated], seed)
+        found = stated | {
+            (index, name): dict(zip(self.script.traits[name].options, answer.shares.tolist(), strict=True))
+            for (index, name), answer in asked.items()
+            if answer.shares is not None
+        }
         surveyed = []
         for index, persona in enumerate(personas):
             new = {name: found[index, name] for name in self.script.traits if (index, name) in found}
             said = [*persona.notes.get("stated", []), *(name for name in new if (index, name) in stated)]
-            surveyed.append(
-                replace(persona, traits=persona.traits | new, notes=persona.notes | {"stated": said})
-            )
+            masses = {name: answer.valid_mass for (place, name), answer in asked.items() if place == index}
+            notes = {"stated": said, "valid_mass": persona.notes.get("valid_mass", {}) | masses}
+            surveyed.append(replace(persona, traits=persona.traits | new, notes=persona.notes | notes))
         return surveyed
 
     def _talk(self, ids: Sequence[str], seed: int, rejections: dict[str, Counter[str]]) -> dict[str, str]:
@@ -100,9 +105,7 @@ class ModelBinder:
             for (index, name), claim in claims.items()
         }
 
-    def _inferred(
-        self, personas: Sequence[Persona], slots: list[Slot], seed: int
-    ) -> dict[Slot, Distribution]:
+    def _asked(self, personas: Sequence[Persona], slots: list[Slot], seed: int) -> dict[Slot, Chosen]:
         """The persona's own answer to the survey question."""
         traits = self.script.traits
         choices = [
@@ -110,11 +113,7 @@ class ModelBinder:
             for index, name in slots
         ]
         answers = choose(self.model, choices, self._prompt, most_orders=MOST_ORDERS, seed=seed)
-        return {
-            slot: dict(zip(choice.options, shares.tolist(), strict=True))
-            for slot, choice, shares in zip(slots, choices, answers, strict=True)
-            if shares is not None
-        }
+        return dict(zip(slots, answers, strict=True))
 
     def _prompt(self, transcript: str) -> str:
         return continuation(self.model, transcript, LETTER_OPENING)

@@ -16,6 +16,12 @@ class Choice:
     options: Sequence[str]
 
 
+@dataclass(frozen=True, eq=False)
+class Chosen:
+    shares: np.ndarray | None  # None where no reply was valid
+    valid_mass: float
+
+
 def choose(
     model: LanguageModel,
     choices: Sequence[Choice],
@@ -24,8 +30,8 @@ def choose(
     most_orders: int,
     seed: int = 0,
     greedy: bool = False,
-) -> list[np.ndarray | None]:
-    """Each choice's distribution, averaged over rotations of its options. None where no reply was valid."""
+) -> list[Chosen]:
+    """Each choice's distribution, averaged over rotations of its options."""
     asked = [
         (index, np.roll(np.arange(count), shift))
         for index, count in enumerate(len(choice.options) for choice in choices)
@@ -41,6 +47,10 @@ def choose(
     table = shares(model, prompts, letters, [derive_seed(seed, text) for text in prompts], greedy=greedy)
     found: list[list[np.ndarray]] = [[] for _ in choices]
     for (index, order), row in zip(asked, table, strict=True):
-        if row.sum() > 0:
-            found[index].append(row[order.argsort()] / row.sum())
-    return [np.mean(rows, axis=0) if rows else None for rows in found]
+        found[index].append(row[order.argsort()])
+    return [_averaged(rows) for rows in found]
+
+
+def _averaged(masses: list[np.ndarray]) -> Chosen:
+    valid = [row / row.sum() for row in masses if row.sum() > 0]
+    return Chosen(np.mean(valid, axis=0) if valid else None, float(np.sum(masses) / len(masses)))

@@ -70,7 +70,8 @@ class ModelCritic:
         return sum(bool(reason) == bad for reason, bad in zip(verdicts, KNOWN_CASES.values(), strict=True))
 
     def consider(self, choices: Sequence[Choice], most_orders: int) -> list[np.ndarray | None]:
-        return choose(self.model, choices, self._prompt, most_orders=most_orders, greedy=True)
+        answers = choose(self.model, choices, self._prompt, most_orders=most_orders, greedy=True)
+        return [answer.shares for answer in answers]
 
     def _judge(self, turns: Sequence[Turn]) -> list[str | None]:
         """People are inconsistent too, so it takes most of the probability on one fault to reject a reply."""
