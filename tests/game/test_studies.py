@@ -119,6 +119,7 @@ def test_consistency_screens_a_free_reply_and_restates_identity_after_it(consist
         ({"questions": [RATING | {"max": 10**12}]}, "at most 101"),
         ({"questions": [RATING | {"options": ["A", "B"]}]}, "give one of"),
         ({"questions": [RATING, RATING]}, "same name"),
+        ({"traits": {"Job title": []}}, "'Job title' cannot be a name"),
         ({"traits": {"mean": []}}, "'mean' is taken"),
         ({"gap": {"trait": "party", "factor": "item", "question": "rating"}}, "needs a trait"),
     ],
@@ -141,3 +142,14 @@ def test_those_outside_a_study_are_named_and_a_subset_keeps_the_groups_shares():
     assert parties == ["Democrat"] * 9 + ["Republican"] * 3
     with pytest.raises(InputError, match="in both pools"):
         recruit(read_study("dictator-2019"), [pool, pool], None, people=None, mapping=None, seed=0)
+
+
+def test_codes_that_would_reach_the_model_are_pointed_out():
+    def cautions(mapping):
+        pool = people(4).assign(age=30, gender=[1, 2, 2, None])
+        return recruit(
+            read_study("dictator-2019"), [pool], None, people=None, mapping=mapping, seed=0
+        ).cautions
+
+    assert "pool 1, gender seems to hold a survey's codes" in cautions(None)[0]
+    assert not cautions({"gender": {"1": "Man", "2": "Woman"}})

@@ -1,11 +1,13 @@
 import json
+from collections import Counter
 
 import pytest
 
 from grail.api import generate_personas, survey_personas
 from grail.core.errors import GrailError, InputError
 from grail.persona.bank import read_bank
-from tests.lm.doubles import Scripted
+from grail.persona.interview import read_interview
+from tests.lm.doubles import Scripted, completion, serving
 
 LINE = '{"persona_id": "a", "backstory": "Hello.", "traits": {"party": {"Democrat": 0.9, "Republican": 0.1}}}'
 
@@ -92,3 +94,52 @@ def test_a_users_own_backstories_get_traits_and_lose_nothing(tmp_path, model):
     )
     assert persona.traits["party"]["Republican"] == 1
     assert not model.continued
+
+
+def test_a_trait_that_python_wrote_as_nan_is_missing(tmp_path):
+    (tmp_path / "bank").write_text(LINE.replace('{"party"', '{"age": NaN, "party"'))
+    assert list(read_bank(tmp_path / "bank")[0].traits) == ["party"]
+
+
+def test_an_empty_interview_file_is_refused(tmp_path):
+    (tmp_path / "own.toml").touch()
+    with pytest.raises(InputError, match="is empty"):
+        read_interview(tmp_path / "own.toml")
+
+
+def on_server(url, monkeypatch, out):
+    monkeypatch.setattr("grail.api.models.open_model", lambda *_: Scripted())
+    model = {"name": "served", "backend": "openai", "base_url": url, "samples": 1}
+    return generate_personas(model=model, count=1, attempts=1, out=out)
+
+
+def test_a_server_that_falls_silent_mid_interview_is_not_paid_twice(tmp_path, monkeypatch):
+    answered, silent = Counter(), [True]
+
+    def respond(body):
+        if silent and "vaccines" in body["prompt"]:
+            return completion("")
+        answered[body["seed"]] += 1
+        return completion("A)" if body["prompt"].endswith("(") else "I am fine.")
+
+    with serving(respond) as url:
+        with pytest.raises(GrailError, match="empty 2"):
+            on_server(url, monkeypatch, tmp_path / "bank.jsonl")
+        silent.clear()
+        assert on_server(url, monkeypatch, tmp_path / "bank.jsonl")["added"] == 1
+    assert set(answered.values()) == {1}
+    assert [path.name for path in tmp_path.iterdir()] == ["bank.jsonl"]
+
+
+def test_survey_replies_that_do_not_parse_are_counted(tmp_path, monkeypatch):
+    def respond(body):
+        valid = body["prompt"].endswith("(") and "How old" not in body["prompt"]
+        return completion("A)" if valid else "I wonder.")
+
+    with serving(respond) as url:
+        warnings = " ".join(on_server(url, monkeypatch, tmp_path / "bank.jsonl")["warnings"])
+    assert "On average, 16.7% of a trait's replies did not parse" in warnings
+    assert "1 traits got no valid answer" in warnings
+    [persona] = read_bank(tmp_path / "bank.jsonl")
+    assert "age" not in persona.traits
+    assert (persona.notes["valid_mass"]["age"], persona.notes["valid_mass"]["party"]) == (0, 1)

@@ -162,9 +162,10 @@ def test_a_real_panel_is_matched_on_all_six_traits_without_a_mapping(bank, real_
     assert shares["Democrat"] == pytest.approx(1403 / (1403 + 876 + 496))
 
 
-def test_a_bank_may_name_one_category_in_two_ways(bank):
+@pytest.mark.parametrize("other_name", ["female", "Woman.", "\uff37oman"])
+def test_a_bank_may_name_one_category_in_two_ways(bank, other_name):
     """As a user's own bank does, once it has been extended."""
-    personas = bank({"gender": "female"}, {"gender": "Woman"}, {"gender": "Man"})
+    personas = bank({"gender": other_name}, {"gender": "Woman"}, {"gender": "Man"})
     matching = match_personas(pool(gender=["Woman", "Woman"]), personas)
     assert sorted(matching.pairs["persona_id"]) == ["v0", "v1"]
     assert matching.pairs["weight"].tolist() == [1, 1]
@@ -174,3 +175,9 @@ def test_a_narrow_category_is_not_taken_for_its_neighbour(bank):
     personas = bank({"race": "Native American"}, {"race": "White"})
     with pytest.raises(InputError, match="'Middle Eastern' is none of the bank's categories"):
         match_personas(pool(race=["Middle Eastern"]), personas)
+
+
+def test_an_empty_mapping_file_is_refused(bank, tmp_path):
+    (tmp_path / "mapping.toml").touch()
+    with pytest.raises(InputError, match="is empty"):
+        match_personas(pool(age=[30]), bank({"age": 30}), mapping=tmp_path / "mapping.toml")

@@ -18,7 +18,14 @@ RESERVED = {"person_id", "source_id", "persona_id", "question", "mean", "varianc
 RESERVED |= {"pool", "method", "study_framing", "study_year", "consistency", "paraphrase", "scale"}
 RESERVED |= {"same_group", "rejections"}
 
-Name = Annotated[str, pydantic.Field(pattern=r"^[a-z][a-z0-9_]*$")]
+
+def _checked_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise ValueError(f"'{name}' cannot be a name. Use a to z, digits and _, as in partner_party.")
+    return name
+
+
+Name = Annotated[str, pydantic.AfterValidator(_checked_name)]
 Text = Annotated[str, pydantic.Field(min_length=1, coerce_numbers_to_str=True)]
 
 

@@ -59,6 +59,11 @@ def recruit(
                 f"{len(left_out):,} people in {name} are outside the study's [traits], and were left out "
                 f"({listed}). --mapping can put an answer in one of its groups."
             )
+        if coded := _coded(eligible):
+            cautions.append(
+                f"In {name}, {', '.join(coded)} seems to hold a survey's codes, and the model is told them "
+                "as they are. Translate them into words with --mapping."
+            )
         tables[name] = replace(table, cells=_draw(study, eligible, people, seed, name))
     first, *others = (table.cells.set_index("person_id") for table in tables.values())
     for other in others:
@@ -97,6 +102,11 @@ def _eligible(study: Study, table: Table) -> pd.DataFrame:
             f"No one in {table.name} has all of: {', '.join(study.traits)}. Fill those columns in."
         )
     return cells
+
+
+def _coded(cells: pd.DataFrame) -> list[str]:
+    given = {name: cells[name].dropna() for name in DEMOGRAPHICS if name != "age" and name in cells}
+    return [name for name, told in given.items() if len(told) and told.str.fullmatch(r"-?\d{1,2}").all()]
 
 
 def _group(trait: str, value: str, groups: Sequence[str]) -> str | None:

@@ -42,7 +42,7 @@ def to_line(persona: Persona) -> str:
 
 def from_line(line: str, where: str) -> Persona:
     try:
-        fields = json.loads(line)
+        fields = json.loads(line, parse_constant=lambda _: None)  # Python writes a missing value as NaN
     except json.JSONDecodeError as error:
         raise InputError(
             f"{where}, column {error.colno}: not valid JSON ({error.msg}). Mend or remove the line. Each "

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 
 # Names that surveys give one and the same category. A built-in option comes first.
@@ -46,7 +47,7 @@ AMOUNT = r"[$€£]?(\d{1,3}(?:,\d{3})+|\d+(?:[.,]\d{1,2})?)(k?)"
 
 
 def fold(name: str) -> str:
-    return " ".join(name.replace("’", "'").casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).replace("’", "'").casefold().split()).rstrip(".")
 
 
 def spellings(trait: str, category: str) -> list[str]:

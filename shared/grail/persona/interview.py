@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 import pydantic
 
+from grail.core.errors import InputError
 from grail.core.settings import Settings, read_toml
 from grail.lm.answers import LETTERS
 from grail.logs.tables import column_name
@@ -34,5 +35,7 @@ def read_interview(path: str | Path | None = None) -> Interview:
     built_in = Interview.read(BUILT_IN)
     if path is None:
         return built_in
-    own = Interview.parse({"questions": built_in.questions, "traits": {}} | read_toml(path), str(path))
+    if not (given := read_toml(path)):
+        raise InputError(f"{path} is empty. Give it questions, traits or both.")
+    own = Interview.parse({"questions": built_in.questions, "traits": {}} | given, str(path))
     return Interview(questions=own.questions, traits=built_in.traits | own.traits)

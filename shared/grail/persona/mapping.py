@@ -20,6 +20,8 @@ def read_mapped_pool(source: TableSource, mapping: MappingSource = None) -> Tabl
     """A mapping has a section for a trait: the pool's `column` for it, and what its answers stand for."""
     where = str(mapping) if isinstance(mapping, str | Path) else "The mapping"
     sections = _sections(read_toml(mapping) if isinstance(mapping, str | Path) else mapping or {}, where)
+    if isinstance(mapping, str | Path) and not sections:
+        raise InputError(f"{where} is empty. Fill it in, as in\n{EXAMPLE}")
     pool = read_pool(source, sections.pop("person_id", {}).get("column"))
     cells = pool.cells.assign(
         **{name: answers(pool, name) for name in pool.cells if not name.endswith("_id")}
