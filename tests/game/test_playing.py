@@ -11,7 +11,7 @@ from grail.cli import app
 from grail.core.errors import GrailError, InputError
 from grail.lm.backends import open_model
 from grail.lm.settings import model_settings
-from tests.game.respondent import people, respondent
+from tests.game.respondent import partisan, people, respondent
 from tests.lm.doubles import TUNED, completion, serving, tiny_model
 
 VIGNETTE = """
@@ -87,6 +87,16 @@ def test_a_vignettes_known_effects_are_found(tmp_path, monkeypatch):
     results = play_game(tmp_path / "study.toml", model="any", people=6, out=tmp_path / "run")
     effects = results["questions"]["umbrella"]["effects"]
     assert [effect["value"] for effect in effects] == pytest.approx([0.5, 1, 3, 0, 0], abs=1e-9)
+
+
+def test_the_command_says_how_much_is_wording_year_or_method(tmp_path, monkeypatch):
+    people(8).to_csv(tmp_path / "pool.csv")
+    monkeypatch.setattr("grail.api.games.open_model", lambda *_: respondent(partisan))
+    options = ["--versus", "dictator-2019", "--model", "any", "--method", "qa", "--method", "bio"]
+    printed = command("game", "dictator-2014", *options, "--pool", tmp_path / "pool.csv", "--out", tmp_path)
+    assert "framing, dictator-2014 → dictator-2019: 0.90 (" in printed
+    assert "year, 2014 → 2019: 0.50 (" in printed
+    assert "qa → bio: 0.00" in printed
 
 
 def test_each_backstory_is_read_once_for_all_of_its_conditions(tmp_path, bank, monkeypatch):
@@ -165,6 +175,7 @@ def test_a_failing_server_loses_no_finished_work(tmp_path, monkeypatch):
     assert len(answered) == 12 * 2 * 3
     assert {count for seed, count in answered.items() if seed % 5 != 4} == {1}  # empty texts aren't cached
     assert (tmp_path / "run/decisions.csv").read_text() == (tmp_path / "clean/decisions.csv").read_text()
+    assert "do you give the [PARTNER_PARTY]?" in (tmp_path / "run/report.html").read_text()
     assert results["answers"]["unparsed"] == sum(seed % 5 >= 3 for seed in answered)
     assert (
         f"{results['answers']['unparsed']} of 72 did not parse" in (tmp_path / "run/report.html").read_text()

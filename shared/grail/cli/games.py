@@ -63,6 +63,7 @@ def game(
         print(_line(", ".join(f"{name} {level}" for name, level in cell["cell"].items()) or "Everyone", cell))
     for gap in found["gaps"]:
         print(_line(f"Gap, {gap['group']}", gap))
+    _print_changes(results, "average gap" if results["target"]["is_gap"] else found["measure"])
     print(f"Report: {out.rstrip('/')}/report.html")
 
 
@@ -93,8 +94,20 @@ def power(
     print(f"Warning: {plan['warning']}")
 
 
+def _print_changes(results: dict[str, Any], measure: str) -> None:
+    """How much of the finding is method, wording, year or pool."""
+    effects = results["factorial"]["effects"] if results["factorial"] else []
+    changes = [(f"{effect['effect']}, {effect['change']}", effect) for effect in effects]
+    for rows in (results["methods"], results["ablation"], results["sensitivity"]):
+        changes += [(f"{rows[0]['name']} → {row['name']}", row["change"]) for row in rows[1:]]
+    if changes:
+        print(f"Change in the {measure}:")
+    for label, change in changes:
+        print(_line(label, change))
+
+
 def _line(label: str, estimate: dict[str, Any]) -> str:
     value = "no answers" if estimate["value"] is None else f"{estimate['value']:z.2f}"
     interval = "" if estimate["low"] is None else f" ({estimate['low']:z.2f} to {estimate['high']:z.2f})"
-    human = "" if estimate["human"] is None else f"; people {estimate['human']:z.2f}"
+    human = "" if estimate.get("human") is None else f"; people {estimate['human']:z.2f}"
     return f"  {label}: {value}{interval}{human}"

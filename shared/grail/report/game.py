@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from grail.core.study import fill
 from grail.report.figures import COLOURS, INK, embedded, short
 from grail.report.page import render
 
@@ -18,6 +19,7 @@ def game_report(results: Mapping[str, Any]) -> str:
         "game.html",
         **results,
         label=model,
+        wordings=_wordings(results["studies"][results["main"]["study_framing"]]),
         most_curves=MOST_CURVES,
         distributions=lambda question, cells: _distributions(question, cells, model),
         intervals=lambda estimates, key, axis: _intervals(estimates, key, axis, model),
@@ -30,6 +32,12 @@ def model_label(model: Mapping[str, Any]) -> str:
         return f"{model['name']}, size not known"
     unit, letter = (1e9, "B") if count >= 1e9 else (1e6, "M")
     return f"{model['name']}, {count / unit:.3g}{letter} parameters"
+
+
+def _wordings(study: Mapping[str, Any]) -> dict[str, str]:
+    """Each question's text, with what varies in square brackets."""
+    blanks = {name: f"[{name}]" for name in [*study.get("factors", ()), *study.get("traits", ())]}
+    return {question["name"]: fill(question["text"], blanks) for question in study["questions"]}
 
 
 @embedded
