@@ -11,7 +11,7 @@ import numpy as np
 import xgboost
 from sklearn.neighbors import NearestNeighbors
 
-from grail.core.errors import InputError
+from grail.core.boosters import read_booster, write_booster
 from grail.core.progress import track
 from grail.core.store import Store
 
@@ -65,11 +65,11 @@ class Trees:
 
     def save(self, store: Store) -> None:
         for number, booster in enumerate(self.boosters):
-            store.write_bytes(f"trees-{number}.json", bytes(booster.save_raw("json")))
+            write_booster(store, f"trees-{number}.json", booster)
 
     @classmethod
     def load(cls, store: Store, fits: int) -> Self:
-        return cls([_read_booster(store, f"trees-{number}.json") for number in range(fits)])
+        return cls([read_booster(store, f"trees-{number}.json") for number in range(fits)])
 
 
 CORRECTIONS: dict[str, type[Neighbours] | type[Trees]] = {"knn": Neighbours, "xgboost": Trees}
@@ -78,11 +78,3 @@ CORRECTIONS: dict[str, type[Neighbours] | type[Trees]] = {"knn": Neighbours, "xg
 def _widened(inputs: np.ndarray) -> np.ndarray:
     """Neither library takes a table with no columns, which a log with only outcomes gives."""
     return inputs if inputs.shape[1] else np.zeros((len(inputs), 1))
-
-
-def _read_booster(store: Store, name: str) -> xgboost.Booster:
-    store.read_json(name)  # XGBoost can abort the process on a file that was cut short
-    try:
-        return xgboost.Booster(model_file=bytearray(store.read_bytes(name)))
-    except xgboost.core.XGBoostError as error:
-        raise InputError(f"{store.location}/{name} is damaged: XGBoost cannot read it.") from error

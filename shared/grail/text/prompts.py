@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import pandas as pd
 
@@ -60,15 +61,18 @@ def fit_prompt(
 
 def situations(states: States, slates: Slates, can_decline: bool) -> Iterator[Situation]:
     tables = states.tables
+    # People and options recur, and reading a row of a table is slow.
+    option = cache(partial(_option, tables))
+    viewer = cache(lambda person: _viewer(tables.people.iloc[person], tables.scale))
     for row, person in enumerate(states.person):
         shown = slates[row, : slates.sizes[row]]
-        options = [_option(tables, item, offer) for item, offer in zip(shown.item, shown.offer, strict=True)]
+        options = [option(item, offer) for item, offer in zip(shown.item, shown.offer, strict=True)]
         history = states.history[row, :]
         history = history[history.taken.nonzero()[0][-RECENT_ACTIONS - 1 :]]
         actions = [_action(tables, history, index) for index in range(len(history.item))]
         has_current = bool(actions) and history.item[-1] != ABSENT and history.same_session[-1]
         yield Situation(
-            viewer=_viewer(tables.people.iloc[person], tables.scale),
+            viewer=viewer(person),
             current=actions.pop() if has_current else None,
             history=tuple(actions[-RECENT_ACTIONS:]),
             options=(*options, DECLINE_TEXT) if can_decline else tuple(options),
