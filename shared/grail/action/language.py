@@ -8,12 +8,14 @@ import numpy as np
 import peft
 import torch
 
+from grail.action.prompting import write_prompt
 from grail.action.settings import LanguageSettings
 from grail.core import weights
+from grail.core.pretrained import lasting_name
 from grail.core.records import Slates, States
 from grail.core.store import Store
 from grail.lm.local import TransformersModel
-from grail.text.prompts import ANSWER_START, INSTRUCTION, Situation, fit_prompt, situations
+from grail.text.prompts import ANSWER_START, INSTRUCTION, situations
 
 WEIGHTS = "weights"  # a standard adapter or model folder
 
@@ -39,7 +41,8 @@ class LanguagePolicy:
             self.network = self.model.network.float()
 
     def prompts(self, states: States, slates: Slates) -> list[str]:
-        return [self._prompt(seen) for seen in situations(states, slates, self.can_decline)]
+        budget, asked = self.settings.prompt_tokens, situations(states, slates, self.can_decline)
+        return [write_prompt(self.model, INSTRUCTION, seen, ANSWER_START, budget) for seen in asked]
 
     def logits(self, states: States, slates: Slates) -> torch.Tensor:
         vocabulary, width = self.model.vocabulary, slates.item.shape[1]
@@ -66,7 +69,7 @@ class LanguagePolicy:
             if self.settings.weights == "all":
                 self.model.vocabulary.tokenizer.save_pretrained(folder)
             (store / WEIGHTS).upload(Path(folder))
-        name = str(Path(self.name).resolve()) if Path(self.name).is_dir() else self.name
+        name = lasting_name(self.name)
         settings = self.settings.model_dump(exclude={"device"})
         store.write_json(
             "language.json", {"name": name, "settings": settings, "can_decline": self.can_decline}
@@ -86,15 +89,3 @@ class LanguagePolicy:
             policy = cls(folder, settings, stored["can_decline"])
         policy.name = stored["name"]
         return policy
-
-    def _prompt(self, situation: Situation) -> str:
-        vocabulary = self.model.vocabulary
-        labels = vocabulary.labels(len(situation.options))
-
-        def write(situation: Situation) -> str:
-            return vocabulary.frame(INSTRUCTION, situation.text(labels), ANSWER_START)
-
-        usual = max(2048, vocabulary.count("\n".join(situation.options)) * 3 // 2 + 512)
-        budget = self.settings.prompt_tokens or usual
-        budget = min(budget, self.model.context_tokens or budget)
-        return fit_prompt(situation, write, vocabulary.count, budget)

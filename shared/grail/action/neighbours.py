@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from grail.action.calibration import Calibration
 from grail.action.baseline_settings import NeighbourSettings
+from grail.action.calibration import Calibration
 from grail.core.progress import track
 from grail.core.records import Choices, Slates, States, batches
 from grail.core.store import Store

@@ -14,6 +14,12 @@ CLASSES = {
     "logit": "grail.action.logit:LogitPolicy",
     "compact": "grail.action.compact:CompactPolicy",
     "language": "grail.action.language:LanguagePolicy",
+    "most-frequent": "grail.action.counting:MostFrequentPolicy",
+    "position-by-size": "grail.action.counting:PositionBySizePolicy",
+    "knn": "grail.action.neighbours:NeighbourPolicy",
+    "xgboost": "grail.action.trees:TreePolicy",
+    "silicon": "grail.action.silicon:SiliconPolicy",
+    "reasoning": "grail.action.reasoning:StoredReasoningPolicy",
 }
 
 
@@ -22,9 +28,13 @@ def save_policy(policy: StoredPolicy, store: Store) -> None:
     store.write_json("policy.json", {"format_version": FORMAT_VERSION, "kind": policy.kind})
 
 
-def load_policy(store: Store, device: str = "auto") -> StoredPolicy:
-    kind = store.read_manifest("policy.json", FORMAT_VERSION)["kind"]
+def policy_kind(store: Store) -> str:
+    kind: str = store.read_manifest("policy.json", FORMAT_VERSION)["kind"]
     if kind not in CLASSES:
         raise InputError(f"{store.location} holds a policy of the unknown kind '{kind}'. Upgrade GRAIL.")
-    policy: StoredPolicy = pkgutil.resolve_name(CLASSES[kind]).load(store, device=device)
+    return kind
+
+
+def load_policy(store: Store, device: str = "auto") -> StoredPolicy:
+    policy: StoredPolicy = pkgutil.resolve_name(CLASSES[policy_kind(store)]).load(store, device=device)
     return policy

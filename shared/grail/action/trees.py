@@ -61,7 +61,9 @@ class _Classifier:
 
     def matrix(self, documents: Documents, one_hot: np.ndarray | None = None) -> xgboost.DMatrix:
         contexts, options = documents.encode(self.vectors)
-        membership = sparse.csr_matrix((np.ones(len(documents.slate)), (documents.slate, range(options.shape[0]))))
+        membership = sparse.csr_matrix(
+            (np.ones(len(documents.slate)), (documents.slate, range(options.shape[0])))
+        )
         labels = None if one_hot is None else self._class(documents)[one_hot[documents.allowed]]
         return xgboost.DMatrix(sparse.hstack([contexts, membership @ options], format="csr"), labels)
 
@@ -136,7 +138,9 @@ def _search(
     documents = Documents.of(outside.states, outside.slates, outside.can_decline)
     held_out = form.matrix(documents, outside.one_hot)
     tried = []
-    for rate, depth in track(list(itertools.product(settings.learning_rate, settings.depth)), "Fitting trees"):
+    for rate, depth in track(
+        list(itertools.product(settings.learning_rate, settings.depth)), "Fitting trees"
+    ):
         point = {"learning_rate": rate, "max_depth": depth}
         booster = xgboost.train(
             shared | point,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from grail.core.errors import InputError
 
@@ -17,3 +18,8 @@ def loading(name: str) -> Iterator[None]:
             f"Cannot load the model '{name}': {cause}\nGive a name on the Hugging Face hub, or a folder that "
             "holds the model with safetensors weights. The first use of a name needs the network."
         ) from error
+
+
+def lasting_name(name: str) -> str:
+    """A model's name as it is stored: a folder's must hold from any working directory."""
+    return str(Path(name).resolve()) if Path(name).is_dir() else name

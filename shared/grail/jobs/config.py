@@ -38,7 +38,7 @@ class Config(Recipe):
         names = dict.fromkeys(["uniform", "position", *self.compare, self.policy])
         shared = {"embedding_model": self.embedding_model}
         recipes = {name: Recipe.parse({"policy": name, **shared}, "compare") for name in names}
-        if self.model:
+        if self.model and self.policy != "silicon":
             untrained = self.training.model_copy(update={"steps": 0})
             recipes["untrained"] = self.model_copy(update={"training": untrained})
         del recipes[self.policy]

@@ -11,6 +11,7 @@ from grail.core.protocols import Policy
 from grail.core.store import Store
 
 if TYPE_CHECKING:
+    from grail.action.serving import Served
     from grail.predictor.model import OutcomeModel
     from grail.retrieval.learned import LearnedRetriever
 
@@ -25,20 +26,31 @@ NEEDS = {
 
 
 class Model:
-    """Opens a model folder, or the folder of a run. A stage and its libraries load when it is first used."""
+    """Opens a model folder, or the folder of a run. A stage and its libraries load when it is first used.
 
-    def __init__(self, location: str | Path, device: str = "auto") -> None:
+    With `server`, the address of a vLLM server up to /v1, a language-model policy runs there.
+    """
+
+    def __init__(self, location: str | Path, device: str = "auto", server: str | None = None) -> None:
         store = Store(location)
         self.store = store / "model" if store.exists(f"model/{MANIFEST}") else store
         self.manifest: dict[str, Any] = self.store.read_manifest(MANIFEST, FORMAT_VERSION)
-        self._device = device
+        self._device, self._server = device, server
 
     def has(self, stage: str) -> bool:
         return stage in self.manifest["stages"]
 
     @cached_property
     def policy(self) -> Policy:
+        if self._server:
+            return self.served.policy(self._server)
         return self._load_policy(self._folder("policy"))
+
+    @cached_property
+    def served(self) -> "Served":
+        from grail.action.serving import Served
+
+        return Served(self._folder("policy"))
 
     @cached_property
     def refits(self) -> list[Policy]:

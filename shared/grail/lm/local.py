@@ -42,6 +42,10 @@ class TransformersModel(TokenModel):
         self.parameters = network.num_parameters()
         self._kept_reader = self._reader() if frozen else None
 
+    def freeze(self) -> None:
+        """As `frozen`, for a model whose training has ended."""
+        self._kept_reader = self._reader()
+
     @torch.no_grad()
     def read(self, readings: Sequence[Reading]) -> list[np.ndarray]:
         reader = self._kept_reader or self._reader()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import xgboost
 
-from grail.core.errors import InputError
+from grail.core.boosters import read_booster, write_booster
 from grail.core.records import ABSENT, States
 from grail.core.retrieval import Query, Ranking
 from grail.core.store import Store
@@ -46,7 +46,7 @@ class LearnedRetriever:
     def save(self, store: Store) -> None:
         store.remove(MANIFEST)  # a save that is cut short must not leave old and new files looking whole
         self.counts.save(store)
-        store.write_bytes("trees.json", bytes(self.trees.save_raw("json")))
+        write_booster(store, "trees.json", self.trees)
         store.write_json("titles.json", list(self.vectors))
         store.write_arrays("titles.safetensors", {"vectors": np.array([*self.vectors.values()], np.float32)})
         manifest = {
@@ -74,13 +74,5 @@ def load_retriever(store: Store) -> LearnedRetriever:
         counts=Counts.load(store),
         attributes=Attributes.parse(manifest["attributes"], source),
         vectors=dict(zip(store.read_json("titles.json"), vectors, strict=True)),
-        trees=_load_trees(store),
+        trees=read_booster(store, "trees.json"),
     )
-
-
-def _load_trees(store: Store) -> xgboost.Booster:
-    store.read_json("trees.json")  # names the file if it is cut short; XGBoost aborts on an empty one
-    try:
-        return xgboost.Booster(model_file=bytearray(store.read_bytes("trees.json")))
-    except xgboost.core.XGBoostError as error:
-        raise InputError(f"{store.location}/trees.json is damaged. Fit the model again.") from error

@@ -23,6 +23,7 @@ class Situation:
     history: tuple[str, ...]  # newest last
     current: str | None
     options: tuple[str, ...]
+    thoughts: tuple[str, ...] = ()  # of a reasoning policy, at the steps before
 
     def text(self, labels: Sequence[str]) -> str:
         """What changes least between a person's steps comes first, so that a prefix cache can reuse it."""
@@ -31,11 +32,15 @@ class Situation:
             lines += ["Earlier, oldest first:", *(f"- {action}" for action in self.history)]
         if self.current:
             lines.append(f"Current: {self.current}")
+        if self.thoughts:
+            lines += ["Your earlier thoughts:", *(f"- {thought}" for thought in self.thoughts)]
         options = (f"{label}. {option}" for label, option in zip(labels, self.options, strict=True))
         return "\n".join([*lines, "Options:", *options])
 
     def shorter(self) -> "Situation | None":
         """Without its least useful line, or None when only the options are left."""
+        if self.thoughts:
+            return replace(self, thoughts=self.thoughts[1:])
         if self.history:
             return replace(self, history=self.history[1:])
         if self.viewer:
@@ -62,14 +67,14 @@ def fit_prompt(
 def situations(states: States, slates: Slates, can_decline: bool) -> Iterator[Situation]:
     tables = states.tables
     # People and options recur, and reading a row of a table is slow.
-    option = cache(partial(_option, tables))
+    option, name = cache(partial(_option, tables)), cache(partial(_name, tables))
     viewer = cache(lambda person: _viewer(tables.people.iloc[person], tables.scale))
     for row, person in enumerate(states.person):
         shown = slates[row, : slates.sizes[row]]
         options = [option(item, offer) for item, offer in zip(shown.item, shown.offer, strict=True)]
         history = states.history[row, :]
         history = history[history.taken.nonzero()[0][-RECENT_ACTIONS - 1 :]]
-        actions = [_action(tables, history, index) for index in range(len(history.item))]
+        actions = [_action(name, history, index) for index in range(len(history.item))]
         has_current = bool(actions) and history.item[-1] != ABSENT and history.same_session[-1]
         yield Situation(
             viewer=viewer(person),
@@ -92,11 +97,11 @@ def _viewer(person: pd.Series, scale: Scale) -> tuple[str, ...]:
     return (_one_line(f"{scale.name}: {person['outcome_pre']:.3g}{key}"), *facts)
 
 
-def _action(tables: Tables, history: History, index: int) -> str:
+def _action(name: Callable[[int], str], history: History, index: int) -> str:
     if history.declined[index]:
         return "picked nothing"
     place = f" (listed #{history.position[index]})" if history.position[index] else ""
-    return _name(tables, history.item[index]) + place
+    return name(history.item[index]) + place
 
 
 def _option(tables: Tables, item: int, offer: int) -> str:

@@ -6,10 +6,14 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 import pydantic
 
+from grail.action.baseline_settings import NeighbourSettings, ReasoningSettings, TreeSettings
 from grail.action.compact import CompactPolicy
+from grail.action.counting import MostFrequentPolicy, PositionBySizePolicy
 from grail.action.logit import LogitPolicy
+from grail.action.neighbours import NeighbourPolicy
 from grail.action.position import PositionPolicy, UniformPolicy
 from grail.action.settings import LanguageSettings
+from grail.action.trees import TreePolicy
 from grail.core.errors import InputError
 from grail.core.protocols import StoredPolicy, TrainableDiscriminator, TrainablePolicy
 from grail.core.randomness import derive_seed, generator
@@ -20,14 +24,31 @@ from grail.core.store import Store
 from grail.discriminator.compact import CompactDiscriminator
 from grail.features.encoder import Encoder, Encoding
 from grail.lm.devices import choose_device
+from grail.lm.settings import ModelSettings, model_settings
+from grail.lm.spending import Budget
 from grail.text.embeddings import DEFAULT_MODEL
 from grail.training import settings as defaults
 from grail.training.collapse import collapse_warning
 from grail.training.loop import Trial, train
+from grail.training.reasoning.plan import Plan
 from grail.training.settings import Training
 from grail.training.trainer import Trainer
 
-PolicyName = Literal["uniform", "position", "logit", "supervised", "grpo", "grail"]
+PolicyName = Literal[
+    "uniform",
+    "most-frequent",
+    "position",
+    "position-by-size",
+    "logit",
+    "knn",
+    "xgboost",
+    "silicon",
+    "supervised",
+    "grpo",
+    "grail",
+    "reasoning",
+]
+PROMPTED = ("silicon", "reasoning")  # they cannot do without a language model
 POLICIES: tuple[PolicyName, ...] = get_args(PolicyName)
 INNER_FOLDS = 5
 ENOUGH_HELD_OUT = 600  # slates, past which another trial adds little
@@ -42,13 +63,20 @@ class Recipe(Settings):
     embedding_model: str = DEFAULT_MODEL
     language: LanguageSettings = LanguageSettings()
     training: Training = Training()  # only the values that were given count
+    knn: NeighbourSettings = NeighbourSettings()
+    xgboost: TreeSettings = TreeSettings()
+    reasoning: ReasoningSettings = ReasoningSettings()
 
     @pydantic.model_validator(mode="after")
     def _model_has_a_use(self) -> Self:
-        if self.model and self.policy not in defaults.OBJECTIVES:
+        if self.model and self.policy not in (users := (*defaults.OBJECTIVES, *PROMPTED)):
             raise ValueError(
-                f"'{self.policy}' uses no language model. Drop --model, or use grail, grpo or supervised."
+                f"'{self.policy}' uses no language model. Drop --model, or use one of: {', '.join(users)}."
             )
+        if self.policy in PROMPTED and not self.model:
+            raise ValueError(f"'{self.policy}' needs a language model. Name one with --model.")
+        if self.policy != "silicon" and (self.model or "").lower().endswith(".toml"):
+            raise ValueError(f"'{self.policy}' trains its model, so give a name or a folder, and not a file.")
         return self
 
     def training_settings(self) -> Training:
@@ -63,6 +91,16 @@ class Recipe(Settings):
         values |= {} if self.regularise else defaults.UNREGULARISED
         return Training.parse(values | self.training.model_dump(exclude_unset=True), "training")
 
+    def model_settings(self) -> ModelSettings:
+        """How `silicon` reaches its model."""
+        placement = self.language.model_dump(include={"device", "precision"}, exclude_unset=True)
+        return model_settings(str(self.model), **placement)
+
+    def reasoning_plan(self, slates: int, seed: int) -> Plan:
+        given = ({} if self.regularise else {"kl": 0}) | self.training.model_dump(exclude_unset=True)
+        shared = {name: getattr(self, name) for name in ("model", "embedding_model", "language", "reasoning")}
+        return Plan.make(given, slates, seed=seed, **shared)
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -71,8 +109,17 @@ class Fitted:
     warnings: list[str] = field(default_factory=list)
 
 
-def fit_policy(recipe: Recipe, choices: Choices, seed: int = 0, scratch: Store | None = None) -> Fitted:
-    """With `scratch`, training leaves checkpoints there, and resumes from one that it finds."""
+def fit_policy(
+    recipe: Recipe,
+    choices: Choices,
+    seed: int = 0,
+    scratch: Store | None = None,
+    budget: Budget | None = None,
+) -> Fitted:
+    """With `scratch`, training leaves checkpoints there, and resumes from one that it finds.
+
+    A model on a server keeps its replies there too, and pays for them from `budget`.
+    """
     if not len(choices):
         raise InputError("No slate was recorded for these people, so no model of choices can be fitted.")
     if recipe.policy == "uniform":
@@ -81,6 +128,23 @@ def fit_policy(recipe: Recipe, choices: Choices, seed: int = 0, scratch: Store |
         return Fitted(PositionPolicy.fit(choices))
     if recipe.policy == "logit":
         return Fitted(LogitPolicy.fit(choices, recipe.embedding_model))
+    if recipe.policy == "most-frequent":
+        return Fitted(MostFrequentPolicy.fit(choices))
+    if recipe.policy == "position-by-size":
+        return Fitted(PositionBySizePolicy.fit(choices))
+    if recipe.policy == "knn":
+        return Fitted(NeighbourPolicy.fit(choices, recipe.knn, recipe.embedding_model, seed))
+    if recipe.policy == "xgboost":
+        return Fitted(TreePolicy.fit(choices, recipe.xgboost, recipe.embedding_model, seed))
+    if recipe.policy == "silicon":
+        from grail.action.silicon import SiliconPolicy  # slow to import
+
+        model, tokens = recipe.model_settings(), recipe.language.prompt_tokens
+        return Fitted(SiliconPolicy(model, choices.can_decline, tokens, seed, scratch, budget))
+    if recipe.policy == "reasoning":
+        from grail.training.reasoning.fitting import fit_reasoning  # slow to import
+
+        return Fitted(*fit_reasoning(recipe.reasoning_plan(len(choices), seed), choices, scratch))
     return _fit_network(recipe, choices, seed, scratch)
 
 

@@ -1,0 +1,1 @@
+"""Training the sampled think-then-answer policy with TRL."""
