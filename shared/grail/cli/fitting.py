@@ -12,7 +12,11 @@ from grail.cli.summary import print_summary
 app = typer.Typer()
 
 Policy = Annotated[
-    str | None, typer.Option(metavar="P", help="position, logit, supervised, grpo or grail (the default).")
+    str | None,
+    typer.Option(
+        metavar="P",
+        help="position, logit, knn, xgboost, silicon, supervised, grpo, grail (the default) or reasoning.",
+    ),
 ]
 Backbone = Annotated[
     str | None,
@@ -23,6 +27,9 @@ ConfigFile = Annotated[
 ]
 Steps = Annotated[int | None, typer.Option(help="The most training steps. 0 leaves the policy untrained.")]
 AllWeights = Annotated[bool, typer.Option("--all-weights", help="Train the whole language model, not LoRA.")]
+Rollouts = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Also train on rollouts, in this file's first scenario.")
+]
 Unregularised = Annotated[
     bool, typer.Option("--no-regularisation", help="Turn off the penalty, KL, entropy and stopping.")
 ]
@@ -38,6 +45,7 @@ def run(
     steps: Steps = None,
     all_weights: AllWeights = False,
     unregularised: Unregularised = False,
+    rollouts: Rollouts = None,
     config: ConfigFile = None,
     seed: Seed = 0,
     override_audit: OverrideAudit = False,
@@ -54,6 +62,7 @@ def run(
         override_audit=override_audit,
         overwrite=overwrite,
         folds=folds,
+        rollouts=rollouts,
         **_sections(steps, all_weights, unregularised),
     )
     print_summary(results)
@@ -69,6 +78,7 @@ def train(
     steps: Steps = None,
     all_weights: AllWeights = False,
     unregularised: Unregularised = False,
+    rollouts: Rollouts = None,
     config: ConfigFile = None,
     seed: Seed = 0,
     override_audit: OverrideAudit = False,
@@ -84,6 +94,7 @@ def train(
         seed=seed,
         override_audit=override_audit,
         overwrite=overwrite,
+        rollouts=rollouts,
         **_sections(steps, all_weights, unregularised),
     )
     training = fitted.manifest.get("training") or {"checks": []}

@@ -17,3 +17,9 @@ OverrideAudit = Annotated[
     bool, typer.Option("--override-audit", help="Go on though the audit found an error. Reports will say so.")
 ]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or the folder of a run.")]
+Recommender = Annotated[
+    str | None, typer.Option(metavar="FILE.py:FUNCTION", help="For a scenario whose retriever is custom.")
+]
+Server = Annotated[
+    str | None, typer.Option(metavar="URL", help="A vLLM server, up to /v1, that runs the language model.")
+]

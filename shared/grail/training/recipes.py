@@ -18,6 +18,7 @@ from grail.core.errors import InputError
 from grail.core.protocols import StoredPolicy, TrainableDiscriminator, TrainablePolicy
 from grail.core.randomness import derive_seed, generator
 from grail.core.records import Choices
+from grail.core.rollouts import Environment
 from grail.core.settings import Settings
 from grail.core.splits import assign_folds
 from grail.core.store import Store
@@ -31,8 +32,10 @@ from grail.training import settings as defaults
 from grail.training.collapse import collapse_warning
 from grail.training.loop import Trial, train
 from grail.training.reasoning.plan import Plan
+from grail.training.rollouts import RolloutTrainer
 from grail.training.settings import Training
 from grail.training.trainer import Trainer
+from grail.training.value import FutureValue
 
 PolicyName = Literal[
     "uniform",
@@ -60,6 +63,7 @@ class Recipe(Settings):
     policy: PolicyName = "grail"
     model: str | None = None  # a language model; unset, the compact network
     regularise: bool = True
+    rollouts: str | None = None  # scenarios, in the first of which the policy also acts as it trains
     embedding_model: str = DEFAULT_MODEL
     language: LanguageSettings = LanguageSettings()
     training: Training = Training()  # only the values that were given count
@@ -77,6 +81,12 @@ class Recipe(Settings):
             raise ValueError(f"'{self.policy}' needs a language model. Name one with --model.")
         if self.policy != "silicon" and (self.model or "").lower().endswith(".toml"):
             raise ValueError(f"'{self.policy}' trains its model, so give a name or a folder, and not a file.")
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _rollouts_have_a_reward(self) -> Self:
+        if self.rollouts and not (self.policy == "grail" and self.training.uses_discriminator):
+            raise ValueError("only a discriminator can reward a rollout. Drop --rollouts, or use grail.")
         return self
 
     def training_settings(self) -> Training:
@@ -114,11 +124,12 @@ def fit_policy(
     choices: Choices,
     seed: int = 0,
     scratch: Store | None = None,
+    environment: Environment | None = None,
     budget: Budget | None = None,
 ) -> Fitted:
     """With `scratch`, training leaves checkpoints there, and resumes from one that it finds.
 
-    A model on a server keeps its replies there too, and pays for them from `budget`.
+    With an `environment`, the policy also trains on rollouts in it. A server is paid from `budget`.
     """
     if not len(choices):
         raise InputError("No slate was recorded for these people, so no model of choices can be fitted.")
@@ -145,17 +156,24 @@ def fit_policy(
         from grail.training.reasoning.fitting import fit_reasoning  # slow to import
 
         return Fitted(*fit_reasoning(recipe.reasoning_plan(len(choices), seed), choices, scratch))
-    return _fit_network(recipe, choices, seed, scratch)
+    return _fit_network(recipe, choices, seed, scratch, environment)
 
 
-def _fit_network(recipe: Recipe, choices: Choices, seed: int, scratch: Store | None) -> Fitted:
+def _fit_network(
+    recipe: Recipe, choices: Choices, seed: int, scratch: Store | None, environment: Environment | None
+) -> Fitted:
     settings = recipe.training_settings()
     encoder = Encoder(Encoding.fit(choices.states, choices.slates, recipe.embedding_model))
 
     def trainer(choices: Choices) -> Trainer:
         policy = _untrained(recipe, encoder, choices, derive_seed(seed, "policy"))
         discriminator = _discriminator(recipe, settings, encoder, choices, derive_seed(seed, "discriminator"))
-        return Trainer(policy, discriminator, choices, settings, seed)
+        if environment is None:
+            return Trainer(policy, discriminator, choices, settings, seed)
+        value = FutureValue(encoder, choices, derive_seed(seed, "value"))
+        return RolloutTrainer(
+            policy, discriminator, choices, settings, seed, environment=environment, value=value
+        )
 
     trials = [Trial(trainer(inside), outside) for inside, outside in _inner_splits(choices, settings, seed)]
     main = trainer(choices) if settings.refit or not trials else trials[0].trainer
@@ -176,9 +194,8 @@ def _inner_splits(choices: Choices, settings: Training, seed: int) -> list[tuple
         raise InputError(
             "Training holds some people out, and there is only one. Set trials = 0 to do without."
         )
-    fold = assign_folds(choices.states.tables.people.index[people], INNER_FOLDS, derive_seed(seed, "inner"))[
-        person
-    ]
+    ids = choices.states.tables.people.index[people]
+    fold = assign_folds(ids, INNER_FOLDS, derive_seed(seed, "inner"))[person]
     splits: list[tuple[Choices, Choices]] = []
     for held in range(min(settings.trials, len(people))):
         if sum(len(outside) for _, outside in splits) < ENOUGH_HELD_OUT:
