@@ -11,6 +11,7 @@ from grail.text.vectors import Features
 class NeighbourSettings(Settings):
     features: Features = "tfidf"
     k: tuple[PositiveInt, ...] = Field((1, 2, 3, 4, 5, 10, 25, 50), min_length=1)
+    position: bool = True  # similar texts say nothing of position, so its pull is fitted beside them
 
 
 class TreeSettings(Settings):

@@ -11,7 +11,10 @@ from scipy import sparse
 
 from grail.action.baseline_settings import NeighbourSettings
 from grail.action.calibration import Calibration
+from grail.action.position import PositionPolicy, UniformPolicy
+from grail.action.storage import load_policy, save_policy
 from grail.core.progress import track
+from grail.core.protocols import StoredPolicy
 from grail.core.records import Choices, Slates, States, batches
 from grail.core.store import Store
 from grail.features.documents import Documents
@@ -22,7 +25,7 @@ QUERIES_AT_ONCE = 1024
 
 @dataclass(frozen=True, eq=False)
 class Picks:
-    """The training choices, each as its context's vector beside that of the chosen option."""
+    """The training choices, each as the vectors of its person, history and option, side by side."""
 
     vectors: sparse.csr_matrix
     item_id: np.ndarray
@@ -61,6 +64,7 @@ class NeighbourPolicy:
     picks: Picks
     k: int
     calibration: Calibration
+    prior: StoredPolicy  # what is expected of a slate before its text is read
     can_decline: bool
     kind = "knn"
 
@@ -72,18 +76,21 @@ class NeighbourPolicy:
         queries, chosen = _queries(documents, vectors), choices.one_hot[documents.allowed]
         picks, person = Picks(queries[chosen], documents.item_id[chosen]), choices.states.person
         held_out = picks.scores(queries, documents.item_id, settings.k, (person[documents.slate], person))
-        tried = []
+        prior = PositionPolicy.fit(choices) if settings.position else UniformPolicy(choices.can_decline)
+        expected, tried = prior.probabilities(choices.states, choices.slates), []
         for k, scores in zip(settings.k, held_out, strict=True):
-            sample = documents.spread(scores), choices.allowed, choices.one_hot
+            sample = documents.spread(scores), expected, choices.one_hot
             calibration = Calibration.fit(*sample)
             tried.append((calibration.log_loss(*sample), k, calibration))
         _, k, calibration = min(tried, key=lambda trial: trial[:2])
-        return cls(vectors, picks, k, calibration, choices.can_decline)
+        return cls(vectors, picks, k, calibration, prior, choices.can_decline)
 
     def probabilities(self, states: States, slates: Slates) -> np.ndarray:
         documents = Documents.of(states, slates, self.can_decline)
         [scores] = self.picks.scores(_queries(documents, self.vectors), documents.item_id, [self.k])
-        return self.calibration.probabilities(documents.spread(scores), documents.allowed)
+        return self.calibration.probabilities(
+            documents.spread(scores), self.prior.probabilities(states, slates)
+        )
 
     def notes(self) -> dict[str, Any]:
         return {"chosen": {"k": self.k}}
@@ -94,21 +101,31 @@ class NeighbourPolicy:
         arrays = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
         store.write_arrays("picks.safetensors", {**arrays, "shape": np.array(matrix.shape)})
         store.write_table("picks.parquet", pd.DataFrame({"item_id": self.picks.item_id}))
-        stored = {"k": self.k, "calibration": self.calibration.model_dump(), "can_decline": self.can_decline}
-        store.write_json("knn.json", stored)
+        save_policy(self.prior, store / "prior")
+        store.write_json(
+            "knn.json",
+            {"k": self.k, "calibration": self.calibration.model_dump(), "can_decline": self.can_decline},
+        )
 
     @classmethod
     def load(cls, store: Store, **_: Any) -> Self:
         stored, arrays = store.read_json("knn.json"), store.read_arrays("picks.safetensors")
         matrix = sparse.csr_matrix((arrays["data"], arrays["indices"], arrays["indptr"]), arrays["shape"])
         picks = Picks(matrix, store.read_table("picks.parquet")["item_id"].to_numpy())
-        calibration = Calibration.parse(stored.pop("calibration"), store.location)
-        return cls(load_vectors(store), picks, calibration=calibration, **stored)
+        calibration = Calibration.parse(stored["calibration"], store.location)
+        return cls(
+            load_vectors(store),
+            picks,
+            stored["k"],
+            calibration,
+            load_policy(store / "prior"),
+            stored["can_decline"],
+        )
 
 
 def _queries(documents: Documents, vectors: Vectors) -> sparse.csr_matrix:
     contexts, options = documents.encode(vectors)
-    return sparse.hstack([contexts[documents.slate], options], format="csr") * 0.5**0.5
+    return sparse.hstack([contexts[documents.slate], options], format="csr")
 
 
 def _by_item(item_id: np.ndarray) -> dict[str, np.ndarray]:

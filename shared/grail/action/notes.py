@@ -34,9 +34,7 @@ def note_warnings(name: str, notes: Mapping[str, Any]) -> list[str]:
             "out of its probabilities."
         ]
     if notes.get("prompts") and (mass := notes["valid_mass"] / notes["prompts"]) < LITTLE_MASS:
-        return [
-            f"{name} puts only {mass:.0%} of its probability on the options' labels. That part is rescaled."
-        ]
+        return [f"{name} puts only {mass:.0%} of its probability on the labels, and that is rescaled."]
     return []
 
 

@@ -1,4 +1,4 @@
-"""XGBoost over the prompt's text: a pairwise ranker of options, or a classifier with a class for each item."""
+"""XGBoost over the prompt's text: a pairwise ranker of options, or a classifier of items."""
 
 import itertools
 from dataclasses import dataclass
@@ -37,11 +37,14 @@ class _Ranker:
 
     def matrix(self, documents: Documents, one_hot: np.ndarray | None = None) -> xgboost.DMatrix:
         contexts, options = documents.encode(self.vectors)
-        contexts, (slate, column) = contexts[documents.slate], documents.allowed.nonzero()
+        slate = documents.slate
+        contexts = contexts[slate]
         # What a numbered list shows and a bag of words loses, and what trees cannot multiply out.
-        place = np.where(column == documents.allowed.shape[1] - 1, -1, column + 1)
-        size, likeness = documents.allowed.sum(axis=1)[slate], contexts.multiply(options).sum(axis=1)
-        rows = sparse.hstack([contexts, options, np.column_stack([place, size, likeness])], format="csr")
+        size, width = documents.allowed.sum(axis=1)[slate], options.shape[1]
+        likeness = [part.multiply(options).sum(axis=1) for part in (contexts[:, :width], contexts[:, width:])]
+        rows = sparse.hstack(
+            [contexts, options, np.column_stack([documents.position, size, *likeness])], format="csr"
+        )
         return xgboost.DMatrix(rows, None if one_hot is None else one_hot[documents.allowed], qid=slate)
 
     def scores(self, documents: Documents, margins: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.stats.proportion import proportion_confint
 
 from grail.core.records import Choices
 from grail.evaluation.intervals import Bootstrap
@@ -63,6 +64,10 @@ def _group(
     methods = {}
     for name, own in draws.items():
         described: dict[str, Any] = {key: bootstrap.estimate(values) for key, values in own.items()}
+        if len(choices) == bootstrap.people:  # each person gives one answer, so hits are binomial
+            hits = own["top_1"][0] * len(choices)
+            low, high = proportion_confint(hits, len(choices), method="wilson")
+            described["top_1"] |= {"low": float(low), "high": float(high)}
         if name not in certain:
             described["calibration"] = calibration(probabilities[name], choices, bootstrap)["error"]
         described["minus"] = {

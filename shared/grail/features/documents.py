@@ -14,24 +14,27 @@ from grail.text.vectors import Vectors
 
 @dataclass(frozen=True, eq=False)
 class Documents:
-    """A text for each state, and one for each of the O open choices, in the order of `allowed.nonzero()`."""
+    """Two texts for each state, and one for each of the O open choices, in the order of `allowed.nonzero()`."""
 
-    contexts: list[str]
+    people: list[str]
+    histories: list[str]
     options: list[str]
     allowed: np.ndarray  # [B, M + 1]
+    position: np.ndarray  # [O] 0 for declining
     item_id: np.ndarray  # [O] empty for declining, as no item's id is
 
     @classmethod
     def of(cls, states: States, slates: Slates, can_decline: bool) -> Self:
-        contexts, options = [], []
-        for seen, positions in zip(situations(states, slates, can_decline), slates.position, strict=True):
+        people, histories, options = [], [], []
+        for seen in situations(states, slates, can_decline):
             current = [f"Current: {seen.current}"] if seen.current else []
-            contexts.append("\n".join([*seen.viewer, *seen.history, *current]))
-            places = [f"Option {position}: " for position in positions if position] + [""]
-            options += [place + option for place, option in zip(places, seen.options, strict=False)]
+            people.append("\n".join(seen.viewer))
+            histories.append("\n".join([*seen.history, *current]))
+            options += seen.options
         allowed = slates.allowed(can_decline)
         ids = np.column_stack([states.tables.items.index.to_numpy()[slates.item], np.full(len(states), "")])
-        return cls(contexts, options, allowed, ids[allowed])
+        positions = np.pad(slates.position, ((0, 0), (0, 1)))
+        return cls(people, histories, options, allowed, positions[allowed], ids[allowed])
 
     @property
     def slate(self) -> np.ndarray:
@@ -40,15 +43,21 @@ class Documents:
 
     @property
     def corpus(self) -> list[str]:
-        return [*self.contexts, *self.options]
+        return list(dict.fromkeys([*self.people, *self.histories, *self.options]))
 
     def encode(self, vectors: Vectors) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
-        """[B, D] and [O, D]. Options recur, so each is encoded once."""
-        index, distinct = pd.factorize(np.array(self.options, dtype=object))
-        return vectors(self.contexts), vectors(list(distinct))[index]
+        """[B, 2D] and [O, D]. Encoded as one text, a long history would drown the person."""
+        contexts = sparse.hstack([_encode(self.people, vectors), _encode(self.histories, vectors)], "csr")
+        return contexts, _encode(self.options, vectors)
 
     def spread(self, scores: np.ndarray) -> np.ndarray:
         """From [O] to [B, M + 1]."""
         table = np.zeros(self.allowed.shape)
         table[self.allowed] = scores
         return table
+
+
+def _encode(texts: list[str], vectors: Vectors) -> sparse.csr_matrix:
+    """Texts recur, so each is encoded once."""
+    index, distinct = pd.factorize(np.array(texts, dtype=object))
+    return vectors(list(distinct))[index]

@@ -66,12 +66,16 @@ def fit_prompt(
 
 def situations(states: States, slates: Slates, can_decline: bool) -> Iterator[Situation]:
     tables = states.tables
-    # People and options recur, and reading a row of a table is slow.
-    option, name = cache(partial(_option, tables)), cache(partial(_name, tables))
+    # People and items recur, and reading a row of a table is slow.
+    name = cache(partial(_name, tables))
+    facts = cache(lambda item: _facts(tables.items.iloc[item].drop("title", errors="ignore")))
     viewer = cache(lambda person: _viewer(tables.people.iloc[person], tables.scale))
     for row, person in enumerate(states.person):
         shown = slates[row, : slates.sizes[row]]
-        options = [option(item, offer) for item, offer in zip(shown.item, shown.offer, strict=True)]
+        options = [
+            _option(name(item), facts(item) + _offer(tables, offer))
+            for item, offer in zip(shown.item, shown.offer, strict=True)
+        ]
         history = states.history[row, :]
         history = history[history.taken.nonzero()[0][-RECENT_ACTIONS - 1 :]]
         actions = [_action(name, history, index) for index in range(len(history.item))]
@@ -104,11 +108,12 @@ def _action(name: Callable[[int], str], history: History, index: int) -> str:
     return name(history.item[index]) + place
 
 
-def _option(tables: Tables, item: int, offer: int) -> str:
-    facts = _facts(tables.items.iloc[item].drop("title", errors="ignore"))
-    if offer != ABSENT:
-        facts += _facts(tables.offers.iloc[offer])
-    return _name(tables, item) + (f" ({', '.join(facts)})" if facts else "")
+def _option(name: str, facts: tuple[str, ...]) -> str:
+    return name + (f" ({', '.join(facts)})" if facts else "")
+
+
+def _offer(tables: Tables, offer: int) -> tuple[str, ...]:
+    return () if offer == ABSENT or tables.offers.empty else _facts(tables.offers.iloc[offer])
 
 
 def _name(tables: Tables, item: int) -> str:

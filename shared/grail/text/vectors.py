@@ -13,7 +13,7 @@ from grail.core.store import Store
 from grail.text.embeddings import embed
 
 Features = Literal["tfidf", "word2vec", "sentence-transformers"]
-WORD = r"\w+"  # the libraries' default drops single digits, and with them positions
+WORD = r"\w+"  # the libraries' default drops single digits, such as ratings
 MOST_TERMS = 20_000
 WORD2VEC = {"vector_size": 128, "window": 5, "min_count": 1, "epochs": 10}
 

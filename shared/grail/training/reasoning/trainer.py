@@ -41,9 +41,9 @@ def configuration(plan: Plan, folder: str, first_step: int, *, bfloat16: bool) -
         beta=training.kl,
         epsilon=training.clip,
         entropy_coef=training.entropy,
-        loss_type="dapo",  # every token weighs the same, so an answer counts alike after any length of thought
+        loss_type="dapo",  # every token weighs the same, so a long thought does not dilute its answer
         scale_rewards="group" if reasoning.scale_rewards else "none",
-        gradient_checkpointing=reasoning.gradient_checkpointing,
+        activation_checkpointing=reasoning.gradient_checkpointing,
         use_vllm=reasoning.vllm,
         vllm_mode="colocate",
         generation_kwargs={"stop": list(STOPS)} if reasoning.vllm else None,
