@@ -13,9 +13,11 @@ from grail.core.records import Choices, Slates
 REORDERED_BATCHES = 2  # a sample will do, and a language model is slow
 
 
-def score(policy: Policy, choices: Choices, seed: int) -> pd.DataFrame:
+def score(policy: Policy, choices: Choices, seed: int, *, reorder: bool = True) -> pd.DataFrame:
     """A column of probabilities for each choice, and `order_shift` for the slates that were reordered."""
     probabilities = predict(policy, choices)
+    if not reorder:
+        return pd.DataFrame(probabilities).add_prefix("p").assign(order_shift=np.nan)
     draws = generator(seed, "reorder")
     rows = draws.permutation(len(choices))[: REORDERED_BATCHES * batch_size(policy, choices)]
     slates, order = _reordered(choices.slates[rows], draws)

@@ -14,7 +14,7 @@ from grail.text.vectors import Vectors
 
 @dataclass(frozen=True, eq=False)
 class Documents:
-    """Two texts for each state, and one for each of the O open choices, in the order of `allowed.nonzero()`."""
+    """Two texts for each state, and one for each of the O open choices, row by row."""
 
     people: list[str]
     histories: list[str]

@@ -41,7 +41,7 @@ class Comparison:
         budget: Budget,
     ) -> None:
         self._dataset, self._recipes, self._seed, self._budget = dataset, recipes, seed, budget
-        self._folds = Folds(dataset, folds, seed)
+        self._folds = Folds(dataset, folds, seed, reorder=False)
         self._choices, self._person_fold = self._folds.choices, self._folds.of_person
         self._asked = {name: self._subsample(name, subsamples.get(name)) for name in [*recipes, *subsamples]}
         self._obstacle = direction_obstacle(dataset)

@@ -22,8 +22,8 @@ from grail.training.recipes import Recipe, fit_policy
 
 
 class Folds:
-    def __init__(self, dataset: Dataset, count: int, seed: int) -> None:
-        self._dataset, self.count, self._seed = dataset, count, seed
+    def __init__(self, dataset: Dataset, count: int, seed: int, *, reorder: bool = True) -> None:
+        self._dataset, self.count, self._seed, self._reorder = dataset, count, seed, reorder
         self.choices = dataset.choices()
         self.of_person = person_folds(dataset, count, seed)
         self.of_slate = self.of_person[self.choices.states.person]
@@ -45,7 +45,7 @@ class Folds:
             recipe, self._dataset.subset(np.unique(training.states.person)), seed
         )
         fitted = fit_policy(recipe, training, seed, scratch, environment, budget)
-        part = score(fitted.policy, self.choices[rows], seed).set_axis(rows)
+        part = score(fitted.policy, self.choices[rows], seed, reorder=self._reorder).set_axis(rows)
         part.attrs = {
             "training": fitted.training,
             "warnings": [f"Fold {fold + 1}: {text}" for text in fitted.warnings],
