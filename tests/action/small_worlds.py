@@ -24,7 +24,9 @@ def drinks(people=40, steps=3, *, favourite=None, declines=False, seed=0):
             shown = draws.permutation(DRINKS).tolist()
             usual = favourite - 1 if favourite else shown.index(liked)
             pick = usual if draws.random() < 0.8 else draws.integers(4 if declines else 3)
-            events += [(person, step, place + 1, item, int(place == pick)) for place, item in enumerate(shown)]
+            events += [
+                (person, step, place + 1, item, int(place == pick)) for place, item in enumerate(shown)
+            ]
     before = draws.uniform(0.2, 0.8, people).round(2)
     return {
         "events": pd.DataFrame(events, columns=["person_id", "step", "position", "item_id", "chosen"]),
@@ -55,9 +57,13 @@ def toy_model():
     folder = f"{FOLDER.name}/toy"
     words = Tokenizer(models.WordLevel({word: index for index, word in enumerate(WORDS)}, "[UNK]"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    PreTrainedTokenizerFast(tokenizer_object=words, unk_token="[UNK]", eos_token="[END]").save_pretrained(folder)
+    PreTrainedTokenizerFast(tokenizer_object=words, unk_token="[UNK]", eos_token="[END]").save_pretrained(
+        folder
+    )
     torch.manual_seed(0)
-    shape = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    config = LlamaConfig(vocab_size=len(WORDS), bos_token_id=1, eos_token_id=1, initializer_range=0.2, **shape)
+    shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = LlamaConfig(
+        vocab_size=len(WORDS), bos_token_id=1, eos_token_id=1, initializer_range=0.2, **shape
+    )
     LlamaForCausalLM(config).save_pretrained(folder)
     return folder

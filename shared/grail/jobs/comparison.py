@@ -19,10 +19,13 @@ from grail.evaluation.directions import ANSWERERS, NO_CHANGE, Directions, direct
 from grail.evaluation.scoring import probabilities_of
 from grail.evaluation.standings import standings
 from grail.jobs.cross_validation import Folds, describe_fits
+from grail.jobs.entrants import ALWAYS
 from grail.lm.settings import SERVERS
 from grail.lm.spending import Budget
 from grail.logs.dataset import Dataset
 from grail.training.recipes import Recipe
+
+SPENT = "spent.json"
 
 log = logging.getLogger(__name__)
 
@@ -102,8 +105,8 @@ class Comparison:
         people = np.unique(self._choices.states.person)
         if count is None:
             return np.ones(len(self._person_fold), dtype=bool)
-        if name not in self._recipes or name in ("uniform", "position"):
-            others = [one for one in self._recipes if one not in ("uniform", "position")]
+        if name not in self._recipes or name in ALWAYS:
+            others = [one for one in self._recipes if one not in ALWAYS] or ["none"]
             raise InputError(f"--subsample cannot name '{name}'. It can name: {', '.join(others)}.")
         if not 2 <= count <= len(people):
             raise InputError(f"A subsample takes 2 to {len(people):,} people here, and was given {count:,}.")
@@ -112,7 +115,19 @@ class Comparison:
         return np.isin(np.arange(len(self._person_fold)), people[np.argsort(turn + draws)[:count]])
 
     def _run_policy(self, name: str, fold: int, scratch: Store) -> pd.DataFrame:
-        recipe, asked, spent = self._recipes[name], self._asked[name], self._budget.spent
+        """An attempt that was cut short has been paid for too."""
+        earlier = scratch.read_json(SPENT) if scratch.exists(SPENT) else 0.0
+        before = self._budget.spent
+        try:
+            part = self._answer(name, fold, scratch)
+        finally:
+            if cost := earlier + self._budget.spent - before:
+                scratch.write_json(SPENT, cost)
+        part.attrs["cost"] = cost
+        return part
+
+    def _answer(self, name: str, fold: int, scratch: Store) -> pd.DataFrame:
+        recipe, asked = self._recipes[name], self._asked[name]
         if recipe.model:
             log.info("%s: fold %d of %d", name, fold + 1, self._folds.count)
         slates = asked[self._choices.states.person]
@@ -127,7 +142,6 @@ class Comparison:
                 "notes": notes_of(policy),
             }
             part.attrs["seconds"] += time.monotonic() - began
-        part.attrs["cost"] = self._budget.spent - spent
         return part
 
     def _described(self, name: str, parts: list[pd.DataFrame]) -> dict[str, Any]:
