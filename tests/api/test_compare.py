@@ -153,7 +153,7 @@ def test_slate_size_gives_away_the_published_gun_slates(real_data, grail, tmp_pa
     data = real_data / "youtube-gun-as-published"
     with pytest.raises(AuditError):
         api.compare(data, "position", tmp_path)
-    flags = "--policy position uniform --folds 2 --override-audit".split()
+    flags = ["--policy", "position", "uniform", "--folds", "2", "--override-audit"]
     done = grail("compare", data, *flags, "--out", tmp_path)
     assert done.returncode == 0 and "cannot be trusted" in done.stdout, done.stderr
     methods = json.loads((tmp_path / "results.json").read_text())["choices"][0]["groups"][0]["methods"]

@@ -1,14 +1,9 @@
 """The vLLM back ends against the real thing, which install-vllm puts in build/vllm."""
 
 import json
-import os
 import re
-import signal
-import socket
 import subprocess
-import time
 import urllib.request
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -18,18 +13,9 @@ from grail.api import play_game
 from grail.lm.backends import open_model
 from grail.lm.interface import Sampling
 from grail.lm.settings import model_settings
+from tests.cluster.vllm_server import ENVIRONMENT, PYTHON, running
 
-ROOT = Path(__file__).resolve().parents[2]
-PYTHON = ROOT / "build/vllm/bin/python"
 MODEL = "HuggingFaceTB/SmolLM2-135M"
-ENVIRONMENT = os.environ | {
-    "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "VLLM_CPU_KVCACHE_SPACE": "1",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "PYTHONPATH": str(ROOT / "shared"),
-}
 ENGINE = {"max_model_len": 2048, "enforce_eager": True, "block_size": 32}
 NUMBERS = [str(number) for number in range(11)]
 GIVE = "Question: How much of your $10 do you share?\n\nAnswer: I give $"
@@ -56,23 +42,8 @@ def local():
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [PYTHON, "-m", "vllm.entrypoints.openai.api_server", "--model", MODEL, "--host", "127.0.0.1"]
-    command += f"--port {port} --dtype float32 --max-model-len 2048 --enforce-eager --block-size 32".split()
-    log = tmp_path_factory.mktemp("vllm") / "server.log"
-    with log.open("w") as output:
-        process = subprocess.Popen(command, env=ENVIRONMENT, stdout=output, stderr=output, process_group=0)
-    try:
-        deadline = time.monotonic() + 600
-        while "Application startup complete" not in log.read_text():
-            assert process.poll() is None and time.monotonic() < deadline, log.read_text()[-4000:]
-            time.sleep(1)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    with running([MODEL], tmp_path_factory.mktemp("vllm")) as address:
+        yield address
 
 
 def served(server, backend):

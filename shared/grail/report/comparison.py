@@ -30,7 +30,7 @@ def comparison_report(results: Mapping[str, Any]) -> str:
 
 def verdict(table: Table) -> dict[str, Any]:
     """In words: who leads on log-loss, who cannot be told from the leader, and who beats the reference."""
-    methods = {name: method for name, method in table.groups[0]["methods"].items() if "log_loss" in method}
+    methods = {name: table.groups[0]["methods"][name] for name in table.scored_methods}
     leader = min(methods, key=lambda name: methods[name]["log_loss"]["value"])
 
     def stand(rank: str, rival: str) -> list[str]:

@@ -35,6 +35,11 @@ class Table:
         return list(self.groups[0]["methods"])
 
     @property
+    def scored_methods(self) -> list[str]:
+        """Those that give probabilities."""
+        return [name for name, method in self.groups[0]["methods"].items() if "log_loss" in method]
+
+    @property
     def title(self) -> str:
         return (
             f"{self.task}, on a subsample of {self.groups[0]['people']:,} people"

@@ -51,6 +51,11 @@ def run_course(plan: Plan, choices: Choices, scratch: Store) -> None:
     dtype = choose_dtype(choose_device(plan.language.device), plan.language.precision)
     with tempfile.TemporaryDirectory() as folder:
         arguments = configuration(plan, folder, first_step, bfloat16=dtype == torch.bfloat16)
+        if arguments.world_size != plan.processes:
+            raise GrailError(
+                f"Training was planned for {plan.processes} processes, and runs in {arguments.world_size}. "
+                "GRAIL starts accelerate itself: run it plainly, and set processes under [reasoning]."
+            )
         settings = plan.language.model_copy(update={"device": str(arguments.device)})
         language = LanguagePolicy(plan.model, settings, choices.can_decline, derive_seed(plan.seed, "policy"))
         trainer = ReasoningTrainer(language, _judge(plan, choices, settings.device), choices, plan, arguments)
