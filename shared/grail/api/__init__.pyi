@@ -1,4 +1,5 @@
 from .causal import effects as effects
+from .comparison import compare as compare
 from .evaluation import evaluate as evaluate
 from .fitting import run as run
 from .fitting import train as train

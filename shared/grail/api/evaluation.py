@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from grail.action.notes import note_warnings, notes_of, pooled
 from grail.action.position import UniformPolicy
 from grail.core.errors import InputError
 from grail.core.protocols import Policy
@@ -81,10 +82,12 @@ def _compare(models: dict[str, Model], dataset: Dataset, seed: int) -> dict[str,
     results = compare_choices(choices, dataset.people, scores, main, seed)
     for name, described in results["policies"].items():
         manifest = models[name].manifest if name in models else {}
+        notes = pooled([notes_of(policies[name])])
         described |= {
             "policy": manifest.get("policy", name),
             "backbone": manifest.get("backbone"),
             "training": [manifest["training"]] if manifest.get("training") else [],
-            "warnings": manifest.get("warnings", []),
+            "warnings": [*note_warnings(name, notes), *manifest.get("warnings", [])],
+            "notes": notes,
         }
     return {"folds": None, **results}

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 import pandas as pd
 
+from grail.action.notes import log_warnings
 from grail.core import metrics
 from grail.core.errors import InputError
 from grail.core.records import Choices
@@ -51,6 +52,7 @@ def _choices(model: Model, dataset: Dataset) -> pd.DataFrame:
         raise InputError(f"{dataset.name} has no slates to predict choices from. Give events with positions.")
     slates, chosen = dataset.slates(rows), dataset.actions["chosen"].to_numpy()[rows]
     chances = metrics.predict(policy, Choices(dataset.states(rows), slates, chosen, dataset.can_decline))
+    log_warnings(policy)
     slate, column = slates.shown.nonzero()
     table = dataset.keys(rows[slate]).assign(
         position=slates.position[slate, column],

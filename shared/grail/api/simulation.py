@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from grail.action.notes import log_warnings
 from grail.core.errors import InputError
 from grail.core.randomness import id_keys
 from grail.core.store import Store
@@ -111,6 +112,7 @@ def simulate(
         "seed": seed,
         "versions": versions(),
     }
+    log_warnings(stages.policy)
     _add_the_trial(results, dataset, scenarios, replayed)
     results["verdict"] = scenario_verdict(results)
     return job.publish(folder, results, simulation_report(results), draft)

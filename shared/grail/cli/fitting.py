@@ -12,7 +12,11 @@ from grail.cli.summary import print_summary
 app = typer.Typer()
 
 Policy = Annotated[
-    str | None, typer.Option(metavar="P", help="position, logit, supervised, grpo or grail (the default).")
+    str | None,
+    typer.Option(
+        metavar="P",
+        help="position, logit, knn, xgboost, silicon, supervised, grpo, grail (the default) or reasoning.",
+    ),
 ]
 Backbone = Annotated[
     str | None,

@@ -20,3 +20,6 @@ Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or 
 Recommender = Annotated[
     str | None, typer.Option(metavar="FILE.py:FUNCTION", help="For a scenario whose retriever is custom.")
 ]
+Server = Annotated[
+    str | None, typer.Option(metavar="URL", help="A vLLM server, up to /v1, that runs the language model.")
+]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from grail import api
-from grail.cli.options import Data, Model, OutFile, OutFolder, OverrideAudit, Overwrite, Seed
+from grail.cli.options import Data, Model, OutFile, OutFolder, OverrideAudit, Overwrite, Seed, Server
 from grail.cli.summary import print_summary
 
 app = typer.Typer()
@@ -37,8 +37,15 @@ def predict(
         Literal["choices", "slates", "outcomes"], typer.Option(help="What to predict.")
     ] = "choices",
     size: Annotated[int, typer.Option(metavar="K", help="Items in each predicted slate.")] = 4,
+    server: Server = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a model's predictions for a log as CSV."""
-    table = api.predict(model, data, out, what=what, size=size, overwrite=overwrite)
+    table = api.predict(api.Model(model, server=server), data, out, what=what, size=size, overwrite=overwrite)
     print(f"Wrote {len(table):,} rows to {out}")
+
+
+@app.command()
+def serve_command(model: Model) -> None:
+    """Print the command that serves a model's language policy with vLLM."""
+    print(api.Model(model).served.command())

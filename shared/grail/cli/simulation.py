@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from grail import api
-from grail.cli.options import Data, Model, OutFolder, Overwrite, Recommender, Seed
+from grail.cli.options import Data, Model, OutFolder, Overwrite, Recommender, Seed, Server
 
 app = typer.Typer()
 
@@ -27,12 +27,13 @@ def simulate(
     ] = None,
     recommender: Recommender = None,
     batch_size: Annotated[int | None, typer.Option(help="People at once. It changes no draw.")] = None,
+    server: Server = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
 ) -> None:
     """Simulate a log's people under other recommenders. Run it again to resume."""
     results = api.simulate(
-        model,
+        api.Model(model, server=server),
         data,
         out,
         scenario=scenario,

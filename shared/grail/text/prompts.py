@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import pandas as pd
 
@@ -22,6 +23,7 @@ class Situation:
     history: tuple[str, ...]  # newest last
     current: str | None
     options: tuple[str, ...]
+    thoughts: tuple[str, ...] = ()  # of a reasoning policy, at the steps before
 
     def text(self, labels: Sequence[str]) -> str:
         """What changes least between a person's steps comes first, so that a prefix cache can reuse it."""
@@ -30,11 +32,15 @@ class Situation:
             lines += ["Earlier, oldest first:", *(f"- {action}" for action in self.history)]
         if self.current:
             lines.append(f"Current: {self.current}")
+        if self.thoughts:
+            lines += ["Your earlier thoughts:", *(f"- {thought}" for thought in self.thoughts)]
         options = (f"{label}. {option}" for label, option in zip(labels, self.options, strict=True))
         return "\n".join([*lines, "Options:", *options])
 
     def shorter(self) -> "Situation | None":
         """Without its least useful line, or None when only the options are left."""
+        if self.thoughts:
+            return replace(self, thoughts=self.thoughts[1:])
         if self.history:
             return replace(self, history=self.history[1:])
         if self.viewer:
@@ -60,15 +66,22 @@ def fit_prompt(
 
 def situations(states: States, slates: Slates, can_decline: bool) -> Iterator[Situation]:
     tables = states.tables
+    # People and items recur, and reading a row of a table is slow.
+    name = cache(partial(_name, tables))
+    facts = cache(lambda item: _facts(tables.items.iloc[item].drop("title", errors="ignore")))
+    viewer = cache(lambda person: _viewer(tables.people.iloc[person], tables.scale))
     for row, person in enumerate(states.person):
         shown = slates[row, : slates.sizes[row]]
-        options = [_option(tables, item, offer) for item, offer in zip(shown.item, shown.offer, strict=True)]
+        options = [
+            _option(name(item), facts(item) + _offer(tables, offer))
+            for item, offer in zip(shown.item, shown.offer, strict=True)
+        ]
         history = states.history[row, :]
         history = history[history.taken.nonzero()[0][-RECENT_ACTIONS - 1 :]]
-        actions = [_action(tables, history, index) for index in range(len(history.item))]
+        actions = [_action(name, history, index) for index in range(len(history.item))]
         has_current = bool(actions) and history.item[-1] != ABSENT and history.same_session[-1]
         yield Situation(
-            viewer=_viewer(tables.people.iloc[person], tables.scale),
+            viewer=viewer(person),
             current=actions.pop() if has_current else None,
             history=tuple(actions[-RECENT_ACTIONS:]),
             options=(*options, DECLINE_TEXT) if can_decline else tuple(options),
@@ -88,18 +101,19 @@ def _viewer(person: pd.Series, scale: Scale) -> tuple[str, ...]:
     return (_one_line(f"{scale.name}: {person['outcome_pre']:.3g}{key}"), *facts)
 
 
-def _action(tables: Tables, history: History, index: int) -> str:
+def _action(name: Callable[[int], str], history: History, index: int) -> str:
     if history.declined[index]:
         return "picked nothing"
     place = f" (listed #{history.position[index]})" if history.position[index] else ""
-    return _name(tables, history.item[index]) + place
+    return name(history.item[index]) + place
 
 
-def _option(tables: Tables, item: int, offer: int) -> str:
-    facts = _facts(tables.items.iloc[item].drop("title", errors="ignore"))
-    if offer != ABSENT:
-        facts += _facts(tables.offers.iloc[offer])
-    return _name(tables, item) + (f" ({', '.join(facts)})" if facts else "")
+def _option(name: str, facts: tuple[str, ...]) -> str:
+    return name + (f" ({', '.join(facts)})" if facts else "")
+
+
+def _offer(tables: Tables, offer: int) -> tuple[str, ...]:
+    return () if offer == ABSENT or tables.offers.empty else _facts(tables.offers.iloc[offer])
 
 
 def _name(tables: Tables, item: int) -> str:

@@ -1,0 +1,146 @@
+"""The tables of a comparison, for a spreadsheet, a paper and the terminal."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+Results = Mapping[str, Any]
+MEASURES = {"top_1": "Accuracy", "log_loss": "Log-loss", "calibration": "Calibration error"}
+UNTRUSTED = "The audit failed and was overridden. These scores cannot be trusted."
+SYNTHETIC = "This log is synthetic."
+LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    task: str
+    cases: str
+    reference: str  # the simplest method worth beating
+    subsample: bool
+    groups: list[dict[str, Any]]  # everyone, then each study
+
+    @property
+    def methods(self) -> list[str]:
+        return list(self.groups[0]["methods"])
+
+    @property
+    def scored_methods(self) -> list[str]:
+        """Those that give probabilities."""
+        return [name for name, method in self.groups[0]["methods"].items() if "log_loss" in method]
+
+    @property
+    def title(self) -> str:
+        return (
+            f"{self.task}, on a subsample of {self.groups[0]['people']:,} people"
+            if self.subsample
+            else self.task
+        )
+
+    def size(self, group: Results) -> str:
+        return f"{group['people']:,} people" + (f", {group['cases']:,} {self.cases}" if self.cases else "")
+
+
+def choice_tables(results: Results) -> list[Table]:
+    return [Table("Next choice", "slates", "position", **table) for table in results["choices"]]
+
+
+def opinion_tables(results: Results) -> list[Table]:
+    stored = results["opinions"]["tables"] if results["opinions"] else []
+    return [Table("Direction of opinion change", "", "most common", **table) for table in stored]
+
+
+def long_table(results: Results) -> pd.DataFrame:
+    """A row for each figure. Where `minus` names a method, the figure is the paired difference from it."""
+    rows = [
+        {"task": table.task, "subsample": table.subsample, **figure}
+        for table in _tables(results)
+        for figure in _figures(table)
+    ]
+    rows += [
+        {"task": "Time and cost", "method": name, "measure": key, "value": policy[key]}
+        for name, policy in results["policies"].items()
+        for key in ("seconds", "cost")
+    ]
+    counts = dict.fromkeys(["people", "cases"], "Int64")
+    return pd.DataFrame(rows).astype(counts).assign(audit_overridden=results["audit"]["overridden"])
+
+
+def latex(results: Results) -> str:
+    """Needs the booktabs package."""
+    cautions = " ".join(_cautions(results))
+    parts = ["% Needs \\usepackage{booktabs}"]
+    for table in _tables(results):
+        header = ["Method", *MEASURES.values(), f"Log-loss minus {table.reference}"]
+        caption = f"{table.title}: {results['data']['name']}, with 95% intervals. {cautions}"
+        lines = [r"\begin{table}", r"\centering\scriptsize", rf"\caption{{{_escaped(caption)}}}"]
+        lines += [r"\begin{tabular}{lrrrr}", r"\toprule", _row(header)]
+        for group in table.groups:
+            study = _escaped(f"{group['study']} ({table.size(group)})")
+            lines += [r"\midrule", rf"\multicolumn{{5}}{{l}}{{\emph{{{study}}}}} \\"]
+            lines += [_row([name, *_cells(table, method)]) for name, method in group["methods"].items()]
+        parts.append("\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}"]))
+    return "\n\n".join(parts) + "\n"
+
+
+def plain_text(results: Results) -> str:
+    parts = _cautions(results)
+    for table in _tables(results):
+        everyone = table.groups[0]
+        cells = {name: _cells(table, method) for name, method in everyone["methods"].items()}
+        columns = [*MEASURES.values(), f"Log-loss minus {table.reference}"]
+        shown = pd.DataFrame.from_dict(cells, "index", columns=columns).drop(columns=MEASURES["calibration"])
+        parts.append(f"{table.title} ({table.size(everyone)})\n{shown.to_string()}")
+    if results["opinion_obstacle"]:
+        parts.append(results["opinion_obstacle"])
+    return "\n" + "\n\n".join(parts) + "\n"
+
+
+def _tables(results: Results) -> list[Table]:
+    return [*choice_tables(results), *opinion_tables(results)]
+
+
+def _cautions(results: Results) -> list[str]:
+    return [UNTRUSTED] * results["audit"]["overridden"] + [SYNTHETIC] * results["data"]["synthetic"]
+
+
+def _figures(table: Table) -> Iterator[dict[str, Any]]:
+    for group in table.groups:
+        place = {key: group[key] for key in ("study", "people", "cases")}
+        for name, method in group["methods"].items():
+            for other, figures in {None: method, **method["minus"]}.items():
+                for key in (key for key in MEASURES if key in figures):
+                    yield {**place, "method": name, "minus": other, "measure": key, **figures[key]}
+
+
+def _cells(table: Table, method: Results) -> list[str]:
+    gap = method["minus"].get(table.reference, {}).get("log_loss")
+    own = [_cell(method.get(key), ".1%" if key == "top_1" else ".3f") for key in MEASURES]
+    return [*own, _cell(gap, "+.3f")]
+
+
+def _cell(estimate: Results | None, spec: str) -> str:
+    if estimate is None:
+        return ""
+    interval = "" if estimate["low"] is None else f" [{estimate['low']:{spec}}, {estimate['high']:{spec}}]"
+    return f"{estimate['value']:{spec}}{interval}"
+
+
+def _row(cells: list[str]) -> str:
+    """The braces keep a name that starts with [ or * from being read as part of the line break before it."""
+    name, *figures = map(_escaped, cells)
+    return " & ".join([f"{{{name}}}", *(re.sub(r"-(?=\d)", "$-$", figure) for figure in figures)]) + r" \\"
+
+
+def _escaped(text: str) -> str:
+    return "".join(LATEX.get(character, character) for character in " ".join(text.split()))
