@@ -24,7 +24,7 @@ demo-game: install
 	$(BIN)/grail power build/demo-game/run --effect 0.5
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-cluster: install
 	PYTHON=$(PYTHON) tests/cluster/install-vllm

@@ -10,15 +10,15 @@ from grail.text.vectors import Features
 
 class NeighbourSettings(Settings):
     features: Features = "tfidf"
-    k: tuple[PositiveInt, ...] = Field((1, 2, 3, 4, 5, 10, 25, 50), min_length=1)
+    k: tuple[PositiveInt, ...] = Field(default=(1, 2, 3, 4, 5, 10, 25, 50), min_length=1)
     position: bool = True  # similar texts say nothing of position, so its pull is fitted beside them
 
 
 class TreeSettings(Settings):
     features: Features = "tfidf"
     objective: Literal["pairwise", "multi-class"] = "pairwise"
-    learning_rate: tuple[PositiveFloat, ...] = Field((0.03, 0.06), min_length=1)
-    depth: tuple[PositiveInt, ...] = Field((3, 4), min_length=1)
+    learning_rate: tuple[PositiveFloat, ...] = Field(default=(0.03, 0.06), min_length=1)
+    depth: tuple[PositiveInt, ...] = Field(default=(3, 4), min_length=1)
     rounds: PositiveInt = 350
     patience: PositiveInt = 50
 
@@ -29,9 +29,9 @@ class ReasoningSettings(Settings):
     memory: NonNegativeInt = 2  # earlier thoughts shown in a session
     samples: PositiveInt = 8  # replies behind each slate's probabilities
 
-    generations: int = Field(4, ge=2)  # replies to each slate in training
+    generations: int = Field(default=4, ge=2)  # replies to each slate in training
     epochs: PositiveFloat | None = None  # if set, it decides the steps
-    warmup: NonNegativeFloat = Field(0.1, lt=1)  # as a share of the steps
+    warmup: NonNegativeFloat = Field(default=0.1, lt=1)  # as a share of the steps
     kl_horizon: PositiveInt = 2000  # replies
     scale_rewards: bool = False
     gradient_checkpointing: bool = False

@@ -50,7 +50,7 @@ def compare(
     work = job.claim(folder, request, overwrite=overwrite)
     comparison = Comparison(dataset, recipes, subsample or {}, folds, seed, same_within, Budget(max_cost))
     log.info("Comparing %s on %d folds of people", ", ".join(recipes), folds)
-    results = {"command": "compare", "data": describe(dataset), "audit": findings}
+    results: dict[str, Any] = {"command": "compare", "data": describe(dataset), "audit": findings}
     results |= job.run_job(comparison, work) | {"seed": seed, "versions": versions("xgboost", "trl")}
     folder.write_bytes("tables.csv", csv_bytes(long_table(results)))
     folder.write_bytes("tables.tex", latex(results).encode())

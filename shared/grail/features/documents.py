@@ -25,7 +25,8 @@ class Documents:
 
     @classmethod
     def of(cls, states: States, slates: Slates, can_decline: bool) -> Self:
-        people, histories, options = [], [], []
+        people, histories = [], []
+        options: list[str] = []
         for seen in situations(states, slates, can_decline):
             current = [f"Current: {seen.current}"] if seen.current else []
             people.append("\n".join(seen.viewer))

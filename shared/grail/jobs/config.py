@@ -37,7 +37,9 @@ class Config(Recipe):
         """The policies that `run` compares. The settings are the chosen one's, and the rest keep defaults."""
         names = [name for name in ("uniform", "position", *self.compare) if name != self.policy]
         shared = {"embedding_model": self.embedding_model}
-        recipes = {name: Recipe.parse({"policy": name, **shared}, "compare") for name in names}
+        recipes: dict[str, Recipe] = {
+            name: Recipe.parse({"policy": name, **shared}, "compare") for name in names
+        }
         if self.model and self.policy != "silicon":
             untrained = self.training.model_copy(update={"steps": 0})
             recipes["untrained"] = self.model_copy(update={"training": untrained})

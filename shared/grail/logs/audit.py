@@ -78,8 +78,8 @@ def _shared_people(dataset: Dataset, trained_on: Mapping[str, np.ndarray]) -> It
                 "shared_people",
                 "error",
                 f"{len(shared):,} of these {len(dataset.members):,} people, such as '{shared[0]}', are on "
-                f"both sides of the evaluation: '{name}' was trained on them, so its scores would flatter it. "
-                "Evaluate on other people. If they only share ids, give them ids of their own.",
+                f"both sides of the evaluation: '{name}' was trained on them, so its scores would flatter "
+                "it. Evaluate on other people. If they only share ids, give them ids of their own.",
             )
 
 
