@@ -14,10 +14,12 @@ from tests.worlds import shop, world
 KINDS = ["position", "logit", "supervised", "grail", "lora", "all"]
 
 
-def recipe(kind, steps=3):
+def recipe(kind, steps=3, **language):
     if kind in ("lora", "all"):
         training = {"steps": steps, "trials": 0, "learning_rate": 0.01, "batch_size": 2}
-        return Recipe(model=tiny_model(tokenizer=TUNED), language={"weights": kind}, training=training)
+        return Recipe(
+            model=tiny_model(tokenizer=TUNED), language={"weights": kind, **language}, training=training
+        )
     return Recipe(policy=kind, training={"steps": 10 * steps, "trials": 0})
 
 
@@ -68,6 +70,15 @@ def test_a_stored_policy_predicts_as_it_did(kind, tmp_path):
         predict(load_policy(Store(tmp_path)), choices), predict(fitted(kind), choices), atol=1e-6
     )
     assert {path.suffix for path in tmp_path.rglob("*.*")} <= {".json", ".safetensors", ".jinja"}
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("kind", ["lora", "all"])
+def test_loading_rounds_no_trained_weight(kind, precision, tmp_path):
+    choices = load(log_with_secrets()).choices()[:4]
+    policy = fit_policy(recipe(kind, steps=1, precision=precision), choices).policy
+    save_policy(policy, Store(tmp_path))
+    np.testing.assert_array_equal(predict(load_policy(Store(tmp_path)), choices), predict(policy, choices))
 
 
 @pytest.mark.parametrize("kind", ["grail", "lora"])

@@ -25,7 +25,9 @@ class LanguagePolicy:
 
     def __init__(self, name: str, settings: LanguageSettings, can_decline: bool, seed: int = 0) -> None:
         self.name, self.settings, self.can_decline = name, settings, can_decline
-        self.model = TransformersModel(name, settings.device, settings.precision)
+        # Small updates would vanish in bfloat16 weights, in training and again on loading.
+        exact = settings.weights == "all"
+        self.model = TransformersModel(name, settings.device, settings.precision, exact_weights=exact)
         self.batch_size = 8 if self.model.device.type == "cpu" else 128
         if settings.weights == "lora":
             lora = peft.LoraConfig(
@@ -37,8 +39,7 @@ class LanguagePolicy:
             with weights.seeded(seed):
                 self.network = peft.get_peft_model(self.model.network, lora).eval()
         else:
-            # Small updates vanish in bfloat16 weights. The arithmetic still runs in it.
-            self.network = self.model.network.float()
+            self.network = self.model.network
 
     def prompts(self, states: States, slates: Slates) -> list[str]:
         budget, asked = self.settings.prompt_tokens, situations(states, slates, self.can_decline)

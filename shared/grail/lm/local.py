@@ -30,13 +30,16 @@ class TransformersModel(TokenModel):
         batch_tokens: int | None = None,
         *,
         frozen: bool = False,
+        exact_weights: bool = False,
     ) -> None:
+        """`exact_weights` keeps the weights in float32, whatever the precision of the arithmetic."""
         super().__init__(name)
         self.device = choose_device(device)
         self.dtype = choose_dtype(self.device, precision)
         self.batch_tokens = batch_tokens or (1024 if self.device.type == "cpu" else 16384)
+        kept_as = torch.float32 if exact_weights else self.dtype
         with loading(name):
-            network = AutoModelForCausalLM.from_pretrained(name, dtype=self.dtype, use_safetensors=True)
+            network = AutoModelForCausalLM.from_pretrained(name, dtype=kept_as, use_safetensors=True)
         self.network = network.to(self.device).eval()
         self.context_tokens = getattr(network.config, "max_position_embeddings", None)
         self.parameters = network.num_parameters()
