@@ -23,7 +23,7 @@ def refit(
     environment: Environment | None,
 ) -> Iterator[tuple[StoredPolicy, Choices, Choices]]:
     """Each refit, the slates that it learned from, and those of the people whom it left out."""
-    if training:
+    if training and count:
         recipe = recipe.model_copy(update={"training": _up_to_the_chosen_step(training)})
     people, person = np.unique(choices.states.person, return_inverse=True)
     for index in track(range(count), "Refitting to resampled people"):
