@@ -120,5 +120,8 @@ def test_the_example_is_written_with_its_truth(tmp_path):
     truth = pd.read_csv(tmp_path / "truth.csv")
     np.testing.assert_allclose(truth.groupby(["person_id", "step"])["probability"].sum(), 1)
     assert api.audit(tmp_path).slates == 18
-    with pytest.raises(InputError, match="already holds a data set"):
+    with pytest.raises(InputError, match=r"already holds dataset\.toml"):
         api.import_example(tmp_path)
+    (tmp_path / "events.csv").rename(tmp_path / "events.tsv")
+    api.import_example(tmp_path, people=2, overwrite=True)
+    assert api.audit(tmp_path).slates == 12

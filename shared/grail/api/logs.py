@@ -5,10 +5,10 @@ from pathlib import Path
 import tomli_w
 
 from grail.core.errors import InputError
-from grail.core.store import Store
 from grail.examples.world import example_world
 from grail.logs import audit as checks
 from grail.logs.export import csv_bytes
+from grail.logs.importers.writing import check_out, replace_data_set
 from grail.logs.reading import Data, load
 
 
@@ -21,13 +21,10 @@ def import_example(out: str | Path, *, people: int = 800, seed: int = 0, overwri
     """Writes a synthetic log, with the true probability of each option in `truth.csv`."""
     if people < 1:
         raise InputError("Give --people a number above 0.")
-    folder = Store(out)
+    check_out(out, [], overwrite=overwrite)
     world = example_world(seed, people)
     files = {
         f"{name}.csv": csv_bytes(getattr(world, name)) for name in ("events", "people", "items", "truth")
     }
     files["dataset.toml"] = tomli_w.dumps(world.description).encode()
-    if not overwrite and any(map(folder.exists, files)):
-        raise InputError(f"{out} already holds a data set. Choose another --out, or add --overwrite.")
-    for name, content in files.items():
-        folder.write_bytes(name, content)
+    replace_data_set(out, files)

@@ -1,6 +1,6 @@
 """Checking a converted data set, and writing its folder."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePath
 
@@ -63,15 +63,18 @@ def write(converted: Converted, out: str | Path) -> Summary:
         if table is not None
     }
     files["dataset.toml"] = tomli_w.dumps(description).encode()
+    replace_data_set(out, files)
+    Store(out).write_json("import.json", {"format_version": FORMAT_VERSION, **asdict(summary)})
+    return summary
+
+
+def replace_data_set(out: str | Path, files: Mapping[str, bytes]) -> None:
     folder = Store(out)
-    earlier = _data_set_files(folder)
     # A table of an earlier data set would be read as part of this one.
-    for name in set(earlier) - set(files):
+    for name in set(_data_set_files(folder)) - set(files):
         folder.remove(name)
     for name, content in files.items():
         folder.write_bytes(name, content)
-    folder.write_json("import.json", {"format_version": FORMAT_VERSION, **asdict(summary)})
-    return summary
 
 
 def _data_set_files(folder: Store) -> list[str]:
