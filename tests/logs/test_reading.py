@@ -91,6 +91,12 @@ def test_bad_input_names_the_file_row_column_and_remedy(tmp_path, old, new, mess
         read(tmp_path, EVENTS.replace(old, new))
 
 
+def test_a_row_of_totals_is_not_taken_for_a_person(tmp_path):
+    with pytest.raises(InputError, match=r"people.csv, row 4, column 'person_id': 'Total' looks like a row"):
+        read(tmp_path, people="person_id,age\n007,30\n-x,40\nTotal,70\n")
+    assert len(read(tmp_path, people="person_id,age\n007,30\nTotal,70\n-x,40\n").people) == 3
+
+
 def test_another_encoding_is_named(tmp_path):
     with pytest.raises(InputError, match="not UTF-8"):
         read(tmp_path, EVENTS.replace("tea", "thé").encode("cp1252"))

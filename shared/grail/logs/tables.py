@@ -17,6 +17,7 @@ TableSource: TypeAlias = str | Path | pd.DataFrame
 SUFFIXES = (".csv", ".tsv", ".parquet")
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 30
+SUMMARY_ROW = r"(grand )?totals?:?|sum|average|mean"
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,13 @@ def read_table(
             )
     if cells.empty:
         raise InputError(f"{name} has a header and no rows. Export it again.")
-    return Table(name, cells, decimal_comma=delimiter == ";")
+    table = Table(name, cells, decimal_comma=delimiter == ";")
+    for column in required:
+        last = cells[column].tail(1)
+        if last.str.fullmatch(SUMMARY_ROW, case=False).item() and (cells[column] == last.item()).sum() == 1:
+            problem = "{value} looks like a row of totals. Remove it or, if it is real, move it further up."
+            table.refuse(last.notna(), column, problem)
+    return table
 
 
 def _read_delimited(
