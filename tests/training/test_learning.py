@@ -49,6 +49,20 @@ def test_shuffled_rewards_do_not(seed):
     assert gap_closed(seed, shuffle_rewards=True) < 0.2
 
 
+def test_a_discriminator_with_little_to_find_does_not_swing_past_guessing():
+    world, draws = example_world(0, 160, 4), np.random.default_rng(0)
+    picks = draws.choice(4, 640, p=[0.45, 0.23, 0.17, 0.15]).repeat(4)
+    events = world.events.assign(chosen=(world.events["position"] == picks + 1).astype(int))
+    items = world.items.assign(**{f"noise{index}": draws.normal(size=48) for index in range(6)})
+    choices = load(world.data | {"events": events, "items": items}).choices()
+
+    def worst(**rates):
+        fitted = fit_policy(Recipe(training={"trials": 0, "checks": 300, **rates}), choices)
+        return max(check["discriminator_loss"] for check in fitted.training["checks"])
+
+    assert worst() < 1.03 * np.log(4) < worst(learning_rate=0.03, discriminator_learning_rate=0.06)
+
+
 def test_accuracy_reward_collapses_without_regularisation_and_says_so():
     fitted = fit_policy(Recipe(policy="grpo", regularise=False), people(1))
     assert "grpo has collapsed" in fitted.warnings[0]

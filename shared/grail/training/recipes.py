@@ -94,6 +94,8 @@ class Recipe(Settings):
         values = dict(defaults.OBJECTIVES[self.policy])
         if self.training.discriminator == "text":
             values |= defaults.TEXT_DISCRIMINATOR
+        elif self.policy == "grail" and not self.model:
+            values |= defaults.BOTH_COMPACT
         if self.model:
             on_cpu = choose_device(self.language.device).type == "cpu"
             values |= defaults.LANGUAGE | (defaults.LANGUAGE_ON_CPU if on_cpu else defaults.LANGUAGE_ON_GPU)

@@ -12,7 +12,7 @@ Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 
 
 class Training(Settings):
-    """The defaults are those of `grail` on the compact network. docs/training.md explains each."""
+    """Policies and backbones change these defaults, below. docs/policies.md explains each."""
 
     steps: NonNegativeInt = 300
     batch_size: PositiveInt = 512
@@ -62,6 +62,8 @@ OBJECTIVES: dict[str, dict[str, Any]] = {
     "grpo": {"accuracy_weight": 1, "kl": 0.2, "kl_target": 0.3, "entropy": 0.01},
     "grail": {},
 }
+# At twice these rates, a discriminator with little to find swings ever wider, and throws the policy off.
+BOTH_COMPACT = {"learning_rate": 0.0075, "discriminator_learning_rate": 0.015}
 LANGUAGE = {"trials": 1, "refit": False, "averaging": 0, "max_gradient_norm": 1, "learning_rate": 1e-4}
 LANGUAGE_ON_CPU = {"steps": 24, "batch_size": 4, "micro_batch_size": 4, "held_out_slates": 40, "checks": 3}
 LANGUAGE_ON_GPU = {
