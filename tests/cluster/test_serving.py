@@ -12,6 +12,7 @@ from tests.cluster.vllm_server import running
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOLERANCE = 1e-3  # of a probability, with float32 on both sides
+UNSURE = 0.95  # two policies that are sure of one answer would agree whatever the server did
 LOG = drinks(6, 2, favourite=3, declines=True)
 NEW = drinks(2, 2, seed=1)
 
@@ -36,7 +37,7 @@ def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     thinking = {"training": {"steps": 0}, "reasoning": {"completion_tokens": 4, "samples": 4}}
     return {
-        "adapter": supervised(folder / "adapter", "lora", 1e-3),
+        "adapter": supervised(folder / "adapter", "lora", 5e-5),
         "silicon": train(folder / "silicon", "silicon"),
         "reasoning": train(folder / "reasoning", "reasoning", **thinking),
     }
@@ -54,6 +55,7 @@ def test_an_adapter_gives_the_same_probabilities_as_in_process(models, server, r
     error = np.abs(chances(models["adapter"], server) - trained).max()
     training = np.abs(trained - untrained).max()
     record_property("largest difference, and how far training moved", [error, training])
+    assert trained.max() < UNSURE
     assert error < TOLERANCE and training > 50 * TOLERANCE
     assert np.abs(chances(models["silicon"], server) - untrained).max() < TOLERANCE
 
@@ -80,8 +82,9 @@ def test_simulate_draws_the_same_choices_on_the_server(models, server, grail, tm
 
 
 def test_a_model_with_all_weights_trained_is_served_from_its_folder(models, tmp_path, record_property):
-    model = supervised(tmp_path / "model", "all", 1e-4)
+    model = supervised(tmp_path / "model", "all", 2e-6)
     trained = chances(model)
+    assert trained.max() < UNSURE
     with running(model.served.arguments(), tmp_path) as address:
         error = np.abs(chances(model, f"{address}/v1") - trained).max()
     record_property("largest difference", error)

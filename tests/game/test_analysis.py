@@ -102,7 +102,8 @@ def test_the_regressions_are_those_of_a_statsmodels_formula(factorial):
         terms = results["factorial"]["regressions"][name]
         assert [term["term"].replace(" × ", ":") for term in terms] == list(fit.params.index)
         assert [term["value"] for term in terms] == pytest.approx(fit.params.tolist(), abs=1e-9)
-        assert [term["se"] or 0 for term in terms] == pytest.approx(fit.bse.tolist(), abs=1e-7)
+        errors = np.sqrt(np.diag(fit.cov_params()).clip(min=0))  # a variance of zero may round below it
+        assert [term["se"] or 0 for term in terms] == pytest.approx(errors.tolist(), abs=1e-7)
     human = values(results["factorial"]["regressions"]["human"], "term")
     assert human["SameP × Study"] == pytest.approx((2.46 + 2.33) / 2 - (0.68 + 0.65) / 2)
 
