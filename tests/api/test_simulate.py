@@ -28,7 +28,7 @@ def rollouts(folder):
 
 
 def test_the_simulated_effect_of_a_scenario_that_the_log_lacks():
-    found = summary([one_world(seed, 600, **QUICK | {"training": {"steps": 100}}) for seed in range(3)])
+    found = summary([one_world(seed, 600, **QUICK | {"training": {}}) for seed in range(3)])
     assert abs(found["relative_bias"]) < 0.2
     assert found["covers"] == found["excludes_zero"] == 1
 
