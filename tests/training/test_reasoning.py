@@ -35,13 +35,14 @@ def shares(policy, favourite):
 
 @pytest.mark.parametrize("favourite", [2, 3])
 def test_the_discriminators_reward_rises_as_the_policy_learns_what_people_pick(favourite, tmp_path):
-    choices = drink_choices(favourite=favourite)
-    fitted = fit_policy(recipe(steps=30, checks=5), choices, scratch=Store(tmp_path))
+    choices, language = drink_choices(favourite=favourite), {"precision": "float32"}  # on every processor
+    learning = recipe(language=language, steps=60, learning_rate=0.005, checks=5)
+    fitted = fit_policy(learning, choices, scratch=Store(tmp_path))
     first, *_, last = fitted.training["checks"]
     assert last["reward"] > first["reward"] + 0.15 and last["unparsed"] < first["unparsed"] - 0.2
     # It starts at 1.386, knowing nothing, and learns to tell the young policy from people.
     assert min(check["discriminator_loss"] for check in fitted.training["checks"]) < 1.3
-    before = shares(fit_policy(recipe(steps=0), choices).policy, favourite)
+    before = shares(fit_policy(recipe(language=language, steps=0), choices).policy, favourite)
     after = shares(fitted.policy, favourite)
     assert after.argmax() == favourite - 1 and after.max() > before[favourite - 1] + 0.15
     fitted.policy.save(Store(tmp_path / "policy"))
