@@ -3,9 +3,9 @@
 import pkgutil
 from typing import NoReturn
 
+from grail_services.layout import Service
 from grail_services.monitoring import metrics
 from grail_services.process import Process
-from grail_services.settings import Service
 
 COORDINATOR_CALLS = 8
 WATCHERS = 64
@@ -25,10 +25,13 @@ def run_service(process: Process, service: Service, port: int) -> NoReturn:
 
 def run_worker(process: Process) -> NoReturn:
     from grail_services.bus.topics import UNITS
+    from grail_services.jobs.kinds import WORKERS_KINDS, order_class
     from grail_services.jobs.order import Site
     from grail_services.jobs.worker import Worker
     from grail_services.training.scorer import Scorer
 
+    for kind in WORKERS_KINDS:
+        order_class(kind)
     site = Site.of(process.cluster)
     Worker(process, site, UNITS).start()
     Scorer(process, site).start()
@@ -37,9 +40,11 @@ def run_worker(process: Process) -> NoReturn:
 
 def run_learner(process: Process) -> NoReturn:
     from grail_services.bus.topics import TRAININGS
+    from grail_services.jobs.kinds import order_class
     from grail_services.jobs.order import Site
     from grail_services.jobs.worker import Worker
 
+    order_class("training")
     Worker(process, Site.of(process.cluster), TRAININGS).start()
     process.run()
 

@@ -4,7 +4,7 @@ import ipaddress
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -14,14 +14,9 @@ from grail.core.pretrained import lasting_name
 from grail.core.settings import Settings, merged, read_text, read_toml
 from grail.lm.settings import ModelSettings
 from grail.text.embeddings import DEFAULT_MODEL as DEFAULT_EMBEDDINGS
+from grail_services.layout import FIRST_PORT, METRICS_OFFSET, MOST_STALENESS, ROLES, SERVICES, Service
 
-Service = Literal["coordinator", "retrieval", "action", "discriminator", "predictor", "persona", "game"]
-SERVICES: tuple[Service, ...] = get_args(Service)
-ROLES = (*SERVICES, "learner", "worker")
-FIRST_PORT = 7450
-METRICS_OFFSET = 10
 MEGABYTE = 2**20
-MOST_STALENESS = 64
 
 
 def _checked_address(address: str) -> str:

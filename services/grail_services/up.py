@@ -16,7 +16,8 @@ from grail.api.models import critic_settings
 from grail.core.errors import GrailError, InputError
 from grail.lm.settings import model_settings
 from grail_services.bus.connection import create_topics
-from grail_services.settings import ROLES, SERVICES, Cluster
+from grail_services.layout import ROLES, SERVICES
+from grail_services.settings import Cluster
 from grail_services.storage.storage import Storage
 
 # Idle PyTorch threads would otherwise spin, and starve the other processes.

@@ -12,7 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from grail.core.settings import merged
 from grail_services.client import Client
-from grail_services.settings import SERVICES, Cluster
+from grail_services.layout import SERVICES
+from grail_services.settings import Cluster
 from tools.broker import free_ports
 
 ENVIRONMENT = {"OMP_NUM_THREADS": "1"}

@@ -99,13 +99,11 @@ def test_malformed_and_oversized_messages_become_dead_letters_and_stop_nobody(cl
         )
     with held(cluster):
         job = coordinator.submit(pb.SimulationJob(scenarios=["replay"], people=40), seed=5)
-        strangers = [
-            Unit(job_id="../x"),
-            Unit(job_id="job-" + "0" * 20),
-            Unit(job_id=job.job_id, attempt=1, name="../x"),
-        ]
+        strangers = [Unit(job_id="../x"), Unit(job_id="job-" + "0" * 20)]
         malformed = put(cluster, topics.UNITS, [one.SerializeToString() for one in strangers])
-        malformed |= put(cluster, topics.BATCHES, [Signal(job_id=job.job_id, attempt=1).SerializeToString()])
+        ours = {"job_id": job.job_id, "attempt": 1}
+        naming_the_job = put(cluster, topics.UNITS, [Unit(**ours, name="../x").SerializeToString()])
+        naming_the_job |= put(cluster, topics.BATCHES, [Signal(**ours).SerializeToString()])
         malformed |= put(
             cluster, topics.UNITS, [b"\x10\x01"], headers=[("format_version", b"2")], compression_type="gzip"
         )
@@ -118,13 +116,13 @@ def test_malformed_and_oversized_messages_become_dead_letters_and_stop_nobody(cl
         put(cluster, topics.POLICIES, [b"\xff"], key=b"\xff")
     coordinator.wait(job.job_id)
 
-    # The two that name the job are skipped if it has ended by their turn.
     def accounted():
         letters = dead_letters(cluster)
-        return len(malformed - letters.keys()) <= 2 and oversized <= letters.keys() and letters
+        return malformed | oversized <= letters.keys() and letters
 
     letters = until(accounted, "each has its dead letter")
-    assert {letters[place].reason for place in malformed & letters.keys()} == {"malformed"}
+    # The two that name the job are skipped if it has ended by their turn.
+    assert {letters[place].reason for place in malformed | (naming_the_job & letters.keys())} == {"malformed"}
     assert {letters[place].reason for place in oversized} == {"oversized"}
     until(lambda: not cluster.metric("coordinator", "grail_consumer_lag"), "every group has caught up")
     assert cluster.running == processes and all(process.poll() is None for process in processes.values())

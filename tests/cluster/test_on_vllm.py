@@ -14,7 +14,7 @@ from grail import api
 from grail.core.metrics import predict
 from grail.logs.reading import load
 from grail.v1.coordinator_pb2 import TrainingJob
-from grail_services.settings import SERVICES
+from grail_services.layout import SERVICES
 from tests.cluster.processes import LOCAL, Processes, get
 from tests.cluster.vllm_server import running
 from tests.lm.doubles import TUNED

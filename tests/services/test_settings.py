@@ -1,14 +1,12 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import get_args
 
 import pytest
 
 from grail.core.errors import InputError
 from grail.core.settings import Settings
-from grail_services.cli.processes import ServiceName
-from grail_services.settings import SERVICES, Cluster
+from grail_services.settings import Cluster
 from tools.broker import free_ports
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
@@ -21,7 +19,7 @@ def test_later_files_go_before_earlier_ones_and_flags_before_both(tmp_path):
         [tmp_path / "a.toml", tmp_path / "b.toml"], store="flag", kafka={"prefix": None}
     )
     assert (cluster.store, cluster.kafka.prefix, cluster.kafka.partitions) == ("flag", "b", 3)
-    assert cluster.host == "127.0.0.1" and get_args(ServiceName) == SERVICES
+    assert cluster.host == "127.0.0.1"
 
 
 @pytest.mark.parametrize(

@@ -52,24 +52,28 @@ def open_admin(kafka: Kafka) -> KafkaAdminClient:
 
 
 def create_topics(kafka: Kafka) -> None:
-    """Those that exist are left as their operator set them."""
     with closing(open_admin(kafka)) as admin:
-        present = set(admin.list_topics())
-        for topic in (topic for topic in TOPICS if topic.name(kafka) not in present):
-            shape = {
-                "num_partitions": kafka.partitions if topic.is_partitioned else 1,
-                "replication_factor": kafka.replication_factor or -1,
-                "configs": topic.configs(),
-            }
-            try:
-                admin.create_topics({topic.name(kafka): shape}, wait_for_metadata=True)
-            except TopicAlreadyExistsError:
-                continue  # another of our processes was first
-            except KafkaError as error:
-                raise Unavailable(
-                    f"Kafka would not create {topic.name(kafka)}: {type(error).__name__}. Allow that, create "
-                    "the topics yourself, or lower kafka.replication_factor."
-                ) from error
+        add_missing_topics(admin, kafka)
+
+
+def add_missing_topics(admin: KafkaAdminClient, kafka: Kafka) -> None:
+    """Those that exist are left as their operator set them."""
+    present = set(admin.list_topics())
+    for topic in (topic for topic in TOPICS if topic.name(kafka) not in present):
+        shape = {
+            "num_partitions": kafka.partitions if topic.is_partitioned else 1,
+            "replication_factor": kafka.replication_factor or -1,
+            "configs": topic.configs(),
+        }
+        try:
+            admin.create_topics({topic.name(kafka): shape}, wait_for_metadata=True)
+        except TopicAlreadyExistsError:
+            continue  # another of our processes was first
+        except KafkaError as error:
+            raise Unavailable(
+                f"Kafka would not create {topic.name(kafka)}: {type(error).__name__}. Allow that, create "
+                "the topics yourself, or lower kafka.replication_factor."
+            ) from error
 
 
 def open_consumer(kafka: Kafka, **options: Any) -> KafkaConsumer:

@@ -8,7 +8,7 @@ from kafka import KafkaAdminClient, OffsetSpec, TopicPartition
 from kafka.errors import KafkaError
 
 from grail.core.errors import GrailError
-from grail_services.bus.connection import create_topics, open_admin
+from grail_services.bus.connection import add_missing_topics, open_admin
 from grail_services.bus.topics import TOPICS, Topic
 from grail_services.monitoring import metrics
 from grail_services.settings import Kafka
@@ -37,8 +37,8 @@ def watch_lag(kafka: Kafka) -> None:
 def is_drained(kafka: Kafka, topic: Topic) -> bool:
     """False also while Kafka cannot say."""
     try:
-        create_topics(kafka)
         with closing(open_admin(kafka)) as admin:
+            add_missing_topics(admin, kafka)
             return not _lag(admin, kafka, topic)
     except (KafkaError, GrailError):
         log.warning("Cannot measure the lag.", exc_info=True)

@@ -7,8 +7,8 @@ import typer
 
 from grail.cli.options import Data, OutFolder, Overwrite
 from grail.core.errors import InputError
-from grail_services.cli.options import JobId, client_flags, taking
-from grail_services.cli.submit import Model, OwnData, Wait
+from grail_services.cli.arguments import JobId, Model, OwnData, Wait
+from grail_services.cli.options import client_flags, taking
 
 if TYPE_CHECKING:
     from grail_services.settings import Cluster

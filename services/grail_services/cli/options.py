@@ -1,7 +1,8 @@
-"""The flags that say which cluster a command is about."""
+"""The flags that say which cluster a command is about, and how commands share flags."""
 
 import functools
 import inspect
+import itertools
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 EXTRA = ("grpc", "grpc_health", "grpc_reflection", "kafka", "prometheus_client")
 
 Command = Callable[..., Any]
-JobId = Annotated[str, typer.Argument(metavar="JOB", help="The id that submit printed.")]
 MetricsPort = Annotated[
     int | None, typer.Option(min=1, max=65_535, help="For /metrics, /healthz and /readyz.")
 ]
@@ -77,11 +77,11 @@ def client_flags(
     return Cluster.layered(cluster_files or (), addresses={"coordinator": coordinator}, grpc=grpc)
 
 
-def taking(flags: Callable[..., "Cluster"]) -> Callable[[Command], Command]:
-    """Gives a command these flags, and hands it the settings that they make as its first argument."""
+def taking(*groups: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Gives a command each group's flags. What the groups make of them are its first arguments."""
 
     def decorate(command: Command) -> Command:
-        shared = inspect.signature(flags).parameters
+        flags = {group: inspect.signature(group).parameters for group in groups}
 
         @functools.wraps(command, assigned=("__name__", "__doc__"))
         def with_flags(**arguments: Any) -> Any:
@@ -89,10 +89,13 @@ def taking(flags: Callable[..., "Cluster"]) -> Callable[[Command], Command]:
                 raise InputError(
                     "The cluster's libraries are missing. In GRAIL's folder, run: pip install '.[cluster]'"
                 )
-            return command(flags(**{name: arguments.pop(name) for name in shared}), **arguments)
+            made = [group(**{name: arguments.pop(name) for name in flags[group]}) for group in groups]
+            return command(*made, **arguments)
 
-        own = list(inspect.signature(command).parameters.values())[1:]
-        with_flags.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+        *first, last = (list(names.values()) for names in flags.values())
+        own = list(inspect.signature(command).parameters.values())[len(groups) :]
+        in_help_order = [*itertools.chain(*first), *own, *last]
+        with_flags.__signature__ = inspect.Signature(in_help_order)  # type: ignore[attr-defined]
         return with_flags
 
     return decorate

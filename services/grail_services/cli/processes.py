@@ -1,20 +1,19 @@
 """The commands that keep running: `serve`, `worker`, `learner`, `train` and `up`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from grail.cli import fitting, models
-from grail.cli.options import OverrideAudit, Seed
-from grail_services.cli import submit
+from grail.cli import models
+from grail.cli.options import Seed
 from grail_services.cli.options import MetricsPort, server_flags, taking
+from grail_services.cli.training import MakeJob, training_flags
+from grail_services.layout import Service
 
 if TYPE_CHECKING:
     from grail_services.settings import Cluster
 
 app = typer.Typer()
-
-ServiceName = Literal["coordinator", "retrieval", "action", "discriminator", "predictor", "persona", "game"]
 
 
 @app.command()
@@ -37,7 +36,7 @@ def up(
 @taking(server_flags)
 def serve(
     cluster: "Cluster",
-    service: Annotated[ServiceName, typer.Argument()],
+    service: Annotated[Service, typer.Argument()],
     port: Annotated[
         int | None, typer.Option(min=1, max=65_535, help="By default, that of its address.")
     ] = None,
@@ -71,43 +70,16 @@ def learner(cluster: "Cluster", metrics_port: MetricsPort = None) -> None:
 
 
 @app.command()
-@taking(server_flags)
-def train(
-    cluster: "Cluster",
-    data: submit.Data,
-    policy: fitting.Policy = None,
-    model: fitting.Backbone = None,
-    steps: fitting.Steps = None,
-    all_weights: fitting.AllWeights = False,
-    unregularised: fitting.Unregularised = False,
-    rollouts: fitting.Rollouts = None,
-    config: fitting.ConfigFile = None,
-    max_staleness: submit.MaxStaleness = None,
-    deploy_as: submit.DeployAs = "",
-    seed: Seed = 0,
-    override_audit: OverrideAudit = False,
-    metrics_port: MetricsPort = None,
-) -> None:
+@taking(training_flags, server_flags)
+def train(make_job: MakeJob, cluster: "Cluster", seed: Seed = 0, metrics_port: MetricsPort = None) -> None:
     """Submit a training job, and be its learner. Run it again to resume."""
     from grail_services.process import Process
 
     process = Process(cluster, "learner", metrics_port, exit_code_if_told=1)
-    from grail_services.client.requests import training_job
     from grail_services.jobs.order import Site
     from grail_services.training.own_learner import learn
 
-    site, sections = Site.of(cluster), fitting.sections(steps, all_weights, unregularised)
-    job = training_job(
-        site.client.coordinator,
-        data,
-        config=config,
-        policy=policy,
-        model=model,
-        rollouts=rollouts,
-        max_staleness=max_staleness,
-        deploy_as=deploy_as,
-        override_audit=override_audit,
-        **sections,
-    )
+    site = Site.of(cluster)
+    job = make_job(site.client.coordinator)
     job.own_learner = True
     learn(process, site, site.client.coordinator.submit(job, seed))

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from grail.cli import fitting, games, models, personas, simulation
-from grail.cli.options import OverrideAudit, Overwrite, Seed
+from grail.cli import games, models, personas, simulation
+from grail.cli.options import Overwrite, Seed
+from grail_services.cli.arguments import Model, Out, OwnData, Wait
 from grail_services.cli.options import client_flags, taking
+from grail_services.cli.training import MakeJob, training_flags
 
 if TYPE_CHECKING:
     from grail_services.settings import Cluster
@@ -16,30 +18,7 @@ app = typer.Typer(
     help="Upload a job's inputs, and start it. The same command is the same job.", no_args_is_help=True
 )
 
-DATA_HELP = "A log's folder, or the id of its upload."
-MOST = 2**32 - 1
-Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
-OwnData = Annotated[
-    str | None, typer.Argument(metavar="[DATA]", help=f"{DATA_HELP} A deployed name has its own.")
-]
-Model = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A model folder, a deployed name, or a training job's id.")
-]
-Out = Annotated[
-    str | None, typer.Option(metavar="DIR", help="Wait for the job, and fetch its results into this folder.")
-]
-Wait = Annotated[
-    bool, typer.Option("--wait", help="Wait for the job to end, and fail if it does not succeed.")
-]
-MaxStaleness = Annotated[
-    int | None,
-    typer.Option(
-        min=0, max=64, help="Updates by which the policy that scores may lag. 0 is as in one process."
-    ),
-]
-DeployAs = Annotated[
-    str, typer.Option(metavar="NAME", help="Deploy the finished model under this name, such as default.")
-]
+MOST = 2**32 - 1  # that a job's fields hold
 
 
 @app.command()
@@ -70,46 +49,20 @@ def simulate(
 
 
 @app.command()
-@taking(client_flags)
+@taking(training_flags, client_flags)
 def train(
+    make_job: MakeJob,
     cluster: "Cluster",
-    data: Data,
-    policy: fitting.Policy = None,
-    model: fitting.Backbone = None,
-    steps: fitting.Steps = None,
-    all_weights: fitting.AllWeights = False,
-    unregularised: fitting.Unregularised = False,
-    rollouts: fitting.Rollouts = None,
-    config: fitting.ConfigFile = None,
-    max_staleness: MaxStaleness = None,
-    deploy_as: DeployAs = "",
     seed: Seed = 0,
-    override_audit: OverrideAudit = False,
     out: Out = None,
     wait: Wait = False,
     overwrite: Overwrite = False,
 ) -> None:
     """As 'grail train'. A 'grail cluster learner' takes it."""
     from grail_services.cli.following import reach, see_off
-    from grail_services.client.requests import training_job
 
-    coordinator, sections = (
-        reach(cluster, out, overwrite=overwrite),
-        fitting.sections(steps, all_weights, unregularised),
-    )
-    job = training_job(
-        coordinator,
-        data,
-        config=config,
-        policy=policy,
-        model=model,
-        rollouts=rollouts,
-        max_staleness=max_staleness,
-        deploy_as=deploy_as,
-        override_audit=override_audit,
-        **sections,
-    )
-    see_off(coordinator, coordinator.submit(job, seed), out, wait=wait)
+    coordinator = reach(cluster, out, overwrite=overwrite)
+    see_off(coordinator, coordinator.submit(make_job(coordinator), seed), out, wait=wait)
 
 
 @app.command()
@@ -145,7 +98,7 @@ def game(
         study=file_or_example(coordinator, study),
         methods=method,
         pool_id=file_id(coordinator, pool),
-        personas_id=file_id(coordinator, personas),
+        bank_id=file_id(coordinator, personas),
         mapping_id=file_id(coordinator, mapping),
         people=people,
         no_grounding=not grounding,

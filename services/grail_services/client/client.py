@@ -9,8 +9,9 @@ from grail.v1.states_pb2 import ModelRef
 from grail_services.client.coordinator import Coordinator
 from grail_services.client.fitted import RemoteDiscriminator, RemotePolicy, RemotePredictor, RemoteRetriever
 from grail_services.client.language import RemoteBinder, RemoteSimulator
+from grail_services.layout import SERVICES
 from grail_services.rpc.channel import Channel
-from grail_services.settings import SERVICES, Cluster
+from grail_services.settings import Cluster
 
 
 class Client:

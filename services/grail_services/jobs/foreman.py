@@ -11,7 +11,8 @@ from grail.v1 import coordinator_pb2 as pb
 from grail.v1.events_pb2 import DeadLetter, Unit
 from grail_services.bus.lag import is_drained
 from grail_services.bus.retrying import described, persistently
-from grail_services.jobs.kinds import KINDS, open_order
+from grail_services.jobs.kinds import KINDS, open_order, order_class
+from grail_services.jobs.live import is_running
 from grail_services.jobs.order import Order, Site, has_results
 from grail_services.monitoring import metrics
 from grail_services.monitoring.logs import library_warnings, working_on
@@ -34,6 +35,7 @@ class Foreman:
     def __init__(self, process: Process, site: Site) -> None:
         self._process, self._site, self._ledger = process, site, site.storage.ledger
         self._changing = threading.Lock()
+        self._orders = {kind: order_class(kind) for kind in KINDS}
         for kind in KINDS:
             metrics.JOBS.labels(kind)
             for state in ENDS.values():
@@ -46,9 +48,9 @@ class Foreman:
         if (kind := request.WhichOneof("job")) is None:
             raise InputError(f"Give one of: {', '.join(KINDS)}.")
         with library_warnings() as warnings:
-            text = json.dumps(KINDS[kind].accept(getattr(request, kind), request.seed, self._site))
+            text = json.dumps(self._orders[kind].accept(getattr(request, kind), request.seed, self._site))
         job_id, terms = make_id("job", f"{version('grail-sim')} {kind} {text}".encode()), json.loads(text)
-        order = KINDS[kind](job_id, terms, self._site)
+        order = self._orders[kind](job_id, terms, self._site)
         done, total, _ = order.progress()
         with self._changing:
             try:
@@ -131,7 +133,7 @@ class Foreman:
         """False if that attempt has ended, and then nothing changes."""
         with self._changing, working_on(job_id):
             job = self._ledger.status(job_id)
-            if job.state != pb.JOB_STATE_RUNNING or job.attempt != attempt:
+            if not is_running(job, attempt):
                 return False
             before = job.SerializeToString()
             job.MergeFrom(news)

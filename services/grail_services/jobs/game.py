@@ -29,7 +29,7 @@ class GameOrder(OrderOfJobs):
                 files.uploaded_or(built_in_studies(), request.study),
                 method=request.methods,
                 pool=files.uploaded(request.pool_id),
-                personas=files.uploaded(request.personas_id),
+                personas=files.uploaded(request.bank_id),
                 people=request.people if request.HasField("people") else None,
                 mapping=files.uploaded(request.mapping_id),
                 versus=files.uploaded_or(built_in_studies(), request.versus) if request.versus else None,

@@ -1,19 +1,19 @@
 """Opening a job of any kind."""
 
-from grail_services.jobs.game import GameOrder
-from grail_services.jobs.order import Order, Site
-from grail_services.jobs.personas import PersonasOrder
-from grail_services.jobs.simulation import SimulationOrder
-from grail_services.jobs.training import TrainingOrder
+import pkgutil
 
-KINDS: dict[str, type[Order]] = {
-    "simulation": SimulationOrder,
-    "game": GameOrder,
-    "personas": PersonasOrder,
-    "training": TrainingOrder,
-}
+from grail_services.jobs.order import Order, Site
+
+WORKERS_KINDS = ("simulation", "game", "personas")
+KINDS = (*WORKERS_KINDS, "training")
+
+
+def order_class(kind: str) -> type[Order]:
+    """Imported when it is asked for, so that a worker loads none of training's libraries."""
+    found: type[Order] = pkgutil.resolve_name(f"grail_services.jobs.{kind}:{kind.title()}Order")
+    return found
 
 
 def open_order(job_id: str, site: Site) -> Order:
     stored = site.storage.ledger.order(job_id)
-    return KINDS[stored["kind"]](job_id, stored["terms"], site)
+    return order_class(stored["kind"])(job_id, stored["terms"], site)

@@ -1,10 +1,14 @@
 """Whether a message still has a job to serve."""
 
 from grail.core.errors import InputError
-from grail.v1.coordinator_pb2 import JOB_STATE_RUNNING
+from grail.v1.coordinator_pb2 import JOB_STATE_RUNNING, Job
 from grail.v1.events_pb2 import Signal, Unit
 from grail_services.bus.bus import Malformed
 from grail_services.storage.storage import Storage
+
+
+def is_running(job: Job, attempt: int) -> bool:
+    return job.state == JOB_STATE_RUNNING and job.attempt == attempt
 
 
 def is_live(event: Unit | Signal, storage: Storage) -> bool:
@@ -12,4 +16,4 @@ def is_live(event: Unit | Signal, storage: Storage) -> bool:
         job = storage.ledger.status(event.job_id)
     except InputError as error:
         raise Malformed("It names no job of this store.") from error
-    return job.state == JOB_STATE_RUNNING and job.attempt == event.attempt
+    return is_running(job, event.attempt)

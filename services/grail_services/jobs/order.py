@@ -24,6 +24,7 @@ from grail_services.storage.inputs import without_prefix
 from grail_services.storage.storage import Storage
 
 Terms = dict[str, Any]  # as JSON, all that decides a job's result
+OPEN_JOBS = 4  # that a process keeps in memory
 DRAWING = threading.Lock()  # Matplotlib draws one report at a time
 
 

@@ -3,9 +3,8 @@
 import pandas as pd
 
 from grail.core.errors import InputError, Unsupported
-from grail.examples.scenarios import example_files
+from grail.examples.scenarios import example_files, load_scenarios
 from grail.jobs.job import publish
-from grail.jobs.scenarios import chosen_scenarios
 from grail.jobs.simulating import BATCH_SIZE, Simulating, default_scenarios
 from grail.jobs.stages import Stages, outcome_model
 from grail.logs.snapshot import load_dataset
@@ -14,7 +13,6 @@ from grail.simulation.scenario import Scenario
 from grail.v1.coordinator_pb2 import SimulationJob
 from grail.v1.events_pb2 import RolloutBatch
 from grail_services.bus.topics import ROLLOUTS
-from grail_services.jobs.deploying import finished_model, lacking_columns
 from grail_services.jobs.order import DRAWING, Ending, OrderOfJobs, Site, Terms
 from grail_services.monitoring import metrics
 from grail_services.storage.ids import DATA
@@ -41,19 +39,23 @@ class SimulationOrder(OrderOfJobs):
             client.retriever(*target),
         )
         scenarios = [Scenario.parse(one, "A scenario") for one in terms["scenarios"]]
+        scenarios = scenarios or load_scenarios(example_files()[default_scenarios(model, dataset)])
         self._draft = self.work / "draft"
         self._whole = Simulating(model, stages, dataset, scenarios, self._draft, **terms["size"])
         self.jobs = self._whole.jobs
 
     @classmethod
     def accept(cls, request: SimulationJob, seed: int, site: Site) -> Terms:
+        # These load PyTorch, and only the coordinator accepts jobs.
+        from grail.jobs.scenarios import chosen_scenarios
+        from grail_services.jobs.deploying import finished_model, lacking_columns
+
         release, model = finished_model(request.model, request.data_id, site)
         model.folder("policy")
-        names = list(request.scenarios) or [
-            default_scenarios(model, load_dataset(site.storage.inputs.folder(release.data_id, DATA)))
-        ]
         with site.files() as files:
-            scenarios = chosen_scenarios([files.uploaded_or(example_files(), name) for name in names])
+            scenarios = chosen_scenarios(
+                [files.uploaded_or(example_files(), one) for one in request.scenarios]
+            )
         if any(scenario.retriever == "custom" for scenario in scenarios):
             raise Unsupported(
                 "A cluster runs no code of yours, so no custom retriever. Use 'grail simulate'."
@@ -62,11 +64,8 @@ class SimulationOrder(OrderOfJobs):
             name: getattr(request, name) if request.HasField(name) else None
             for name in ("people", "batch_size")
         }
-        if (
-            request.people
-            // (request.batch_size or (LANGUAGE_BATCH if model.manifest["backbone"] else BATCH_SIZE))
-            > MOST_UNITS
-        ):
+        batch_size = request.batch_size or (LANGUAGE_BATCH if model.manifest["backbone"] else BATCH_SIZE)
+        if request.people // batch_size > MOST_UNITS:
             raise InputError(
                 f"That is more than {MOST_UNITS:,} units. Lower --people, or raise --batch-size."
             )

@@ -20,7 +20,7 @@ from grail_services.bus.bus import Malformed
 from grail_services.bus.topics import TRAININGS
 from grail_services.jobs.deploying import deploy
 from grail_services.jobs.order import Ending, Order, Site, Terms
-from grail_services.settings import MOST_STALENESS
+from grail_services.layout import MOST_STALENESS
 from grail_services.storage.ids import DATA, NAME, checked
 from grail_services.storage.names import Release
 from grail_services.training.relay import PROGRESS, Relays

@@ -10,12 +10,10 @@ from grail_services.bus.consuming import Consumer
 from grail_services.bus.topics import Topic
 from grail_services.jobs.kinds import open_order
 from grail_services.jobs.live import is_live
-from grail_services.jobs.order import Site
+from grail_services.jobs.order import OPEN_JOBS, Site
 from grail_services.process import Process
 from grail_services.storage.leases import lease
 from grail_services.wire.chunks import STORED_NAME
-
-OPEN_JOBS = 4
 
 log = logging.getLogger(__name__)
 

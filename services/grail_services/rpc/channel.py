@@ -10,10 +10,11 @@ import tenacity
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from grail.core.errors import Unavailable
+from grail_services.layout import Service
 from grail_services.monitoring.logs import job_id
 from grail_services.rpc.status import JOB_KEY, as_error
 from grail_services.rpc.tls import channel_credentials
-from grail_services.settings import Cluster, Service
+from grail_services.settings import Cluster
 
 Reply = TypeVar("Reply")
 log = logging.getLogger(__name__)

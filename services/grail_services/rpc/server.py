@@ -10,11 +10,12 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from grail.core.errors import InputError
+from grail_services.layout import Service
 from grail_services.process import Process
 from grail_services.rpc.gate import Gate
 from grail_services.rpc.guard import Guard
 from grail_services.rpc.tls import server_credentials
-from grail_services.settings import Service, is_loopback
+from grail_services.settings import is_loopback
 
 SPARE_THREADS = 8  # for refusals, health and reflection, while every place is taken
 MOST_CALLS = 2048  # past this, gRPC itself refuses

@@ -16,7 +16,7 @@ class Course:
     def __init__(self, work: Store, trainer: int) -> None:
         self._store = work / f"trainer-{trainer}"
         self.untrained = self._store / "policy"
-        self._versions, self._critics = self._store / "versions", self._store / "critics"
+        self._versions, self._discriminators = self._store / "versions", self._store / "discriminators"
 
     def plan(self) -> dict[str, Any]:
         return self._store.read_manifest("plan.json", FORMAT_VERSION)
@@ -30,11 +30,11 @@ class Course:
     def write_weights(self, version: int, weights: Arrays) -> None:
         self._versions.write_arrays(f"{version}.safetensors", weights)
 
-    def critic(self, step: int) -> Arrays:
-        return self._critics.read_arrays(f"{step}.safetensors")
+    def discriminator(self, step: int) -> Arrays:
+        return self._discriminators.read_arrays(f"{step}.safetensors")
 
-    def write_critic(self, step: int, state: Arrays) -> None:
-        self._critics.write_arrays(f"{step}.safetensors", state)
+    def write_discriminator(self, step: int, state: Arrays) -> None:
+        self._discriminators.write_arrays(f"{step}.safetensors", state)
 
     def is_settled(self, step: int) -> bool:
         return self._store.exists("settled.json") and step < self._store.read_json("settled.json")
@@ -42,6 +42,6 @@ class Course:
     def settle(self, step: int, max_staleness: int) -> None:
         """Version 0 stays, as the reference."""
         self._store.write_json("settled.json", step)
-        for folder, first_needed in ((self._versions, step - max_staleness), (self._critics, step)):
+        for folder, first_needed in ((self._versions, step - max_staleness), (self._discriminators, step)):
             whole = [name for name in folder.names() if name.endswith(".safetensors")]
             folder.remove_files([name for name in whole if 0 < int(name.partition(".")[0]) < first_needed])

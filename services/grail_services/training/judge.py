@@ -41,9 +41,9 @@ class Judge(Station):
         held = self._held.pop(key, None)
         critic = held.critic if held and signal.step else self._untrained(signal, task)
         if signal.step and not (held and held.next_step == signal.step):
-            critic.descent.restore(course.critic(signal.step))
+            critic.descent.restore(course.discriminator(signal.step))
         signal.verdict.CopyFrom(pack_verdict(critic.judge(task, collected)))
-        course.write_critic(signal.step + 1, critic.descent.state())
+        course.write_discriminator(signal.step + 1, critic.descent.state())
         self._held[key] = _Held(critic, signal.step + 1)
         if len(self._held) > OPEN_CRITICS:
             del self._held[next(iter(self._held))]

@@ -160,7 +160,7 @@ class KafkaRelay:
         self._course.settle(step, self.max_staleness)
 
     def critic_state(self, step: int) -> State:
-        return self._course.critic(step)
+        return self._course.discriminator(step)
 
     def _measure(self, signs: Mapping[str, float]) -> None:
         for name, value in (

@@ -4,15 +4,13 @@ from functools import lru_cache
 
 from grail.core.protocols import Policy
 from grail.core.rollouts import Environment
-from grail.jobs.scenarios import training_environment
 from grail.training.signals import Collected, Task
 from grail.v1.events_pb2 import Signal
 from grail_services.bus.topics import BATCHES, REWARDS, SCORED, Topic
-from grail_services.jobs.order import Site
-from grail_services.jobs.training import TrainingOrder
+from grail_services.jobs.order import OPEN_JOBS, Site
 from grail_services.process import Process
 from grail_services.storage.ids import snapshot_version
-from grail_services.training.station import OPEN_JOBS, Station
+from grail_services.training.station import Station
 from grail_services.wire.signals import pack_collected
 
 
@@ -40,5 +38,9 @@ class Scorer(Station):
         return SCORED if settings.uses_discriminator else REWARDS
 
     def _make_environment(self, job_id: str) -> Environment | None:
+        # These load PyTorch, and only training on rollouts needs them.
+        from grail.jobs.scenarios import training_environment
+        from grail_services.jobs.training import TrainingOrder
+
         order = TrainingOrder(job_id, self.job(job_id)[0], self.site)
         return training_environment(order.config, order.dataset, order.terms["seed"], order.scenario)

@@ -14,14 +14,12 @@ from grail_services.bus.bus import Malformed
 from grail_services.bus.consuming import Consumer
 from grail_services.bus.topics import REWARDS, Topic
 from grail_services.jobs.live import is_live
-from grail_services.jobs.order import Site, Terms
+from grail_services.jobs.order import OPEN_JOBS, Site, Terms
 from grail_services.process import Process
 from grail_services.storage.course import Course
 from grail_services.storage.ids import DATA
 from grail_services.storage.leases import lease
 from grail_services.wire.signals import read_task, signal_key
-
-OPEN_JOBS = 4
 
 
 class Station(ABC):

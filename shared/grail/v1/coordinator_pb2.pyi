@@ -90,11 +90,11 @@ class SimulationJob(_message.Message):
     def __init__(self, model: _Optional[str] = ..., data_id: _Optional[str] = ..., scenarios: _Optional[_Iterable[str]] = ..., people: _Optional[int] = ..., batch_size: _Optional[int] = ...) -> None: ...
 
 class GameJob(_message.Message):
-    __slots__ = ("study", "methods", "pool_id", "personas_id", "mapping_id", "people", "no_grounding", "no_consistency", "ablation", "sensitivity", "versus", "versus_pool_id")
+    __slots__ = ("study", "methods", "pool_id", "bank_id", "mapping_id", "people", "no_grounding", "no_consistency", "ablation", "sensitivity", "versus", "versus_pool_id")
     STUDY_FIELD_NUMBER: _ClassVar[int]
     METHODS_FIELD_NUMBER: _ClassVar[int]
     POOL_ID_FIELD_NUMBER: _ClassVar[int]
-    PERSONAS_ID_FIELD_NUMBER: _ClassVar[int]
+    BANK_ID_FIELD_NUMBER: _ClassVar[int]
     MAPPING_ID_FIELD_NUMBER: _ClassVar[int]
     PEOPLE_FIELD_NUMBER: _ClassVar[int]
     NO_GROUNDING_FIELD_NUMBER: _ClassVar[int]
@@ -106,7 +106,7 @@ class GameJob(_message.Message):
     study: str
     methods: _containers.RepeatedScalarFieldContainer[str]
     pool_id: str
-    personas_id: str
+    bank_id: str
     mapping_id: str
     people: int
     no_grounding: bool
@@ -115,7 +115,7 @@ class GameJob(_message.Message):
     sensitivity: bool
     versus: str
     versus_pool_id: str
-    def __init__(self, study: _Optional[str] = ..., methods: _Optional[_Iterable[str]] = ..., pool_id: _Optional[str] = ..., personas_id: _Optional[str] = ..., mapping_id: _Optional[str] = ..., people: _Optional[int] = ..., no_grounding: _Optional[bool] = ..., no_consistency: _Optional[bool] = ..., ablation: _Optional[bool] = ..., sensitivity: _Optional[bool] = ..., versus: _Optional[str] = ..., versus_pool_id: _Optional[str] = ...) -> None: ...
+    def __init__(self, study: _Optional[str] = ..., methods: _Optional[_Iterable[str]] = ..., pool_id: _Optional[str] = ..., bank_id: _Optional[str] = ..., mapping_id: _Optional[str] = ..., people: _Optional[int] = ..., no_grounding: _Optional[bool] = ..., no_consistency: _Optional[bool] = ..., ablation: _Optional[bool] = ..., sensitivity: _Optional[bool] = ..., versus: _Optional[str] = ..., versus_pool_id: _Optional[str] = ...) -> None: ...
 
 class PersonasJob(_message.Message):
     __slots__ = ("count", "interview_id", "answer_tokens", "attempts", "bank_id")

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from grail_services.settings import SERVICES
+from grail_services.layout import SERVICES
 from tests.cluster.kubernetes.chart import A100, CPU, EXTERNAL, SCALED, VARIANTS, containers, render, selects
 from tests.cluster.kubernetes.network import OUTSIDE, End, allows, among
 

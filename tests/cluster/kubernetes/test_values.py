@@ -9,7 +9,8 @@ import pytest
 
 from grail.jobs.config import Config
 from grail.training.recipes import POLICIES
-from grail_services.settings import SERVICES, Cluster
+from grail_services.layout import SERVICES
+from grail_services.settings import Cluster
 from tests.cluster.kubernetes.chart import (
     A100,
     CHART,
