@@ -2,7 +2,6 @@
 
 import csv
 import itertools
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ import pandas as pd
 import pyarrow
 
 from grail.core.errors import InputError
+from grail.core.names import column_name
 
 TableSource: TypeAlias = str | Path | pd.DataFrame
 SUFFIXES = (".csv", ".tsv", ".parquet")
@@ -41,11 +41,6 @@ class Table:
     def check(self, bad: pd.Series, column: str, problem: str) -> None:
         if bad.any():
             self.refuse(bad, column, problem)
-
-
-def column_name(header: object) -> str:
-    """One spelling for `Person ID`, `person-id` and `person_id`."""
-    return re.sub(r"[\s\-]+", "_", str(header).strip()).lower()
 
 
 def read_table(

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from grail.core.errors import InputError
+from grail.core.names import column_name
 from grail.core.personas import Distribution, Persona
 from grail.core.settings import read_text
 from grail.core.store import Store
-from grail.logs.tables import column_name
 
 FORMAT_VERSION = 1
 EXAMPLE = '{"persona_id": "a1", "backstory": "…", "traits": {"party": {"Democrat": 0.9, "Republican": 0.1}}}'

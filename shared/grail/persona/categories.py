@@ -2,8 +2,9 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Sequence
+
+from grail.core.names import fold
 
 # Names that surveys give one and the same category. A built-in option comes first.
 SYNONYMS = {
@@ -44,10 +45,6 @@ PART_OF = {
     },
 }
 AMOUNT = r"[$€£]?(\d{1,3}(?:,\d{3})+|\d+(?:[.,]\d{1,2})?)(k?)"
-
-
-def fold(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).replace("’", "'").casefold().split()).rstrip(".")
 
 
 def spellings(trait: str, category: str) -> list[str]:

@@ -6,9 +6,9 @@ from typing import Annotated, Self
 import pydantic
 
 from grail.core.errors import InputError
+from grail.core.names import column_name
 from grail.core.settings import Settings, read_toml
 from grail.lm.answers import LETTERS
-from grail.logs.tables import column_name
 
 BUILT_IN = Path(__file__).with_name("interview.toml")
 Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]

@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 from grail.core.errors import InputError
+from grail.core.names import column_name, fold
 from grail.core.settings import read_toml
 from grail.logs.pool import answers, read_pool
-from grail.logs.tables import Table, TableSource, column_name
-from grail.persona.categories import fold
+from grail.logs.tables import Table, TableSource
 
 MappingSource = str | Path | Mapping[str, Any] | None
 EXAMPLE = '[party]\ncolumn = "pid"\n"Strong Dem" = "Democrat"\n"No answer" = ""'

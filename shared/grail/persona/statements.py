@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from grail.persona.categories import fold, overlaps, spellings
+from grail.core.names import fold
+from grail.persona.categories import overlaps, spellings
 
 # At the start of a sentence or clause only: "he thinks I am a Democrat" states nothing.
 I_AM = r"(?:^|Answer: |[.!?,;] |\n|\b(?:and|but|so) )(?:I am|I['’]m|I identify as|I consider myself) "

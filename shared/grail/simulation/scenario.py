@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 import pydantic
 
 from grail.core.errors import InputError
+from grail.core.names import column_name
 from grail.core.settings import Settings, read_toml
-from grail.logs.tables import column_name
 
 LOWEST_TEMPERATURE = 0.05  # below it, the weights of low ranks underflow
 REPLAY_SETTINGS = {

@@ -1,0 +1,22 @@
+"""Telling when two spellings are one name."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+
+def column_name(header: object) -> str:
+    """One spelling for `Person ID`, `person-id` and `person_id`."""
+    return re.sub(r"[\s\-]+", "_", unicodedata.normalize("NFC", str(header)).strip()).lower()
+
+
+def fold(value: str) -> str:
+    """One spelling for `Some College.` and `some  college`. Signs and zeros count: `-1` is not `01`."""
+    return " ".join(unicodedata.normalize("NFKC", value).replace("’", "'").casefold().split()).rstrip(".")
+
+
+def as_spelt_in(known: Iterable[str], value: str) -> str:
+    """The known value that this one stands for, if exactly one does, and otherwise itself."""
+    wanted = fold(value)
+    alike = {each for each in known if fold(each) == wanted}
+    return alike.pop() if len(alike) == 1 else value
