@@ -30,30 +30,15 @@ def main(folder: Path) -> None:
     print(f"Starting Kafka and the cluster. Their logs are in {folder}.", flush=True)
     with Broker(folder / "kafka") as broker, (folder / "cluster.log").open("w") as log:
         port = free_ports(PORTS)
-        up = [
-            "cluster",
-            "up",
-            "--brokers",
-            broker.address,
-            "--store",
-            str(folder / "store"),
-            "--first-port",
-            str(port),
-        ]
+        up = ["cluster", "up", "--brokers", broker.address, "--first-port", str(port)]
+        up += ["--store", str(folder / "store")]
         print("$ grail", *up, flush=True)
         with subprocess.Popen([*GRAIL, *up], stdout=subprocess.PIPE, stderr=log, text=True) as cluster:
             try:
                 if not any(line.startswith("Ready.") for line in cluster.stdout or ()):
                     sys.exit(f"The cluster did not start. See {log.name}.")
-                grail(
-                    "cluster",
-                    "submit",
-                    *simulation,
-                    "--coordinator",
-                    f"127.0.0.1:{port}",
-                    "--out",
-                    folder / "cluster",
-                )
+                submit = ["cluster", "submit", *simulation, "--coordinator", f"127.0.0.1:{port}"]
+                grail(*submit, "--out", folder / "cluster")
             finally:
                 cluster.terminate()
 

@@ -1,7 +1,7 @@
 # Five A100s: one serves the action model, two the persona model, one the critic, and one trains.
-# It needs what k8s/README.md installs, and a bucket (storage.type=s3) or a ReadWriteMany storage class.
+# It needs what k8s/README.md installs, and a bucket (store.type=s3) or a ReadWriteMany storage class.
 
-storage:
+store:
   claim:
     size: 1Ti
 

@@ -1,5 +1,5 @@
 # A trial without GPUs: one broker, compact policies, and personas from a model that is too small for real work.
-# Where no storage class offers ReadWriteMany, as on kind or k3s, add --set storage.claim.singleNode=true.
+# Where no storage class offers ReadWriteMany, as on kind or k3s, add --set store.claim.singleNode=true.
 
 worker:
   replicas: 1

@@ -19,7 +19,7 @@ auth:
 serviceAccount:
   annotations: {}  # for the pods that use the store, such as eks.amazonaws.com/role-arn
 
-storage:
+store:
   type: claim  # or s3
   claim:
     existingClaim: ""  # empty: the chart makes one, which outlives the release
@@ -89,7 +89,7 @@ worker:
     maxReplicas: 12
     target: 2  # waiting messages for each worker
 
-# A model's type is none, vllm (the chart runs a server), external (yours, at url) or transformers (in the persona
+# A model's type is none, vllm (the chart runs a server), external (yours, at baseUrl) or transformers (in the persona
 # and game pods, on CPUs). The action model cannot be transformers: with none, only compact policies are served.
 # Each also takes env, nodeSelector, tolerations, affinity and podAnnotations for its server, except that the action
 # model's server is in the action pod, and so takes only env.
@@ -97,7 +97,7 @@ models:
   action:
     type: none
     name: Qwen/Qwen2.5-1.5B-Instruct
-    url: ""  # up to and including /v1
+    baseUrl: ""  # up to and including /v1
     apiKeySecret: ""  # with api-key, for an external server
     adapterClaim: ""  # a ReadWriteMany claim that an external server mounts at /var/lib/grail/adapters
     concurrency: 32  # requests in flight
@@ -117,7 +117,7 @@ models:
   persona:
     type: none
     name: mistralai/Mistral-Small-24B-Base-2501
-    url: ""
+    baseUrl: ""
     apiKeySecret: ""
     concurrency: 32
     replicas: 1
@@ -131,7 +131,7 @@ models:
   critic:
     type: none
     name: Qwen/Qwen2.5-7B-Instruct
-    url: ""
+    baseUrl: ""
     apiKeySecret: ""
     concurrency: 32
     replicas: 1

@@ -53,14 +53,13 @@ def _servicer(process: Process, service: Service) -> tuple[object, int]:
     """With the number of calls that it answers at once."""
     cluster, running = process.cluster, process.cluster.grpc.concurrency
     if service in ("persona", "game"):
-        from grail_services.stages.cast import Cast
         from grail_services.stages.game import GameService
+        from grail_services.stages.language_models import LanguageModels
         from grail_services.stages.persona import PersonaService
 
-        cast = Cast(cluster.models)
-        return (PersonaService if service == "persona" else GameService)(
-            cast
-        ), 1 if cast.is_in_process else running
+        models = LanguageModels(cluster.models)
+        kind = PersonaService if service == "persona" else GameService
+        return kind(models), 1 if models.is_in_process else running
     if service in ("coordinator", "discriminator"):
         from grail_services.jobs.order import Site
 

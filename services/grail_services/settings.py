@@ -28,12 +28,23 @@ def _checked_address(address: str) -> str:
 Address = Annotated[str, pydantic.AfterValidator(_checked_address)]
 
 
-class Grpc(Settings):
-    token_file: Path | None = None  # a server accepts every line, and a client sends the first
+class Tls(Settings):
     tls: bool = False
     cert_file: Path | None = None
     key_file: Path | None = None
     ca_file: Path | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _certificates_are_complete(self) -> Self:
+        if (self.cert_file is None) != (self.key_file is None):
+            raise ValueError("give both cert_file and key_file, or neither.")
+        if not self.tls and (self.cert_file or self.ca_file):
+            raise ValueError("certificates have no effect without TLS. Set tls = true.")
+        return self
+
+
+class Grpc(Tls):
+    token_file: Path | None = None  # a server accepts every line, and a client sends the first
     mutual_tls: bool = False
     server_name: str | None = None  # in the servers' certificate, where the address has another
     max_message_megabytes: int = pydantic.Field(default=16, ge=2, le=1024)
@@ -44,13 +55,9 @@ class Grpc(Settings):
     grace_seconds: NonNegativeFloat = 20
 
     @pydantic.model_validator(mode="after")
-    def _complete(self) -> Self:
-        if (self.cert_file is None) != (self.key_file is None):
-            raise ValueError("give both cert_file and key_file, or neither.")
-        if not self.tls and (self.cert_file or self.ca_file or self.mutual_tls):
-            raise ValueError("certificates have no effect without TLS. Set tls = true.")
+    def _mutual_tls_is_complete(self) -> Self:
         if self.mutual_tls and not (self.cert_file and self.ca_file):
-            raise ValueError("mutual_tls needs cert_file, key_file and ca_file.")
+            raise ValueError("mutual_tls needs cert_file, key_file and ca_file, with tls = true.")
         return self
 
     @property
@@ -74,15 +81,11 @@ class Grpc(Settings):
         return tokens
 
 
-class Kafka(Settings):
+class Kafka(Tls):
     brokers: tuple[Address, ...] = pydantic.Field(default=("127.0.0.1:9092",), min_length=1)
     prefix: str = pydantic.Field(default="grail", pattern=r"^[A-Za-z0-9][A-Za-z0-9-]{0,99}$")
     partitions: PositiveInt = 12
     replication_factor: PositiveInt | None = None  # unset: the brokers' default
-    tls: bool = False
-    ca_file: Path | None = None
-    cert_file: Path | None = None
-    key_file: Path | None = None
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
     username: str | None = pydantic.Field(default=None, min_length=1)
     password_file: Path | None = None
@@ -90,13 +93,9 @@ class Kafka(Settings):
     session_seconds: float = pydantic.Field(default=15, ge=6)  # until a silent consumer's work moves on
 
     @pydantic.model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _sasl_is_complete(self) -> Self:
         if len({value is None for value in (self.sasl_mechanism, self.username, self.password_file)}) > 1:
             raise ValueError("SASL needs all of sasl_mechanism, username and password_file.")
-        if (self.cert_file is None) != (self.key_file is None):
-            raise ValueError("give both cert_file and key_file, or neither.")
-        if not self.tls and (self.cert_file or self.ca_file):
-            raise ValueError("certificates have no effect without TLS. Set tls = true.")
         return self
 
 

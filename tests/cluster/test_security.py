@@ -33,7 +33,7 @@ FIRST_METHODS = dict(
             "ScoreChoices",
             "PredictOutcomes",
             "DescribeBinder",
-            "DescribePlayer",
+            "DescribeSimulator",
         ),
         strict=True,
     )
@@ -64,7 +64,7 @@ def test_each_service_refuses_a_missing_or_wrong_token(cluster, service, tmp_pat
 
 def test_an_older_token_still_serves_and_reflection_needs_one(cluster, tmp_path):
     (tmp_path / "older").write_text("an-older-token\r\n")
-    assert call(changed(cluster, token_file=tmp_path / "older"), "game").cast.model_version
+    assert call(changed(cluster, token_file=tmp_path / "older"), "game").models.model_version
     tls, address = channel_credentials(cluster.settings.grpc), cluster.settings.address("action")
     with grpc.secure_channel(address, tls) as channel, pytest.raises(grpc.RpcError) as refusal:
         ProtoReflectionDescriptorDatabase(channel).get_services()

@@ -16,19 +16,19 @@ from grail_services.settings import Cluster
 from tests.cluster.processes import until
 from tools.broker import free_ports
 
-DESCRIBE = game_pb2.DescribePlayerRequest()
+DESCRIBE = game_pb2.DescribeSimulatorRequest()
 
 
 class Scripted:
     def __init__(self):
         self.go, self.begun, self.pieces, self.error = threading.Event(), 0, 0, None
 
-    def DescribePlayer(self, request, context):
+    def DescribeSimulator(self, request, context):
         self.begun += 1
         if self.error:
             raise self.error
         self.go.wait()
-        return game_pb2.DescribePlayerResponse()
+        return game_pb2.DescribeSimulatorResponse()
 
     def Play(self, request, context):
         while True:
@@ -70,16 +70,16 @@ def serving(**grpc_settings):
 def test_each_error_has_its_code_and_comes_back_as_itself(error, code):
     with serving() as server:
         server.servicer.error = error
-        assert server.stub.DescribePlayer.future(DESCRIBE).code().name == code
+        assert server.stub.DescribeSimulator.future(DESCRIBE).code().name == code
         with pytest.raises(GrailError, match=str(error)) as raised:
-            Channel(server.cluster, "game").call("DescribePlayer", DESCRIBE)
+            Channel(server.cluster, "game").call("DescribeSimulator", DESCRIBE)
         assert type(raised.value) is type(error)
 
 
 def test_a_fault_of_ours_tells_the_caller_only_its_type():
     with serving() as server:
         server.servicer.error = KeyError("someone else's data")
-        call = server.stub.DescribePlayer.future(DESCRIBE)
+        call = server.stub.DescribeSimulator.future(DESCRIBE)
         assert (
             call.code().name == "INTERNAL" and "KeyError" in call.details() and "else" not in call.details()
         )
@@ -87,13 +87,13 @@ def test_a_fault_of_ours_tells_the_caller_only_its_type():
 
 def test_a_call_whose_deadline_passes_in_the_queue_never_runs():
     with serving() as server:
-        first = server.stub.DescribePlayer.future(DESCRIBE)
+        first = server.stub.DescribeSimulator.future(DESCRIBE)
         until(lambda: server.servicer.begun, "the first call runs")
-        assert server.stub.DescribePlayer.future(DESCRIBE, timeout=0.3).code().name == "DEADLINE_EXCEEDED"
+        assert server.stub.DescribeSimulator.future(DESCRIBE, timeout=0.3).code().name == "DEADLINE_EXCEEDED"
         time.sleep(0.3)  # for the server to learn of it
         server.servicer.go.set()
         assert first.code().name == "OK"
-        until(lambda: server.stub.DescribePlayer.future(DESCRIBE).code().name == "OK", "its place is free")
+        until(lambda: server.stub.DescribeSimulator.future(DESCRIBE).code().name == "OK", "its place is free")
         assert server.servicer.begun == 2
 
 
@@ -103,7 +103,7 @@ def test_cancelling_a_stream_ends_its_work_and_frees_its_turn():
         stream = server.stub.Play(game_pb2.PlayRequest())
         next(stream)
         stream.cancel()
-        server.stub.DescribePlayer(DESCRIBE, timeout=60)
+        server.stub.DescribeSimulator(DESCRIBE, timeout=60)
         pieces = server.servicer.pieces
         time.sleep(0.1)
         assert server.servicer.pieces == pieces
@@ -111,7 +111,7 @@ def test_cancelling_a_stream_ends_its_work_and_frees_its_turn():
 
 def test_a_message_that_is_too_large_or_not_protobuf_is_refused():
     with serving(max_message_megabytes=2) as server:
-        raw = server.channel.unary_unary("/grail.v1.GameService/DescribePlayer")
+        raw = server.channel.unary_unary("/grail.v1.GameService/DescribeSimulator")
         assert raw.future(b"\xff\xff").code().name == "INVALID_ARGUMENT"
         assert raw.future(b"\0" * 3 * 2**20).code().name == "RESOURCE_EXHAUSTED"
         assert not server.servicer.begun
@@ -119,11 +119,11 @@ def test_a_message_that_is_too_large_or_not_protobuf_is_refused():
 
 def test_a_graceful_stop_answers_what_has_begun_and_takes_no_more():
     with serving() as server:
-        begun = server.stub.DescribePlayer.future(DESCRIBE)
+        begun = server.stub.DescribeSimulator.future(DESCRIBE)
         until(lambda: server.servicer.begun, "the call runs")
         server.stopping.set()
         until(
-            lambda: server.stub.DescribePlayer.future(DESCRIBE, timeout=0.2).code().name == "UNAVAILABLE",
+            lambda: server.stub.DescribeSimulator.future(DESCRIBE, timeout=0.2).code().name == "UNAVAILABLE",
             "it refuses",
         )
         server.servicer.go.set()

@@ -25,7 +25,7 @@ def test_later_files_go_before_earlier_ones_and_flags_before_both(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"grpc": {"mutual_tls": True}}, "Set tls = true"),
+        ({"grpc": {"mutual_tls": True}}, "with tls = true"),
         ({"grpc": {"tls": True, "mutual_tls": True}}, "needs cert_file"),
         ({"kafka": {"username": "me"}}, "SASL needs all"),
         ({"kafka": {"password": "hunter2"}}, "Did you mean 'password_file'"),

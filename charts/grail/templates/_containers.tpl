@@ -17,14 +17,14 @@ env:
   - name: OMP_NUM_THREADS
     valueFrom: {resourceFieldRef: {resource: requests.cpu, divisor: "1"}}
   {{- include "grail.hubEnv" $ | nindent 2 }}
-  {{- if and $needs.data (eq $.Values.storage.type "s3") }}
-  {{- with $.Values.storage.s3.endpoint }}
+  {{- if and $needs.data (eq $.Values.store.type "s3") }}
+  {{- with $.Values.store.s3.endpoint }}
   - {name: AWS_ENDPOINT_URL, value: {{ quote . }}}
   {{- end }}
-  {{- with $.Values.storage.s3.region }}
+  {{- with $.Values.store.s3.region }}
   - {name: AWS_DEFAULT_REGION, value: {{ quote . }}}
   {{- end }}
-  {{- with $secret := $.Values.storage.s3.existingSecret }}
+  {{- with $secret := $.Values.store.s3.existingSecret }}
   {{- range list "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" }}
   - name: {{ . }}
     valueFrom: {secretKeyRef: {name: {{ quote $secret }}, key: {{ . }}}}
@@ -52,7 +52,7 @@ volumeMounts:
   {{- if include "grail.secretSources" . }}
   - {name: secrets, mountPath: /etc/grail/secrets, readOnly: true}
   {{- end }}
-  {{- if and $needs.data (eq $.Values.storage.type "claim") }}
+  {{- if and $needs.data (eq $.Values.store.type "claim") }}
   - {name: store, mountPath: /var/lib/grail/store}
   {{- end }}
   {{- if and (eq .component "action") (ne $.Values.models.action.type "none") }}

@@ -51,7 +51,7 @@ tolerations: {{ toJson . }}
 {{- end }}
 {{- $affinity := deepCopy (.own.affinity | default dict) }}
 {{- $needs := get (include "grail.components" .root | fromYaml) .component | default dict }}
-{{- if and $needs.data .root.Values.storage.claim.singleNode (eq .root.Values.storage.type "claim") }}
+{{- if and $needs.data .root.Values.store.claim.singleNode (eq .root.Values.store.type "claim") }}
 {{- $labels := set (include "grail.releaseSelector" .root | fromYaml) "grail/uses-store" "true" }}
 {{- $term := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" $labels) }}
 {{- $key := "requiredDuringSchedulingIgnoredDuringExecution" }}
@@ -86,10 +86,10 @@ volumes:
       sources:
         {{- trim . | nindent 8 }}
   {{- end }}
-  {{- if and $needs.data (eq $.Values.storage.type "claim") }}
+  {{- if and $needs.data (eq $.Values.store.type "claim") }}
   - name: store
     persistentVolumeClaim:
-      claimName: {{ $.Values.storage.claim.existingClaim | default (print (include "grail.name" $) "-store") | quote }}
+      claimName: {{ $.Values.store.claim.existingClaim | default (print (include "grail.name" $) "-store") | quote }}
   {{- end }}
   {{- if and (eq .component "action") (eq $.Values.models.action.type "external") }}
   - name: adapters

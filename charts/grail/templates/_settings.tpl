@@ -11,7 +11,7 @@
 {{- define "grail.wiring" -}}
 {{- $auth := .Values.auth -}}
 {{- $kafka := include "grail.kafka" . | fromYaml -}}
-{{- with .Values.storage }}
+{{- with .Values.store }}
 store: {{ eq .type "s3" | ternary (printf "s3://%s/%s" .s3.bucket .s3.prefix) "/var/lib/grail/store" | trimSuffix "/" | quote }}
 {{- end }}
 host: 0.0.0.0
@@ -72,7 +72,7 @@ models:
     backend: vllm-server
     concurrency: {{ $model.concurrency }}
     {{- if eq $model.type "external" }}
-    base_url: {{ $model.url | quote }}
+    base_url: {{ $model.baseUrl | quote }}
     {{- else if eq $role "action" }}
     base_url: http://127.0.0.1:8000/v1
     {{- else }}

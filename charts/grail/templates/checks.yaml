@@ -11,11 +11,11 @@
 {{- $wrong = append $wrong "auth.tls.mutual needs auth.tls.existingSecret." }}
 {{- end }}
 
-{{- with .Values.storage }}
+{{- with .Values.store }}
 {{- if and (eq .type "s3") (not .s3.bucket) }}
-{{- $wrong = append $wrong "storage.type=s3 needs storage.s3.bucket." }}
+{{- $wrong = append $wrong "store.type=s3 needs store.s3.bucket." }}
 {{- else if and (ne .type "s3") .s3.bucket }}
-{{- $wrong = append $wrong "storage.s3.bucket has no effect without storage.type=s3." }}
+{{- $wrong = append $wrong "store.s3.bucket has no effect without store.type=s3." }}
 {{- end }}
 {{- end }}
 
@@ -44,10 +44,10 @@
 {{- end }}
 
 {{- range $role, $model := pick .Values.models "action" "persona" "critic" }}
-{{- if and (eq .type "external") (not .url) }}
-{{- $wrong = append $wrong (printf "models.%s.type=external needs a url, such as http://HOST:8000/v1." $role) }}
-{{- else if and (ne .type "external") .url }}
-{{- $wrong = append $wrong (printf "models.%s.url has no effect without type=external." $role) }}
+{{- if and (eq .type "external") (not .baseUrl) }}
+{{- $wrong = append $wrong (printf "models.%s.type=external needs a baseUrl, such as http://HOST:8000/v1." $role) }}
+{{- else if and (ne .type "external") .baseUrl }}
+{{- $wrong = append $wrong (printf "models.%s.baseUrl has no effect without type=external." $role) }}
 {{- end }}
 {{- if .autoscaling.enabled }}
 {{- if not (and (eq .type "vllm") $.Values.monitoring.serviceMonitor) }}

@@ -30,7 +30,7 @@
     {{- range $role := $needs.models }}
     {{- $model := get $.Values.models $role }}
     {{- if eq $model.type "external" }}
-    - {{ include "grail.portOf" $model.url }}
+    - {{ include "grail.portOf" $model.baseUrl }}
     {{- else if and (eq $model.type "vllm") (ne $role "action") }}
     - to: [{{ include "grail.peer" (list $ (list (print "vllm-" $role))) }}]
       ports: [{port: 8000}]
@@ -50,8 +50,8 @@
     - {{ include "grail.portOf" . }}
     {{- end }}
     {{- end }}
-    {{- if eq $.Values.storage.type "s3" }}
-    - {{ include "grail.portOf" $.Values.storage.s3.endpoint }}
+    {{- if eq $.Values.store.type "s3" }}
+    - {{ include "grail.portOf" $.Values.store.s3.endpoint }}
     {{- end }}
     {{- end }}
 {{- end }}

@@ -20,7 +20,7 @@ app = typer.Typer()
 @taking(server_flags)
 def up(
     cluster: "Cluster",
-    workers: Annotated[int, typer.Option(min=1, max=64)] = 2,
+    workers: Annotated[int, typer.Option(min=1, max=64, help="How many workers to start.")] = 2,
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="For personas and games, as 'grail game' takes it.")
     ] = None,
@@ -36,7 +36,7 @@ def up(
 @taking(server_flags)
 def serve(
     cluster: "Cluster",
-    service: Annotated[Service, typer.Argument()],
+    service: Annotated[Service, typer.Argument(metavar="SERVICE", help="Which one to run.")],
     port: Annotated[
         int | None, typer.Option(min=1, max=65_535, help="By default, that of its address.")
     ] = None,

@@ -10,6 +10,7 @@ from grail.cli.options import Overwrite, Seed
 from grail_services.cli.arguments import Model, Out, OwnData, Wait
 from grail_services.cli.options import client_flags, taking
 from grail_services.cli.training import MakeJob, training_flags
+from grail_services.layout import MOST_ANSWER_TOKENS, MOST_ATTEMPTS
 
 if TYPE_CHECKING:
     from grail_services.settings import Cluster
@@ -121,9 +122,11 @@ def make_personas(
     ] = None,
     interview: personas.Interview = None,
     answer_tokens: Annotated[
-        int, typer.Option(min=1, max=4096, help="The longest answer in the interview.")
+        int, typer.Option(min=1, max=MOST_ANSWER_TOKENS, help="The longest answer in the interview.")
     ] = 200,
-    attempts: Annotated[int, typer.Option(min=1, max=1000, help="Draws allowed for each answer.")] = 8,
+    attempts: Annotated[
+        int, typer.Option(min=1, max=MOST_ATTEMPTS, help="Draws allowed for each answer.")
+    ] = 8,
     seed: Seed = 0,
     out: Out = None,
     wait: Wait = False,

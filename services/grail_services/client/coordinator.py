@@ -102,9 +102,9 @@ class Coordinator:
         for reply in self._channel.start("WatchJob", pb.WatchJobRequest(job_id=job_id)):
             on_change(reply.job)
 
-    def _upload(self, kind: "pb.InputKind", files: Files, title: str = "") -> str:
+    def _upload(self, kind: "pb.InputKind", files: Files, log_name: str = "") -> str:
         def requests() -> Iterator[pb.UploadRequest]:
-            yield pb.UploadRequest(kind=kind, title=title)
+            yield pb.UploadRequest(kind=kind, name=log_name)
             for name, opened in files.items():
                 with opened() as file:
                     yield from (pb.UploadRequest(chunk=chunk) for chunk in chunks(name, file))

@@ -46,10 +46,10 @@ class RemoteSimulator:
     channel: Channel
     version: str
 
-    def describe(self, *, with_critic: bool = False) -> language_pb2.Cast:
+    def describe(self, *, with_critic: bool = False) -> language_pb2.LanguageModels:
         return self.channel.call(
-            "DescribePlayer", game_pb2.DescribePlayerRequest(with_critic=with_critic)
-        ).cast
+            "DescribeSimulator", game_pb2.DescribeSimulatorRequest(with_critic=with_critic)
+        ).models
 
     def play(self, studies: Mapping[str, Study], trials: Sequence[Trial], seed: int) -> list[Decisions]:
         request = play_request(studies, trials, seed)

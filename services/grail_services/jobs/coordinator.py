@@ -44,9 +44,9 @@ class CoordinatorService:
             pb.INPUT_KIND_MODEL: (inputs.add_model, STORED_NAME),
             pb.INPUT_KIND_FILE: (inputs.add_file, USERS_NAME),
         }
-        title = first.title if first.title and first.kind == pb.INPUT_KIND_DATA else "upload"
-        if first.kind not in kinds or not re.fullmatch(USERS_NAME, title) or len(title.encode()) > 255:
-            raise InputError("An upload starts with its kind, and a title that could be a folder's name.")
+        name = first.name if first.name and first.kind == pb.INPUT_KIND_DATA else "upload"
+        if first.kind not in kinds or not re.fullmatch(USERS_NAME, name) or len(name.encode()) > 255:
+            raise InputError("An upload starts with its kind, and a name that could be a folder's name.")
         add, name_form = kinds[first.kind]
         pieces = (
             request.chunk for request in itertools.chain([first], requests) if request.HasField("chunk")
@@ -54,12 +54,12 @@ class CoordinatorService:
         with tempfile.TemporaryDirectory() as folder:
             write_chunks(
                 pieces,
-                Path(folder, title),
+                Path(folder, name),
                 name_form,
                 self._site.cluster.jobs.max_upload_megabytes * MEGABYTE,
             )
             check_wanted(context)  # a stream that is cut off also ends
-            return pb.UploadResponse(id=add(Path(folder, title)))
+            return pb.UploadResponse(id=add(Path(folder, name)))
 
     def Deploy(self, request: pb.DeployRequest, context: grpc.ServicerContext) -> pb.DeployResponse:
         return deploy(request.name or DEFAULT_NAME, request.model, request.data_id, self._site)

@@ -8,13 +8,13 @@ from grail.logs.snapshot import load_tables
 from grail.v1.coordinator_pb2 import DeployResponse
 from grail_services.client import situation
 from grail_services.jobs.order import Site
-from grail_services.storage.ids import DATA, NAME, checked
+from grail_services.storage.ids import DATA, NAME, checked, is_finished
 from grail_services.storage.names import Release
 
 
 def finished_model(name: str, data_id: str, site: Site) -> tuple[Release, Model]:
     release = site.storage.names.resolve(name, data_id)
-    if not release.version.startswith("model-"):
+    if not is_finished(release.version):
         raise Unsupported(f"{name} has not finished training.")
     model = site.storage.inputs.model(release.version)
     site.storage.inputs.folder(release.data_id, DATA)

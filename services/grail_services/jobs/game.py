@@ -40,14 +40,14 @@ class GameOrder(OrderOfJobs):
                 ablation=request.ablation,
                 sensitivity=request.sensitivity,
             )
-        cast = site.client.simulator().describe(with_critic=playing.needs_critic)
-        facts = read_facts(cast.model)
+        models = site.client.simulator().describe(with_critic=playing.needs_critic)
+        facts = read_facts(models.model)
         return {
             "playing": PLAYING.dump_python(playing, mode="json"),
-            "model_version": cast.model_version,
+            "model_version": models.model_version,
             "model": asdict(facts),
-            "critic": cast.critic or None,
-            "warnings": [*cast.cautions, *playing.cautions(facts)],
+            "critic": models.critic or None,
+            "warnings": [*models.warnings, *playing.cautions(facts)],
         }
 
     def finish(self) -> Ending:

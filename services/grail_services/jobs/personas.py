@@ -25,7 +25,7 @@ class PersonasOrder(OrderOfJobs):
         script = Interview.parse(terms["interview"], "The interview")
         binder = site.client.binder(script, **terms["limits"], version=terms["model_version"])
         blanks = blank_personas(self._kept, terms["count"], terms["seed"])
-        self.jobs = {"personas": PersonaJob(binder, blanks, terms["seed"], terms["at_once"])}
+        self.jobs = {"personas": PersonaJob(binder, blanks, terms["seed"], terms["concurrency"])}
 
     @classmethod
     def accept(cls, request: PersonasJob, seed: int, site: Site) -> Terms:
@@ -45,10 +45,10 @@ class PersonasOrder(OrderOfJobs):
             "interview": script.model_dump(),
             "limits": limits,
             "seed": seed,
-            "at_once": binder.at_once,
-            "model_version": binder.cast.model_version,
-            "samples": binder.cast.model.samples,
-            "warnings": [*binder.cast.cautions, *interview_cautions(read_facts(binder.cast.model))],
+            "concurrency": binder.concurrency,
+            "model_version": binder.models.model_version,
+            "samples": binder.models.model.samples,
+            "warnings": [*binder.models.warnings, *interview_cautions(read_facts(binder.models.model))],
         }
 
     def finish(self) -> Ending:

@@ -7,7 +7,7 @@ import grpc
 
 from grail.core.errors import InputError
 from grail.core.settings import read_text
-from grail_services.settings import Grpc, Kafka
+from grail_services.settings import Grpc, Tls
 
 
 def server_credentials(settings: Grpc) -> grpc.ServerCredentials:
@@ -26,7 +26,7 @@ def channel_credentials(settings: Grpc) -> grpc.ChannelCredentials:
     return grpc.ssl_channel_credentials(*map(_pem, (settings.ca_file, settings.key_file, settings.cert_file)))
 
 
-def tls_context(settings: Grpc | Kafka) -> ssl.SSLContext:
+def tls_context(settings: Tls) -> ssl.SSLContext:
     """For Kafka. It also checks the files for gRPC, which would only say that it cannot connect."""
     try:
         context = ssl.create_default_context(cafile=settings.ca_file)

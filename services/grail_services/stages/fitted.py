@@ -8,13 +8,14 @@ from grail.jobs.model import Model
 from grail.v1.states_pb2 import ModelRef
 from grail_services.process import Process
 from grail_services.stages.following import Following, Serving
+from grail_services.storage.ids import is_finished
 from grail_services.storage.storage import Storage
 
 
 class FittedService:
     def __init__(self, process: Process, storage: Storage, warm: Callable[[Serving[Model]], object]) -> None:
         def load(version: str) -> Any:
-            return storage.inputs.model(version) if version.startswith("model-") else _Unfinished()
+            return storage.inputs.model(version) if is_finished(version) else _Unfinished()
 
         self._following: Following[Model] = Following(process, storage, load, warm)
         self.most_cells = process.cluster.grpc.most_cells

@@ -27,6 +27,11 @@ def snapshot_version(job_id: str, trainer: int, version: int) -> str:
     return f"{job_id}.{trainer}.{version}"
 
 
+def is_finished(version: str) -> bool:
+    """A whole model's, and not a snapshot's."""
+    return bool(re.fullmatch(MODEL, version))
+
+
 def checked(value: str, form: str) -> str:
     if not re.fullmatch(form, value):
         raise InputError(f"'{value[:80]}' is not {MEANINGS[form]}.")

@@ -79,9 +79,9 @@ def without_prefix(folder: Path) -> Iterator[None]:
         raise InputError(re.sub(rf"{re.escape(str(folder))}/({FILE}/)?", "", str(error))) from error
 
 
-def _content_id(kind: str, folder: Path, title: str = "") -> str:
+def _content_id(kind: str, folder: Path, name: str = "") -> str:
     digests = {}
     for path in sorted(path for path in folder.rglob("*") if path.is_file()):
         with path.open("rb") as file:
             digests[path.relative_to(folder).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
-    return make_id(kind, json.dumps([title, digests]).encode())
+    return make_id(kind, json.dumps([name, digests]).encode())

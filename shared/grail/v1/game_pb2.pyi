@@ -7,17 +7,17 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class DescribePlayerRequest(_message.Message):
+class DescribeSimulatorRequest(_message.Message):
     __slots__ = ("with_critic",)
     WITH_CRITIC_FIELD_NUMBER: _ClassVar[int]
     with_critic: bool
     def __init__(self, with_critic: _Optional[bool] = ...) -> None: ...
 
-class DescribePlayerResponse(_message.Message):
-    __slots__ = ("cast",)
-    CAST_FIELD_NUMBER: _ClassVar[int]
-    cast: _language_pb2.Cast
-    def __init__(self, cast: _Optional[_Union[_language_pb2.Cast, _Mapping]] = ...) -> None: ...
+class DescribeSimulatorResponse(_message.Message):
+    __slots__ = ("models",)
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    models: _language_pb2.LanguageModels
+    def __init__(self, models: _Optional[_Union[_language_pb2.LanguageModels, _Mapping]] = ...) -> None: ...
 
 class Study(_message.Message):
     __slots__ = ("name", "json")

@@ -35,10 +35,10 @@ class GameServiceStub:
         Args:
             channel: A grpc.Channel.
         """
-        self.DescribePlayer = channel.unary_unary(
-                '/grail.v1.GameService/DescribePlayer',
-                request_serializer=grail_dot_v1_dot_game__pb2.DescribePlayerRequest.SerializeToString,
-                response_deserializer=grail_dot_v1_dot_game__pb2.DescribePlayerResponse.FromString,
+        self.DescribeSimulator = channel.unary_unary(
+                '/grail.v1.GameService/DescribeSimulator',
+                request_serializer=grail_dot_v1_dot_game__pb2.DescribeSimulatorRequest.SerializeToString,
+                response_deserializer=grail_dot_v1_dot_game__pb2.DescribeSimulatorResponse.FromString,
                 _registered_method=True)
         self.Play = channel.unary_stream(
                 '/grail.v1.GameService/Play',
@@ -51,7 +51,7 @@ class GameServiceServicer:
     """Plays behavioural studies on a language model.
     """
 
-    def DescribePlayer(self, request, context):
+    def DescribeSimulator(self, request, context):
         """The models that answer.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -68,10 +68,10 @@ class GameServiceServicer:
 
 def add_GameServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
-            'DescribePlayer': grpc.unary_unary_rpc_method_handler(
-                    servicer.DescribePlayer,
-                    request_deserializer=grail_dot_v1_dot_game__pb2.DescribePlayerRequest.FromString,
-                    response_serializer=grail_dot_v1_dot_game__pb2.DescribePlayerResponse.SerializeToString,
+            'DescribeSimulator': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeSimulator,
+                    request_deserializer=grail_dot_v1_dot_game__pb2.DescribeSimulatorRequest.FromString,
+                    response_serializer=grail_dot_v1_dot_game__pb2.DescribeSimulatorResponse.SerializeToString,
             ),
             'Play': grpc.unary_stream_rpc_method_handler(
                     servicer.Play,
@@ -91,7 +91,7 @@ class GameService:
     """
 
     @staticmethod
-    def DescribePlayer(request,
+    def DescribeSimulator(request,
             target,
             options=(),
             channel_credentials=None,
@@ -104,9 +104,9 @@ class GameService:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/grail.v1.GameService/DescribePlayer',
-            grail_dot_v1_dot_game__pb2.DescribePlayerRequest.SerializeToString,
-            grail_dot_v1_dot_game__pb2.DescribePlayerResponse.FromString,
+            '/grail.v1.GameService/DescribeSimulator',
+            grail_dot_v1_dot_game__pb2.DescribeSimulatorRequest.SerializeToString,
+            grail_dot_v1_dot_game__pb2.DescribeSimulatorResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -20,14 +20,14 @@ class LanguageModel(_message.Message):
     samples: int
     def __init__(self, name: _Optional[str] = ..., backend: _Optional[str] = ..., parameters: _Optional[int] = ..., is_tuned: _Optional[bool] = ..., samples: _Optional[int] = ...) -> None: ...
 
-class Cast(_message.Message):
-    __slots__ = ("model_version", "model", "critic", "cautions")
+class LanguageModels(_message.Message):
+    __slots__ = ("model_version", "model", "critic", "warnings")
     MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     CRITIC_FIELD_NUMBER: _ClassVar[int]
-    CAUTIONS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     model_version: str
     model: LanguageModel
     critic: str
-    cautions: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, model_version: _Optional[str] = ..., model: _Optional[_Union[LanguageModel, _Mapping]] = ..., critic: _Optional[str] = ..., cautions: _Optional[_Iterable[str]] = ...) -> None: ...
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, model_version: _Optional[str] = ..., model: _Optional[_Union[LanguageModel, _Mapping]] = ..., critic: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -48,12 +48,12 @@ class DescribeBinderRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeBinderResponse(_message.Message):
-    __slots__ = ("cast", "at_once")
-    CAST_FIELD_NUMBER: _ClassVar[int]
-    AT_ONCE_FIELD_NUMBER: _ClassVar[int]
-    cast: _language_pb2.Cast
-    at_once: int
-    def __init__(self, cast: _Optional[_Union[_language_pb2.Cast, _Mapping]] = ..., at_once: _Optional[int] = ...) -> None: ...
+    __slots__ = ("models", "concurrency")
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    CONCURRENCY_FIELD_NUMBER: _ClassVar[int]
+    models: _language_pb2.LanguageModels
+    concurrency: int
+    def __init__(self, models: _Optional[_Union[_language_pb2.LanguageModels, _Mapping]] = ..., concurrency: _Optional[int] = ...) -> None: ...
 
 class InterviewRequest(_message.Message):
     __slots__ = ("persona_ids", "recipe")

@@ -32,7 +32,7 @@ def test_the_dry_run_passes_under_restricted_pod_security(server, variant):
 
 def test_the_dry_run_passes_on_one_node_with_a_long_name_and_no_policies(server):
     settings = (
-        "storage.claim.singleNode=true",
+        "store.claim.singleNode=true",
         f"training.jobs.{'j' * 20}.seed=1",
         "networkPolicy.enabled=false",
     )

@@ -176,7 +176,7 @@ def test_a_training_job_keeps_its_name_unless_its_pod_changes():
 
 @pytest.mark.parametrize("one_node", [False, True])
 def test_no_read_write_once_claim_is_shared_between_nodes(one_node):
-    release = render(CPU, f"storage.claim.singleNode={json.dumps(one_node)}", "modelCache.type=claim")
+    release = render(CPU, f"store.claim.singleNode={json.dumps(one_node)}", "modelCache.type=claim")
     modes = {}
     for claim in release.all("PersistentVolumeClaim"):
         name, [mode] = claim["metadata"]["name"], claim["spec"]["accessModes"]
@@ -231,7 +231,7 @@ def test_without_an_image_helm_says_how_to_build_one():
         (CPU, "worker.replicas=many", "at '/worker/replicas': got string, want integer"),
         (CPU, "coordinator.replicas=2", "at '/coordinator': additional properties 'replicas'"),
         (CPU, "kafka.type=bitnami", "must be one of 'trial', 'strimzi', 'external'"),
-        (CPU, "storage.claim.size=20GB", "at '/storage/claim/size'"),
+        (CPU, "store.claim.size=20GB", "at '/store/claim/size'"),
         (CPU, "settings.grpc.queues=3", "at '/settings/grpc': additional properties 'queues'"),
         (CPU, "models.action.type=transformers", "must be one of 'none', 'vllm', 'external'"),
         (CPU, "training.jobs.My_Job.seed=1", "invalid propertyName 'My_Job'"),
@@ -239,14 +239,14 @@ def test_without_an_image_helm_says_how_to_build_one():
         (CPU, "training.jobs.example.deployAs=My Model", "at '/training/jobs/example/deployAs'"),
         (CPU, "image.repository=host:5000/grail:1", "Put that in image.tag"),
         (CPU, "auth.tls.mutual=true", "needs auth.tls.existingSecret"),
-        (CPU, "storage.type=s3", "needs storage.s3.bucket"),
-        (CPU, "storage.s3.bucket=results", "no effect without storage.type=s3"),
+        (CPU, "store.type=s3", "needs store.s3.bucket"),
+        (CPU, "store.s3.bucket=results", "no effect without store.type=s3"),
         (CPU, "kafka.type=external", "needs kafka.external.brokers"),
         (EXTERNAL, "kafka.type=trial", "no effect without kafka.type=external"),
         (EXTERNAL, "kafka.external.sasl.username=", "needs all of mechanism, username and existingSecret"),
         (EXTERNAL, "kafka.external.tls.enabled=false", "Certificates have no effect"),
-        (EXTERNAL, "models.critic.url=", "models.critic.type=external needs a url"),
-        (EXTERNAL, "models.critic.type=vllm", "models.critic.url has no effect"),
+        (EXTERNAL, "models.critic.baseUrl=", "models.critic.type=external needs a baseUrl"),
+        (EXTERNAL, "models.critic.type=vllm", "models.critic.baseUrl has no effect"),
         (EXTERNAL, "models.action.adapterClaim=", "Name that in models.action.adapterClaim"),
         (EXTERNAL, "worker.autoscaling.minReplicas=13", "minReplicas is above maxReplicas"),
         (CPU, "worker.replicas=13", "Of 13 workers, only 12 could be busy"),

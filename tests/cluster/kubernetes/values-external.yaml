@@ -3,7 +3,7 @@ image:
   pullSecrets: [registry]
 auth:
   existingSecret: own-auth
-storage:
+store:
   type: s3
   s3: {bucket: results, endpoint: "http://s3.example:9000", existingSecret: s3}
 kafka:
@@ -19,9 +19,9 @@ worker:
   tolerations: [{key: spot, operator: Exists}]
   podAnnotations: {team: lab}
 models:
-  action: {type: external, url: "http://action.example:8001/v1", adapterClaim: adapters}
-  persona: {type: external, url: "https://persona.example:8443/v1", apiKeySecret: persona}
-  critic: {type: external, url: "http://critic.example/v1"}
+  action: {type: external, baseUrl: "http://action.example:8001/v1", adapterClaim: adapters}
+  persona: {type: external, baseUrl: "https://persona.example:8443/v1", apiKeySecret: persona}
+  critic: {type: external, baseUrl: "http://critic.example/v1"}
 networkPolicy:
   modelHub: false
   extraEgress:

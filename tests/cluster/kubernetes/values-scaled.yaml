@@ -3,7 +3,7 @@ auth:
   tls: {existingSecret: grpc-tls, mutual: true}
 serviceAccount:
   annotations: {eks.amazonaws.com/role-arn: "arn:aws:iam::123456789012:role/grail"}
-storage:
+store:
   type: s3
   s3: {bucket: results, region: eu-west-1}
 kafka:

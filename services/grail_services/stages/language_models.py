@@ -16,13 +16,13 @@ from grail_services.settings import Models
 from grail_services.wire.language import facts_message
 
 
-class Cast:
+class LanguageModels:
     """The critic is opened when first needed, since that asks it questions and its server may be late."""
 
-    def __init__(self, models: Models) -> None:
-        self._models = models
-        self._model = open_model(models.persona) if models.persona else None
-        identities = json.dumps([one and one.identity for one in (models.persona, models.critic)])
+    def __init__(self, roles: Models) -> None:
+        self._roles = roles
+        self._model = open_model(roles.persona) if roles.persona else None
+        identities = json.dumps([one and one.identity for one in (roles.persona, roles.critic)])
         self.version = (
             f"{self._model and self._model.name}@{hashlib.sha256(identities.encode()).hexdigest()[:12]}"
         )
@@ -30,13 +30,13 @@ class Cast:
     @property
     def is_in_process(self) -> bool:
         """Such a model keeps a cache of prefixes, and answers one call at a time."""
-        return any(one and one.backend not in SERVERS for one in (self._models.persona, self._models.critic))
+        return any(one and one.backend not in SERVERS for one in (self._roles.persona, self._roles.critic))
 
     @property
     def settings(self) -> ModelSettings:
-        if self._models.persona is None:
+        if self._roles.persona is None:
             raise Unsupported("This cluster has no persona model. Its operator can set models.persona.")
-        return self._models.persona
+        return self._roles.persona
 
     def model(self, wanted_version: str = "") -> LanguageModel:
         assert self.settings and self._model
@@ -48,15 +48,15 @@ class Cast:
 
     @cached_property
     def critic(self) -> tuple[ModelCritic, list[str]]:
-        if self._models.critic is None:
+        if self._roles.critic is None:
             raise Unsupported(
                 "This needs a critic, and the cluster has none. Its operator can set models.critic."
             )
-        return open_critic(self._models.critic, None, Budget())
+        return open_critic(self._roles.critic, None, Budget())
 
-    def describe(self, *, with_critic: bool) -> language_pb2.Cast:
+    def describe(self, *, with_critic: bool) -> language_pb2.LanguageModels:
         facts = ModelFacts.of(self.model(), self.settings.backend)
-        critic, cautions = (self.critic[0].model.name, self.critic[1]) if with_critic else ("", [])
-        return language_pb2.Cast(
-            model_version=self.version, model=facts_message(facts), critic=critic, cautions=cautions
+        critic, warnings = (self.critic[0].model.name, self.critic[1]) if with_critic else ("", [])
+        return language_pb2.LanguageModels(
+            model_version=self.version, model=facts_message(facts), critic=critic, warnings=warnings
         )

@@ -6,7 +6,7 @@ metadata:
   annotations: {{ toJson . }}
   {{- end }}
 automountServiceAccountToken: false
-{{- with .Values.storage }}
+{{- with .Values.store }}
 {{- if and (eq .type "claim") (not .claim.existingClaim) }}
 ---
 {{ include "grail.claim" (list $ "store" .claim (.claim.singleNode | ternary "ReadWriteOnce" "ReadWriteMany")) }}
