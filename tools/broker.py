@@ -1,15 +1,21 @@
-"""One Apache Kafka broker as a plain process on loopback, for the demo and the tests."""
+"""One Apache Kafka broker as a plain process on loopback, for the demo, the walk-through and the tests.
+
+python -m tools.broker FOLDER runs one on Kafka's usual port, until it is stopped.
+"""
 
 import itertools
 import os
+import signal
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import Self
 
 LIBRARIES = Path(__file__).resolve().parents[1] / "build/kafka/libs"
 JAVA = ["java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-cp", f"{LIBRARIES}/*"]
+USUAL_PORT = 9092
 CLUSTER_ID = "Z3JhaWwtZGVtby1icm9rZQ"
 # Below the ports that the system hands to outgoing connections, and apart from those of a test beside us.
 _unused = itertools.count(20_000 + os.getpid() % 23 * 500)
@@ -31,9 +37,13 @@ class Broker:
     """`secure` holds the properties of a second listener, SECURE, at `secure_address`."""
 
     def __init__(
-        self, folder: Path, secure: dict[str, str] | None = None, users: dict[str, str] | None = None
+        self,
+        folder: Path,
+        secure: dict[str, str] | None = None,
+        users: dict[str, str] | None = None,
+        port: int | None = None,
     ):
-        port = free_ports(3)
+        port = port or free_ports(3)
         self.address, controller, self.secure_address = (f"127.0.0.1:{port + n}" for n in range(3))
         listeners = f"PLAINTEXT://{self.address}" + (f",SECURE://{self.secure_address}" if secure else "")
         properties = {
@@ -55,6 +65,7 @@ class Broker:
         self._properties, self._log = folder / "server.properties", folder / "broker.log"
         self._properties.write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
         command = [*JAVA, "kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", str(self._properties)]
+        command.append("--ignore-formatted")
         for name, password in (users or {}).items():
             command += ["--add-scram", f"SCRAM-SHA-512=[name={name},password={password}]"]
         formatted = subprocess.run(command, capture_output=True, text=True)
@@ -65,16 +76,22 @@ class Broker:
         with self._log.open("w") as log:
             command = [*JAVA, "kafka.Kafka", str(self._properties)]
             self._process = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
-        deadline = time.monotonic() + 180
-        while "Kafka Server started" not in self._log.read_text():
-            if self._process.poll() is not None or time.monotonic() > deadline:
-                self.kill()
-                raise RuntimeError(f"Kafka did not start:\n{self._log.read_text()[-3000:]}")
-            time.sleep(0.2)
+        try:
+            self._wait_until_started()
+        except BaseException:
+            self.kill()
+            raise
 
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
+
+    def _wait_until_started(self) -> None:
+        deadline = time.monotonic() + 180
+        while "Kafka Server started" not in self._log.read_text():
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"Kafka did not start:\n{self._log.read_text()[-3000:]}")
+            time.sleep(0.2)
 
     def __enter__(self) -> Self:
         self.start()
@@ -82,3 +99,18 @@ class Broker:
 
     def __exit__(self, *_: object) -> None:
         self.kill()
+
+
+def main(folder: Path) -> None:
+    # Kafka is in a session of its own, so it would outlive us.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit())
+    with Broker(folder, port=USUAL_PORT) as broker:
+        print(f"Ready. Kafka: {broker.address}. Its log is in {folder}.", flush=True)
+        signal.pause()
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]))
