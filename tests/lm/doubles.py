@@ -31,7 +31,7 @@ OWN_SHAPES = {
 
 
 @functools.cache
-def tiny_model(kind="llama", tokenizer=BASE):
+def tiny_model(kind="llama", tokenizer=BASE, **changes):
     """The folder of a random model."""
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
@@ -41,7 +41,7 @@ def tiny_model(kind="llama", tokenizer=BASE):
     words.save_pretrained(folder)
     ids = {"vocab_size": len(words), "bos_token_id": 0, "eos_token_id": 0}
     torch.manual_seed(0)
-    config = AutoConfig.for_model(kind, **OWN_SHAPES.get(kind, SHAPE), **ids)
+    config = AutoConfig.for_model(kind, **OWN_SHAPES.get(kind, SHAPE) | changes, **ids)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     return folder
 

@@ -8,14 +8,14 @@ import numpy as np
 import peft
 import torch
 
-from grail.action.prompting import write_prompt
+from grail.action.prompting import batch_size, encode_prompts
 from grail.action.settings import LanguageSettings
 from grail.core import weights
 from grail.core.pretrained import lasting_name
 from grail.core.records import Slates, States
 from grail.core.store import Store
 from grail.lm.local import TransformersModel
-from grail.text.prompts import ANSWER_START, INSTRUCTION, situations
+from grail.text.prompts import situations
 
 WEIGHTS = "weights"  # a standard adapter or model folder
 
@@ -28,7 +28,7 @@ class LanguagePolicy:
         # Small updates would vanish in bfloat16 weights, in training and again on loading.
         exact = settings.weights == "all"
         self.model = TransformersModel(name, settings.device, settings.precision, exact_weights=exact)
-        self.batch_size = 8 if self.model.device.type == "cpu" else 128
+        self.batch_size = batch_size(self.model)
         if settings.weights == "lora":
             lora = peft.LoraConfig(
                 r=settings.lora_rank,
@@ -41,16 +41,15 @@ class LanguagePolicy:
         else:
             self.network = self.model.network
 
-    def prompts(self, states: States, slates: Slates) -> list[str]:
-        budget, asked = self.settings.prompt_tokens, situations(states, slates, self.can_decline)
-        return [write_prompt(self.model, INSTRUCTION, seen, ANSWER_START, budget) for seen in asked]
+    def prompts(self, states: States, slates: Slates) -> list[list[int]]:
+        asked = list(situations(states, slates, self.can_decline))
+        return encode_prompts(self.model, asked, self.settings.prompt_tokens)
 
     def logits(self, states: States, slates: Slates) -> torch.Tensor:
         vocabulary, width = self.model.vocabulary, slates.item.shape[1]
         labels = vocabulary.labels(int(slates.sizes.max()) + self.can_decline)
         candidates = [vocabulary.encode_answer(f" {label}")[0] for label in labels]
-        encoded = [vocabulary.encode(prompt) for prompt in self.prompts(states, slates)]
-        logits = self.model.next_token_logits(encoded, candidates).cpu()
+        logits = self.model.next_token_logits(self.prompts(states, slates), candidates).cpu()
         # Declining has the label after a slate's last option, and the last column whatever the size.
         label = np.column_stack([np.tile(np.arange(width), (len(states), 1)), slates.sizes])
         return logits.gather(1, torch.from_numpy(label.clip(max=len(labels) - 1)))
@@ -84,9 +83,10 @@ class LanguagePolicy:
             policy = cls(stored["name"], settings, stored["can_decline"])
             adapter = (store / WEIGHTS).read_arrays("adapter_model.safetensors")
             peft.set_peft_model_state_dict(policy.network, {k: torch.tensor(v) for k, v in adapter.items()})
-            return policy
-        with tempfile.TemporaryDirectory() as folder:
-            (store / WEIGHTS).download(Path(folder))
-            policy = cls(folder, settings, stored["can_decline"])
-        policy.name = stored["name"]
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                (store / WEIGHTS).download(Path(folder))
+                policy = cls(folder, settings, stored["can_decline"])
+            policy.name = stored["name"]
+        policy.model.freeze()
         return policy

@@ -1,6 +1,9 @@
 """Putting a situation to any back end, in the words that training uses."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,7 +12,10 @@ from grail.core.records import Slates
 from grail.lm.answers import LETTERS
 from grail.lm.interface import LanguageModel
 from grail.lm.scoring import TokenModel
-from grail.text.prompts import Situation, fit_prompt
+from grail.text.prompts import ANSWER_START, INSTRUCTION, Situation, fit_prompt
+
+if TYPE_CHECKING:
+    from grail.lm.local import TransformersModel
 
 USUAL_TOKENS = 2048
 SMOOTHING = 0.5  # replies added to each option, so that one never drawn is not called impossible
@@ -35,10 +41,7 @@ def write_prompt(
     reply_tokens: int = 0,
 ) -> str:
     """Without a `budget`: 2,048 tokens, or more if the options need it."""
-    marks = labels(model, len(situation.options))
-
-    def write(situation: Situation) -> str:
-        return model.frame(instruction, situation.text(marks), opening)
+    write = partial(_full_prompt, model, instruction, opening)
 
     def count(text: str) -> int:
         return model.vocabulary.count(text) if isinstance(model, TokenModel) else len(text) // 3
@@ -47,6 +50,25 @@ def write_prompt(
     if isinstance(model, TokenModel) and model.context_tokens:
         budget = min(budget, model.context_tokens - reply_tokens)
     return fit_prompt(situation, write, count, budget)
+
+
+def encode_prompts(
+    model: "TransformersModel", asked: Sequence[Situation], budget: int | None
+) -> list[list[int]]:
+    """What `write_prompt` gives for a choice, as tokens. Most prompts fit, and are tokenised just once."""
+    vocabulary = model.vocabulary
+    encoded = vocabulary.encode_all([_full_prompt(model, INSTRUCTION, ANSWER_START, one) for one in asked])
+    surely_fits = min(budget or USUAL_TOKENS, model.context_tokens or math.inf)
+    return [
+        tokens
+        if len(tokens) <= surely_fits
+        else vocabulary.encode(write_prompt(model, INSTRUCTION, one, ANSWER_START, budget))
+        for tokens, one in zip(encoded, asked, strict=True)
+    ]
+
+
+def _full_prompt(model: LanguageModel, instruction: str, opening: str, situation: Situation) -> str:
+    return model.frame(instruction, situation.text(labels(model, len(situation.options))), opening)
 
 
 def smoothed(counts: np.ndarray) -> np.ndarray:

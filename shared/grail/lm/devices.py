@@ -1,8 +1,16 @@
 """Where a model runs, and in which precision."""
 
+import logging
+import os
+import shutil
+from functools import cache
+from importlib.util import find_spec
+
 import torch
 
 from grail.core.errors import InputError
+
+log = logging.getLogger(__name__)
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -26,3 +34,16 @@ def choose_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
         capabilities = torch.cpu.get_capabilities()
         fast = device.type == "cpu" and any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
     return torch.bfloat16 if fast else torch.float32
+
+
+@cache
+def can_compile(device: torch.device) -> bool:
+    """On a processor, matrix products take nearly all the time, and compiling cannot shorten those."""
+    if device.type != "cuda":
+        return False
+    has_tools = find_spec("triton") and (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"))
+    if not has_tools:
+        log.info(
+            "The model's layers are not compiled, and so are slower. That needs Triton and a C compiler."
+        )
+    return bool(has_tools) and torch.cuda.get_device_capability(device) >= (8, 0)

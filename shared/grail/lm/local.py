@@ -1,6 +1,7 @@
 """The transformers back end: a causal language model in this process."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 import torch
@@ -9,14 +10,17 @@ from transformers import AutoModelForCausalLM
 from grail.core.pretrained import loading
 from grail.core.progress import track
 from grail.core.randomness import generator, sample
-from grail.lm.devices import choose_device, choose_dtype
+from grail.core.records import batches
+from grail.lm.decoder import Decoder
+from grail.lm.devices import can_compile, choose_device, choose_dtype
 from grail.lm.interface import Reply, Sampling
-from grail.lm.prefixes import SharedPrefixes, TokenTree
+from grail.lm.passes import Passes
+from grail.lm.prefixes import SharedPrefixes
 from grail.lm.scoring import Reading, TokenModel
+from grail.lm.tree import Tokens, TokenTree
 
-Tokens = Sequence[int]
-PROMPTS_AT_ONCE = 16
 KEPT_TOKENS = 16384
+LOGITS_AT_ONCE = 512  # rows, each as wide as the vocabulary
 
 
 class TransformersModel(TokenModel):
@@ -36,13 +40,19 @@ class TransformersModel(TokenModel):
         super().__init__(name)
         self.device = choose_device(device)
         self.dtype = choose_dtype(self.device, precision)
-        self.batch_tokens = batch_tokens or (1024 if self.device.type == "cpu" else 16384)
+        on_cpu = self.device.type == "cpu"
+        self._batch_tokens = batch_tokens or (1024 if on_cpu else 16384)
+        self._prompts_at_once = 16 if on_cpu else 64
         kept_as = torch.float32 if exact_weights else self.dtype
         with loading(name):
             network = AutoModelForCausalLM.from_pretrained(name, dtype=kept_as, use_safetensors=True)
         self.network = network.to(self.device).eval()
         self.context_tokens = getattr(network.config, "max_position_embeddings", None)
         self.parameters = network.num_parameters()
+        self._decoder = None
+        if Decoder.suits(network):
+            self._decoder = Decoder(network, self.dtype, compiled=can_compile(self.device))
+        self._passes = Passes(network, self._decoder, self.dtype, self._batch_tokens)
         self._kept_reader = self._reader() if frozen else None
 
     def freeze(self) -> None:
@@ -53,28 +63,29 @@ class TransformersModel(TokenModel):
     def read(self, readings: Sequence[Reading]) -> list[np.ndarray]:
         reader = self._kept_reader or self._reader()
         tables = {}
-        for group in track(_groups([reading.prompt for reading in readings]), "Scoring"):
-            reader.make_room([readings[index].prompt for index in group])
-            ends = {}
-            for index in group:
-                prompt_end = reader.tree.add(readings[index].prompt)
-                ends[index] = [reader.tree.add(branch, prompt_end) for branch in readings[index].branches]
-            for index in group:
-                log_probabilities = self._logits(reader.states(ends[index])).log_softmax(-1)
-                tables[index] = log_probabilities[:, readings[index].candidates].cpu().numpy()
+        for group in track(self._groups([reading.prompt for reading in readings]), "Scoring"):
+            asked = [readings[index] for index in group]
+            ends = _add(reader, [reading.prompt for reading in asked])
+            nodes = [
+                reader.tree.add(b, end) for each, end in zip(asked, ends, strict=True) for b in each.branches
+            ]
+            candidates = np.unique(np.concatenate([reading.candidates for reading in asked]))
+            rows = self._log_probabilities(reader.states(nodes), candidates.tolist())
+            for index, reading in zip(group, asked, strict=True):
+                table = np.array(list(islice(rows, len(reading.branches))))
+                tables[index] = table[:, candidates.searchsorted(reading.candidates)]
         return [tables[index] for index in range(len(readings))]
 
     @torch.no_grad()
     def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
         reader = self._kept_reader or self._reader()
-        encoded = [self.vocabulary.encode(prompt) for prompt in prompts]
+        encoded = self.vocabulary.encode_all(prompts)
         self.check_length(max(map(len, encoded), default=0) + sampling.max_tokens)
         configured = self.network.generation_config.eos_token_id
         last_tokens = {self.vocabulary.tokenizer.eos_token_id, *np.atleast_1d(configured)}
         replies = {}
-        for group in _groups(encoded):
-            reader.make_room([encoded[index] for index in group])
-            ends = {index: reader.tree.add(encoded[index]) for index in group}
+        for group in self._groups(encoded):
+            ends = dict(zip(group, _add(reader, [encoded[index] for index in group]), strict=True))
             draws = {index: generator(seeds[index], "tokens") for index in group}
             written: dict[int, list[int]] = {index: [] for index in group}
             while ends:
@@ -91,40 +102,30 @@ class TransformersModel(TokenModel):
 
     def next_token_logits(self, prompts: Sequence[Tokens], candidates: Tokens) -> torch.Tensor:
         """[B, C] with gradients. Only the last position meets the output layer, and only C rows of it."""
-        head = self.network.get_output_embeddings()
-        rows = list(candidates)
-        batches = list(self.batches(prompts))
-        hidden = []
-        for batch in batches:
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
-                output = self.network.base_model(**self._inputs([prompts[index] for index in batch]))
-            hidden.append(output.last_hidden_state[:, -1].float())
-        logits = torch.cat(hidden)[np.argsort(np.concatenate(batches))] @ head.weight[rows].float().T
+        self.check_length(max(map(len, prompts)))
+        if self._kept_reader and not torch.is_grad_enabled():
+            states = self._kept_reader.states(_add(self._kept_reader, prompts))
+        else:
+            states = self._passes.last_states(prompts)
+        head, rows = self.network.get_output_embeddings(), list(candidates)
+        logits = states.float() @ head.weight[rows].float().T
         if head.bias is not None:
             logits = logits + head.bias[rows]
         return self._finish_logits(logits)
 
-    def batches(self, sequences: Sequence[Tokens]) -> Iterator[list[int]]:
-        """Indices of sequences of like length, so that little of a batch is padding."""
-        batch: list[int] = []
-        for index in sorted(range(len(sequences)), key=lambda index: len(sequences[index])):
-            if batch and (len(batch) + 1) * len(sequences[index]) > self.batch_tokens:
-                yield batch
-                batch = []
-            batch.append(index)
-        if batch:
-            yield batch
+    def _groups(self, prompts: Sequence[list[int]]) -> list[list[int]]:
+        """Indices, sorted so that prompts which start alike are read together."""
+        order = sorted(range(len(prompts)), key=prompts.__getitem__)
+        return [order[rows] for rows in batches(len(order), self._prompts_at_once)]
 
-    def _reader(self) -> "SharedPrefixes | _SeparatePasses":
-        if SharedPrefixes.suits(self.network):
-            # The mask is square in a chunk's length, so chunks are shorter than batches.
-            return SharedPrefixes(self.network, max(self.batch_tokens // 4, 1), KEPT_TOKENS)
-        return _SeparatePasses(self._last_states)
+    def _reader(self) -> "Reader":
+        if self._decoder or SharedPrefixes.suits(self.network):
+            return SharedPrefixes(self.network, self._decoder, self._batch_tokens, KEPT_TOKENS)
+        return _SeparatePasses(self._passes.read_padded)
 
-    def _last_states(self, sequences: Sequence[Tokens]) -> torch.Tensor:
-        """One at a time, since padding would disturb a recurrent layer."""
-        outputs = (self.network.base_model(**self._inputs([tokens])) for tokens in sequences)
-        return torch.cat([output.last_hidden_state[:, -1] for output in outputs])
+    def _log_probabilities(self, states: torch.Tensor, candidates: list[int]) -> Iterator[np.ndarray]:
+        for piece in states.split(LOGITS_AT_ONCE):
+            yield from self._logits(piece).log_softmax(-1)[:, candidates].cpu().numpy()
 
     def _logits(self, states: torch.Tensor) -> torch.Tensor:
         head = self.network.get_output_embeddings()
@@ -136,19 +137,6 @@ class TransformersModel(TokenModel):
         logits = logits * (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
         cap = getattr(config, "final_logit_softcapping", None)
         return cap * torch.tanh(logits / cap) if cap else logits
-
-    def _inputs(self, sequences: Sequence[Tokens]) -> dict[str, torch.Tensor | bool]:
-        """Padded on the left, so that every sequence ends at the last position."""
-        width = max(map(len, sequences))
-        self.check_length(width)
-        ids = torch.tensor([[0] * (width - len(tokens)) + list(tokens) for tokens in sequences])
-        mask = torch.tensor([[0] * (width - len(tokens)) + [1] * len(tokens) for tokens in sequences])
-        return {
-            "input_ids": ids.to(self.device),
-            "attention_mask": mask.to(self.device),
-            "position_ids": (mask.cumsum(1) - 1).clamp(min=0).to(self.device),
-            "use_cache": False,
-        }
 
 
 class _SeparatePasses:
@@ -162,13 +150,18 @@ class _SeparatePasses:
         self.tree = TokenTree()
 
     def states(self, nodes: Sequence[int]) -> torch.Tensor:
-        return self._last_states([[self.tree.tokens[step] for step in self.tree.path(end)] for end in nodes])
+        """One at a time, since padding would disturb a recurrent layer."""
+        prompts = ([self.tree.tokens[step] for step in self.tree.path(end)] for end in nodes)
+        return torch.cat([self._last_states([prompt]) for prompt in prompts])
 
 
-def _groups(prompts: Sequence[list[int]]) -> list[list[int]]:
-    """Indices, sorted so that prompts which start alike are read together."""
-    order = sorted(range(len(prompts)), key=prompts.__getitem__)
-    return [order[start : start + PROMPTS_AT_ONCE] for start in range(0, len(order), PROMPTS_AT_ONCE)]
+Reader = SharedPrefixes | _SeparatePasses
+
+
+def _add(reader: Reader, prompts: Sequence[Tokens]) -> list[int]:
+    """The node at which each prompt ends."""
+    reader.make_room(prompts)
+    return [reader.tree.add(prompt) for prompt in prompts]
 
 
 def _draw(logits: torch.Tensor, temperature: float, draws: list[float]) -> list[int]:

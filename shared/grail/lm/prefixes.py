@@ -1,65 +1,24 @@
-"""Running a transformer over a tree of tokens, so that text which prompts share is read once."""
+"""Keeping what a transformer has read, so that text which prompts share is read once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from transformers import DynamicCache
 
-ROOT = -1
-
-
-class TokenTree:
-    """Nodes are numbered in the order they were added, so a parent comes before its children."""
-
-    def __init__(self) -> None:
-        self.tokens: list[int] = []
-        self.parents: list[int] = []
-        self.depths: list[int] = []
-        self._children: dict[tuple[int, int], int] = {}
-
-    def __len__(self) -> int:
-        return len(self.tokens)
-
-    def add(self, tokens: Iterable[int], node: int = ROOT) -> int:
-        """The node that the tokens lead to from `node`."""
-        for token in tokens:
-            child = self._children.setdefault((node, token), len(self.tokens))
-            if child == len(self.tokens):
-                self.tokens.append(token)
-                self.parents.append(node)
-                self.depths.append(0 if node == ROOT else self.depths[node] + 1)
-            node = child
-        return node
-
-    def path(self, node: int) -> list[int]:
-        nodes = []
-        while node != ROOT:
-            nodes.append(node)
-            node = self.parents[node]
-        return nodes[::-1]
-
-    def along(self, prompts: Iterable[Sequence[int]]) -> tuple["TokenTree", list[int]]:
-        """The part of this tree that the prompts start with, and each of its nodes' number here."""
-        kept, numbers = TokenTree(), {}
-        for prompt in prompts:
-            old = new = ROOT
-            for token in prompt:
-                if (old, token) not in self._children:
-                    break
-                old, new = self._children[old, token], kept.add([token], new)
-                numbers[new] = old
-        return kept, list(numbers.values())
+from grail.lm.decoder import Decoder
+from grail.lm.tree import TokenTree
 
 
 class SharedPrefixes:
     """Each token attends to its ancestors only, which gives the same states as a pass for each prompt."""
 
-    def __init__(self, network: Any, chunk_tokens: int, kept_tokens: int) -> None:
+    def __init__(self, network: Any, decoder: Decoder | None, batch_tokens: int, kept_tokens: int) -> None:
         self.tree = TokenTree()
-        self._network = network
-        self._chunk_tokens = chunk_tokens
+        self._network, self._decoder = network, decoder
+        # Without a decoder a chunk has one mask, which is square in its length.
+        self._chunk_tokens = batch_tokens if decoder else max(batch_tokens // 4, 1)
         self._kept_tokens = kept_tokens
         self._memory = _Memory()
         self._done = 0
@@ -87,23 +46,21 @@ class SharedPrefixes:
     def states(self, nodes: Sequence[int]) -> torch.Tensor:
         """[N, width] the last layer's output at each node."""
         while self._done < len(self.tree):
-            self._read(range(self._done, min(self._done + self._chunk_tokens, len(self.tree))))
-        return self._memory.tensors["states"][list(nodes)]
-
-    def _read(self, chunk: range) -> None:
-        tree, device = self.tree, self._network.device
-        paths = {parent: tree.path(parent) for parent in {tree.parents[n] for n in chunk} - set(chunk)}
-        visible = np.array([*sorted(set().union(*paths.values())), *chunk])
-        mask = np.zeros((len(chunk), len(visible)), dtype=bool)
-        for row, node in enumerate(chunk):
-            parent = tree.parents[node]
-            if parent in paths:
-                mask[row, visible.searchsorted(paths[parent])] = True
+            chunk = range(self._done, min(self._done + self._chunk_tokens, len(self.tree)))
+            self._memory.start = chunk.start
+            if self._decoder:
+                self._memory.write("states", self._decoder.read(self.tree, chunk, self._memory.write))
             else:
-                mask[row] = mask[parent - chunk.start]
-            mask[row, row - len(chunk)] = True
+                self._memory.write("states", self._read_masked(chunk))
+            self._done = chunk.stop
+        states = self._memory.tensors["states"][list(nodes)]
+        return self._decoder.finish(states) if self._decoder else states
+
+    def _read_masked(self, chunk: range) -> torch.Tensor:
+        tree, device = self.tree, self._network.device
+        visible, mask = tree.sight(chunk)
         depths = np.array(tree.depths)[visible]
-        self._memory.start, self._memory.visible = chunk.start, torch.as_tensor(visible, device=device)
+        self._memory.visible = torch.as_tensor(visible, device=device)
         output = self._network.base_model(
             input_ids=torch.tensor([tree.tokens[chunk.start : chunk.stop]], device=device),
             position_ids=torch.as_tensor(depths[None, -len(chunk) :], device=device),
@@ -111,8 +68,7 @@ class SharedPrefixes:
             cache=self._memory,
             use_cache=True,
         )
-        self._memory.write("states", output.last_hidden_state[0])
-        self._done = chunk.stop
+        return output.last_hidden_state[0]
 
     def _masks(self, mask: np.ndarray, depths: np.ndarray) -> torch.Tensor | dict[str, torch.Tensor]:
         config = self._network.config
@@ -132,7 +88,7 @@ class _Memory(DynamicCache):
 
     def __init__(self) -> None:
         super().__init__()
-        self.tensors: dict[str, torch.Tensor] = {}
+        self.tensors: dict[str | int, torch.Tensor] = {}
 
     def update(
         self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: Any, **__: Any
@@ -144,7 +100,7 @@ class _Memory(DynamicCache):
             for name, new in (("keys", keys), ("values", values))
         )
 
-    def write(self, name: str, rows: torch.Tensor) -> torch.Tensor:
+    def write(self, name: str | int, rows: torch.Tensor) -> torch.Tensor:
         end = self.start + len(rows)
         held = self.tensors.get(name, rows[:0])
         if len(held) < end:

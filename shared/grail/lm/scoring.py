@@ -49,7 +49,8 @@ class TokenModel(ABC):
             self.vocabulary.encode_answers(prompt, options)
             for prompt, options in zip(prompts, answers, strict=True)
         ]
-        readings = [self._reading(*pair, run_ons) for pair in zip(prompts, spelled, strict=True)]
+        encoded = self.vocabulary.encode_all(prompts)
+        readings = [self._reading(*pair, run_ons) for pair in zip(encoded, spelled, strict=True)]
         scores = np.full((len(prompts), max(map(len, answers), default=0)), -np.inf)
         for row, (reading, table) in enumerate(zip(readings, self.read(readings), strict=True)):
             next_token = _NextToken(reading, table)
@@ -69,8 +70,7 @@ class TokenModel(ABC):
                 "Shorten it, or use a model with a longer context."
             )
 
-    def _reading(self, prompt: str, answers: list[Branch], run_ons: dict[Branch, list[int]]) -> Reading:
-        tokens = self.vocabulary.encode(prompt)
+    def _reading(self, tokens: list[int], answers: list[Branch], run_ons: dict[Branch, list[int]]) -> Reading:
         if not tokens or not answers or not all(answers):
             raise InputError("A prompt or an answer is empty, so it cannot be scored.")
         branches = {answer[:end] for answer in answers for end in range(len(answer))}
@@ -82,10 +82,12 @@ class TokenModel(ABC):
 class _NextToken:
     def __init__(self, reading: Reading, table: np.ndarray) -> None:
         self._rows = dict(zip(reading.branches, table.astype(float), strict=True))
-        self._candidates = np.array(reading.candidates)
+        self._columns = {token: column for column, token in enumerate(reading.candidates)}
 
     def among(self, branch: Branch, tokens: Sequence[int]) -> np.ndarray:
-        return self._rows[branch][self._candidates.searchsorted(tokens)]
+        return self._rows[branch][[self._columns[token] for token in tokens]]
 
     def path(self, branch: Branch, tokens: Branch) -> float:
-        return sum(self.among((*branch, *tokens[:step]), [token])[0] for step, token in enumerate(tokens))
+        return sum(
+            self._rows[*branch, *tokens[:step]][self._columns[token]] for step, token in enumerate(tokens)
+        )

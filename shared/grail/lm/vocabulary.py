@@ -4,7 +4,7 @@ import itertools
 import re
 import string
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from transformers import AutoTokenizer
 
@@ -21,6 +21,7 @@ class Vocabulary:
         added = [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
         control = sorted({*added, *self.tokenizer.all_special_tokens}, key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, control)) or "(?!)")
+        self._spelled = lru_cache(1024)(self._spell)
 
     @property
     def is_chat(self) -> bool:
@@ -37,14 +38,23 @@ class Vocabulary:
 
     def encode(self, prompt: str) -> list[int]:
         """A chat template writes its own special tokens. Other prompts get the tokenizer's."""
-        return list(self.tokenizer.encode(prompt, add_special_tokens=not self.is_chat))
+        return self.encode_all([prompt])[0]
+
+    def encode_all(self, prompts: Sequence[str]) -> list[list[int]]:
+        """In one call, which the tokenizer spreads over the processor's cores."""
+        if not prompts:
+            return []
+        options = {"add_special_tokens": not self.is_chat, "return_attention_mask": False, "verbose": False}
+        return list(self.tokenizer(list(prompts), **options)["input_ids"])
 
     def encode_answer(self, answer: str) -> list[int]:
         return list(self.tokenizer.encode(answer, add_special_tokens=False))
 
     def encode_answers(self, prompt: str, answers: Sequence[str]) -> list[tuple[int, ...]]:
         """Each answer as it is spelled after the prompt. Alone, some tokenizers start it with a space."""
-        tail = prompt[-16:]
+        return self._spelled(prompt[-16:], tuple(answers))
+
+    def _spell(self, tail: str, answers: tuple[str, ...]) -> list[tuple[int, ...]]:
         before = self.encode_answer(tail)
         together = [self.encode_answer(tail + answer) for answer in answers]
         return [

@@ -1,18 +1,23 @@
 """The one prompt for a choice, in any domain."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
+from itertools import compress
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.core.records import ABSENT, History, Scale, Slates, States, Tables
+from grail.core.records import ABSENT, History, Scale, Slates, States
 
 INSTRUCTION = "Predict which option this person picks. Reply with its label."
 ANSWER_START = "They pick option"
 DECLINE_TEXT = "None of these"
 RECENT_ACTIONS = 5
+
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -66,19 +71,21 @@ def fit_prompt(
 
 def situations(states: States, slates: Slates, can_decline: bool) -> Iterator[Situation]:
     tables = states.tables
-    # People and items recur, and reading a row of a table is slow.
-    name = cache(partial(_name, tables))
-    facts = cache(lambda item: _facts(tables.items.iloc[item].drop("title", errors="ignore")))
-    viewer = cache(lambda person: _viewer(tables.people.iloc[person], tables.scale))
+    # Reading a table row by row is slow, so the rows that this batch needs are read together.
+    items = _rows(tables.items, np.append(slates.item, states.history.item))
+    offers, people = _rows(tables.offers, slates.offer), _rows(tables.people, states.person)
+    names = {item: _name(tables.items.index[item], row.pop("title", None)) for item, row in items.items()}
+    facts = cache(lambda item: _facts(items[item]))
+    viewer = cache(lambda person: _viewer(people[person], tables.scale))
     for row, person in enumerate(states.person):
-        shown = slates[row, : slates.sizes[row]]
         options = [
-            _option(name(item), facts(item) + _offer(tables, offer))
-            for item, offer in zip(shown.item, shown.offer, strict=True)
+            _option(names[item], facts(item) + _facts(offers.get(offer, {})))
+            for item, offer in zip(slates.item[row], slates.offer[row], strict=True)
+            if item != ABSENT
         ]
         history = states.history[row, :]
         history = history[history.taken.nonzero()[0][-RECENT_ACTIONS - 1 :]]
-        actions = [_action(name, history, index) for index in range(len(history.item))]
+        actions = [_action(names, history, index) for index in range(len(history.item))]
         has_current = bool(actions) and history.item[-1] != ABSENT and history.same_session[-1]
         yield Situation(
             viewer=viewer(person),
@@ -88,9 +95,22 @@ def situations(states: States, slates: Slates, can_decline: bool) -> Iterator[Si
         )
 
 
-def _viewer(person: pd.Series, scale: Scale) -> tuple[str, ...]:
-    facts = _facts(person.drop("outcome_pre", errors="ignore"))
-    if pd.isna(person.get("outcome_pre")):
+def _rows(table: pd.DataFrame, numbers: np.ndarray) -> dict[int, Row]:
+    """Without their missing values. A table of offers with no columns may also have no rows."""
+    wanted = np.unique(numbers[numbers != ABSENT])
+    if table.empty:
+        return {number: {} for number in wanted}
+    cells = table.take(wanted).to_numpy(dtype=object)
+    names, present = list(table.columns), pd.notna(cells)
+    return {
+        number: dict(compress(zip(names, row, strict=True), known))
+        for number, row, known in zip(wanted, cells, present, strict=True)
+    }
+
+
+def _viewer(person: Row, scale: Scale) -> tuple[str, ...]:
+    facts = _facts({name: value for name, value in person.items() if name != "outcome_pre"})
+    if "outcome_pre" not in person:
         return facts
     ends = [
         f"{name if value is None else _value(value)} = {meaning}"
@@ -101,30 +121,23 @@ def _viewer(person: pd.Series, scale: Scale) -> tuple[str, ...]:
     return (_one_line(f"{scale.name}: {person['outcome_pre']:.3g}{key}"), *facts)
 
 
-def _action(name: Callable[[int], str], history: History, index: int) -> str:
+def _action(names: Mapping[int, str], history: History, index: int) -> str:
     if history.declined[index]:
         return "picked nothing"
     place = f" (listed #{history.position[index]})" if history.position[index] else ""
-    return name(history.item[index]) + place
+    return names[history.item[index]] + place
 
 
 def _option(name: str, facts: tuple[str, ...]) -> str:
     return name + (f" ({', '.join(facts)})" if facts else "")
 
 
-def _offer(tables: Tables, offer: int) -> tuple[str, ...]:
-    return () if offer == ABSENT or tables.offers.empty else _facts(tables.offers.iloc[offer])
+def _name(item_id: str, title: Any) -> str:
+    return _one_line(item_id if title is None else str(title))
 
 
-def _name(tables: Tables, item: int) -> str:
-    title = tables.items["title"].iloc[item] if "title" in tables.items else None
-    return _one_line(tables.items.index[item] if pd.isna(title) else str(title))
-
-
-def _facts(row: pd.Series) -> tuple[str, ...]:
-    return tuple(
-        _one_line(f"{name.replace('_', ' ')}: {_value(value)}") for name, value in row.dropna().items()
-    )
+def _facts(row: Row) -> tuple[str, ...]:
+    return tuple(_one_line(f"{name.replace('_', ' ')}: {_value(value)}") for name, value in row.items())
 
 
 def _value(value: str | float) -> str:

@@ -17,6 +17,7 @@ class Training(Settings):
     steps: NonNegativeInt = 300
     batch_size: PositiveInt = 512
     micro_batch_size: PositiveInt = 4096
+    steps_together: PositiveInt = 1
     updates_per_batch: PositiveInt = 1
     learning_rate: PositiveFloat = 0.015
     max_gradient_norm: PositiveFloat = 10
@@ -65,15 +66,16 @@ OBJECTIVES: dict[str, dict[str, Any]] = {
 }
 # At twice these rates, a discriminator with little to find swings ever wider, and throws the policy off.
 BOTH_COMPACT = {"learning_rate": 0.0075, "discriminator_learning_rate": 0.015}
-LANGUAGE = {"trials": 1, "refit": False, "averaging": 0, "max_gradient_norm": 1, "learning_rate": 1e-4}
-LANGUAGE_ON_CPU = {"steps": 24, "batch_size": 4, "micro_batch_size": 4, "held_out_slates": 40, "checks": 3}
-LANGUAGE_ON_GPU = {
-    "steps": 600,
-    "batch_size": 32,
-    "micro_batch_size": 8,
-    "held_out_slates": 1000,
-    "checks": 12,
+LANGUAGE = {
+    "steps_together": 4,
+    "trials": 1,
+    "refit": False,
+    "averaging": 0,
+    "max_gradient_norm": 1,
+    "learning_rate": 1e-4,
 }
+LANGUAGE_ON_CPU = {"steps": 24, "batch_size": 8, "held_out_slates": 40, "checks": 3}
+LANGUAGE_ON_GPU = {"steps": 340, "batch_size": 64, "held_out_slates": 1000, "checks": 12}
 ALL_WEIGHTS = {"learning_rate": 1e-5}
 TEXT_DISCRIMINATOR = {"discriminator_learning_rate": 1e-4, "batch_size": 16, "trials": 1, "refit": False}
 UNREGULARISED = {"kl": 0, "entropy": 0, "first_penalty": 0, "last_penalty": 0, "trials": 0}

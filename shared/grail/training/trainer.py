@@ -40,7 +40,7 @@ class Trainer:
         self.descent = Descent(policy, settings.learning_rate, settings.max_gradient_norm, team)
         self.critic = Critic(discriminator, settings) if discriminator else None
         self.kl_weight = settings.kl
-        order = generator(seed, "batches").permutation(len(choices))
+        order = _order(choices.states.person, settings.steps_together, generator(seed, "batches"))
         self._rows = np.array_split(order, -(-len(choices) // settings.batch_size))[: settings.steps]
         self._kept = [choices[rows] for rows in self._rows] if len(self._rows) <= KEPT_BATCHES else None
         self.references: State = {}
@@ -158,3 +158,13 @@ class Trainer:
                 self.policy.logits(part.choices.states, part.choices.slates) if logits is None else logits
             )
             yield policy_loss(scores, part, advantages[rows], settings, self.kl_weight).sum() / total
+
+
+def _order(person: np.ndarray, together: int, draws: np.random.Generator) -> np.ndarray:
+    """The rows at random, but for runs of up to `together` steps of one person, whose prompts start alike."""
+    if together == 1:
+        return draws.permutation(len(person))
+    rows = np.arange(len(person))
+    first = np.maximum.accumulate(np.where(np.diff(person, prepend=-1) != 0, rows, 0))
+    runs = np.split(rows, np.flatnonzero((rows - first) % together == 0)[1:])
+    return np.concatenate([runs[index] for index in draws.permutation(len(runs))])

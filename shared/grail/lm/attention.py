@@ -1,0 +1,94 @@
+"""Attention over a tree of tokens, in which each token sees its ancestors alone.
+
+Axes: N new nodes, R rows of keys and values (one for each node read so far), H heads, D a head's width.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch.nn.functional import embedding, scaled_dot_product_attention
+
+from grail.lm.tree import TokenTree
+
+SHORT_RUN = 24  # tokens. Shorter runs share a mask, since a copy of the keys for each would cost more.
+MASKED_NODES = {"cpu": 128, "gpu": 384}  # under one mask, whose closed cells are computed too
+
+
+class TreeAttention:
+    """Planned once for a pass over `nodes`, and then called in every layer."""
+
+    def __init__(self, tree: TokenTree, nodes: range, device: torch.device, dtype: torch.dtype) -> None:
+        most = MASKED_NODES["cpu" if device.type == "cpu" else "gpu"]
+        has_flash = device.type == "cuda" and dtype == torch.bfloat16 and _has_flash(device)
+        self._parts: list[_Masked | _Causal] = []
+        for is_long, group in groupby(tree.runs(nodes), lambda run: len(run) >= SHORT_RUN):
+            runs = list(group)
+            if is_long and has_flash:
+                self._parts.append(_Causal(tree, runs, device))
+                continue
+            for span in runs if is_long else [range(runs[0].start, runs[-1].stop)]:
+                self._parts += [_Masked(tree, piece, device, dtype) for piece in _cut(span, most)]
+
+    def __call__(self, queries: torch.Tensor, memory: torch.Tensor, scale: float) -> torch.Tensor:
+        """[N, H × D] from [N, H, D] queries, and [R, 2 × key heads × D] keys and values."""
+        if len(self._parts) == 1:
+            return self._parts[0].attend(queries, memory, scale).flatten(1)
+        pieces = zip(self._parts, queries.split([part.size for part in self._parts]), strict=True)
+        return torch.cat([part.attend(own, memory, scale) for part, own in pieces]).flatten(1)
+
+
+class _Masked:
+    """Any nodes, on any device."""
+
+    def __init__(self, tree: TokenTree, nodes: range, device: torch.device, dtype: torch.dtype) -> None:
+        visible, mask = tree.sight(nodes)
+        self.size, self._visible = len(nodes), torch.as_tensor(visible, device=device)
+        seen = torch.as_tensor(mask, device=device)
+        self._bias = torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, -torch.inf)
+
+    def attend(self, queries: torch.Tensor, memory: torch.Tensor, scale: float) -> torch.Tensor:
+        keys, values = _gather(memory, self._visible, queries.shape[-1])
+        # Heads that share keys go in as a batch, so that the keys are not copied for each.
+        grouped = queries.unflatten(1, (keys.shape[1], -1)).permute(2, 1, 0, 3)
+        keys, values = (each.transpose(0, 1).expand(len(grouped), -1, -1, -1) for each in (keys, values))
+        attended = scaled_dot_product_attention(grouped, keys, values, self._bias, scale=scale)
+        return attended.permute(2, 1, 0, 3).flatten(1, 2)
+
+
+class _Causal:
+    """Runs in one call of FlashAttention, which lines a run up with the end of its path."""
+
+    def __init__(self, tree: TokenTree, runs: Sequence[range], device: torch.device) -> None:
+        paths = [tree.path(run[-1]) for run in runs]
+        lengths = [[len(run) for run in runs], [len(path) for path in paths]]
+        self.size, self._longest = sum(lengths[0]), [max(each) for each in lengths]
+        self._bounds = [
+            torch.tensor(np.cumsum([0, *each]), dtype=torch.int32, device=device) for each in lengths
+        ]
+        self._visible = torch.as_tensor(np.concatenate(paths), device=device)
+
+    def attend(self, queries: torch.Tensor, memory: torch.Tensor, scale: float) -> torch.Tensor:
+        keys, values = _gather(memory, self._visible, queries.shape[-1])
+        # The public varlen_attn changes its arguments between releases, and this operator does not.
+        attended, *_ = torch.ops.aten._flash_attention_forward(
+            queries, keys, values, *self._bounds, *self._longest, 0.0, True, False, scale=scale
+        )
+        return attended
+
+
+def _gather(memory: torch.Tensor, rows: torch.Tensor, width: int) -> tuple[torch.Tensor, ...]:
+    """As an embedding, because on a GPU that sums a shared row's gradients in float32, in a fixed order."""
+    return embedding(rows, memory).unflatten(1, (2, -1, width)).unbind(1)
+
+
+def _cut(nodes: range, most: int) -> Iterator[range]:
+    size = -(-len(nodes) // -(-len(nodes) // most))
+    return (nodes[start : start + size] for start in range(0, len(nodes), size))
+
+
+def _has_flash(device: torch.device) -> bool:
+    return torch.backends.cuda.is_flash_attention_available() and torch.cuda.get_device_capability(
+        device
+    ) >= (8, 0)

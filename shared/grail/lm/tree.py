@@ -1,0 +1,92 @@
+"""Prompts as a tree of tokens, in which text that they share appears once."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+ROOT = -1
+Tokens = Sequence[int]
+
+
+class TokenTree:
+    """Nodes are numbered in the order they were added, so a parent comes before its children.
+
+    The new tokens of one `add` form a run, in which each node is the parent of the next.
+    """
+
+    def __init__(self) -> None:
+        self.tokens: list[int] = []
+        self.parents: list[int] = []
+        self.depths: list[int] = []
+        self._runs: list[range] = []  # of each node
+        self._forks: dict[tuple[int, int], int] = {}  # from a parent and a token to the start of a run
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def add(self, tokens: Tokens, node: int = ROOT) -> int:
+        """The node that the tokens lead to from `node`."""
+        node, known = self._follow(tokens, node)
+        if known == len(tokens):
+            return node
+        run = range(len(self), len(self) + len(tokens) - known)
+        depth = 0 if node == ROOT else self.depths[node] + 1
+        self._forks[node, tokens[known]] = run.start
+        self._runs += [run] * len(run)
+        self.parents += [node, *run[:-1]]
+        self.depths += range(depth, depth + len(run))
+        self.tokens += tokens[known:]
+        return run[-1]
+
+    def path(self, node: int) -> np.ndarray:
+        """The nodes from the root down to `node`."""
+        pieces = [np.arange(0)]
+        while node != ROOT:
+            start = self._runs[node].start
+            pieces.append(np.arange(start, node + 1))
+            node = self.parents[start]
+        return np.concatenate(pieces[::-1])
+
+    def runs(self, nodes: range) -> list[range]:
+        """`nodes`, cut wherever a run ends."""
+        runs, start = [], nodes.start
+        while start < nodes.stop:
+            runs.append(range(start, min(self._runs[start].stop, nodes.stop)))
+            start = runs[-1].stop
+        return runs
+
+    def sight(self, nodes: range) -> tuple[np.ndarray, np.ndarray]:
+        """[V] `nodes` with their ancestors, and [N, V] which of those lie on each node's path."""
+        runs = self.runs(nodes)
+        paths = [self.path(self.parents[run.start]) for run in runs]
+        is_visible = np.zeros(nodes.stop, dtype=bool)
+        is_visible[nodes.start :] = is_visible[np.concatenate(paths)] = True
+        column = is_visible.cumsum() - 1
+        mask = np.zeros((len(nodes), column[-1] + 1), dtype=bool)
+        for run, path in zip(runs, paths, strict=True):
+            rows = mask[run.start - nodes.start : run.stop - nodes.start]
+            rows[:, column[path]] = True
+            rows[:, column[run.start] : column[run[-1]] + 1] = np.tri(len(run), dtype=bool)
+        return np.flatnonzero(is_visible), mask
+
+    def along(self, prompts: Iterable[Tokens]) -> tuple["TokenTree", list[int]]:
+        """The part of this tree that the prompts start with, and each of its nodes' number here."""
+        kept, numbers = TokenTree(), []
+        for prompt in prompts:
+            node, known = self._follow(prompt, ROOT)
+            before = len(kept)
+            kept.add(prompt[:known])
+            numbers += self.path(node)[known - (len(kept) - before) :].tolist()
+        return kept, numbers
+
+    def _follow(self, tokens: Tokens, node: int) -> tuple[int, int]:
+        """The last node that the tokens reach, and how many of them lead there."""
+        count, held, parents = len(self.tokens), self.tokens, self.parents
+        for known, token in enumerate(tokens):
+            if node + 1 < count and held[node + 1] == token and parents[node + 1] == node:
+                node += 1
+            elif (node, token) in self._forks:
+                node = self._forks[node, token]
+            else:
+                return node, known
+        return node, len(tokens)

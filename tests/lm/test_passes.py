@@ -1,0 +1,84 @@
+"""Packed prompts give what transformers gives for each alone. With a GPU, these tests run on it too."""
+
+import numpy as np
+import pytest
+import torch
+
+from grail.action.language import LanguagePolicy
+from grail.action.settings import LanguageSettings
+from grail.core import weights
+from grail.lm import decoder, passes
+from grail.lm.tree import TokenTree
+from tests.lm.doubles import tiny_model
+
+CANDIDATES = [5, 17, 40]
+# Precision, and the relative error that it may bring.
+PLACES = [("cpu", "float32", 1e-4), ("cpu", "bfloat16", 0.06)]
+if torch.cuda.is_available():
+    PLACES += [("cuda", "float32", 1e-4), ("cuda", "bfloat16", 0.06)]
+
+
+def branching_prompts(seed=0):
+    """Long and short runs, a prompt inside another, a repeat, and one that shares nothing."""
+    draws = np.random.default_rng(seed)
+    start, middle, *ends = (draws.integers(1, 999, size).tolist() for size in (150, 40, 3, 30, 1, 60))
+    return [start + middle + end for end in ends] + [start + ends[1], start, start, ends[3]]
+
+
+def policy(kind, trained, device, precision):
+    changes = {"sliding_window": None} if kind == "mistral" else {}
+    folder = tiny_model(kind, initializer_range=0.15, **changes)
+    made = LanguagePolicy(
+        folder, LanguageSettings(weights=trained, device=device, precision=precision), False
+    )
+    draws = np.random.default_rng(0)  # a new adapter is zero, and would hide its own faults
+    adapter = {name: each for name, each in weights.trainable(made.network).items() if "lora_B" in name}
+    for weight in adapter.values():
+        weight.data.copy_(torch.tensor(draws.normal(0, 0.05, weight.shape)))
+    return made
+
+
+def with_gradients(made, logits):
+    (logits * torch.linspace(-1, 2, logits.numel(), device=logits.device).view_as(logits)).sum().backward()
+    trained = weights.trainable(made.network).values()
+    return logits.detach().cpu(), torch.cat([weight.grad.flatten().cpu() for weight in trained])
+
+
+def errors(kind, trained, device, precision):
+    ours, plain = policy(kind, trained, device, precision), policy(kind, trained, "cpu", "float32")
+    prompts = branching_prompts()
+    alone = torch.stack([plain.network(torch.tensor([one])).logits[0, -1, CANDIDATES] for one in prompts])
+    packed = ours.model.next_token_logits(prompts, CANDIDATES)
+    pairs = zip(with_gradients(ours, packed), with_gradients(plain, alone), strict=True)
+    return [float((found - right).norm() / right.norm()) for found, right in pairs]
+
+
+@pytest.mark.parametrize(("device", "precision", "tolerance"), PLACES)
+@pytest.mark.parametrize("trained", ["lora", "all"])
+@pytest.mark.parametrize("kind", ["llama", "qwen2", "qwen3", "mistral", "gemma2"])
+def test_logits_and_gradients_are_those_of_transformers(kind, trained, device, precision, tolerance):
+    assert max(errors(kind, trained, device, precision)) < tolerance
+
+
+@pytest.mark.parametrize(("device", "precision", "tolerance"), PLACES)
+@pytest.mark.parametrize("kind", ["qwen2", "gemma2"])
+def test_so_they_are_when_a_batch_does_not_fit_in_memory(kind, device, precision, tolerance, monkeypatch):
+    monkeypatch.setattr(passes.Passes, "tokens_with_gradients", lambda _: 250)
+    assert max(errors(kind, "all", device, precision)) < tolerance
+
+
+@pytest.mark.parametrize(("device", "precision", "tolerance"), PLACES[-1:])
+@pytest.mark.parametrize("trained", ["lora", "all"])
+def test_and_when_passes_are_large_enough_to_compile(trained, device, precision, tolerance, monkeypatch):
+    monkeypatch.setattr(decoder, "COMPILED_FROM", 1)
+    assert max(errors("qwen2", trained, device, precision)) < tolerance
+
+
+def test_a_tree_holds_shared_text_once_and_each_node_sees_its_own_prompt():
+    tree, prompts = TokenTree(), branching_prompts()
+    ends = [tree.add(prompt) for prompt in prompts]
+    assert len(tree) == 150 + 40 + 3 + 30 + 1 + 60 + 30 + 60
+    visible, mask = tree.sight(range(170, len(tree)))
+    for prompt, end in zip(prompts, ends, strict=True):
+        assert np.array(tree.tokens)[tree.path(end)].tolist() == prompt
+        assert end < 170 or visible[mask[end - 170]].tolist() == tree.path(end).tolist()

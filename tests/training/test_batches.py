@@ -1,0 +1,26 @@
+from collections import Counter
+
+import numpy as np
+
+from grail.logs.reading import load
+from grail.training.recipes import Recipe, fit_policy
+from grail.training.settings import Training
+from grail.training.trainer import Trainer
+from tests.worlds import shop
+
+
+def batches(together):
+    choices = load(shop(people=30, steps=4)).choices()
+    policy = fit_policy(Recipe(policy="supervised", training={"steps": 0}), choices).policy
+    trainer = Trainer(policy, None, choices, Training(batch_size=8, steps_together=together), seed=0)
+    return [trainer.batch(number) for number in range(trainer.batch_count)]
+
+
+def test_a_persons_steps_share_a_batch_and_an_epoch_still_holds_each_slate_once():
+    together, apart = batches(4), batches(1)
+    assert {tuple(Counter(batch.states.person).values()) for batch in together} == {(4, 4)}
+    assert min(len(set(batch.states.person)) for batch in apart) > 4
+    offers = [
+        np.sort(np.concatenate([batch.slates.offer[:, 0] for batch in each])) for each in (together, apart)
+    ]
+    assert len(set(offers[0])) == 120 and offers[0].tolist() == offers[1].tolist()
