@@ -26,6 +26,7 @@ class Events:
     repeat                  0, or which further click on the same slate this is
     earlier                 how many actions the person took before this step
     propensity              the chance that the platform would show the slate
+    time                    when, or NaN; dates are seconds since 1970
     """
 
     options: Slates
@@ -35,9 +36,8 @@ class Events:
 
 def no_events() -> Events:
     nothing = np.zeros(0, dtype=np.int32)
-    names = (
-        "person session session_number step start size chosen item offer position repeat earlier propensity"
-    )
+    names = "person session session_number step start size chosen item offer position repeat earlier"
+    names += " propensity time"
     return Events(
         Slates(nothing, nothing, nothing), pd.DataFrame(dict.fromkeys(names.split(), nothing)), False
     )
@@ -165,6 +165,7 @@ def _actions(rows: pd.DataFrame, several: str | None) -> pd.DataFrame:
         item=actions["item"].where(clicked, ABSENT).astype("int32"),
         offer=actions["offer"].where(clicked, ABSENT).astype("int32"),
         position=actions["position"].where(clicked, 0).astype("int32"),
+        time=actions["time"].fillna(actions["start"].map(rows.groupby("start")["time"].max())),
         repeat=repeat,
         earlier=actions.groupby("person").cumcount() - repeat,
     )
