@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,7 @@ POOR_BALANCE = 0.15
 @dataclass(frozen=True, eq=False)
 class Matching:
     pairs: pd.DataFrame  # person_id, persona_id, weight
-    balance: pd.DataFrame  # trait, category, and its share in the pool, the matched personas and the bank
+    balance: pd.DataFrame  # pool_name, trait, category, and its shares: pool, matched, bank
     cautions: list[str]
 
 
@@ -42,8 +43,8 @@ class _Trait:
         """[answers + 1, personas]. The last row, for no answer, leaves the weight as it is."""
         return np.vstack([self.answers @ self.personas.T, np.ones(len(self.personas))])
 
-    def balance(self, chosen: np.ndarray) -> pd.DataFrame:
-        answered = self.codes >= 0
+    def balance(self, chosen: np.ndarray, answered: np.ndarray) -> pd.DataFrame:
+        """For the people in the mask `answered`."""
         people = (self.answers / self.answers.sum(axis=1, keepdims=True))[self.codes[answered]]
         shares = {"pool": people, "matched": self.personas[chosen[answered]], "bank": self.personas}
         means = {name: table.mean(axis=0) for name, table in shares.items()}
@@ -78,13 +79,13 @@ def match(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching:
             "weight": weights,
         }
     )
-    balance = pd.concat([trait.balance(chosen) for trait in traits], ignore_index=True)
-    cautions = []
-    if len(poor := balance[(balance["pool"] - balance["matched"]).abs() > POOR_BALANCE]):
+    balance, cautions = _balance(traits, pools, chosen), []
+    uneven = balance[(balance["pool"] - balance["matched"]).abs() > POOR_BALANCE]
+    for name, poor in uneven.groupby("pool_name", sort=False):
         cautions.append(
-            f"The matched personas differ from the pool by over {POOR_BALANCE:.0%} in a category of "
-            f"{', '.join(poor['trait'].unique())}. Either the bank is too small, or its model could not tell "
-            "these traits from the backstories."
+            f"The matched personas differ from {name if len(pools) > 1 else 'the pool'} by over "
+            f"{POOR_BALANCE:.0%} in a category of {', '.join(poor['trait'].unique())}. Either the bank is "
+            "too small, or its model could not tell these traits from the backstories."
         )
     if unused := [name for name in offered if name not in shared]:
         cautions.append(f"The pool has no {', '.join(unused)}, so matching used only {', '.join(shared)}.")
@@ -117,6 +118,21 @@ def assign(likelihoods: Sequence[np.ndarray], codes: np.ndarray) -> tuple[np.nda
     costs *= -1  # in place: the solver would copy the table to maximise it
     chosen = candidates[linear_sum_assignment(costs)[1]]
     return chosen, weights[profile_of, chosen]
+
+
+def _balance(traits: Sequence[_Trait], pools: Sequence[Table], chosen: np.ndarray) -> pd.DataFrame:
+    """Pool by pool, since two that err in opposite directions look sound together."""
+    names = [Path(pool.name).name for pool in pools]
+    if len(set(names)) < len(names):
+        names = [f"pool {number + 1}" for number in range(len(pools))]
+    pool_of = np.repeat(names, [len(pool.cells) for pool in pools])
+    tables = [
+        trait.balance(chosen, answered).assign(pool_name=name)
+        for name in names
+        for trait in traits
+        if (answered := (pool_of == name) & (trait.codes >= 0)).any()
+    ]
+    return pd.concat(tables, ignore_index=True)[["pool_name", "trait", "category", "pool", "matched", "bank"]]
 
 
 def _trait(name: str, cells: pd.Series, pools: Sequence[Table], personas: Sequence[Persona]) -> _Trait:
