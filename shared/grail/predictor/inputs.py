@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from grail.core.records import ABSENT, States
+from grail.core.records import ABSENT, States, Tables
 from grail.core.settings import Settings
 from grail.features.columns import Columns
 from grail.logs.dataset import Dataset
 from grail.predictor.trajectories import final_batches
 
 PEOPLE_PER_FREE_COLUMN = 10
+PEOPLE_PER_GAP = 10  # with fewer, a missing number's coefficient is noise, which later logs would magnify
 
 
 class Inputs(Settings):
@@ -29,6 +30,7 @@ class Inputs(Settings):
     centre: tuple[float, ...] = ()
     spread: tuple[float, ...] = ()
     free: tuple[bool, ...] = ()  # the columns whose coefficients are not shrunk
+    ceiling: tuple[float | None, ...] = ()  # for a flag of missing numbers, the most that enough people had
 
     @classmethod
     def fit(cls, dataset: Dataset) -> Self:
@@ -40,12 +42,16 @@ class Inputs(Settings):
             items, offers = tables.items.iloc[chosen["item"]], tables.offers.iloc[chosen["offer"]]
             plain = cls(people=people, items=_item_columns(items), offers=Columns.fit(offers))
         rows = pd.DataFrame(np.vstack([plain._raw(*batch) for batch in final_batches(dataset)]))
+        reached = [cells.fillna(0).nlargest(PEOPLE_PER_GAP).min() for _, cells in rows.items()]
+        ceiling = tuple(most if flag else None for most, flag in zip(reached, plain._flags, strict=True))
+        rows = pd.DataFrame(_capped(rows.to_numpy(), ceiling))
         free, spread = plain._free(len(rows)), rows.std(ddof=0).fillna(0).to_numpy()
         return plain.model_copy(
             update={
                 "centre": tuple(rows.mean().fillna(0)),
                 "spread": tuple(np.where(free & (spread > 1e-6), spread, 1.0).tolist()),
                 "free": tuple(free.tolist()),
+                "ceiling": ceiling,
             }
         )
 
@@ -64,11 +70,30 @@ class Inputs(Settings):
         return list(dict.fromkeys(name for name, free in columns if not free))
 
     def encode(self, states: States, arms: np.ndarray | None = None) -> np.ndarray:
-        """[B, K] centred. An exposure that is not known, such as that of an empty trajectory, is average."""
-        return np.nan_to_num((self._raw(states, arms) - self.centre) / self.spread)
+        """[B, K] centred. What is not known, such as the exposure of an empty trajectory, is average."""
+        raw = _capped(self._raw(states, arms), self.ceiling)
+        raw[:, [name is not None for name in self.absent(states.tables)]] = np.nan
+        return np.nan_to_num((raw - self.centre) / self.spread)
+
+    def absent(self, tables: Tables) -> list[str | None]:
+        """For each column, its attribute's name if the tables lack that."""
+        parts = (self.people, tables.people), (self.items, tables.items), (self.offers, tables.offers)
+        return [
+            None if name in table or name == table.index.name else name
+            for columns, table in parts
+            for name in sources(columns)
+        ] + [None] * self.arms.width
 
     def encode_log(self, dataset: Dataset) -> np.ndarray:
         return np.vstack([self.encode(*batch) for batch in final_batches(dataset)])
+
+    @property
+    def _flags(self) -> list[bool]:
+        return [
+            column >= columns.width - len(columns.sometimes_missing)
+            for columns in (self.people, self.items, self.offers, self.arms)
+            for column in range(columns.width)
+        ]
 
     def _raw(self, states: States, arms: np.ndarray | None) -> np.ndarray:
         tables = states.tables
@@ -108,6 +133,11 @@ def mean_encoding(columns: Columns, table: pd.DataFrame, rows: np.ndarray) -> np
     totals = counts.sum(axis=1)[:, None]
     encoded = columns.encode(table.iloc[used].reset_index(drop=table.index.name != "item_id"))
     return counts @ encoded.astype(float) / np.where(totals > 0, totals, np.nan)
+
+
+def _capped(rows: np.ndarray, ceiling: tuple[float | None, ...]) -> np.ndarray:
+    most = np.array(ceiling, dtype=float)
+    return np.where(rows > most, most, rows)
 
 
 def _item_columns(items: pd.DataFrame) -> Columns:

@@ -146,15 +146,5 @@ def predicted_outcomes(predictor: Predictor, dataset: Dataset) -> pd.DataFrame:
 
 
 def _absent_columns(inputs: Inputs, dataset: Dataset) -> list[str]:
-    needs = [
-        (inputs.people, dataset.tables.people),
-        (inputs.arms, dataset.people),
-        (inputs.items, dataset.tables.items),
-        (inputs.offers, dataset.tables.offers),
-    ]
-    return [
-        name
-        for columns, table in needs
-        for name in columns.names
-        if name not in table and name != table.index.name
-    ]
+    arm = [name for name in inputs.arms.names if name not in dataset.people]
+    return [*filter(None, dict.fromkeys(inputs.absent(dataset.tables))), *arm]
