@@ -9,12 +9,14 @@ from grail.core.errors import InputError
 from grail.core.store import Store
 from grail.jobs import job
 from grail.jobs.comparison import Comparison
+from grail.jobs.cross_validation import SplitName, choose_split
 from grail.jobs.entrants import Policies, entrants
 from grail.jobs.fitting import describe
 from grail.lm.spending import Budget
 from grail.logs.audit import audit
 from grail.logs.export import csv_bytes
 from grail.logs.reading import Data, load
+from grail.logs.time_split import Moment
 from grail.report.comparison import comparison_report
 from grail.report.comparison_tables import latex, long_table
 from grail.report.page import versions
@@ -28,7 +30,9 @@ def compare(
     out: str | Path,
     *,
     model: str | None = None,
-    folds: int = 5,
+    folds: int | None = None,
+    split: SplitName = "people",
+    test_from: Moment | None = None,
     subsample: Mapping[str, int] | None = None,
     same_within: float | None = None,
     max_cost: float | None = None,
@@ -39,6 +43,7 @@ def compare(
     """Writes `report.html`, `tables.csv`, `tables.tex`, and `results.json`, which it returns.
 
     `subsample` gives, by a policy's name, the number of people to score it on. The same call resumes.
+    There are 5 `folds` of people by default. With `split="time"`, the steps from `test_from` on are tested.
     """
     recipes, dataset, folder = entrants(policies, model), load(data), Store(out)
     if same_within is not None and not same_within > 0:
@@ -46,11 +51,18 @@ def compare(
     findings = audit(dataset).enforce(override_audit)
     if not len(dataset.scored):
         raise InputError(f"{dataset.name} has no recorded slates, so there are no policies to compare.")
-    request = {"data": dataset.fingerprint, "folds": folds, "same_within": same_within, "seed": seed}
+    chosen = choose_split(dataset, split, folds, test_from, seed)
+    described = chosen.describe(dataset)
+    request = {"data": dataset.fingerprint, "split": described, "same_within": same_within, "seed": seed}
     work = job.claim(folder, request, overwrite=overwrite)
-    comparison = Comparison(dataset, recipes, subsample or {}, folds, seed, same_within, Budget(max_cost))
-    log.info("Comparing %s on %d folds of people", ", ".join(recipes), folds)
-    results: dict[str, Any] = {"command": "compare", "data": describe(dataset), "audit": findings}
+    comparison = Comparison(dataset, recipes, subsample or {}, chosen, seed, same_within, Budget(max_cost))
+    log.info("Comparing %s in a split by %s", ", ".join(recipes), split)
+    results: dict[str, Any] = {
+        "command": "compare",
+        "data": describe(dataset),
+        "audit": findings,
+        "split": described,
+    }
     results |= job.run_job(comparison, work) | {"seed": seed, "versions": versions("xgboost", "trl")}
     folder.write_bytes("tables.csv", csv_bytes(long_table(results)))
     folder.write_bytes("tables.tex", latex(results).encode())

@@ -1,28 +1,37 @@
-"""Fitted models on other people."""
+"""Fitted models on other people, or on later steps."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from grail.action.notes import note_warnings, notes_of, pooled
 from grail.action.position import UniformPolicy
 from grail.core.errors import InputError
 from grail.core.protocols import Policy
+from grail.core.randomness import id_keys
 from grail.core.store import Store
 from grail.evaluation.choices import compare_choices
 from grail.evaluation.outcomes import score_outcomes
 from grail.evaluation.scoring import score
 from grail.jobs import job
+from grail.jobs.cross_validation import SplitName, check_split
 from grail.jobs.fitting import describe
 from grail.jobs.model import BASELINES, Model
+from grail.jobs.unseen import tell_unseen
 from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
+from grail.logs.findings import Finding
 from grail.logs.reading import Data, load
+from grail.logs.splits import UNTESTED, ByPeople
+from grail.logs.time_split import ByTime, Moment
 from grail.report.page import versions
 from grail.report.run import run_report
 
 ModelSource = str | Path | Model
+OTHER_PEOPLE = {"by": "people", "description": "Models that were fitted to other people were scored."}
 
 
 def evaluate(
@@ -30,23 +39,37 @@ def evaluate(
     data: Data,
     out: str | Path,
     *,
+    split: SplitName = "people",
+    test_from: Moment | None = None,
     seed: int = 0,
     override_audit: bool = False,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Compares fitted models. The verdict, the simple baselines and the outcome scores are the first's."""
+    """Compares fitted models. The verdict, baselines, outcome scores and `unseen` are the first's.
+
+    With `split="time"`, the log may hold people whom the models know. Only steps from `test_from` on are
+    scored, by default all that are later than the models' training logs.
+    """
+    check_split(split, test_from)
     named = _named([models] if isinstance(models, ModelSource) else models)
     dataset, folder = load(data), Store(out)
     first = next(iter(named.values()))
     trained_on = {model.store.location: model.trained_on for model in named.values()}
-    findings = audit(dataset, trained_on).enforce(override_audit)
+    later = ByTime.after(_trained_until(named), dataset, test_from) if split == "time" else None
+    findings = audit(dataset, None if later else trained_on).enforce(override_audit)
     job.claim(folder, {}, overwrite=overwrite)
     results: dict[str, Any] = {"command": "evaluate", "data": describe(dataset), "audit": findings}
-    has_outcomes = "outcome_post" in dataset.people and dataset.people["outcome_post"].notna().any()
-    if has_outcomes and first.has("predictor"):
-        results["outcomes"] = score_outcomes(first.predictor, dataset, seed)
+    results["split"] = later.describe(dataset) if later else dict(OTHER_PEOPLE)
+    results["unseen"] = tell_unseen(first, dataset)
+    findings["findings"] += [asdict(Finding("unseen", "note", note)) for note in results["unseen"]["notes"]]
+    if first.has("predictor") and "outcome_post" in dataset.people:
+        scored = _newcomers(dataset, later, first) if later else dataset
+        if dataset.people["outcome_post"].iloc[scored.members].notna().any():
+            results["outcomes"] = score_outcomes(first.predictor, scored, seed)
+        if later:
+            results["split"]["description"] += " Outcomes are scored only for people new to the model."
     if "outcomes" not in results or (first.has("policy") and len(dataset.scored)):
-        results["choices"] = _compare(named, dataset, seed)
+        results["choices"] = _compare(named, dataset, later, seed)
     fitted = {name: model.manifest | {"folder": model.store.location} for name, model in named.items()}
     results |= {"models": fitted, "seed": seed, "versions": versions()}
     return job.publish(folder, results, run_report(results))
@@ -63,7 +86,23 @@ def _named(sources: Sequence[ModelSource]) -> dict[str, Model]:
     return dict(zip(names, models, strict=True))
 
 
-def _compare(models: dict[str, Model], dataset: Dataset, seed: int) -> dict[str, Any]:
+def _trained_until(models: dict[str, Model]) -> float:
+    for model in models.values():
+        if model.manifest["trained_until"] is None:
+            raise InputError(
+                f"{model.store.location} was trained on a log with no 'time', so no step is known to be "
+                "later. Train it on a log that has times, or evaluate it on other people."
+            )
+    return max(model.manifest["trained_until"] for model in models.values())
+
+
+def _newcomers(dataset: Dataset, later: ByTime, model: Model) -> Dataset:
+    """A person has one outcome, and the model may have learned it if it knows them."""
+    tested = later.of_people(dataset)[dataset.members] != UNTESTED
+    return dataset.subset(dataset.members[tested & ~np.isin(id_keys(dataset.person_ids), model.trained_on)])
+
+
+def _compare(models: dict[str, Model], dataset: Dataset, later: ByTime | None, seed: int) -> dict[str, Any]:
     if not len(dataset.scored):
         raise InputError(f"{dataset.name} has no recorded slates to evaluate on. Give a log that has them.")
     main, first = next(iter(models.items()))
@@ -76,10 +115,12 @@ def _compare(models: dict[str, Model], dataset: Dataset, seed: int) -> dict[str,
             )
     can_decline = any(model.manifest["can_decline"] for model in models.values())
     choices = replace(dataset.choices(), can_decline=can_decline)
+    if later:
+        choices = choices[later.of_actions(dataset)[dataset.scored] != UNTESTED]
     policies: dict[str, Policy] = {"uniform": UniformPolicy(can_decline)}
     policies |= {name: first.baseline(name) for name in BASELINES} | own
     scores = {name: score(policy, choices, seed) for name, policy in policies.items()}
-    results = compare_choices(choices, dataset.people, scores, main, seed)
+    results = compare_choices(choices, dataset.people, scores, main, seed, (later or ByPeople).tested_on)
     for name, described in results["policies"].items():
         manifest = models[name].manifest if name in models else {}
         notes = pooled([notes_of(policies[name])])

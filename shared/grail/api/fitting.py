@@ -5,17 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from grail.core.store import Store
-from grail.evaluation.outcomes import cross_validate_outcomes
-from grail.evaluation.recall import cross_validate_retrieval
+from grail.evaluation.outcomes import cross_validate_outcomes, split_obstacle
+from grail.evaluation.recall import cross_validate_retrieval, recall_obstacle
 from grail.jobs import job
 from grail.jobs.config import Config, ConfigSource
-from grail.jobs.cross_validation import CrossValidation
+from grail.jobs.cross_validation import CrossValidation, SplitName, choose_split
 from grail.jobs.fitting import describe, fit_model, supported_stages
 from grail.jobs.model import MANIFEST, Model
 from grail.jobs.scenarios import chosen_scenarios
 from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
 from grail.logs.reading import Data, load
+from grail.logs.time_split import Moment
 from grail.predictor.effects import arm_effects
 from grail.predictor.trial import supports_effects
 from grail.report.page import versions
@@ -31,6 +32,8 @@ def run(
     policy: str | None = None,
     model: str | None = None,
     config: ConfigSource = None,
+    split: SplitName = "people",
+    test_from: Moment | None = None,
     seed: int = 0,
     override_audit: bool = False,
     overwrite: bool = False,
@@ -38,26 +41,41 @@ def run(
 ) -> dict[str, Any]:
     """Audits, cross-validates and fits. Writes `report.html`, `model/`, and `results.json`, which it returns.
 
-    `config` is a TOML file or a dictionary. Any of its settings can also be given by keyword.
+    `config` is a TOML file or a dictionary. Any of its settings can also be given by keyword. With
+    `split="time"`, the steps from `test_from` on are tested, by default the latest fifth. The model that is
+    written is always fitted to the whole log.
     """
     chosen = Config.layered(config, policy=policy, model=model, **settings)
     dataset, folder = load(data), Store(out)
     findings = audit(dataset).enforce(override_audit)
     stages = supported_stages(dataset)
-    work = job.claim(folder, _request(dataset, chosen, seed), overwrite=overwrite)
-    results: dict[str, Any] = {"command": "run", "data": describe(dataset), "audit": findings}
+    folds = choose_split(dataset, split, chosen.given().get("folds"), test_from, seed)
+    described = folds.describe(dataset)
+    work = job.claim(folder, _request(dataset, chosen, seed) | {"split": described}, overwrite=overwrite)
+    obstacles = {
+        "retriever": recall_obstacle(dataset, folds) if "retriever" in stages else None,
+        "predictor": split_obstacle(dataset, folds) if "predictor" in stages else None,
+    }
+    tested = [stage for stage in stages if not obstacles.get(stage)]
+    described["description"] = " ".join(filter(None, [described["description"], *obstacles.values()]))
+    results: dict[str, Any] = {
+        "command": "run",
+        "data": describe(dataset),
+        "audit": findings,
+        "split": described,
+    }
     minus_position = None
-    if "policy" in stages:
-        validation = CrossValidation(dataset, chosen.recipes(), chosen.policy, chosen.folds, seed)
-        log.info("Comparing %s on %d folds of people", ", ".join(chosen.recipes()), chosen.folds)
+    if "policy" in tested:
+        validation = CrossValidation(dataset, chosen.recipes(), chosen.policy, folds, seed)
+        log.info("Comparing %s in a split by %s", ", ".join(chosen.recipes()), split)
         results["choices"] = job.run_job(validation, work / "folds")
         minus_position = (
             results["choices"]["policies"][chosen.policy]["minus"].get("position", {}).get("log_loss")
         )
-    if "retriever" in stages:
-        results["retrieval"] = cross_validate_retrieval(dataset, chosen.retrieval, chosen.folds, seed)
-    if "predictor" in stages:
-        results["outcomes"] = cross_validate_outcomes(dataset, chosen.predictor, chosen.folds, seed)
+    if "retriever" in tested:
+        results["retrieval"] = cross_validate_retrieval(dataset, chosen.retrieval, folds, seed)
+    if "predictor" in tested:
+        results["outcomes"] = cross_validate_outcomes(dataset, chosen.predictor, folds, seed)
     if supports_effects(dataset):
         results["effects"] = arm_effects(dataset, seed=seed)
     results["model"] = fit_model(dataset, chosen, seed, findings, folder / "model", work, minus_position)

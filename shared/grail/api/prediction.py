@@ -11,6 +11,7 @@ from grail.core.errors import InputError
 from grail.core.records import Choices
 from grail.evaluation.recall import predicted_slates
 from grail.jobs.model import Model
+from grail.jobs.unseen import tell_unseen
 from grail.logs.dataset import Dataset
 from grail.logs.export import check_free, write_csv
 from grail.logs.reading import Data, load
@@ -40,6 +41,7 @@ def predict(
         table = predicted_slates(model.retriever, dataset, size)
     else:
         table = predicted_outcomes(model.predictor, dataset)
+    table.attrs["unseen"] = tell_unseen(model, dataset)
     if out is not None:
         write_csv(table, out)
     return table

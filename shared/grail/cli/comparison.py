@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from grail import api
+from grail.cli.fitting import Folds, Split, TestFrom, print_split
 from grail.cli.models import MaxCost
 from grail.cli.options import Data, OutFolder, OverrideAudit, Overwrite, Seed
 from grail.core.errors import InputError
@@ -25,7 +26,9 @@ def compare(
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="The language model of silicon and reasoning.")
     ] = None,
-    folds: Annotated[int, typer.Option(help="Folds of people.")] = 5,
+    folds: Folds = None,
+    split: Split = "people",
+    test_from: TestFrom = None,
     subsample: Annotated[
         list[str] | None, typer.Option(metavar="P=N", help="Score a slow policy on N people only.")
     ] = None,
@@ -46,6 +49,8 @@ def compare(
         out,
         model=model,
         folds=folds,
+        split=split,
+        test_from=test_from,
         subsample=dict(map(_subsample, subsample or [])),
         same_within=same_within,
         max_cost=max_cost,
@@ -54,6 +59,7 @@ def compare(
         overwrite=overwrite,
     )
     print(plain_text(results))
+    print_split(results)
     for warning in (text for policy in results["policies"].values() for text in policy["warnings"]):
         print(textwrap.fill(f"Warning: {warning}", 100))
     print(f"Report: {out}/report.html\nTables: {out}/tables.csv and tables.tex")

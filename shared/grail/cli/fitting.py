@@ -1,7 +1,8 @@
 """`grail run` and `grail train`."""
 
+import textwrap
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -25,6 +26,14 @@ Backbone = Annotated[
 ConfigFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Settings, in TOML. Flags go before it.")
 ]
+Folds = Annotated[int | None, typer.Option(help="Folds of people. 5 by default.")]
+Split = Annotated[Literal["people", "time"], typer.Option(help="Test on other people, or on later steps.")]
+TestFrom = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TIME", help="With --split time: where testing starts. The latest fifth by default."
+    ),
+]
 Steps = Annotated[int | None, typer.Option(help="The most training steps. 0 leaves the policy untrained.")]
 AllWeights = Annotated[bool, typer.Option("--all-weights", help="Train the whole language model, not LoRA.")]
 Rollouts = Annotated[
@@ -41,7 +50,9 @@ def run(
     out: OutFolder,
     policy: Policy = None,
     model: Backbone = None,
-    folds: Annotated[int | None, typer.Option(help="Folds of people. 5 by default.")] = None,
+    folds: Folds = None,
+    split: Split = "people",
+    test_from: TestFrom = None,
     steps: Steps = None,
     all_weights: AllWeights = False,
     unregularised: Unregularised = False,
@@ -62,10 +73,13 @@ def run(
         override_audit=override_audit,
         overwrite=overwrite,
         folds=folds,
+        split=split,
+        test_from=test_from,
         rollouts=rollouts,
         **sections(steps, all_weights, unregularised),
     )
     print_summary(results)
+    print_split(results)
     print(f"Report: {out}/report.html\nModel:  {out}/model")
 
 
@@ -103,6 +117,11 @@ def train(
         step = training["chosen_step"]
         print(f"Log-loss on held-out people: {losses[0]:.3f} untrained, {losses[step]:.3f} at step {step}.")
     print(f"Wrote {out}: {', '.join(fitted.manifest['stages'])}")
+
+
+def print_split(results: dict[str, Any]) -> None:
+    if results["split"]["by"] == "time":
+        print(textwrap.fill(results["split"]["description"], 100), end="\n\n")
 
 
 def sections(steps: int | None, all_weights: bool, unregularised: bool) -> dict[str, Any]:

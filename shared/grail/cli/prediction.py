@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from grail import api
+from grail.cli.fitting import Split, print_split
 from grail.cli.options import Data, Model, OutFile, OutFolder, OverrideAudit, Overwrite, Seed, Server
 from grail.cli.summary import print_summary
 
@@ -15,16 +16,32 @@ app = typer.Typer()
 @app.command()
 def evaluate(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="The verdict is about the first.")],
-    data: Annotated[Path, typer.Option(metavar="DATA", help="A log of people whom no model has seen.")],
+    data: Annotated[Path, typer.Option(metavar="DATA", help="A log of other people, or of later steps.")],
     out: OutFolder,
+    split: Split = "people",
+    test_from: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="With --split time: where testing starts. By default, after training."
+        ),
+    ] = None,
     seed: Seed = 0,
     override_audit: OverrideAudit = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Compare fitted models on other people."""
-    print_summary(
-        api.evaluate(models, data, out, seed=seed, override_audit=override_audit, overwrite=overwrite)
+    """Compare fitted models on other people, or on later steps."""
+    results = api.evaluate(
+        models,
+        data,
+        out,
+        split=split,
+        test_from=test_from,
+        seed=seed,
+        override_audit=override_audit,
+        overwrite=overwrite,
     )
+    print_summary(results)
+    print_split(results)
     print(f"Report: {out}/report.html")
 
 

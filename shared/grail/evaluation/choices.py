@@ -13,6 +13,7 @@ from grail.evaluation.measures import calibration, slate_measures
 from grail.evaluation.scoring import probabilities_of
 from grail.evaluation.shares import choice_shares
 from grail.evaluation.verdict import SIMPLE, verdict
+from grail.logs.splits import ByPeople
 
 Measures = Mapping[str, Mapping[str, np.ndarray]]  # by policy, then by measure
 PAIRED = ("log_loss", "top_1")
@@ -20,7 +21,12 @@ NOT_SUBGROUPS = ("outcome_post", "weight")
 
 
 def compare_choices(
-    choices: Choices, people: pd.DataFrame, scores: Mapping[str, pd.DataFrame], main: str, seed: int
+    choices: Choices,
+    people: pd.DataFrame,
+    scores: Mapping[str, pd.DataFrame],
+    main: str,
+    seed: int,
+    tested_on: str = ByPeople.tested_on,
 ) -> dict[str, Any]:
     """`scores` has, for each policy, a row for each of `choices`. The verdict is about `main`."""
     person = choices.states.person
@@ -45,7 +51,7 @@ def compare_choices(
         "main": main,
         "people": bootstrap.people,
         "slates": len(choices),
-        "verdict": verdict(main, policies),
+        "verdict": verdict(main, policies, tested_on),
         "policies": policies,
         "shares": choice_shares(choices, probabilities, bootstrap),
         "breakdowns": [

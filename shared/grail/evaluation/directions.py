@@ -8,7 +8,9 @@ import pandas as pd
 
 from grail.core.outcomes import DIRECTIONS
 from grail.core.records import ABSENT, Choices, Slates
+from grail.evaluation.outcomes import split_obstacle
 from grail.logs.dataset import Dataset
+from grail.logs.splits import Split
 from grail.predictor.changes import default_thresholds, grades
 from grail.predictor.fitting import FEWEST_PEOPLE, fit_part, outcome_obstacle
 from grail.predictor.model import predicted_outcomes
@@ -21,14 +23,14 @@ ANSWERERS = (NO_CHANGE, MOST_COMMON, *PREDICTORS)
 SMOOTHING = 0.5  # people added to each direction
 
 
-def direction_obstacle(dataset: Dataset) -> str | None:
+def direction_obstacle(dataset: Dataset, split: Split) -> str | None:
     both = _with_both(dataset)
     if len(both.members) < FEWEST_PEOPLE:
         return (
             f"Opinion change was not scored. That takes {FEWEST_PEOPLE} people with an outcome_pre and an "
             f"outcome_post, and the log has {len(both.members)}."
         )
-    return outcome_obstacle(both)
+    return outcome_obstacle(both) or split_obstacle(both, split)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,34 +13,54 @@ from grail.core.outcomes import COVERAGE, DIRECTIONS, MAGNITUDES
 from grail.core.progress import track
 from grail.core.randomness import derive_seed, generator
 from grail.logs.dataset import Dataset
-from grail.logs.splits import person_folds
+from grail.logs.splits import DEFAULT_FOLDS, UNTESTED, Split, as_split
 from grail.predictor.changes import default_thresholds, grades
-from grail.predictor.fitting import fit_part, outcome_obstacle
+from grail.predictor.fitting import FEWEST_PEOPLE, fit_part, outcome_obstacle
 from grail.predictor.model import OutcomeModel, predicted_outcomes
 from grail.predictor.settings import PredictorSettings
 from grail.predictor.trajectories import answered, numbers
 
 RESAMPLES = 500
+FEWEST_TESTED = 10
 
 
 def cross_validate_outcomes(
-    dataset: Dataset, settings: PredictorSettings | None = None, folds: int = 5, seed: int = 0
+    dataset: Dataset,
+    settings: PredictorSettings | None = None,
+    folds: int | Split = DEFAULT_FOLDS,
+    seed: int = 0,
 ) -> dict[str, Any]:
     """The choice of model and the calibration are made anew inside each fold."""
-    if obstacle := outcome_obstacle(dataset):
+    split = as_split(folds, seed)
+    if obstacle := outcome_obstacle(dataset) or split_obstacle(dataset, split):
         raise InputError(obstacle)
-    dataset, settings = answered(dataset), settings or PredictorSettings()
+    dataset, settings = split.placed(answered(dataset)), settings or PredictorSettings()
     # The thresholds define the classes, so the folds have to share them.
     outcomes = np.append(numbers(dataset, "outcome_pre"), numbers(dataset, "outcome_post"))
     thresholds = settings.thresholds or default_thresholds(dataset.tables.scale, outcomes)
     settings = settings.model_copy(update={"refits": 0, "thresholds": thresholds})
-    assigned = person_folds(dataset, folds, seed)[dataset.members]
+    assigned = split.of_people(dataset)[dataset.members]
     predictors, parts = [], []
-    for fold in track(range(folds), "Cross-validating outcomes"):
+    for fold in track(range(split.count), "Cross-validating outcomes"):
         training = dataset.subset(dataset.members[assigned != fold])
         predictors.append(fit_part(training, settings, derive_seed(seed, "fold", fold)))
         parts.append(_beside_truth(predictors[-1], dataset.subset(dataset.members[assigned == fold])))
-    return {"folds": folds} | _results(predictors, pd.concat(parts), dataset, seed)
+    return {"folds": split.count} | _results(predictors, pd.concat(parts), dataset, seed)
+
+
+def split_obstacle(dataset: Dataset, split: Split) -> str | None:
+    """Why this split cannot test a predictor, or None. Folds of people always can."""
+    if split.count > 1:
+        return None
+    dataset = split.placed(answered(dataset))
+    earlier = split.of_people(dataset)[dataset.members] == UNTESTED
+    if earlier.sum() >= FEWEST_PEOPLE and (~earlier).sum() >= FEWEST_TESTED:
+        return outcome_obstacle(dataset.subset(dataset.members[earlier]))
+    return (
+        f"Outcomes were not scored. That takes the outcomes of {FEWEST_PEOPLE} people who had finished "
+        f"before the split and of {FEWEST_TESTED} who had not, and there are {earlier.sum():,} and "
+        f"{(~earlier).sum():,}. Use --split people for them."
+    )
 
 
 def score_outcomes(predictor: OutcomeModel, dataset: Dataset, seed: int = 0) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from grail.core.randomness import derive_seed, generator
 from grail.core.records import ABSENT, batches
 from grail.core.retrieval import Query, Retriever
 from grail.logs.dataset import Dataset
-from grail.logs.splits import split
+from grail.logs.splits import Split, as_split
 from grail.retrieval.baselines import PopularityRetriever, RandomRetriever, TransitionRetriever
 from grail.retrieval.fitting import (
     FEWEST_PEOPLE,
@@ -29,31 +29,39 @@ BATCH = 4096
 
 
 def cross_validate_retrieval(
-    dataset: Dataset, settings: RetrievalSettings, folds: int, seed: int
+    dataset: Dataset, settings: RetrievalSettings, folds: int | Split, seed: int
 ) -> dict[str, Any]:
-    """Recall of the learned retriever and its baselines, on the same folds of people, with 95% intervals."""
+    """Recall of the learned retriever and its baselines, on the same folds, with 95% intervals."""
     if not supports_retrieval(dataset):
         raise InputError(
             f"{dataset.name} cannot test a retriever. That takes two items or more, and {FEWEST_PEOPLE} "
             "people who chose something after a session's first step."
         )
+    split = as_split(folds, seed)
+    if obstacle := recall_obstacle(dataset, split):
+        raise InputError(obstacle)
     # A slate that holds the whole catalogue cannot miss.
     sizes = [size for size in SIZES if size < len(dataset.tables.items)]
     content, parts, repeats = item_content(dataset, settings), [], []
-    for fold in track(range(folds), "Testing retrieval"):
-        train, test = split(dataset, fold, folds, seed)
-        learned = fit_retriever(train, settings, derive_seed(seed, "fold", fold), content)
+    rows = _later_choices(dataset)
+    tested_in = split.of_actions(dataset)[rows]
+    for fold in track(range(split.count), "Testing retrieval"):
+        known = split.training(dataset, fold)
+        same_items = known.tables.items is dataset.tables.items
+        learned = fit_retriever(
+            known, settings, derive_seed(seed, "fold", fold), content if same_items else None
+        )
         retrievers: dict[str, Retriever] = {
             "learned": learned,
             "transitions": TransitionRetriever(learned.counts, learned.repeats),
             "popularity": PopularityRetriever(learned.counts, learned.repeats),
             "random": RandomRetriever(seed, learned.repeats),
         }
-        parts.append(_hits(retrievers, test, sizes))
+        parts.append(_hits(retrievers, dataset, rows[tested_in == fold], sizes))
         repeats.append(learned.repeats)
     hits = pd.concat(parts)
     return {
-        "folds": folds,
+        "folds": split.count,
         "people": hits.index.nunique(),
         "choices": len(hits),
         "items": len(dataset.tables.items),
@@ -62,6 +70,19 @@ def cross_validate_retrieval(
         "headline_size": max(size for size in sizes if size <= HEADLINE_SIZE),
         **_estimates(hits, seed),
     }
+
+
+def recall_obstacle(dataset: Dataset, split: Split) -> str | None:
+    """Why this split cannot test a retriever, or None. Folds of people always can."""
+    if split.count > 1 or (
+        supports_retrieval(split.training(dataset, 0))
+        and 0 in split.of_actions(dataset)[_later_choices(dataset)]
+    ):
+        return None
+    return (
+        f"Retrieval was not scored. That takes choices after a session's first step, by {FEWEST_PEOPLE} "
+        "people before the split and by someone after it."
+    )
 
 
 def predicted_slates(retriever: Retriever, dataset: Dataset, size: int) -> pd.DataFrame:
@@ -86,14 +107,19 @@ def _top_items(retriever: Retriever, dataset: Dataset, rows: np.ndarray, size: i
     return items
 
 
-def _hits(retrievers: dict[str, Retriever], test: Dataset, sizes: list[int]) -> pd.DataFrame:
-    """By person, a row for each later choice and a column for each retriever and size."""
-    rows = later_steps(test)
-    rows = rows[test.actions["item"].to_numpy()[rows] != ABSENT]
-    actions = test.actions.iloc[rows]
+def _later_choices(dataset: Dataset) -> np.ndarray:
+    rows = later_steps(dataset)
+    return rows[dataset.actions["item"].to_numpy()[rows] != ABSENT]
+
+
+def _hits(
+    retrievers: dict[str, Retriever], dataset: Dataset, rows: np.ndarray, sizes: list[int]
+) -> pd.DataFrame:
+    """By person, a row for each of these actions and a column for each retriever and size."""
+    actions = dataset.actions.iloc[rows]
     columns: dict[tuple[str, str], np.ndarray] = {}
     for name, retriever in retrievers.items():
-        found = _top_items(retriever, test, rows, max(sizes)) == actions[["item"]].to_numpy()
+        found = _top_items(retriever, dataset, rows, max(sizes)) == actions[["item"]].to_numpy()
         columns |= {(name, str(size)): found[:, :size].any(axis=1) for size in sizes}
     return pd.DataFrame(columns, index=actions["person"])
 

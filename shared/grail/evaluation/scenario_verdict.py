@@ -99,6 +99,7 @@ def _about_the_policy(results: Results) -> Iterator[str]:
     if not model["refits"]:
         yield "The model holds no refits of its policy, so the intervals leave out the policy's uncertainty."
     yield from model["warnings"]
+    yield from results["unseen"]["notes"]
     if replay is None:
         yield "This log has no slates, so neither its support nor a replay could be checked."
     elif (auc := replay["policy"]["auc"]) and auc["low"] > 0.5:

@@ -21,14 +21,14 @@ def in_words(difference: Mapping[str, Any]) -> str:
     return ("{value:+z.3f}" + interval).format(**difference).replace("-", "−")
 
 
-def verdict(main: str, policies: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+def verdict(main: str, policies: Mapping[str, Mapping[str, Any]], tested_on: str) -> dict[str, Any]:
     losses = {name: results["log_loss"]["value"] for name, results in policies.items()}
     rivals = [name for name in SIMPLE if name in policies and name != main]
     best = min(rivals, key=losses.__getitem__)
     differences = policies[main]["minus"]
     against = {name: standing(differences[name]["log_loss"]) for name in rivals}
     reasons = [
-        f"On people it was not trained on, {main} has a log-loss of {losses[main]:.3f}. Lower is better.",
+        f"On {tested_on}, {main} has a log-loss of {losses[main]:.3f}. Lower is better.",
         *(
             _sentence(name, name == best, losses[name], differences[name]["log_loss"])
             for name in dict.fromkeys(["position", best])

@@ -23,6 +23,7 @@ from grail.jobs.entrants import ALWAYS
 from grail.lm.settings import SERVERS
 from grail.lm.spending import Budget
 from grail.logs.dataset import Dataset
+from grail.logs.splits import UNTESTED, Split
 from grail.training.recipes import Recipe
 
 SPENT = "spent.json"
@@ -38,17 +39,17 @@ class Comparison:
         dataset: Dataset,
         recipes: Mapping[str, Recipe],
         subsamples: Mapping[str, int],
-        folds: int,
+        split: Split,
         seed: int,
         same_within: float | None,
         budget: Budget,
     ) -> None:
         self._dataset, self._recipes, self._seed, self._budget = dataset, recipes, seed, budget
-        self._folds = Folds(dataset, folds, seed, reorder=False)
-        self._choices, self._person_fold = self._folds.choices, self._folds.of_person
+        self._folds = Folds(dataset, split, seed, reorder=False)
+        self._choices, self._person_fold = self._folds.choices, split.of_people(dataset)
         self._asked = {name: self._subsample(name, subsamples.get(name)) for name in [*recipes, *subsamples]}
-        self._obstacle = direction_obstacle(dataset)
-        self._directions = None if self._obstacle else Directions.of(dataset, same_within)
+        self._obstacle = direction_obstacle(dataset, split)
+        self._directions = None if self._obstacle else Directions.of(split.placed(dataset), same_within)
         if self._directions and any(recipe.model for recipe in recipes.values()):
             self._obstacle = opinions.scale_obstacle(dataset.tables.scale)
         # An id follows from the policy's own settings, so a repeated command may add or drop others.
@@ -65,7 +66,7 @@ class Comparison:
         self._opinion_units = {
             f"opinion-{_digest(name)}-fold{fold}": (name, fold)
             for name in (ANSWERERS if self._directions else ())
-            for fold in np.unique(self._opinion_fold).tolist()
+            for fold in np.setdiff1d(self._opinion_fold, UNTESTED).tolist()
         }
 
     def plan(self) -> list[str]:
@@ -170,6 +171,8 @@ class Comparison:
         ]
         for name, rows, values in answers:
             chances[name][rows] = np.pad(values, ((0, 0), (0, 1)))
+        tested = self._opinion_fold != UNTESTED
+        choices, chances = choices[tested], {name: values[tested] for name, values in chances.items()}
         return {
             "scale": self._dataset.tables.scale.model_dump(),
             "same_within": self._directions.thresholds[0],

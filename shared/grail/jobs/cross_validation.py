@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -17,18 +18,43 @@ from grail.evaluation.scoring import score
 from grail.jobs.scenarios import training_environment
 from grail.lm.spending import Budget
 from grail.logs.dataset import Dataset
-from grail.logs.splits import person_folds
+from grail.logs.splits import DEFAULT_FOLDS, UNTESTED, ByPeople, Split
+from grail.logs.time_split import ByTime, Moment
 from grail.training.recipes import Recipe, fit_policy
+
+SplitName = Literal["people", "time"]
+
+
+def check_split(name: str, test_from: Moment | None) -> None:
+    if name not in get_args(SplitName):
+        raise InputError(f"--split is '{name}'. Use: {', '.join(get_args(SplitName))}.")
+    if name == "people" and test_from is not None:
+        raise InputError("--test-from belongs to a split by time. Add --split time, or remove it.")
+
+
+def choose_split(
+    dataset: Dataset, name: str, folds: int | None, test_from: Moment | None, seed: int
+) -> Split:
+    """None stands for what the user did not give."""
+    check_split(name, test_from)
+    if name == "people":
+        return ByPeople(DEFAULT_FOLDS if folds is None else folds, seed)
+    if folds is not None:
+        raise InputError("--split time makes one cut, at --test-from, and has no folds. Remove --folds.")
+    return ByTime.of(dataset, test_from)
 
 
 class Folds:
-    def __init__(self, dataset: Dataset, count: int, seed: int, *, reorder: bool = True) -> None:
-        self._dataset, self.count, self._seed, self._reorder = dataset, count, seed, reorder
-        self.choices = dataset.choices()
-        self.of_person = person_folds(dataset, count, seed)
-        self.of_slate = self.of_person[self.choices.states.person]
-        if (people := len(set(self.choices.states.person))) < count:
-            raise InputError(f"Only {people} people have slates, too few for {count} folds. Lower --folds.")
+    """`choices` holds the slates that some fold tests."""
+
+    def __init__(self, dataset: Dataset, split: Split, seed: int, *, reorder: bool = True) -> None:
+        self._dataset, self._split, self._seed, self._reorder = dataset, split, seed, reorder
+        self.count, folds = split.count, split.of_actions(dataset)[dataset.scored]
+        self.choices, self.of_slate = dataset.choices()[folds != UNTESTED], folds[folds != UNTESTED]
+        if (people := len(set(self.choices.states.person))) < self.count:
+            raise InputError(
+                f"Only {people} people have slates, too few for {self.count} folds. Lower --folds."
+            )
 
     def fit_and_score(
         self,
@@ -38,17 +64,16 @@ class Folds:
         asked: np.ndarray | bool = True,
         budget: Budget | None = None,
     ) -> tuple[StoredPolicy, pd.DataFrame]:
-        """Fits to the other folds, and scores those of this fold's slates that are in the mask `asked`."""
+        """Fits for this fold, and scores those of its slates that are in the mask `asked`."""
         inside, seed, began = self.of_slate == fold, derive_seed(self._seed, "fold", fold), time.monotonic()
-        training, rows = self.choices[~inside], np.flatnonzero(inside & asked)
-        environment = training_environment(
-            recipe, self._dataset.subset(np.unique(training.states.person)), seed
-        )
+        known, rows = self._split.training(self._dataset, fold), np.flatnonzero(inside & asked)
+        training = replace(known.choices(), can_decline=self.choices.can_decline)
+        environment = training_environment(recipe, known.subset(np.unique(training.states.person)), seed)
         fitted = fit_policy(recipe, training, seed, scratch, environment, budget)
         part = score(fitted.policy, self.choices[rows], seed, reorder=self._reorder).set_axis(rows)
         part.attrs = {
             "training": fitted.training,
-            "warnings": [f"Fold {fold + 1}: {text}" for text in fitted.warnings],
+            "warnings": [f"Fold {fold + 1}: {text}" if self.count > 1 else text for text in fitted.warnings],
             "notes": notes_of(fitted.policy),
             "seconds": time.monotonic() - began,
         }
@@ -72,14 +97,14 @@ class CrossValidation:
     description = "Cross-validating policies"
 
     def __init__(
-        self, dataset: Dataset, recipes: Mapping[str, Recipe], main: str, folds: int, seed: int
+        self, dataset: Dataset, recipes: Mapping[str, Recipe], main: str, split: Split, seed: int
     ) -> None:
         self._dataset, self._recipes, self._main, self._seed = dataset, recipes, main, seed
-        self._folds = Folds(dataset, folds, seed)
+        self._split, self._folds = split, Folds(dataset, split, seed)
         self._units = {
             f"policy{index}-fold{fold}": (name, fold)
             for index, name in enumerate(recipes)
-            for fold in range(folds)
+            for fold in range(split.count)
         }
 
     def plan(self) -> list[str]:
@@ -94,7 +119,9 @@ class CrossValidation:
         for (name, _), part in zip(self._units.values(), parts, strict=True):
             tables[name].append(part)
         scores = {name: pd.concat(parts).sort_index() for name, parts in tables.items()}
-        results = compare_choices(self._folds.choices, self._dataset.people, scores, self._main, self._seed)
+        results = compare_choices(
+            self._folds.choices, self._dataset.people, scores, self._main, self._seed, self._split.tested_on
+        )
         for name, recipe in self._recipes.items():
             results["policies"][name] |= describe_fits(name, recipe, tables[name])
         return {"folds": self._folds.count, **results}

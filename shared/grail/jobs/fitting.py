@@ -19,7 +19,9 @@ from grail.evaluation.intervals import Bootstrap, Estimate
 from grail.jobs import model
 from grail.jobs.config import Config
 from grail.jobs.scenarios import training_environment
+from grail.jobs.unseen import save_seen
 from grail.logs.dataset import Dataset
+from grail.logs.time_split import last_time
 from grail.predictor.fitting import fit_predictor, supports_outcomes
 from grail.report.page import versions
 from grail.retrieval.fitting import fit_retriever, supports_retrieval
@@ -66,6 +68,7 @@ def fit_model(
         "format_version": model.FORMAT_VERSION,
         "stages": stages,
         "data": describe(dataset),
+        "trained_until": last_time(dataset),
         "audit": audit,
         "config": config.given(),
         "seed": seed,
@@ -86,6 +89,7 @@ def fit_model(
         log.info("Fitting the outcome predictor")
         fit_predictor(dataset, config.predictor, seed).save(draft / "predictor")
     draft.write_arrays("people.safetensors", {"keys": np.sort(id_keys(dataset.person_ids))})
+    save_seen(dataset, draft)
     draft.write_json(model.MANIFEST, manifest)
     if out.exists(model.MANIFEST):
         for name in (*model.NEEDS, "discriminator", "refits", "baselines"):

@@ -20,6 +20,7 @@ from grail.jobs.model import Model
 from grail.jobs.replay import Replay
 from grail.jobs.simulation import Simulation
 from grail.jobs.stages import Stages, outcome_model
+from grail.jobs.unseen import tell_unseen
 from grail.logs.dataset import Dataset
 from grail.report.page import versions
 from grail.simulation.population import Population
@@ -89,6 +90,7 @@ class Simulating:
             "people": self.people,
             "real_people": min(self.people, len(self._population)),
             "share_trained_on": float(np.isin(id_keys(dataset.person_ids), self._model.trained_on).mean()),
+            "unseen": tell_unseen(self._model, dataset),
             "weighted": "weight" in dataset.people,
             "outcome": outcomes.manifest.scale.model_dump() if outcomes else None,
             "predictor": outcomes.summary() if outcomes else None,

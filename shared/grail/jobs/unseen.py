@@ -1,0 +1,119 @@
+"""What a model met in training, and how much of another log is new to it."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from grail.core.randomness import id_keys
+from grail.core.store import Store
+from grail.features.columns import FEWEST_CASES, as_text
+from grail.jobs.model import Model
+from grail.logs.dataset import Dataset
+
+KEYS, COLUMNS = "seen.safetensors", "seen.json"
+ROWS = {"people": "people", "items": "items", "events": "rows of the events"}
+MORE_OFTEN = 0.05  # empty than in training, to be worth a note
+
+log = logging.getLogger(__name__)
+
+
+def save_seen(dataset: Dataset, store: Store) -> None:
+    """Ids and categories are stored as hashes."""
+    tables = _tables(dataset)
+    tables["items"] = tables["items"].iloc[np.unique(dataset.events.options.item)]
+    keys = {"items": id_keys(tables["items"].index)}
+    empty_shares: dict[str, dict[str, float]] = {table: {} for table in tables}
+    for table, name, cells in ((kind, *one) for kind, rows in tables.items() for one in rows.items()):
+        if cells.nunique(dropna=False) < 2:
+            continue
+        is_text = not pd.api.types.is_float_dtype(cells) and name != "title"
+        if is_text and cells.value_counts().max() < FEWEST_CASES:
+            continue  # such as an address, which is new for everyone
+        empty_shares[table][name] = float(cells.isna().mean())
+        if is_text:
+            keys[f"{table}/{name}"] = id_keys(cells.dropna().unique())
+    store.write_arrays(KEYS, {name: np.sort(values) for name, values in keys.items()})
+    store.write_json(COLUMNS, empty_shares)
+
+
+def unseen(model: Model, dataset: Dataset) -> dict[str, Any]:
+    """Counts of new `people` and `items`, of what is new or missing in `columns`, and `notes` that say so."""
+    keys = model.store.read_arrays(KEYS)
+    new_people = ~np.isin(id_keys(dataset.person_ids), model.trained_on)
+    new_items, shown = (
+        ~np.isin(id_keys(dataset.tables.items.index), keys["items"]),
+        dataset.events.options.item,
+    )
+    found = {
+        "people": {"unseen": int(new_people.sum()), "of": len(new_people)},
+        "items": {"unseen": int(new_items.sum()), "of": len(new_items)},
+        "events": {"unseen": int(new_items[shown].sum()), "of": len(shown)},
+        "columns": list(_columns(model.store.read_json(COLUMNS), keys, dataset)),
+    }
+    return found | {"notes": list(_notes(found))}
+
+
+def tell_unseen(model: Model, dataset: Dataset) -> dict[str, Any]:
+    found = unseen(model, dataset)
+    for note in found["notes"]:
+        log.warning("Note: %s", note)
+    return found
+
+
+def _tables(dataset: Dataset) -> dict[str, pd.DataFrame]:
+    tables = dataset.tables
+    return {"people": tables.people.iloc[dataset.members], "items": tables.items, "events": tables.offers}
+
+
+def _columns(
+    empty_shares: dict[str, dict[str, float]], keys: dict[str, np.ndarray], dataset: Dataset
+) -> Iterator[dict[str, Any]]:
+    for kind, table in _tables(dataset).items():
+        for name, share in empty_shares[kind].items() if len(table) else ():
+            cells = table[name].dropna() if name in table else pd.Series()
+            known = keys.get(f"{kind}/{name}")
+            counts = as_text(cells.head(0) if known is None else cells).value_counts()
+            new = counts[~np.isin(id_keys(counts.index), [] if known is None else known)]
+            yield {
+                "table": kind,
+                "column": name,
+                "of": len(table),
+                "absent": name not in table,
+                "empty": len(table) - len(cells),
+                "empty_share_in_training": share,
+                "unseen": int(new.sum()),
+                "example": new.index[0][:60] if len(new) else None,
+            }
+
+
+def _notes(found: dict[str, Any]) -> Iterator[str]:
+    people, items, events = found["people"], found["items"], found["events"]
+    if people["unseen"]:
+        yield (
+            f"{people['unseen']:,} of the {people['of']:,} people are new to the model. It goes by their "
+            "attributes and earlier steps."
+        )
+    if items["unseen"]:
+        share = f", and make up {events['unseen'] / events['of']:.1%} of the events" if events["of"] else ""
+        yield (
+            f"{items['unseen']:,} of the {items['of']:,} items never appeared in training{share}. The model "
+            "knows nothing of them but their titles and attributes."
+        )
+    for kind in ROWS:
+        if absent := [one["column"] for one in found["columns"] if one["table"] == kind and one["absent"]]:
+            yield f"The {kind} lack columns that training had, which count as unknown: {', '.join(absent)}."
+    for column in (one for one in found["columns"] if not one["absent"]):
+        name, rows, usual = column["column"], ROWS[column["table"]], column["empty_share_in_training"]
+        if column["empty"] / column["of"] > (usual + MORE_OFTEN if usual else 0):
+            yield (
+                f"'{name}' is empty for {column['empty']:,} of the {column['of']:,} {rows}, against "
+                f"{usual:.1%} in training. It counts as unknown there."
+            )
+        if column["unseen"]:
+            yield (
+                f"{column['unseen']:,} of the {column['of']:,} {rows} have a value of '{name}' that training "
+                f"never had, such as '{column['example']}'. It counts as none of the known ones."
+            )

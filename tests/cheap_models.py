@@ -1,0 +1,50 @@
+"""One small made-up log, and a model of it for each policy that needs no language model."""
+
+import numpy as np
+
+from grail import api
+from grail.action.storage import load_policy, save_policy
+from grail.core.store import Store
+from grail.logs.reading import load
+from grail.training.recipes import POLICIES, PROMPTED, Recipe, fit_policy
+from tests.worlds import world
+
+CHEAP = [name for name in POLICIES if name not in PROMPTED]
+SETTINGS = {
+    "training": {"steps": 10, "trials": 0},
+    "xgboost": {"rounds": 5, "learning_rate": [0.3], "depth": [2]},
+}
+STAGES = {"refits": 1, "retrieval": {"embedding_model": None, "trees": 3}, "predictor": {"refits": 3}}
+
+
+def priced_world(seed=0, people=40, steps=3):
+    """The example world, with a number and a category in each of its tables."""
+    data, draws = world(seed, people, steps=steps).data, np.random.default_rng(seed)
+    data["items"]["minutes"] = np.arange(len(data["items"])) % 7 + 3.0
+    rows = len(data["events"])
+    data["events"] = data["events"].assign(
+        price=draws.integers(1, 9, rows), badge=draws.choice(["hot", "plain"], rows)
+    )
+    return data
+
+
+def fit_cheap_policy(name, data):
+    return fit_policy(Recipe.parse({"policy": name, **SETTINGS}, name), load(data).choices()).policy
+
+
+def write_cheap_models(folder):
+    """`model` has every stage, and `policies` has the others that could stand in for its policy."""
+    data = priced_world()
+    api.train(data, folder / "model", **SETTINGS, **STAGES)
+    for name in CHEAP:
+        if name != "grail":
+            save_policy(fit_cheap_policy(name, data), Store(folder / "policies" / name))
+    return folder
+
+
+def open_cheap_models(folder):
+    models = {"grail": api.Model(folder / "model")}
+    for path in sorted((folder / "policies").iterdir()):
+        model = models[path.name] = api.Model(folder / "model")
+        model.policy, model.manifest["policy"] = load_policy(Store(path)), path.name
+    return models
