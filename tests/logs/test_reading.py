@@ -122,3 +122,72 @@ def test_folds_are_spread_evenly_within_each_study():
     folds = person_folds(dataset, 5, seed=0)
     assert pd.crosstab(dataset.people["study"].to_numpy(), folds).to_numpy().tolist() == [[2] * 5, [10] * 5]
     assert not np.array_equal(folds, person_folds(dataset, 5, seed=1))
+
+
+TIMED = """person_id,time,position,item_id,chosen
+p,21/03/2024 09:00,1,tea,1
+p,21/03/2024 09:00,2,cocoa,0
+p,02/04/2024 08:00,1,tea,0
+p,02/04/2024 08:00,2,cocoa,0
+p,02/03/2024 10:00,1,tea,0
+p,02/03/2024 10:00,2,cocoa,1
+"""
+
+
+def test_without_numbered_steps_time_orders_the_slates(tmp_path):
+    by_time = read(tmp_path, TIMED)
+    assert by_time.actions[["step", "chosen"]].to_numpy().tolist() == [[1, 1], [2, 0], [3, DECLINED]]
+    requests = pd.read_csv(tmp_path / "events.csv").assign(step=["b1", "b1", "a7", "a7", "c3", "c3"])
+    assert load(requests).fingerprint == by_time.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("10:00,2", "10:01,2", r"row 7, column 'time'.*the rows of a slate need one time"),
+        ("02/04/2024 08:00", "", r"row 4, column 'time'.*Fill it in"),
+        ("time", "when", "no column 'step' or 'time'"),
+    ],
+)
+def test_times_that_do_not_make_slates_are_refused(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, TIMED.replace(old, new))
+
+
+def test_steps_that_run_against_time_are_pointed_out(tmp_path):
+    read(tmp_path, TIMED)
+    dataset = load(pd.read_csv(tmp_path / "events.csv").assign(step=[1, 1, 2, 2, 3, 3]))
+    assert dataset.actions["chosen"].tolist() == [0, DECLINED, 1]
+    assert [remark.check for remark in dataset.remarks] == ["step_order"]
+
+
+def test_sessions_go_by_time_and_then_by_number():
+    events = pd.DataFrame({"session": ["s10", "s2", "s30"], "time": [5, 5, 1]})
+    events = events.assign(person_id="p", step=1, item_id="tea", chosen=1)
+    assert load(events).actions["session"].tolist() == ["s30", "s2", "s10"]
+    assert load(events.drop(columns="time")).actions["session"].tolist() == ["s2", "s10", "s30"]
+
+
+@pytest.mark.parametrize(("several", "chosen"), [("first", [2]), ("each", [2, 0])])
+def test_clicks_go_by_their_times(several, chosen):
+    events = pd.DataFrame({"item_id": ["a", "b", "c"], "chosen": [1, 0, 1], "time": [9, None, 4]})
+    data = {"events": events.assign(person_id="p", step=1), "description": {"events": {"several": several}}}
+    assert load(data).actions["chosen"].tolist() == chosen
+
+
+def test_missing_attributes_as_programs_write_them(tmp_path):
+    people = "person_id,age,town,arm,pet\n007,NA,NULL,NA,NA\n-x,40,York,a,NA\n"
+    dataset = read(tmp_path, people=people, items="item_id,colour\ntea,green\n")
+    assert dataset.people.isna().to_numpy().tolist() == [[False, False, False, True], [True] * 4]
+    assert dataset.tables.items["colour"].isna().tolist() == [True, False]
+    assert [remark.check for remark in dataset.remarks] == ["unlisted_items"]
+
+
+def test_numbers_that_are_read_as_categories_are_pointed_out(tmp_path):
+    [remark] = read(tmp_path, people="person_id,age\n007,30\n-x,40\ny,about 50\n").remarks
+    assert (remark.check, "'about 50'" in remark.message) == ("mixed_column", True)
+
+
+def test_ids_that_lost_their_zeros_in_one_table_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"'007' has other leading zeros"):
+        read(tmp_path, people="person_id,age\n7,30\n-x,40\n")

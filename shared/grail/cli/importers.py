@@ -94,7 +94,9 @@ def sessions(
 
 @sources.command()
 def wide(
-    table: Annotated[Path, typer.Argument(metavar="INPUT", help="A CSV, TSV or Parquet file.")],
+    table: Annotated[
+        Path, typer.Argument(metavar="INPUT", help="A table: CSV, Excel, Stata, SPSS and others.")
+    ],
     out: OutFolder,
     person: Annotated[str | None, _column("Who decided, if not person_id.")] = None,
     choice: Annotated[str, _column("What was chosen.")] = "choice",

@@ -4,10 +4,13 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+TWO_WORDS = {name.replace("_", ""): name for name in ("person_id", "item_id", "outcome_pre", "outcome_post")}
+
 
 def column_name(header: object) -> str:
-    """One spelling for `Person ID`, `person-id` and `person_id`."""
-    return re.sub(r"[\s\-]+", "_", unicodedata.normalize("NFC", str(header)).strip()).lower()
+    """One spelling for `Person ID`, `PersonID`, `person-id` and `person_id`."""
+    name = re.sub(r"[\s\-]+", "_", unicodedata.normalize("NFC", str(header)).strip()).lower()
+    return TWO_WORDS.get(re.sub(r"[_.]", "", name), name)
 
 
 def fold(value: str) -> str:

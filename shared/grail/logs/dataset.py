@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -104,7 +104,8 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with the content, and not with the file format or the order of the rows."""
-        digest = hashlib.sha256(self.description.model_dump_json(exclude={"columns", "name"}).encode())
+        spelling: dict[str, Any] = {"columns": True, "name": True, "events": {"day_first"}}
+        digest = hashlib.sha256(self.description.model_dump_json(exclude=spelling).encode())
         options = pd.DataFrame(vars(self.events.options))
         for table in (self.people, self.tables.items, self.tables.offers, self.actions, options):
             digest.update(repr(list(table.columns)).encode())

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 import pydantic
 
+from grail.core.names import column_name
 from grail.core.records import Scale
 from grail.core.settings import Settings
-from grail.logs.tables import column_name
 
 
 def _column_names(names: object) -> object:
@@ -33,6 +33,7 @@ class Design(Settings):
 
 class EventRules(Settings):
     several: Literal["first", "each"] | None = None
+    day_first: bool | None = None  # in dates such as 01/02/2024
 
 
 class Description(Settings):

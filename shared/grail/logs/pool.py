@@ -6,8 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.core.settings import read_toml
-from grail.logs.tables import SUFFIXES, Table, TableSource, read_table
+from grail.logs.description import Description
+from grail.logs.reading import find_files
+from grail.logs.tables import Table, TableSource, read_table
 from grail.logs.values import ids
 
 RENAME_IN = 'a --mapping file, under [person_id], as column = "…"'
@@ -30,17 +31,18 @@ log = logging.getLogger(__name__)
 
 def read_pool(source: TableSource, id_column: str | None = None) -> Table:
     """A table with `person_id` and traits, or a data set's folder, whose `people` are taken."""
-    renames = {}
+    renames: dict[str, str] = {}
+    name = "the pool"
     if not isinstance(source, pd.DataFrame) and (folder := Path(source)).is_dir():
-        tables = [path for suffix in SUFFIXES if (path := folder / f"people{suffix}").exists()]
-        if not tables:
+        files = find_files(folder)
+        if "people" not in files:
             raise InputError(f"{folder} has no people.csv. Give a table with person_id and traits.")
-        if (folder / "dataset.toml").exists():
-            renames = read_toml(folder / "dataset.toml").get("columns", {})
-        source = tables[0]
+        if "description" in files:
+            renames |= Description.read(files["description"]).columns.items()
+        source, name = files["people"], "people"
     if id_column:
         renames["person_id"] = id_column
-    table = read_table(source, "the pool", ["person_id"], renames, rename_in=RENAME_IN)
+    table = read_table(source, name, ["person_id"], renames, rename_in=RENAME_IN)
     table.check(ids(table, "person_id").duplicated(), "person_id", "{value} is listed twice. Keep one row.")
     bare = table.cells[table.cells.count(axis="columns") == 1]
     if 0 < len(bare) < len(table.cells):

@@ -1,6 +1,6 @@
 """From a folder or from DataFrames to a Dataset."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.core.records import Tables
-from grail.logs import events as event_rows
-from grail.logs import values
+from grail.core.names import column_name
+from grail.core.records import Scale, Tables
+from grail.logs import events as event_columns
+from grail.logs import remarks, values
 from grail.logs.dataset import Dataset
 from grail.logs.description import Description
-from grail.logs.findings import Finding
-from grail.logs.tables import SUFFIXES, Table, TableSource, column_name, read_table
+from grail.logs.events import no_events, read_events
+from grail.logs.tables import SAVE_AS, SUFFIXES, Table, TableSource, read_table
 
 Data: TypeAlias = str | Path | pd.DataFrame | Mapping[str, Any] | Dataset
-REQUIRED = {"events": event_rows.REQUIRED, "people": ("person_id",), "items": ("item_id",)}
+REQUIRED = {"events": event_columns.REQUIRED, "people": ("person_id",), "items": ("item_id",)}
 NEVER_SEEN = ("outcome_post", "arm", "propensity", "chosen")  # by a policy, in whichever table
 PEOPLE_NUMBERS = ("outcome_pre", "outcome_post", "weight")
 PEOPLE_LABELS = ("arm", "study")
@@ -56,8 +57,8 @@ def find_files(folder: Path) -> dict[str, Path]:
     for path in folder.iterdir():
         stem = path.name.lower().partition(".")[0]
         if (stem in REQUIRED and stem not in found) or path.name.lower() == "dataset.toml.txt":
-            names = "dataset.toml" if stem == "dataset" else " or ".join(stem + end for end in SUFFIXES)
-            raise InputError(f"{path} cannot be read. Save it as {names}.")
+            remedy = "Rename it to dataset.toml." if stem == "dataset" else SAVE_AS
+            raise InputError(f"{path} cannot be read. {remedy}")
     return found
 
 
@@ -77,17 +78,26 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
     hidden = {*NEVER_SEEN, *description.our_names(description.roles.after)}
     categorical = description.our_names(description.roles.categorical)
 
-    people = _with_unlisted(_people(tables.get("people"), description), tables.get("events"), "person_id")
-    listed_items = _listed(tables.get("items"), "item_id", ["title", *categorical], leave_out=hidden)
-    items = _with_unlisted(listed_items, tables.get("events"), "item_id")
-    events, offers = event_rows.no_events(), pd.DataFrame()
+    listed = {
+        "people": _people(tables.get("people"), description),
+        "items": _listed(tables.get("items"), "item_id", ["title", *categorical], leave_out=hidden),
+    }
+    findings = []
+    for kind, known in listed.items():
+        unlisted = _unlisted(known.index, tables.get("events"))
+        listed[kind] = known.reindex(known.index.append(unlisted).sort_values())
+        findings += list(remarks.unlisted(kind, unlisted)) if kind in tables else []
+    people, items = listed.values()
+    events, offers = no_events(), pd.DataFrame()
     if table := tables.get("events"):
-        events, order = event_rows.read_events(table, people.index, items.index, description.events.several)
+        events, rows = read_events(table, people.index, items.index, description.events)
+        findings += [*remarks.misplaced_columns(table), *remarks.odd_times(rows)]
         columns = table.cells.columns.difference(
-            [*event_rows.REQUIRED, *event_rows.OPTIONAL, *hidden], sort=False
+            [*event_columns.REQUIRED, *event_columns.OPTIONAL, *hidden], sort=False
         )
-        offers = values.attributes(table, columns, categorical).loc[order].reset_index(drop=True)
+        offers = values.attributes(table, columns, categorical).take(rows.order).reset_index(drop=True)
     visible = people.drop(columns=[*hidden, "study", "weight"], errors="ignore")
+    findings += remarks.mixed_columns({"people": visible, "items": items, "events": offers}, categorical)
     return Dataset(
         name=description.name or name,
         description=description,
@@ -95,7 +105,7 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
         people=people,
         events=events,
         members=np.arange(len(people)),
-        remarks=tuple(_remarks(tables)),
+        remarks=tuple(findings),
     )
 
 
@@ -132,68 +142,54 @@ def _listed(table: Table | None, key: str, text: list[str], leave_out: set[str])
 
 
 def _people(table: Table | None, description: Description) -> pd.DataFrame:
-    text = [*PEOPLE_LABELS, *description.our_names(description.roles.categorical)]
-    people = _listed(table, "person_id", text, leave_out=set(PEOPLE_NUMBERS))
-    if table is None:
-        return people
-    low, high = description.outcome.min, description.outcome.max
-    for column in table.cells.columns.intersection(PEOPLE_NUMBERS):
-        numbers = values.numbers(table, column)
-        if column == "weight":
-            table.check(numbers < 0, column, "found {value}. A survey weight cannot be negative.")
-        else:
-            table.check(
-                (numbers < (-np.inf if low is None else low))
-                | (numbers > (np.inf if high is None else high)),
-                column,
-                "{value} is outside the scale that dataset.toml gives under [outcome]. Correct either, or "
-                "leave the cell empty if it is a code for no answer.",
-            )
-        people[column] = numbers.to_numpy()
+    categorical = description.our_names(description.roles.categorical)
+    people = _listed(table, "person_id", [*PEOPLE_LABELS, *categorical], leave_out=set(PEOPLE_NUMBERS))
+    if table is not None:
+        for part in table.cells.columns.intersection([*PEOPLE_NUMBERS, *PEOPLE_LABELS]):
+            people[part] = people_part(table, part, part, description.outcome).array
     return people
 
 
-def _with_unlisted(listed: pd.DataFrame, events: Table | None, key: str) -> pd.DataFrame:
-    """Adds the ids that only the events name, and sorts by id."""
+def people_part(table: Table, part: str, column: str, scale: Scale) -> pd.Series:
+    """Reads a column as one of PEOPLE_NUMBERS or PEOPLE_LABELS."""
+    if part in PEOPLE_LABELS:
+        labels = values.words(table, column)
+        return labels.mask(labels == "NA") if part == "arm" else labels  # R's missing value
+    numbers = values.numbers(table, column)
+    if part == "weight":
+        table.check(numbers < 0, column, "found {value}. A survey weight cannot be negative.")
+        return numbers
+    low, high = -np.inf if scale.min is None else scale.min, np.inf if scale.max is None else scale.max
+    table.check(
+        (numbers < low) | (numbers > high),
+        column,
+        f"{{value}} is outside the scale under [outcome], {low:g} to {high:g}. Correct either, or leave the "
+        "cell empty if it is a code for no answer.",
+    )
+    return numbers
+
+
+def _unlisted(listed: pd.Index, events: Table | None) -> pd.Index:
+    """The ids that only the events name."""
     if events is None:
-        return listed.sort_index()
+        return listed[:0]
+    key = str(listed.name)
     named = pd.Index(values.ids(events, key).unique(), name=key)
-    if len(listed) and not named.isin(listed.index).any():
+    unlisted = named.difference(listed)
+    if len(listed) and len(unlisted) == len(named):
         events.refuse(
             events.cells[key].notna(),
             key,
             f"{{value}} is not in the table that describes each {key}, and nor is any other. Ids there look "
-            f"like '{listed.index[0]}'. Write them the same way in both.",
+            f"like '{listed[0]}'. Write them the same way in both.",
         )
-    return listed.reindex(listed.index.union(named).sort_values())
-
-
-def _remarks(tables: Mapping[str, Table]) -> Iterator[Finding]:
-    if "events" not in tables:
-        return
-    events = tables["events"].cells
-    for kind, key in (("people", "person_id"), ("items", "item_id")):
-        if kind in tables and len(
-            unlisted := pd.Index(events[key].unique()).difference(tables[kind].cells[key])
-        ):
-            yield Finding(
-                f"unlisted_{kind}",
-                "warning",
-                f"{len(unlisted):,} of the {kind} in the events, such as '{unlisted[0]}', have no row in the "
-                f"{kind} table. They are kept, with their attributes missing.",
-            )
-    for column in events.columns.intersection(["outcome_post", "arm"]):
-        yield Finding(
-            "misplaced_column",
-            "warning",
-            f"The events have a column '{column}', which is not used. Move it to the people table.",
+    # A spreadsheet turns 007 into 7 and leaves 123 alone, so that only some ids stop matching.
+    unused = listed.difference(named)
+    if len(twins := unlisted[unlisted.str.lstrip("0").isin(unused.str.lstrip("0"))]):
+        events.refuse(
+            events.cells[key].isin(twins),
+            key,
+            f"{{value}} has other leading zeros in the table that describes each {key}. Export both again, "
+            "with this column as text.",
         )
-    slate = [column for column in ("person_id", "session", "step") if column in events]
-    if "time" in events and events.groupby(slate)["time"].nunique().gt(1).mean() > 0.5:
-        yield Finding(
-            "time_column",
-            "warning",
-            "'time' differs between the options of a slate. It is read as when a step happened, and no "
-            "policy sees it. If it is an attribute, such as a journey's length, rename it to something like "
-            "'minutes'.",
-        )
+    return unlisted

@@ -1,23 +1,32 @@
 """Reading one table from a file or a DataFrame, keeping track of where each row came from."""
 
-import csv
-import itertools
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn, TypeAlias
 
 import pandas as pd
-import pyarrow
 
 from grail.core.errors import InputError
+from grail.core.limits import MOST_CELL_CHARACTERS
 from grail.core.names import column_name
+from grail.logs.formats.delimited import read_delimited
+from grail.logs.formats.excel import read_excel
+from grail.logs.formats.frames import frame_cells, read_parquet
+from grail.logs.formats.grid import CountRequired
+from grail.logs.formats.json_records import JSON_SUFFIXES, record_cells
+from grail.logs.formats.labelled import read_labelled
 
 TableSource: TypeAlias = str | Path | pd.DataFrame
-SUFFIXES = (".csv", ".tsv", ".parquet")
-DELIMITERS = ",;\t|"
-HEADER_SEARCH_ROWS = 30
+EXCEL_SUFFIXES = (".xlsx", ".xlsm")
+LABELLED_SUFFIXES = (".dta", ".sav", ".zsav")
+SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *EXCEL_SUFFIXES, *LABELLED_SUFFIXES, *JSON_SUFFIXES)
+UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".rds", ".rdata", ".sas7bdat", ".zip", ".gz")
+SAVE_AS = "Unpack it if it is an archive, or save it as .csv, .xlsx, .dta, .sav, .jsonl or .parquet."
 SUMMARY_ROW = r"(grand )?totals?:?|sum|average|mean"
+QUALTRICS_WORDING = {"startdate": "Start Date", "responseid": "Response ID", "recordeddate": "Recorded Date"}
+QUALTRICS_MARK = '{"ImportId"'
 
 
 @dataclass(frozen=True)
@@ -26,7 +35,8 @@ class Table:
 
     name: str
     cells: pd.DataFrame
-    decimal_comma: bool = False  # whether 1,234 is a little over one
+    decimal_comma: bool = False  # whether 1,234 is a little over one, and 1.234 over a thousand
+    codes: pd.DataFrame = field(default_factory=pd.DataFrame)  # behind the columns that hold value labels
 
     def refuse(self, bad: pd.Series, column: str, problem: str) -> NoReturn:
         """Stops at the first row that `bad` marks. `{value}` in the problem stands for its cell."""
@@ -42,6 +52,10 @@ class Table:
         if bad.any():
             self.refuse(bad, column, problem)
 
+    def as_codes(self, column: str) -> "Table":
+        """With the numbers of a Stata or SPSS column in place of their labels."""
+        return replace(self, cells=self.cells.assign(**{column: self.codes[column]}), codes=pd.DataFrame())
+
 
 def read_table(
     source: TableSource,
@@ -51,91 +65,83 @@ def read_table(
     *,
     rename_in: str | None = None,
 ) -> Table:
-    """Reads a table that has the `required` columns, once `renames` (ours to the user's) is applied."""
+    """Reads a table that has the `required` columns, once `renames` (ours to the user's) is applied.
+
+    `name` stands for a DataFrame in messages, and tells which of several sheets to read.
+    """
     ours = {column_name(theirs): our for our, theirs in (renames or {}).items()}
-    delimiter = ","
+
+    def count_required(row: Collection[str]) -> int:
+        return len({ours.get(name, name) for name in map(column_name, row)} & set(required))
+
     if isinstance(source, pd.DataFrame):
-        frame = _from_frame(source)
+        table = Table(name, frame_cells(source))
     else:
-        path, name = Path(source), str(source)
-        try:
-            if path.suffix.lower() == ".parquet":
-                frame = _from_frame(pd.read_parquet(path))
-            else:
-                frame, delimiter = _read_delimited(path, required, ours)
-        except UnicodeDecodeError as error:
-            raise InputError(f"{name} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from error
-        except (pd.errors.ParserError, csv.Error) as error:
-            raise InputError(
-                f"{name}: {str(error).strip()}. Put double quotes around any value that holds the separator."
-            ) from error
-        except (OSError, pyarrow.ArrowException) as error:
-            raise InputError(f"Cannot read {name}: {error}") from error
-    cells = _named(_tidy(frame), name, ours)
+        with reading(source):
+            table = _read_file(Path(source), count_required, name.removeprefix("the "))
+    cells = _without_extra_headers(table.cells, count_required, len(set(required)))
+    cells = _named(cells, table.name, ours).dropna(how="all")
+    if not isinstance(source, pd.DataFrame):
+        cells = _unescaped(cells)
+    table = replace(table, cells=cells, codes=_named(table.codes, table.name, ours))
     for column in required:
         if column not in cells:
             place = rename_in or f'dataset.toml, under [columns], as {column} = "…"'
             raise InputError(
-                f"{name} has no column '{column}', only: {', '.join(cells.columns)[:300]}. Rename one, "
+                f"{table.name} has no column '{column}', only: {', '.join(cells.columns)[:300]}. Rename one, "
                 f"or give its name in {place}."
             )
     if cells.empty:
-        raise InputError(f"{name} has a header and no rows. Export it again.")
-    table = Table(name, cells, decimal_comma=delimiter == ";")
+        raise InputError(f"{table.name} has a header and no rows. Export it again.")
+    for column in cells:
+        problem = f"the text is longer than the limit of {MOST_CELL_CHARACTERS:,} characters. Shorten it."
+        table.check(cells[column].str.len() > MOST_CELL_CHARACTERS, column, problem)
     for column in required:
-        last = cells[column].tail(1)
-        if last.str.fullmatch(SUMMARY_ROW, case=False).item() and (cells[column] == last.item()).sum() == 1:
-            problem = "{value} looks like a row of totals. Remove it or, if it is real, move it further up."
-            table.refuse(last.notna(), column, problem)
+        _check_last_row(table, column)
     return table
 
 
-def _read_delimited(
-    path: Path, required: Collection[str], ours: Mapping[str, str]
-) -> tuple[pd.DataFrame, str]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = list(itertools.islice(file, HEADER_SEARCH_ROWS))
-    if not "".join(lines).strip():
-        raise InputError(f"{path} is empty. Export it again.")
-    if "\0" in lines[0]:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.")
-
-    def fit(candidate: tuple[int, str]) -> tuple[int, int, int]:
-        row, delimiter = candidate
-        names = [column_name(cell) for cell in next(csv.reader([lines[row]], delimiter=delimiter), [])]
-        return len({ours.get(name, name) for name in names} & set(required)), -row, len(names)
-
-    # The header is the first row that holds the required columns. A title may stand above it.
-    header, delimiter = max(itertools.product(range(len(lines)), DELIMITERS), key=fit)
-    frame = pd.read_csv(
-        path,
-        sep=delimiter,
-        skiprows=header,
-        header=None,
-        dtype="str",
-        na_filter=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        encoding="utf-8-sig",
-    )
-    frame.index += header + 1
-    return frame.iloc[1:].set_axis(frame.iloc[0].fillna(""), axis="columns"), delimiter
+@contextmanager
+def reading(path: str | Path) -> Iterator[None]:
+    """Says why a file cannot be opened, or is not text."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not UTF-8 text. Save it again as UTF-8: in Excel, 'CSV UTF-8'."
+        ) from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
 
 
-def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:
-    frame = frame.reset_index(drop=not any(frame.index.names))
-    columns = []
-    for _, values in frame.items():
-        text = values.astype("str")
-        if pd.api.types.is_float_dtype(values):  # one blank cell turns the ids 1, 2 into 1.0, 2.0
-            text = text.str.removesuffix(".0")
-        columns.append(text)
-    return pd.concat(columns, axis="columns").set_axis(frame.index + 1) if columns else frame
+def _read_file(path: Path, count_required: CountRequired, sheet_name: str) -> Table:
+    name, suffix = str(path), path.suffix.lower()
+    if suffix in UNREAD_SUFFIXES:
+        raise InputError(f"{path} cannot be read. {SAVE_AS}")
+    if suffix == ".parquet":
+        return Table(name, frame_cells(read_parquet(path)))
+    if suffix in JSON_SUFFIXES:
+        return Table(name, record_cells(path))
+    if suffix in EXCEL_SUFFIXES:
+        return Table(name, read_excel(path, count_required, sheet_name))
+    if suffix in LABELLED_SUFFIXES:
+        cells, codes = read_labelled(path)
+        return Table(name, cells, codes=codes)
+    return Table(name, *read_delimited(path, count_required))
 
 
-def _tidy(frame: pd.DataFrame) -> pd.DataFrame:
-    stripped = frame.apply(lambda cells: cells.str.strip()) if len(frame) else frame
-    return stripped.where(stripped != "").dropna(how="all")
+def _without_extra_headers(cells: pd.DataFrame, count_required: CountRequired, required: int) -> pd.DataFrame:
+    """Below the header, Qualtrics writes each question's wording and, in a CSV file, its import id."""
+    names = [column_name(header) for header in cells.columns]
+    for count in (2, 1):
+        for row in cells.iloc[count - 1 : count].fillna("").to_numpy():
+            if (
+                any(cell.startswith(QUALTRICS_MARK) for cell in row)
+                or any(QUALTRICS_WORDING.get(name) == cell for name, cell in zip(names, row, strict=True))
+                or (count == 1 and 0 < required == count_required(row))
+            ):
+                return cells.iloc[count:]
+    return cells
 
 
 def _named(frame: pd.DataFrame, name: str, ours: Mapping[str, str]) -> pd.DataFrame:
@@ -149,3 +155,27 @@ def _named(frame: pd.DataFrame, name: str, ours: Mapping[str, str]) -> pd.DataFr
         twice = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"{name} has two columns named '{twice}'. Rename or remove one.")
     return frame
+
+
+def _unescaped(cells: pd.DataFrame) -> pd.DataFrame:
+    """Undoes the apostrophe with which `export` keeps text from running as a formula. Ids never get one."""
+    escaped = [
+        column
+        for column in cells
+        if not column.endswith("_id") and column != "session" and cells[column].str.startswith("'").any()
+    ]
+    return cells.assign(
+        **{name: cells[name].str.replace(r"^'([-+=@])", r"\1", regex=True) for name in escaped}
+    )
+
+
+def _check_last_row(table: Table, column: str) -> None:
+    """Totals or a footnote below the table would otherwise count as one more person."""
+    cells = table.cells[column]
+    last = cells.tail(1)
+    remedy = "Remove it or, if it is real, move it further up."
+    if last.str.fullmatch(SUMMARY_ROW, case=False).item() and (cells == last.item()).sum() == 1:
+        table.refuse(last.notna(), column, f"{{value}} looks like a row of totals. {remedy}")
+    stands_alone = table.cells.iloc[-1].count() == 1 < min(table.cells.shape)
+    if stands_alone and (is_prose := cells.str.contains(r"\s|```")).iloc[-1] and is_prose.sum() == 1:
+        table.refuse(last.notna(), column, f"{{value}} looks like a note below the table. {remedy}")

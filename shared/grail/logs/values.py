@@ -1,37 +1,59 @@
-"""Turning a table's text into ids, numbers, flags, times and attributes."""
+"""Turning a table's text into ids, numbers, flags and attributes."""
 
 from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from grail.logs.tables import Table
 
-# These mean "missing" among numbers only. Among words, "None" and "NA" can be answers.
-MISSING_NUMBERS = ["na", "n/a", "#n/a", "nan", "null", "none", ".", "-", "–", "—"]
+# What programs write for a missing value. "None" and "NA" can be answers, so they count among numbers only.
+MISSING = ["#N/A", "#NULL!", "NULL", "null", "NaN", "nan", "<NA>", "\\N"]
+MISSING_NUMBERS = [*{mark.lower() for mark in MISSING}, "na", "n/a", "none", ".", "-", "–", "—"]
 FLAGS = {
-    **dict.fromkeys(["1", "1.0", "1,0", "1.00", "true", "t", "yes", "y"], True),
-    **dict.fromkeys(["0", "0.0", "0,0", "0.00", "false", "f", "no", "n"], False),
+    **dict.fromkeys(["1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y"], True),
+    **dict.fromkeys(["0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n"], False),
 }
+# A spreadsheet rounds a long number, and takes an id that starts with a minus for a formula.
+DAMAGED_ID = r"\d(?:[.,]\d+)?[eE]\+\d+|#NAME\?"
+FAILED_FORMULA = r"#(?:DIV/0!|VALUE!|REF!|NUM!|NAME\?|#+)"
+NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 GROUPED_BY_COMMAS = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?"
 GROUPED_BY_POINTS = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?"
+GAP = "[ '’\u00a0\u202f]"  # between thousands
 MOSTLY = 0.9
 
 
 def ids(table: Table, column: str) -> pd.Series:
-    cells = table.cells[column]
+    cells = optional_ids(table, column)
     table.check(cells.isna(), column, "the id is empty. Fill it in, or remove the row.")
     return cells
 
 
+def optional_ids(table: Table, column: str) -> pd.Series:
+    cells = table.cells[column]
+    table.check(
+        cells.str.fullmatch(DAMAGED_ID),
+        column,
+        "{value} is an id that a spreadsheet has rewritten. Export it again, with this column as text.",
+    )
+    return cells
+
+
 def flags(table: Table, column: str) -> pd.Series:
-    values = table.cells[column].str.lower().map(FLAGS)
-    table.check(values.isna(), column, "found {value}. Write 1 or 0, yes or no, true or false.")
-    return values.astype(bool)
+    cells = table.cells[column].str.lower()
+    unreadable = ~cells.isin(FLAGS)
+    if unreadable.any() and column in table.codes:
+        return flags(table.as_codes(column), column)
+    table.check(unreadable, column, "found {value}. Write 1 or 0, yes or no, true or false.")
+    return cells.isin([word for word, flag in FLAGS.items() if flag])
 
 
 def numbers(table: Table, column: str) -> pd.Series:
-    values, unreadable = _parse_numbers(table, column)
+    values, unreadable = parse_numbers(table, column)
+    if unreadable.any() and column in table.codes:
+        return numbers(table.as_codes(column), column)
     table.check(unreadable, column, "{value} is not a number. Correct it, or leave the cell empty.")
     return values
 
@@ -42,55 +64,76 @@ def whole_numbers(table: Table, column: str) -> pd.Series:
     return values
 
 
-def times(table: Table, column: str) -> pd.Series:
-    """Numbers that sort as the times do."""
-    values, unreadable = _parse_numbers(table, column)
-    if not unreadable.any():
-        return values
-    cells = table.cells[column]
-    stamps = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
-    table.check(
-        stamps.isna() & cells.notna(), column, "{value} is not a time. Write 2024-03-31 14:05, or a number."
-    )
-    return (stamps - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+def probabilities(table: Table, column: str) -> pd.Series:
+    values = numbers(table, column)
+    values = values.mask(table.cells[column].str.endswith("%"), values / 100)
+    problem = "found {value}. Give a probability above 0 and at most 1, or leave the cell empty."
+    table.check((values <= 0) | (values > 1), column, problem)
+    return values
 
 
 def attributes(table: Table, columns: Iterable[str], categorical: Collection[str] = ()) -> pd.DataFrame:
     """Each column as numbers if it holds numbers, and otherwise as text."""
     parsed = {
-        column: table.cells[column] if column in categorical else _attribute(table, column)
+        column: words(table, column) if column in categorical else _attribute(table, column)
         for column in columns
     }
     return pd.DataFrame(parsed, index=table.cells.index)
 
 
-def _attribute(table: Table, column: str) -> pd.Series:
-    values, unreadable = _parse_numbers(table, column)
-    if values.isna().all() or unreadable.sum() > (1 - MOSTLY) * (values.count() + unreadable.sum()):
-        return table.cells[column]
-    table.check(
-        unreadable,
-        column,
-        "{value} is not a number, though most of the column is. Correct it, leave the cell empty, or list "
-        "the column in dataset.toml, under [roles], as categorical.",
-    )
-    return values
+def words(table: Table, column: str) -> pd.Series:
+    cells = table.cells[column]
+    cells = cells.mask(cells.isin(MISSING))
+    # Each program has its own capitals for these two.
+    is_truth = cells.isin(["TRUE", "FALSE", "true", "false", "True", "False"]) | cells.isna()
+    return cells.str.capitalize() if is_truth.all() else cells
 
 
-def _parse_numbers(table: Table, column: str) -> tuple[pd.Series, pd.Series]:
+def parse_numbers(table: Table, column: str) -> tuple[pd.Series, pd.Series]:
     """The numbers, and which cells hold something else."""
     cells = table.cells[column]
     codes, distinct = pd.factorize(cells)
-    text = pd.Series(distinct, dtype="str").str.replace("−", "-")
-    text = text.str.replace("(?<=\\d)[ '’\u00a0\u202f](?=\\d{3}\\b)", "", regex=True)
-    text = text.str.replace("^(-?)[$€£¥]\\s?|[ \u00a0]?[$€£¥%]$", r"\1", regex=True)
-    parsed = pd.to_numeric(_with_decimal_points(text, table, column), errors="coerce").astype("float64")
-    parsed = parsed.where(np.isfinite(parsed))
-    unreadable = parsed.isna() & ~text.str.lower().isin(MISSING_NUMBERS)
+    text = pd.Series(distinct, dtype="str")
+    text = text.mask(text.str.lower().isin(MISSING_NUMBERS))
+    readable = text.str.fullmatch(NUMBER)
+    if table.decimal_comma or (text.notna() & ~readable).any():
+        text = _with_decimal_points(_bare(text), table, column)
+        readable = text.str.fullmatch(NUMBER)
+    parsed = pa.array(text.where(readable)).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    parsed = np.where(np.isfinite(parsed), parsed, np.nan)
     return (
         pd.Series(np.append(parsed, np.nan)[codes], index=cells.index),
-        pd.Series(np.append(unreadable, False)[codes], index=cells.index),
+        pd.Series(np.append(np.isnan(parsed) & text.notna(), False)[codes], index=cells.index),
     )
+
+
+def _attribute(table: Table, column: str) -> pd.Series:
+    values, unreadable = parse_numbers(table, column)
+    if not unreadable.any():
+        return values if values.notna().any() else table.cells[column].where(unreadable)
+    failed = table.cells[column].str.fullmatch(FAILED_FORMULA) & values.notna().any()
+    table.check(failed, column, "{value} is a spreadsheet's error. Correct it, or leave the cell empty.")
+    if values.count() >= MOSTLY * (values.count() + unreadable.sum()):
+        table.refuse(
+            unreadable,
+            column,
+            "{value} is not a number, though most of the column is. Correct it, leave the cell empty, or "
+            "list the column in dataset.toml, under [roles], as categorical.",
+        )
+    return words(table, column)
+
+
+def _bare(text: pd.Series) -> pd.Series:
+    """Without signs of currency, spaces between thousands, or a unit that every number has."""
+    text = text.str.replace("−", "-").str.replace(r"^\(([$€£¥]?[\d.,]+)\)$", r"-\1", regex=True)
+    spaced = text.str.contains(f"^\\D*\\d{{1,3}}(?:{GAP}\\d{{3}})+(?:[.,]\\d+)?\\D*$")
+    text = text.mask(spaced, text.str.replace(f"{GAP}(\\d)", r"\1", regex=True))
+    text = text.str.replace("^(-?)[$€£¥]\\s?|[ \u00a0]?[$€£¥%]$", r"\1", regex=True)
+    given = text.dropna()
+    if len(given) and given.str.fullmatch(r"[-+]?[\d.,]+ [A-Za-z]+").all():
+        unit = given.iloc[0][given.iloc[0].index(" ") :]
+        return text.str.removesuffix(unit) if given.str.endswith(unit).all() else text
+    return text
 
 
 def _with_decimal_points(text: pd.Series, table: Table, column: str) -> pd.Series:
@@ -101,9 +144,9 @@ def _with_decimal_points(text: pd.Series, table: Table, column: str) -> pd.Serie
     points_are_decimal = not points.str.fullmatch(GROUPED_BY_POINTS).all()
     if points_are_decimal or (could_group and commas.str.count(",").gt(1).any()):
         return text.mask(text.str.fullmatch(GROUPED_BY_COMMAS), text.str.replace(",", ""))
-    if not could_group or points.str.count(r"\.").gt(1).any() or (table.decimal_comma and points.empty):
+    if not could_group or points.str.count(r"\.").gt(1).any() or table.decimal_comma:
         return text.str.replace(".", "").str.replace(",", ".")
-    if len(numeric) >= MOSTLY * len(text) and not commas.empty:
+    if len(numeric) >= MOSTLY * text.count() and not commas.empty:
         table.refuse(
             table.cells[column].str.contains(","),
             column,

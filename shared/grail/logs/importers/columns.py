@@ -4,15 +4,11 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from grail.core.errors import InputError
-from grail.core.records import Scale
-from grail.logs import values
+from grail.core.names import column_name
 from grail.logs.description import Description, Design, Roles
 from grail.logs.reading import PEOPLE_LABELS, PEOPLE_NUMBERS
-from grail.logs.tables import Table, column_name
+from grail.logs.tables import Table
 
 DescriptionSource = str | Path | Mapping[str, Any] | None
 PEOPLE_PARTS = (*PEOPLE_NUMBERS, *PEOPLE_LABELS)
@@ -74,24 +70,3 @@ def without_their_names(description: Description, renamed: Mapping[str, str]) ->
 def attribute_name(column: str, reserved: Collection[str]) -> str:
     """An attribute must not take a name that means something else in its table."""
     return f"{column}_attribute" if column in reserved else column
-
-
-def people_part(table: Table, part: str, column: str, scale: Scale) -> pd.Series:
-    if part in PEOPLE_LABELS:
-        return table.cells[column]
-    if part != "weight":
-        return outcomes(table, column, scale)
-    weights = values.numbers(table, column)
-    table.check(weights < 0, column, "found {value}. A survey weight cannot be negative.")
-    return weights
-
-
-def outcomes(table: Table, column: str, scale: Scale) -> pd.Series:
-    numbers = values.numbers(table, column)
-    low, high = -np.inf if scale.min is None else scale.min, np.inf if scale.max is None else scale.max
-    table.check(
-        (numbers < low) | (numbers > high),
-        column,
-        f"{{value}} is outside the scale, {low:g} to {high:g}. Correct it, or leave the cell empty.",
-    )
-    return numbers

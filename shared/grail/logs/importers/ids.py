@@ -5,17 +5,9 @@ import pandas as pd
 from grail.logs import values
 from grail.logs.tables import Table
 
-# A spreadsheet rounds a long number, and takes an id that starts with a minus for a formula.
-DAMAGED = r"\d(?:[.,]\d+)?E\+\d+|#NAME\?"
-
 
 def optional_ids(table: Table, column: str) -> pd.Series:
-    cells = table.cells[column]
-    table.check(
-        cells.str.fullmatch(DAMAGED),
-        column,
-        "{value} is an id that a spreadsheet has rewritten. Export it again, with this column as text.",
-    )
+    cells = values.optional_ids(table, column)
     return without_decimals(cells.mask(cells == "NA"))  # R writes NA for a missing value
 
 

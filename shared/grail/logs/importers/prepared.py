@@ -1,6 +1,5 @@
 """The GRAIL paper's prepared rows: one for each choice, with its slate and the person's survey answers."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,14 +7,16 @@ from typing import Any
 import pandas as pd
 
 from grail.core.errors import InputError
+from grail.core.names import column_name
 from grail.logs import values
+from grail.logs.formats.json_records import parse_json
 from grail.logs.importers import prepared_people
 from grail.logs.importers.ids import optional_ids
 from grail.logs.importers.prepared_files import read_prepared
 from grail.logs.importers.steps import Step, event_rows
 from grail.logs.importers.summary import Summary
 from grail.logs.importers.writing import Converted
-from grail.logs.tables import Table, TableSource, column_name
+from grail.logs.tables import Table, TableSource
 
 REQUIRED = ("participant_id", "session_id", "step_index", "current_video_id", "slate_items_json")
 CHOICE_IDS = ("next_video_id", "gold_id")
@@ -59,7 +60,7 @@ def convert(
 ) -> Converted:
     keep, post = [column_name(column) for column in keep], post and column_name(post)
     named = [*keep, *filter(None, [post])]
-    table = read_prepared(source, [*REQUIRED, *named], [*OPTIONAL, *prepared_people.COLUMNS])
+    table = read_prepared(source, [*REQUIRED, *named])
     table = _with_clean_ids(table)
     summary = Summary()
     summary.add("rows", "read", "rows", len(table.cells))
@@ -133,8 +134,8 @@ def _is_id(value: object) -> bool:
 def _lists(table: Table, column: str) -> pd.Series:
     def parse(text: str) -> Any:
         try:
-            return json.loads(text)
-        except json.JSONDecodeError:
+            return parse_json(text)
+        except ValueError:
             return None  # refused below, with its row
 
     lists = table.cells.reindex(columns=[column])[column].astype("str").fillna("[]").map(parse)

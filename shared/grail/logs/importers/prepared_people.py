@@ -12,9 +12,9 @@ from grail.core.errors import InputError
 from grail.core.records import Scale
 from grail.logs import values
 from grail.logs.description import Description, Roles
-from grail.logs.importers.columns import outcomes
 from grail.logs.importers.ids import without_decimals
 from grail.logs.importers.summary import Summary
+from grail.logs.reading import people_part
 from grail.logs.tables import Table
 
 
@@ -126,7 +126,7 @@ def _opinions(table: Table, issues: pd.Series, post: str | None, scale: Scale) -
     for name, issue in ISSUES.items():
         for ours, column in (("outcome_pre", issue.pre), ("outcome_post", post or issue.post)):
             if column in table.cells and column:
-                opinions[ours] = opinions[ours].mask(issues == name, outcomes(table, column, scale))
+                opinions[ours] = opinions[ours].mask(issues == name, people_part(table, ours, column, scale))
     return opinions
 
 

@@ -11,12 +11,12 @@ from pydantic import AliasChoices, Field
 
 from grail.core.errors import InputError
 from grail.logs.description import Description
-from grail.logs.importers.json_records import read_records
+from grail.logs.formats.json_records import read_records
 from grail.logs.importers.steps import Step, event_rows
 from grail.logs.importers.summary import Summary
 from grail.logs.importers.survey import Repeats, join_survey
 from grail.logs.importers.writing import Converted
-from grail.logs.tables import TableSource
+from grail.logs.tables import TableSource, reading
 
 VIDEO_ID_LENGTH = 11
 STEP_KEY = re.compile(r"(?:step[_:]?)?(\d+)")
@@ -77,7 +77,9 @@ def convert(
 
 def _read(path: str | Path) -> list[Session]:
     sessions = []
-    for number, record in enumerate(read_records(path), 1):
+    with reading(path):
+        records = list(read_records(Path(path)))
+    for number, record in records:
         try:
             sessions.append(Session.model_validate(record))
         except pydantic.ValidationError as error:

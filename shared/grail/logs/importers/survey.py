@@ -11,10 +11,10 @@ from grail.logs.description import Description
 from grail.logs.importers import columns
 from grail.logs.importers.ids import optional_ids
 from grail.logs.importers.summary import Summary
+from grail.logs.reading import people_part
 from grail.logs.tables import Table, TableSource, read_table
 
 Repeats = Literal["first", "last"]
-QUALTRICS_MARK = '{"ImportId"'
 
 
 def join_survey(
@@ -29,7 +29,6 @@ def join_survey(
     columns.check_roles(table, description, table.cells.columns)
     parts = columns.find_parts(table, description, ["person_id", *columns.PEOPLE_PARTS])
     key = parts.pop("person_id")
-    table = _without_question_rows(table, summary)
     summary.add("survey_rows", "read", "survey rows", len(table.cells))
     table = replace(
         table, cells=table.cells.drop(columns=set(description.roles.ignore) - {key, *parts.values()})
@@ -41,7 +40,7 @@ def join_survey(
     renamed = {name: columns.attribute_name(name, ["person_id", *columns.PEOPLE_PARTS]) for name in others}
     answers = answers.rename(columns=renamed)
     for part, column in parts.items():
-        answers[part] = columns.people_part(table, part, column, description.outcome)
+        answers[part] = people_part(table, part, column, description.outcome)
         renamed[column] = part
     answers["person_id"] = table.cells[key]
 
@@ -61,15 +60,6 @@ def join_survey(
     return people.merge(answers, how="left", on="person_id"), columns.without_their_names(
         description, renamed
     )
-
-
-def _without_question_rows(table: Table, summary: Summary) -> Table:
-    """Qualtrics writes each question's wording, and then its import id, below the header."""
-    marked = table.cells.iloc[:2, 0].str.startswith(QUALTRICS_MARK)
-    if not marked.any():
-        return table
-    summary.notes.append("The rows of question wording below the survey's header were skipped.")
-    return replace(table, cells=table.cells[table.cells.index > marked.idxmax()])
 
 
 def _matching(table: Table, key: str, ids: pd.Series, summary: Summary) -> Table:

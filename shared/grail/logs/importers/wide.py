@@ -7,6 +7,7 @@ from typing import Literal
 import pandas as pd
 
 from grail.core.errors import InputError
+from grail.core.names import column_name
 from grail.logs import events as event_columns
 from grail.logs import values
 from grail.logs.description import Description
@@ -16,7 +17,9 @@ from grail.logs.importers.summary import Summary
 from grail.logs.importers.wide_layout import Layout, Options, find_layout, spelling
 from grail.logs.importers.wide_slates import Slates, read_slates
 from grail.logs.importers.writing import Converted
-from grail.logs.tables import Table, TableSource, column_name, read_table
+from grail.logs.reading import people_part
+from grail.logs.tables import Table, TableSource, read_table
+from grail.logs.times import read_times
 
 DECISION_PARTS = ("person_id", "session", "step", "time", "propensity")
 RESERVED = (*event_columns.REQUIRED, *event_columns.OPTIONAL, *columns.PEOPLE_PARTS)
@@ -47,7 +50,7 @@ def convert(source: TableSource, description: Description, reading: Reading) -> 
     summary = Summary()
     summary.add("rows", "read", "rows", len(table.cells))
     parts = columns.find_parts(table, description, [*DECISION_PARTS, *columns.PEOPLE_PARTS])
-    decisions = _decisions(table, parts, summary)
+    decisions = _decisions(table, parts, description.events.day_first, summary)
     choices, declined = _choices(table, choice, reading.declined)
 
     free = [name for name in table.cells if name not in (choice, *parts.values(), *description.roles.ignore)]
@@ -88,7 +91,9 @@ def _choices(table: Table, column: str, declined_as: str | None) -> tuple[pd.Ser
     return choices, declined
 
 
-def _decisions(table: Table, parts: Mapping[str, str], summary: Summary) -> pd.DataFrame:
+def _decisions(
+    table: Table, parts: Mapping[str, str], day_first: bool | None, summary: Summary
+) -> pd.DataFrame:
     """Who made each decision, and when."""
     rows = table.cells.index.to_series()
     decisions = pd.DataFrame({"person_id": rows.rank().astype(int).astype("str")})
@@ -96,7 +101,7 @@ def _decisions(table: Table, parts: Mapping[str, str], summary: Summary) -> pd.D
         if part in parts:
             decisions[part] = required_ids(table, parts[part])
     sittings = [decisions[part] for part in decisions]
-    times = values.times(table, parts["time"]) if "time" in parts else None
+    times = read_times(table, parts["time"], day_first) if "time" in parts else None
     if "step" in parts:
         steps = values.whole_numbers(table, parts["step"])
         table.check(steps.isna(), parts["step"], "found {value}. Number each of a person's decisions.")
@@ -117,9 +122,7 @@ def _decisions(table: Table, parts: Mapping[str, str], summary: Summary) -> pd.D
     if times is not None:
         decisions["time"] = times
     if "propensity" in parts:
-        chances = decisions["propensity"] = values.numbers(table, parts["propensity"])
-        problem = "found {value}. Give a probability above 0 and at most 1, or leave the cell empty."
-        table.check((chances <= 0) | (chances > 1), parts["propensity"], problem)
+        decisions["propensity"] = values.probabilities(table, parts["propensity"])
     return decisions
 
 
@@ -156,7 +159,7 @@ def _others(
     personal = attributes.drop(columns=changing)
     for part in columns.PEOPLE_PARTS:
         if part in parts:
-            cells = personal[part] = columns.people_part(table, part, parts[part], description.outcome)
+            cells = personal[part] = people_part(table, part, parts[part], description.outcome)
             table.check(
                 cells.notna() & (cells != cells.groupby(person_ids).transform("first")),
                 parts[part],

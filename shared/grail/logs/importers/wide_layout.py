@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.logs.tables import Table, column_name
+from grail.core.names import column_name
+from grail.logs.tables import Table
 
 Options = Sequence[str] | Mapping[str, str]
 ITEM_NAMES = ("item", "item_id", "option")

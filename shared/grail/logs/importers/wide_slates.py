@@ -10,7 +10,7 @@ import pandas as pd
 from grail.core.errors import InputError
 from grail.logs import values
 from grail.logs.description import Roles
-from grail.logs.events import MAX_POSITION
+from grail.logs.event_rows import MAX_POSITION
 from grail.logs.importers.ids import optional_ids
 from grail.logs.importers.summary import Summary
 from grail.logs.importers.wide_layout import Layout, spelling

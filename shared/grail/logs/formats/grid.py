@@ -1,0 +1,87 @@
+"""Rows of text, as a CSV file or a sheet holds them: finding the header, and making columns."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from grail.core.errors import InputError
+from grail.logs.formats.cells import TEXT, tidy
+from grail.logs.formats.sizes import check_shape
+
+Row: TypeAlias = Sequence[str]
+CountRequired: TypeAlias = Callable[[Row], int]  # how many of the required columns a row names
+HEADER_SEARCH_ROWS = 100
+BATCH_CELLS = 200_000
+
+
+class Header(NamedTuple):
+    """Of two candidates, the greater is the likelier."""
+
+    required: int
+    rows_as_wide: int
+    words: int
+    earliness: int
+
+    @property
+    def rows_above(self) -> int:
+        return -self.earliness
+
+
+def find_header(rows: Sequence[Row], count_required: CountRequired) -> Header:
+    """The row that holds the required columns. A title may stand above it."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(
+        (
+            Header(count_required(row), widths[len(row)], sum(map(_is_word, row)), -place)
+            for place, row in enumerate(rows)
+            if any(row)
+        ),
+        default=Header(-1, 0, 0, 0),
+    )
+
+
+def to_columns(name: str, header: Row, rows: Iterable[Row], first_row: int) -> pd.DataFrame:
+    """Empty rows are left out, and short ones are filled up."""
+    columns: list[list[pa.Array]] = [[] for _ in header]
+    numbers, kept = [np.zeros(0, dtype=np.int64)], 0
+    for batch in _batches(rows):
+        lists = pa.array(batch, pa.large_list(TEXT))
+        cells, offsets = tidy(lists.values), lists.offsets.to_numpy()
+        filled = np.flatnonzero(pc.is_valid(cells).to_numpy(zero_copy_only=False))
+        row_of = pc.list_parent_indices(lists).to_numpy()[filled]
+        if len(beyond := row_of[filled - offsets[row_of] >= len(header)]):
+            raise InputError(
+                f"{name}, row {first_row + beyond[0]}, has more cells than the header's {len(header)}. Name "
+                "every column, and put double quotes around any value that holds the separator."
+            )
+        used = row_of[np.diff(row_of, prepend=-1) > 0]
+        kept += len(used)
+        check_shape(name, kept, len(header))
+        starts, ends = offsets[used], offsets[used + 1]
+        for place, column in enumerate(columns):
+            column.append(cells.take(pa.array(starts + place, mask=starts + place >= ends)))
+        numbers.append(first_row + used)
+        first_row += len(batch)
+    series = {place: pd.array(pa.chunked_array(column, TEXT), "str") for place, column in enumerate(columns)}
+    return pd.DataFrame(series, index=np.concatenate(numbers)).set_axis(list(header), axis="columns")
+
+
+def _is_word(cell: str) -> bool:
+    return any(map(str.isalpha, cell[:100]))
+
+
+def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    batch, cells = [], 0
+    for row in rows:
+        batch.append(row)
+        cells += len(row) + 1
+        if cells >= BATCH_CELLS:
+            yield batch
+            batch, cells = [], 0
+    if batch:
+        yield batch
