@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from grail.core.errors import InputError
@@ -19,3 +21,59 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     store.write_json("model.json", {"format_version": 2})
     with pytest.raises(InputError, match="Upgrade GRAIL"):
         store.read_manifest("model.json", 1)
+
+
+OLD = {
+    "results.json": b"old",
+    "model/a": b"old",
+    "model/gone": b"old",
+    "stale/b": b"old",
+    "notes.txt": b"mine",
+}
+NEW = {"results.json": b"new", "model/a": b"new", "model/c": b"new", "report.html": b"new"}
+
+
+def filled(store, files):
+    for name, content in files.items():
+        store.write_bytes(name, content)
+    return store
+
+
+def held(store):
+    return {name: store.read_bytes(name) for name in store.names() if not name.startswith("draft/")}
+
+
+@pytest.mark.parametrize("bucket", ["", "memory://"], ids=["folder", "bucket"])
+@pytest.mark.parametrize("is_done", [False, True], ids=["before a move", "after a move"])
+def test_a_replacement_that_stops_at_any_move_is_undone(tmp_path, monkeypatch, bucket, is_done):
+    out = filled(Store(f"{bucket}{tmp_path}"), OLD)
+    draft, move = filled(out / "draft", NEW), Store._move
+    for last in itertools.count():
+        moves = itertools.count()
+
+        def interrupted(self, source, target, last=last, moves=moves):
+            stops = next(moves) == last
+            if is_done or not stops:
+                move(self, source, target)
+            # What a killed process would leave never passes for whole while it is a mixture.
+            assert not out.exists("results.json") or {out.read_bytes("results.json")} == {
+                content for name, content in held(out).items() if name in OLD | NEW
+            } - {b"mine"}
+            if stops:
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(Store, "_move", interrupted)
+        try:
+            out.take(draft, "results.json", stale=["stale"])
+            break
+        except KeyboardInterrupt:
+            assert (held(out), held(draft)) == (OLD, NEW)
+    assert last >= 6 and held(out) == NEW | {"notes.txt": b"mine"}
+
+
+def test_brackets_in_a_folders_name_are_not_a_pattern(tmp_path):
+    filled(Store(tmp_path / "made [1]"), NEW)
+    store = Store(tmp_path / "run [2]")
+    store.upload(tmp_path / "made [1]")
+    store.download(tmp_path / "copy [3]")
+    assert held(Store(tmp_path / "copy [3]")) == NEW

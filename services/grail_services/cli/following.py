@@ -24,7 +24,7 @@ def reach(cluster: Cluster, out: str | None = None, *, overwrite: bool = False) 
     return Client(cluster).coordinator
 
 
-def see_off(coordinator: Coordinator, job: Job, out: str | None, *, wait: bool) -> None:
+def see_off(coordinator: Coordinator, job: Job, out: str | None, *, wait: bool, overwrite: bool) -> None:
     """The id alone goes to standard output, for scripts."""
     print(job.job_id, flush=True)
     warn(job.warnings)
@@ -33,7 +33,7 @@ def see_off(coordinator: Coordinator, job: Job, out: str | None, *, wait: bool) 
         return
     warn(follow(coordinator, job.job_id).warnings[len(job.warnings) :])
     if out is not None:
-        coordinator.download(job.job_id, out, overwrite=True)
+        coordinator.download(job.job_id, out, overwrite=overwrite)
     _say(f"Wrote {out}" if out else "It has succeeded.")
 
 

@@ -4,18 +4,15 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from grail.core.errors import InputError
+from grail.core.extras import require
 
 if TYPE_CHECKING:
     from grail_services.settings import Cluster
-
-EXTRA = ("grpc", "grpc_health", "grpc_reflection", "kafka", "prometheus_client")
 
 Command = Callable[..., Any]
 MetricsPort = Annotated[
@@ -85,10 +82,7 @@ def taking(*groups: Callable[..., Any]) -> Callable[[Command], Command]:
 
         @functools.wraps(command, assigned=("__name__", "__doc__"))
         def with_flags(**arguments: Any) -> Any:
-            if not all(map(find_spec, EXTRA)):
-                raise InputError(
-                    "The cluster's libraries are missing. In GRAIL's folder, run: pip install '.[cluster]'"
-                )
+            require("cluster")
             made = [group(**{name: arguments.pop(name) for name in flags[group]}) for group in groups]
             return command(*made, **arguments)
 

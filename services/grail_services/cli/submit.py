@@ -46,7 +46,7 @@ def simulate(
     job = simulation_job(
         coordinator, model, data, scenario=scenario or (), people=people, batch_size=batch_size
     )
-    see_off(coordinator, coordinator.submit(job, seed), out, wait=wait)
+    see_off(coordinator, coordinator.submit(job, seed), out, wait=wait, overwrite=overwrite)
 
 
 @app.command()
@@ -63,7 +63,7 @@ def train(
     from grail_services.cli.following import reach, see_off
 
     coordinator = reach(cluster, out, overwrite=overwrite)
-    see_off(coordinator, coordinator.submit(make_job(coordinator), seed), out, wait=wait)
+    see_off(coordinator, coordinator.submit(make_job(coordinator), seed), out, wait=wait, overwrite=overwrite)
 
 
 @app.command()
@@ -109,7 +109,7 @@ def game(
         versus=file_or_example(coordinator, versus),
         versus_pool_id=file_id(coordinator, versus_pool),
     )
-    see_off(coordinator, coordinator.submit(job, seed), out, wait=wait)
+    see_off(coordinator, coordinator.submit(job, seed), out, wait=wait, overwrite=overwrite)
 
 
 @app.command("personas")
@@ -140,4 +140,4 @@ def make_personas(
     coordinator = reach(cluster, out, overwrite=overwrite)
     files = {"bank_id": file_id(coordinator, extend), "interview_id": file_id(coordinator, interview)}
     job = PersonasJob(count=count, answer_tokens=answer_tokens, attempts=attempts, **files)
-    see_off(coordinator, coordinator.submit(job, seed), out, wait=wait)
+    see_off(coordinator, coordinator.submit(job, seed), out, wait=wait, overwrite=overwrite)

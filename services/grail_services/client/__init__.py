@@ -1,6 +1,10 @@
 """A cluster from Python. Its stages satisfy the library's protocols, so they go wherever local ones do."""
 
-from grail_services.client.client import Client
-from grail_services.wire.describing import situation
+from grail.core.extras import require
+
+require("cluster")
+
+from grail_services.client.client import Client  # noqa: E402
+from grail_services.wire.describing import situation  # noqa: E402
 
 __all__ = ["Client", "situation"]

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 from grail.core.errors import GrailError, InputError
 from grail.core.store import Store
-from grail.jobs.job import RESULTS, WORK
-from grail.jobs.model import MANIFEST, Model
+from grail.jobs.job import RESULTS, WORK, reserve
+from grail.jobs.model import MANIFEST, PARTS, Model
 from grail.logs.reading import find_files
 from grail.v1 import coordinator_pb2 as pb
 from grail_services.rpc.channel import Channel
@@ -95,7 +95,11 @@ class Coordinator:
                         file.write(piece.content)
 
         self._channel.patiently(receive)
-        folder.take(draft, MANIFEST if draft.exists(MANIFEST) else RESULTS)
+        reserve(out, sorted({name.partition("/")[0] for name in draft.names()}), overwrite=overwrite)
+        if draft.exists(MANIFEST):
+            folder.take(draft, MANIFEST, stale=PARTS)
+        else:
+            folder.take(draft, RESULTS)
         folder.remove(WORK)
 
     def _watch(self, job_id: str, on_change: Callable[[pb.Job], object]) -> None:
@@ -113,6 +117,7 @@ class Coordinator:
 
 
 def check_unused(out: Store, *, overwrite: bool) -> None:
+    reserve(out.location, [], overwrite=overwrite)
     if (out.exists(RESULTS) or out.exists(MANIFEST)) and not overwrite:
         raise InputError(f"{out.location} already holds results. Choose another --out, or add --overwrite.")
 

@@ -5,8 +5,10 @@ import pkgutil
 from grail.core.errors import InputError
 from grail.core.protocols import StoredPolicy
 from grail.core.store import Store
+from grail.core.strangers import check_finite, check_stays_here, check_weights
 
 FORMAT_VERSION = 1
+MANIFEST = "policy.json"
 # By name, so that opening a small policy does not import a language model's libraries.
 CLASSES = {
     "uniform": "grail.action.position:UniformPolicy",
@@ -25,16 +27,25 @@ CLASSES = {
 
 def save_policy(policy: StoredPolicy, store: Store) -> None:
     policy.save(store)
-    store.write_json("policy.json", {"format_version": FORMAT_VERSION, "kind": policy.kind})
+    store.write_json(MANIFEST, {"format_version": FORMAT_VERSION, "kind": policy.kind})
 
 
 def policy_kind(store: Store) -> str:
-    kind: str = store.read_manifest("policy.json", FORMAT_VERSION)["kind"]
+    kind = str(store.read_manifest(MANIFEST, FORMAT_VERSION).get("kind"))
     if kind not in CLASSES:
         raise InputError(f"{store.location} holds a policy of the unknown kind '{kind}'. Upgrade GRAIL.")
     return kind
 
 
-def load_policy(store: Store, device: str = "auto") -> StoredPolicy:
-    policy: StoredPolicy = pkgutil.resolve_name(CLASSES[policy_kind(store)]).load(store, device=device)
+def load_policy(store: Store, device: str = "auto", *, trusted: bool = False) -> StoredPolicy:
+    """Only a `trusted` policy may choose a server, or the arguments of vLLM."""
+    kind = policy_kind(store)
+    policy_class = pkgutil.resolve_name(CLASSES[kind])
+    with store.decoding():
+        check_weights(store / "weights")
+        if kind == "silicon" and not trusted:
+            check_stays_here(store.read_json("silicon.json")["model"], store.location)
+        policy: StoredPolicy = policy_class.load(store, device=device)
+        if kind == "compact":
+            check_finite(store, "weights.safetensors")
     return policy

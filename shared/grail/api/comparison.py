@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from grail.core.errors import InputError
-from grail.core.store import Store
 from grail.jobs import job
 from grail.jobs.comparison import Comparison
 from grail.jobs.cross_validation import SplitName, choose_split
@@ -20,6 +19,7 @@ from grail.logs.time_split import Moment
 from grail.report.comparison import comparison_report
 from grail.report.comparison_tables import latex, long_table
 from grail.report.page import versions
+from grail.report.results import Results
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +39,14 @@ def compare(
     seed: int = 0,
     override_audit: bool = False,
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> Results:
     """Writes `report.html`, `tables.csv`, `tables.tex`, and `results.json`, which it returns.
 
     `subsample` gives, by a policy's name, the number of people to score it on. The same call resumes.
     There are 5 `folds` of people by default. With `split="time"`, the steps from `test_from` on are tested.
     """
-    recipes, dataset, folder = entrants(policies, model), load(data), Store(out)
+    folder = job.reserve(out, [*job.REPORTED, "tables.csv", "tables.tex"], overwrite=overwrite)
+    recipes, dataset = entrants(policies, model), load(data)
     if same_within is not None and not same_within > 0:
         raise InputError(f"--same-within is {same_within}. Give the least change that counts, above 0.")
     findings = audit(dataset).enforce(override_audit)
@@ -54,7 +55,7 @@ def compare(
     chosen = choose_split(dataset, split, folds, test_from, seed)
     described = chosen.describe(dataset)
     request = {"data": dataset.fingerprint, "split": described, "same_within": same_within, "seed": seed}
-    work = job.claim(folder, request, overwrite=overwrite)
+    work = job.work_folder(folder, request)
     comparison = Comparison(dataset, recipes, subsample or {}, chosen, seed, same_within, Budget(max_cost))
     log.info("Comparing %s in a split by %s", ", ".join(recipes), split)
     results: dict[str, Any] = {
@@ -64,6 +65,7 @@ def compare(
         "split": described,
     }
     results |= job.run_job(comparison, work) | {"seed": seed, "versions": versions("xgboost", "trl")}
-    folder.write_bytes("tables.csv", csv_bytes(long_table(results)))
-    folder.write_bytes("tables.tex", latex(results).encode())
-    return job.publish(folder, results, comparison_report(results))
+    draft = job.new_draft(folder)
+    draft.write_bytes("tables.csv", csv_bytes(long_table(results)))
+    draft.write_bytes("tables.tex", latex(results).encode())
+    return job.publish(folder, results, comparison_report(results), draft)

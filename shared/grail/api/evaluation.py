@@ -12,7 +12,6 @@ from grail.action.position import UniformPolicy
 from grail.core.errors import InputError
 from grail.core.protocols import Policy
 from grail.core.randomness import id_keys
-from grail.core.store import Store
 from grail.evaluation.choices import compare_choices
 from grail.evaluation.outcomes import score_outcomes
 from grail.evaluation.scoring import score
@@ -28,6 +27,7 @@ from grail.logs.reading import Data, load
 from grail.logs.splits import UNTESTED, ByPeople
 from grail.logs.time_split import ByTime, Moment
 from grail.report.page import versions
+from grail.report.results import Results
 from grail.report.run import run_report
 
 ModelSource = str | Path | Model
@@ -44,20 +44,20 @@ def evaluate(
     seed: int = 0,
     override_audit: bool = False,
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> Results:
     """Compares fitted models. The verdict, baselines, outcome scores and `unseen` are the first's.
 
     With `split="time"`, the log may hold people whom the models know. Only steps from `test_from` on are
     scored, by default all that are later than the models' training logs.
     """
     check_split(split, test_from)
+    folder = job.reserve(out, job.REPORTED, overwrite=overwrite)
     named = _named([models] if isinstance(models, ModelSource) else models)
-    dataset, folder = load(data), Store(out)
+    dataset = load(data)
     first = next(iter(named.values()))
     trained_on = {model.store.location: model.trained_on for model in named.values()}
     later = ByTime.after(_trained_until(named), dataset, test_from) if split == "time" else None
     findings = audit(dataset, None if later else trained_on).enforce(override_audit)
-    job.claim(folder, {}, overwrite=overwrite)
     results: dict[str, Any] = {"command": "evaluate", "data": describe(dataset), "audit": findings}
     results["split"] = later.describe(dataset) if later else dict(OTHER_PEOPLE)
     results["unseen"] = tell_unseen(first, dataset)

@@ -4,14 +4,13 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from grail.core.store import Store
 from grail.evaluation.outcomes import cross_validate_outcomes, split_obstacle
 from grail.evaluation.recall import cross_validate_retrieval, recall_obstacle
 from grail.jobs import job
 from grail.jobs.config import Config, ConfigSource
 from grail.jobs.cross_validation import CrossValidation, SplitName, choose_split
 from grail.jobs.fitting import describe, fit_model, supported_stages
-from grail.jobs.model import MANIFEST, Model
+from grail.jobs.model import PARTS, Model
 from grail.jobs.scenarios import chosen_scenarios
 from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
@@ -20,6 +19,7 @@ from grail.logs.time_split import Moment
 from grail.predictor.effects import arm_effects
 from grail.predictor.trial import supports_effects
 from grail.report.page import versions
+from grail.report.results import Results
 from grail.report.run import run_report
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def run(
     override_audit: bool = False,
     overwrite: bool = False,
     **settings: Any,
-) -> dict[str, Any]:
+) -> Results:
     """Audits, cross-validates and fits. Writes `report.html`, `model/`, and `results.json`, which it returns.
 
     `config` is a TOML file or a dictionary. Any of its settings can also be given by keyword. With
@@ -46,12 +46,13 @@ def run(
     written is always fitted to the whole log.
     """
     chosen = Config.layered(config, policy=policy, model=model, **settings)
-    dataset, folder = load(data), Store(out)
+    folder = job.reserve(out, [*job.REPORTED, "model"], overwrite=overwrite)
+    dataset = load(data)
     findings = audit(dataset).enforce(override_audit)
     stages = supported_stages(dataset)
     folds = choose_split(dataset, split, chosen.given().get("folds"), test_from, seed)
     described = folds.describe(dataset)
-    work = job.claim(folder, _request(dataset, chosen, seed) | {"split": described}, overwrite=overwrite)
+    work = job.work_folder(folder, _request(dataset, chosen, seed) | {"split": described})
     obstacles = {
         "retriever": recall_obstacle(dataset, folds) if "retriever" in stages else None,
         "predictor": split_obstacle(dataset, folds) if "predictor" in stages else None,
@@ -78,9 +79,10 @@ def run(
         results["outcomes"] = cross_validate_outcomes(dataset, chosen.predictor, folds, seed)
     if supports_effects(dataset):
         results["effects"] = arm_effects(dataset, seed=seed)
-    results["model"] = fit_model(dataset, chosen, seed, findings, folder / "model", work, minus_position)
+    draft = job.new_draft(folder)
+    results["model"] = fit_model(dataset, chosen, seed, findings, draft / "model", work, minus_position)
     results |= {"config": chosen.given(), "seed": seed, "versions": versions()}
-    return job.publish(folder, results, run_report(results))
+    return job.publish(folder, results, run_report(results), draft)
 
 
 def train(
@@ -97,9 +99,10 @@ def train(
 ) -> Model:
     """Audits, then fits every stage that the data supports. The same call resumes after an interruption."""
     chosen = Config.layered(config, policy=policy, model=model, **settings)
-    dataset, folder = load(data), Store(out)
+    folder = job.reserve(out, PARTS, overwrite=overwrite)
+    dataset = load(data)
     findings = audit(dataset).enforce(override_audit)
-    work = job.claim(folder, _request(dataset, chosen, seed), overwrite=overwrite, manifest=MANIFEST)
+    work = job.work_folder(folder, _request(dataset, chosen, seed))
     fit_model(dataset, chosen, seed, findings, folder, work)
     folder.remove(job.WORK)
     return Model(out)

@@ -3,15 +3,14 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from grail.api.models import critic_settings, estimate, open_critic, warn
 from grail.core.errors import InputError
 from grail.core.store import Store
 from grail.evaluation.game_power import people_needed
 from grail.game.simulator import ModelSimulator
-from grail.jobs.games import GameJob
-from grail.jobs.job import FORMAT_VERSION, RESULTS, WORK, claim, run_job
+from grail.jobs.games import DECISIONS, GameJob
+from grail.jobs.job import FORMAT_VERSION, REPORTED, RESULTS, WORK, reserve, run_job, work_folder
 from grail.jobs.playing import NoValidAnswer, Playing, prepare_game, publish_game
 from grail.lm.backends import open_model
 from grail.lm.interface import ModelFacts
@@ -21,6 +20,7 @@ from grail.lm.spending import Budget
 from grail.logs.tables import TableSource
 from grail.persona.critic import ModelCritic
 from grail.persona.mapping import MappingSource
+from grail.report.results import Results, SampleSize
 
 
 def play_game(
@@ -47,8 +47,9 @@ def play_game(
     dry_run: bool = False,
     seed: int = 0,
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> Results:
     """Writes `decisions.csv`, `report.html` and `results.json` to `out`, and returns the last."""
+    store = Store(out) if dry_run else reserve(out, [*REPORTED, DECISIONS], overwrite=overwrite)
     playing = prepare_game(
         study,
         method=method,
@@ -69,13 +70,13 @@ def play_game(
     if dry_run:
         return _estimate(playing, settings, screener)
 
-    store, budget = Store(out), Budget(max_cost)
+    budget = Budget(max_cost)
     request = {
         "inputs": hashlib.sha256(repr((playing.design, playing.pools)).encode()).hexdigest(),
         "models": [settings.identity, screener and screener.identity],
         "seed": seed,
     }
-    work = claim(store, request, overwrite=overwrite)
+    work = work_folder(store, request)
     replies = Store(cache) if cache else store / WORK / "replies"
     player = open_model(settings, replies, budget)
     judge, cautions = open_critic(screener, replies, budget) if screener else (None, [])
@@ -101,26 +102,29 @@ def sample_size(
     power: float = 0.8,
     alpha: float = 0.05,
     sd: float | None = None,
-) -> dict[str, Any]:
+) -> Results:
     """People needed to detect `effect`, given a game's folder or its `results.json`."""
     folder, _, name = str(results).rpartition("/")
     store, name = (Store(folder or "."), name) if name.endswith(".json") else (Store(results), RESULTS)
     stored = store.read_manifest(name, FORMAT_VERSION)
     if stored.get("kind") != "game":
         raise InputError(f"{results} does not hold a game's results. Give the --out folder of 'grail game'.")
-    question = question or stored["target"]["question"]
-    if question not in stored["questions"]:
-        raise InputError(f"There is no question '{question}'. Use one of: {', '.join(stored['questions'])}.")
-    spread = stored["questions"][question]["spread"] or {"sd": 0, "sd_difference": 0}
+    with store.decoding(name):
+        question, questions = question or stored["target"]["question"], stored["questions"]
+        if question not in questions:
+            raise InputError(f"There is no question '{question}'. Use one of: {', '.join(questions)}.")
+        found = questions[question]["spread"] or {"sd": 0, "sd_difference": 0}
+        spread = {key: float(found[key]) for key in ("sd", "sd_difference")}
     if sd is not None:  # keeps how far one person's answers agreed in the simulation
         spread = {
             "sd": sd,
             "sd_difference": sd * (spread["sd_difference"] / spread["sd"] if spread["sd"] else 2**0.5),
         }
-    return {"question": question} | people_needed(effect, spread["sd"], spread["sd_difference"], power, alpha)
+    plan = people_needed(effect, spread["sd"], spread["sd_difference"], power, alpha)
+    return SampleSize({"question": question} | plan)
 
 
-def _estimate(playing: Playing, model: ModelSettings, critic: ModelSettings | None) -> dict[str, Any]:
+def _estimate(playing: Playing, model: ModelSettings, critic: ModelSettings | None) -> Results:
     rehearsals = [Rehearsal(settings) for settings in (model, critic) if settings]
     simulator = ModelSimulator(rehearsals[0], ModelCritic(rehearsals[1]) if critic else None)
     job = GameJob(simulator, playing.design, playing.pools, playing.seed)

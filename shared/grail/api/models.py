@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 from grail.core.store import Store
 from grail.lm.backends import open_model
@@ -10,6 +9,7 @@ from grail.lm.rehearsal import Rehearsal
 from grail.lm.settings import ModelSettings, ModelSource, model_settings
 from grail.lm.spending import Budget
 from grail.persona.critic import KNOWN_CASES, ModelCritic
+from grail.report.results import DryRun
 
 DEFAULT_CRITIC = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REDRAWS = 2  # what a dry run's high estimate allows for rejected replies
@@ -42,8 +42,8 @@ def warn(cautions: Sequence[str]) -> None:
         log.warning("Warning: %s", caution)
 
 
-def estimate(rehearsals: Sequence[Rehearsal], scale: float, *, screened: bool) -> dict[str, Any]:
+def estimate(rehearsals: Sequence[Rehearsal], scale: float, *, screened: bool) -> DryRun:
     models = [rehearsal.estimate(scale, REDRAWS if screened else 1) for rehearsal in rehearsals]
     costs = [model["cost"] for model in models]
     total = None if None in costs else [sum(end) for end in zip(*costs, strict=True)]
-    return {"dry_run": True, "models": models, "cost": total}
+    return DryRun(dry_run=True, models=models, cost=total)

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from grail.api.models import critic_settings, estimate, open_critic, warn
 from grail.core.errors import GrailError, InputError
 from grail.core.personas import Persona
 from grail.core.store import Store
-from grail.jobs.job import claim, run_job
+from grail.jobs.job import run_job, work_folder
 from grail.jobs.personas import PersonaJob, blank_personas, check_counts, interview_cautions
 from grail.lm.backends import open_model
 from grail.lm.interface import ModelFacts
@@ -24,6 +23,7 @@ from grail.persona.critic import ModelCritic
 from grail.persona.interview import Interview, read_interview
 from grail.persona.mapping import MappingSource, read_mapped_pool
 from grail.persona.matching import Matching, match
+from grail.report.results import BankResults, Results
 
 
 def generate_personas(
@@ -42,7 +42,7 @@ def generate_personas(
     dry_run: bool = False,
     seed: int = 0,
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> Results:
     """Brings the bank at `out` up to `count` personas. Those that it already holds are kept."""
     check_counts(count, answer_tokens, attempts)
     check_free(out, overwrite=True)
@@ -71,8 +71,10 @@ def survey_personas(
     dry_run: bool = False,
     seed: int = 0,
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> Results:
     """Writes a copy of the bank in which each persona also has the traits that it lacked."""
+    if not dry_run:
+        check_free(out, overwrite=overwrite)
     personas = read_bank(bank)
     if not personas:
         raise InputError(f"{bank} holds no personas. Check the path.")
@@ -80,7 +82,6 @@ def survey_personas(
     recipe = _Recipe(settings, critic_settings(critic), read_interview(interview), seed)
     if dry_run:
         return recipe.estimate(personas)
-    check_free(out, overwrite=overwrite)
     return recipe.fill(Path(out), [], personas, cache, Budget(max_cost))
 
 
@@ -111,7 +112,7 @@ class _Recipe:
     answer_tokens: int = 0
     attempts: int = 0
 
-    def estimate(self, personas: Sequence[Persona]) -> dict[str, Any]:
+    def estimate(self, personas: Sequence[Persona]) -> Results:
         model, critic = Rehearsal(self.model), Rehearsal(self.critic)
         binder = ModelBinder(model, ModelCritic(critic), self.script, self.answer_tokens, self.attempts)
         some = personas[:: max(len(personas) // 16, 1)]
@@ -122,16 +123,16 @@ class _Recipe:
 
     def fill(
         self, out: Path, kept: list[Persona], wanted: list[Persona], cache: str | Path | None, budget: Budget
-    ) -> dict[str, Any]:
+    ) -> Results:
         if not wanted:
-            return {"personas": len(kept), "added": 0, "rejections": {}, "spent": 0.0, "warnings": []}
+            return BankResults(personas=len(kept), added=0, rejections={}, spent=0.0, warnings=[])
         folder = Store(out.with_name(f"{out.name}.work"))
         request = {
             "models": [self.model.identity, self.critic.identity],
             "script": self.script.model_dump(),
             "draws": [self.seed, self.answer_tokens, self.attempts],
         }
-        work, replies = claim(folder, request, overwrite=True), Store(cache) if cache else folder / "replies"
+        work, replies = work_folder(folder, request), Store(cache) if cache else folder / "replies"
         model = open_model(self.model, replies, budget)
         critic, cautions = open_critic(self.critic, replies, budget)
         if self.attempts:
@@ -140,16 +141,20 @@ class _Recipe:
         binder = ModelBinder(model, critic, self.script, self.answer_tokens, self.attempts)
         made = run_job(PersonaJob(binder, wanted, self.seed, self.model.concurrency), work)
         warn(late := made.cautions(model.samples))
-        if made.personas:
+        # A whole earlier bank is not given up for part of a new one.
+        replaces = not kept and out.exists() and out.stat().st_size > 0
+        is_written = bool(made.personas) and not (made.failed and replaces)
+        if is_written:
             write_bank(out, [*kept, *made.personas])
         if made.failed:
             work.remove("")  # a server's replies stay, so that the next try pays only for what is new
-            raise GrailError(made.shortfall(self.attempts, f"were added to {out}"))
+            fate = f"were added to {out}" if is_written else f"were made, and {out} is left as it was"
+            raise GrailError(made.shortfall(self.attempts, fate))
         Store(out.parent).remove(f"{out.name}.work")
-        return {
-            "personas": len(kept) + len(made.personas),
-            "added": len(made.personas),
-            "rejections": dict(made.rejections.most_common()),
-            "spent": budget.spent,
-            "warnings": [*cautions, *late],
-        }
+        return BankResults(
+            personas=len(kept) + len(made.personas),
+            added=len(made.personas),
+            rejections=dict(made.rejections.most_common()),
+            spent=budget.spent,
+            warnings=[*cautions, *late],
+        )

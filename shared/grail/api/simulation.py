@@ -4,16 +4,16 @@ import logging
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from grail.action.notes import log_warnings
-from grail.core.store import Store
 from grail.jobs import job
 from grail.jobs.model import Model
 from grail.jobs.scenarios import ScenarioSource, chosen_scenarios, custom_retriever
 from grail.jobs.simulating import Simulating, default_scenarios
+from grail.jobs.simulation import ROLLOUTS
 from grail.jobs.stages import Stages
 from grail.logs.reading import Data, load
+from grail.report.results import Results
 from grail.report.simulation import simulation_report
 from grail.retrieval.custom import Recommend
 
@@ -31,12 +31,13 @@ def simulate(
     batch_size: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
-) -> dict[str, Any]:
+) -> Results:
     """Writes `rollouts.parquet`, `report.html`, and `results.json`, which it returns. The same call resumes.
 
     `scenario` is a file, an example's name, a `Scenario`, or a list of these. The first is the reference.
     """
-    model, dataset, folder = model if isinstance(model, Model) else Model(model), load(data), Store(out)
+    folder = job.reserve(out, [*job.REPORTED, ROLLOUTS], overwrite=overwrite)
+    model, dataset = model if isinstance(model, Model) else Model(model), load(data)
     scenarios = chosen_scenarios(scenario or default_scenarios(model, dataset))
     stages, custom = Stages.of(model), custom_retriever(recommender, scenarios)
     request = {
@@ -46,7 +47,7 @@ def simulate(
         "recommender": _version_of(recommender),
         "seed": seed,
     }
-    work = job.claim(folder, request, overwrite=overwrite)
+    work = job.work_folder(folder, request)
     draft = work / "draft"
     whole = Simulating(
         model,

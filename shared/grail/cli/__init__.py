@@ -1,13 +1,24 @@
 """The `grail` command. Commands import the library when they run, so that `--help` answers at once."""
 
-import logging
 import os
+import signal
 import sys
 from importlib.metadata import entry_points
 
 import typer
 
-from grail.cli import comparison, effects, fitting, games, importers, logs, personas, prediction, simulation
+from grail.cli import (
+    comparison,
+    effects,
+    fitting,
+    games,
+    importers,
+    logs,
+    personas,
+    prediction,
+    simulation,
+    terminal,
+)
 from grail.core.errors import GrailError
 
 app = typer.Typer(
@@ -23,13 +34,18 @@ for commands in (fitting, comparison, logs, importers, prediction, effects, simu
 def main() -> None:
     # The libraries' own bar for loading weights would be drawn over ours at every load.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    log = logging.getLogger("grail")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
+    terminal.prepare()
     for plugin in entry_points(group="grail.commands"):
         app.add_typer(plugin.load(), name=plugin.name)
     try:
-        app()
-    except (GrailError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(error.exit_code if isinstance(error, GrailError) else 1)
+        app(prog_name="grail")
+    except GrailError as error:
+        terminal.say(f"Error: {error}")
+        sys.exit(error.exit_code)
+    except OSError as error:
+        terminal.say(f"Error: {terminal.explain(error)}")
+        sys.exit(1)
+    except SystemExit as stop:
+        if stop.code == 128 + signal.SIGINT:  # what Typer makes of Ctrl-C
+            terminal.say(terminal.INTERRUPTED)
+        raise

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from grail import api
 from grail.cli.options import Data, OutFile, Overwrite, Recommender, Seed
 
 app = typer.Typer()
@@ -31,9 +32,7 @@ def effects(
     overwrite: Overwrite = False,
 ) -> None:
     """Compare the outcomes of arms, or judge a scenario from the log."""
-    from grail.api import causal
-
-    table = causal.effects(
+    table = api.effects(
         data,
         out,
         by=by,

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from grail import api
 from grail.cli import models
 from grail.cli.options import OutFolder, Overwrite, Seed
 
@@ -57,10 +58,7 @@ def game(
     overwrite: Overwrite = False,
 ) -> None:
     """Play a behavioural study on simulated participants."""
-    arguments = dict(locals())
-    from grail.api.games import play_game
-
-    results = play_game(**arguments)
+    results = api.play_game(**locals())
     if dry_run:
         models.print_estimate(results)
         return
@@ -85,9 +83,7 @@ def power(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Work out how many people the real study needs."""
-    from grail.api.games import sample_size
-
-    plan = sample_size(results, effect=effect, question=question, power=power, alpha=alpha, sd=sd)
+    plan = api.sample_size(results, effect=effect, question=question, power=power, alpha=alpha, sd=sd)
     if as_json:
         print(json.dumps(plan, indent=1))
         return

@@ -20,6 +20,10 @@ Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or 
 Recommender = Annotated[
     str | None, typer.Option(metavar="FILE.py:FUNCTION", help="For a scenario whose retriever is custom.")
 ]
+Trusted = Annotated[
+    bool,
+    typer.Option("--trusted", help="Let the model's folder name a server to call, or arguments for vLLM."),
+]
 Server = Annotated[
     str | None, typer.Option(metavar="URL", help="A vLLM server, up to /v1, that runs the language model.")
 ]

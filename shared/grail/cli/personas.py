@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from grail import api
 from grail.cli import models
 from grail.cli.options import OutFile, Overwrite, Seed
 
@@ -36,25 +37,7 @@ def generate(
     overwrite: Overwrite = False,
 ) -> None:
     """Interview a base model for backstories, and survey their traits. An existing bank is extended."""
-    from grail.api.personas import generate_personas
-
-    result = generate_personas(
-        model=model,
-        count=count,
-        out=out,
-        critic=critic,
-        interview=interview,
-        answer_tokens=answer_tokens,
-        attempts=attempts,
-        backend=backend,
-        base_url=base_url,
-        cache=cache,
-        max_cost=max_cost,
-        dry_run=dry_run,
-        seed=seed,
-        overwrite=overwrite,
-    )
-    _print(result, out)
+    _print(api.generate_personas(**locals()), out)
 
 
 @app.command()
@@ -73,23 +56,7 @@ def traits(
     overwrite: Overwrite = False,
 ) -> None:
     """Add the traits that a bank's personas lack."""
-    from grail.api.personas import survey_personas
-
-    result = survey_personas(
-        bank,
-        model=model,
-        out=out,
-        critic=critic,
-        interview=interview,
-        backend=backend,
-        base_url=base_url,
-        cache=cache,
-        max_cost=max_cost,
-        dry_run=dry_run,
-        seed=seed,
-        overwrite=overwrite,
-    )
-    _print(result, out)
+    _print(api.survey_personas(**locals()), out)
 
 
 @app.command()
@@ -101,9 +68,7 @@ def match(
     overwrite: Overwrite = False,
 ) -> None:
     """Give each participant a persona of their own, and show how well the two groups agree."""
-    from grail.api.personas import match_personas
-
-    matching = match_personas(pool, bank, out=out, mapping=mapping, overwrite=overwrite)
+    matching = api.match_personas(pool, bank, out=out, mapping=mapping, overwrite=overwrite)
     print(matching.balance.to_string(index=False, float_format="{:.3f}".format))
     weights = matching.pairs["weight"]
     print(f"Matched {len(weights):,} people, with mean weight {weights.mean():.3g}: {out}")

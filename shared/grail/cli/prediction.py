@@ -7,7 +7,7 @@ import typer
 
 from grail import api
 from grail.cli.fitting import Split, print_split
-from grail.cli.options import Data, Model, OutFile, OutFolder, OverrideAudit, Overwrite, Seed, Server
+from grail.cli.options import Data, Model, OutFile, OutFolder, OverrideAudit, Overwrite, Seed, Server, Trusted
 from grail.cli.summary import print_summary
 
 app = typer.Typer()
@@ -25,13 +25,14 @@ def evaluate(
             metavar="TIME", help="With --split time: where testing starts. By default, after training."
         ),
     ] = None,
+    trusted: Trusted = False,
     seed: Seed = 0,
     override_audit: OverrideAudit = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Compare fitted models on other people, or on later steps."""
     results = api.evaluate(
-        models,
+        [api.Model(model, trusted=trusted) for model in models],
         data,
         out,
         split=split,
@@ -55,10 +56,12 @@ def predict(
     ] = "choices",
     size: Annotated[int, typer.Option(metavar="K", help="Items in each predicted slate.")] = 4,
     server: Server = None,
+    trusted: Trusted = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a model's predictions for a log as CSV."""
-    table = api.predict(api.Model(model, server=server), data, out, what=what, size=size, overwrite=overwrite)
+    fitted = api.Model(model, server=server, trusted=trusted)
+    table = api.predict(fitted, data, out, what=what, size=size, overwrite=overwrite)
     print(f"Wrote {len(table):,} rows to {out}")
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from grail import api
-from grail.cli.options import Data, Model, OutFolder, Overwrite, Recommender, Seed, Server
+from grail.cli.options import Data, Model, OutFolder, Overwrite, Recommender, Seed, Server, Trusted
 
 app = typer.Typer()
 
@@ -28,12 +28,13 @@ def simulate(
     recommender: Recommender = None,
     batch_size: Annotated[int | None, typer.Option(help="People at once. It changes no draw.")] = None,
     server: Server = None,
+    trusted: Trusted = False,
     seed: Seed = 0,
     overwrite: Overwrite = False,
 ) -> None:
     """Simulate a log's people under other recommenders. Run it again to resume."""
     results = api.simulate(
-        api.Model(model, server=server),
+        api.Model(model, server=server, trusted=trusted),
         data,
         out,
         scenario=scenario,

@@ -2,7 +2,6 @@
 
 import xgboost
 
-from grail.core.errors import InputError
 from grail.core.store import Store
 
 
@@ -15,4 +14,4 @@ def read_booster(store: Store, name: str) -> xgboost.Booster:
     try:
         return xgboost.Booster(model_file=bytearray(store.read_bytes(name)))
     except xgboost.core.XGBoostError as error:
-        raise InputError(f"{store.location}/{name} is damaged: XGBoost cannot read it.") from error
+        raise store.damaged(name, "XGBoost cannot read it") from error

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from safetensors import SafetensorError
+
 from grail.core.errors import InputError
 
 _permitted: set[str] | None = None
@@ -24,16 +26,26 @@ def check_permitted(name: str) -> None:
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Turns the libraries' errors for a wrong name or an unreachable hub into one that says what to do."""
+    """Refuses a model's own code, and says what to do about a wrong name or an unreachable hub."""
+    from transformers import dynamic_module_utils as remote_code  # slow to import
+
     check_permitted(name)
+    # Given any time to wait, transformers asks at the terminal whether to run that code.
+    patience, remote_code.TIME_OUT_REMOTE_CODE = remote_code.TIME_OUT_REMOTE_CODE, 0
     try:
         yield
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"The model '{name}' needs code of its own, which GRAIL does not run. Use another model."
+            ) from error
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
             f"Cannot load the model '{name}': {cause}\nGive a name on the Hugging Face hub, or a folder that "
             "holds the model with safetensors weights. The first use of a name needs the network."
         ) from error
+    finally:
+        remote_code.TIME_OUT_REMOTE_CODE = patience
 
 
 def lasting_name(name: str) -> str:

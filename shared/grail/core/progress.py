@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
+from grail.core.printable import printable
+
 Element = TypeVar("Element")
 _is_hidden = False
 
@@ -38,7 +40,7 @@ def _bar(elements: Iterable[Element] | None, description: str, total: int | None
     seconds = 1 if sys.stderr.isatty() else 15
     return tqdm(
         elements,
-        description,
+        printable(description),
         total,
         leave=False,
         disable=_is_hidden,

@@ -3,8 +3,9 @@
 import io
 import json
 import os
+import shutil
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,19 +13,49 @@ from typing import Any, BinaryIO
 import fsspec
 import numpy as np
 import pandas as pd
+import pyarrow
 import safetensors.numpy
 
-from grail.core.errors import InputError, NotFound
+from grail.core.errors import GrailError, InputError, NotFound
+from grail.core.extras import require
+
+PARTIAL = ".partial"
+
+
+def json_bytes(value: Any) -> bytes:
+    return json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False).encode()
 
 
 class Store:
     def __init__(self, location: str | Path) -> None:
         self.location = str(location)
-        # A cached listing would hide what other processes write.
-        self._files, self._root = fsspec.core.url_to_fs(self.location, use_listings_cache=False)
+        if self.location.startswith("s3://"):
+            require("cluster")
+        try:
+            # A cached listing would hide what other processes write.
+            self._files, self._root = fsspec.core.url_to_fs(self.location, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise InputError(
+                f"Cannot open {location}: {error}. Give a folder, or an s3:// address."
+            ) from error
 
     def __truediv__(self, name: str) -> "Store":
         return Store(f"{self.location.rstrip('/')}/{name}")
+
+    @property
+    def folder(self) -> Path | None:
+        """Where it is on this machine, unless it is a bucket."""
+        return Path(self._root) if "file" in self._files.protocol else None
+
+    def check_writable(self) -> None:
+        """Called before long work. It makes no folder, so a refusal that follows leaves none."""
+        if self.folder is None:
+            return
+        nearest = next(path for path in (self.folder, *self.folder.parents) if os.path.lexists(path))
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is a file, where a folder is needed. Choose another --out.")
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            raise InputError(f"You may not write in {nearest}. Choose another --out.")
 
     def exists(self, name: str) -> bool:
         return bool(self._files.exists(self._path(name)))
@@ -46,7 +77,7 @@ class Store:
     def read_bytes(self, name: str) -> bytes:
         try:
             return bytes(self._files.cat_file(self._path(name)))
-        except (FileNotFoundError, NotADirectoryError) as error:
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
             raise NotFound(
                 f"{self.location} has no {name}. Check the path, and that the folder is whole."
             ) from error
@@ -67,15 +98,19 @@ class Store:
     def writing(self, name: str) -> Iterator[BinaryIO]:
         """For a file too large to hold in memory. It takes its name only once it is whole."""
         path = self._path(name)
-        draft = f"{path}.{uuid.uuid4().hex}.partial"
+        draft = f"{path}.{uuid.uuid4().hex}{PARTIAL}"
         self._files.makedirs(path.rpartition("/")[0], exist_ok=True)
         try:
             with self._files.open(draft, "wb") as file:
                 yield file
-                if "file" in self._files.protocol:  # or a power cut could leave the name with no content
+                if self.folder:  # or a power cut could leave the name with no content
                     file.flush()
                     os.fsync(file.fileno())
             self._files.mv(draft, path)
+        except OSError as error:
+            if error.errno and error.filename in (None, draft):  # a full disk's error names no file
+                error.filename = path
+            raise
         finally:
             if self._files.exists(draft):
                 self._files.rm_file(draft)
@@ -83,24 +118,28 @@ class Store:
     def read_json(self, name: str) -> Any:
         try:
             return json.loads(self.read_bytes(name))
-        except (json.JSONDecodeError, UnicodeDecodeError) as error:
-            raise InputError(f"{self.location}/{name} is damaged: {error}.") from error
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise self.damaged(name, error) from error
 
     def write_json(self, name: str, value: Any) -> None:
-        self.write_bytes(name, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False).encode())
+        self.write_bytes(name, json_bytes(value))
 
     def read_arrays(self, name: str) -> dict[str, np.ndarray]:
         try:
             return safetensors.numpy.load(self.read_bytes(name))
         except safetensors.SafetensorError as error:
-            raise InputError(f"{self.location}/{name} is damaged: {error}.") from error
+            raise self.damaged(name, error) from error
 
     def write_arrays(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
         contiguous = {key: np.asarray(array, order="C") for key, array in arrays.items()}
         self.write_bytes(name, safetensors.numpy.save(contiguous))
 
     def read_table(self, name: str) -> pd.DataFrame:
-        return pd.read_parquet(io.BytesIO(self.read_bytes(name)))
+        content = io.BytesIO(self.read_bytes(name))
+        try:
+            return pd.read_parquet(content)
+        except (pyarrow.ArrowException, OSError) as error:
+            raise self.damaged(name, "it is not a whole Parquet file") from error
 
     def write_table(self, name: str, table: pd.DataFrame) -> None:
         self.write_bytes(name, table.to_parquet())
@@ -108,7 +147,7 @@ class Store:
     def read_manifest(self, name: str, newest_format: int) -> dict[str, Any]:
         """Reads the JSON file that marks a stored thing as whole, and checks its format version."""
         manifest: dict[str, Any] = self.read_json(name)
-        if not isinstance(manifest, dict) or "format_version" not in manifest:
+        if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
             raise InputError(f"{self.location}/{name} was not written by GRAIL. Check the path.")
         if manifest["format_version"] > newest_format:
             raise InputError(
@@ -117,22 +156,78 @@ class Store:
             )
         return manifest
 
-    def take(self, draft: "Store", manifest: str) -> None:
-        """Moves in what `draft` holds. Earlier files stay whole until the new ones are all written."""
-        names = [name for name in draft.names() if name != manifest and not name.endswith(".partial")]
-        for entry in [manifest, *{name.partition("/")[0] for name in names}]:
-            self.remove(entry)
-        # File by file, since a bucket has no folders to move.
-        for name in [*names, manifest]:
-            self._files.makedirs(self._path(name).rpartition("/")[0], exist_ok=True)
-            self._files.mv(draft._path(name), self._path(name))
+    def damaged(self, name: str, cause: object) -> InputError:
+        place = f"{self.location}/{name}".rstrip("/")
+        return InputError(f"{place} is damaged: {str(cause).rstrip('.')}. Copy it again, or make it anew.")
+
+    @contextmanager
+    def decoding(self, name: str = "") -> Iterator[None]:
+        """Around code that builds something from stored files, which may parse and still be wrong."""
+        try:
+            yield
+        except GrailError:
+            raise
+        except KeyError as error:
+            raise self.damaged(name, f"it lacks {error}") from error
+        except (TypeError, ValueError, IndexError, AttributeError) as error:
+            raise self.damaged(name, f"it holds something unexpected ({error})") from error
+
+    def take(self, draft: "Store", manifest: str, stale: Collection[str] = ()) -> None:
+        """Moves in all that `draft` holds, and drops `stale`. If that stops midway, it is undone.
+
+        The earlier manifest leaves first and the new one comes last, so a mixture never passes for whole.
+        """
+        entries = {name.partition("/")[0] for name in draft.names() if not name.endswith(PARTIAL)}
+        aside = f"replaced-{uuid.uuid4().hex}"
+        earlier = [name for name in (manifest, *sorted({*entries, *stale} - {manifest})) if self.exists(name)]
+        new = [*sorted(entries - {manifest}), manifest]
+        moves = [*self._moves(earlier, self / aside), *draft._moves(new, self)]
+        begun = []
+        try:
+            for source, target in moves:
+                begun.append((source, target))
+                self._move(source, target)
+        except BaseException:
+            for source, target in reversed(begun):
+                if self._files.exists(target):
+                    self._move(target, source)
+            self.remove(aside)
+            raise
+        self.remove(aside)
+
+    def write_together(self, files: Mapping[str, bytes], manifest: str, stale: Collection[str] = ()) -> None:
+        """All of them or none, as `take` does it."""
+        draft = self / f"{uuid.uuid4().hex}{PARTIAL}"
+        try:
+            for name, content in files.items():
+                draft.write_bytes(name, content)
+            self.take(draft, manifest, stale)
+        finally:
+            draft.remove("")
 
     def upload(self, folder: Path) -> None:
         """Copies in a local folder that another library has written."""
-        self._files.put(f"{folder}/", f"{self._root}/", recursive=True)
+        Store(folder)._copy_to(self)
 
     def download(self, folder: Path) -> None:
-        self._files.get(f"{self._root}/", f"{folder}/", recursive=True)
+        self._copy_to(Store(folder))
+
+    def _copy_to(self, other: "Store") -> None:
+        """Not fsspec's own copy, which reads the brackets in a name such as `run [2]` as a pattern."""
+        for name in self.names():
+            other._files.makedirs(other._path(name).rpartition("/")[0], exist_ok=True)
+            with self.reading(name) as source, other._files.open(other._path(name), "wb") as target:
+                shutil.copyfileobj(source, target)
+
+    def _moves(self, entries: Sequence[str], to: "Store") -> list[tuple[str, str]]:
+        if self.folder is None:  # a bucket has no folders to move
+            names = self.names()
+            entries = [name for entry in entries for name in names if name.partition("/")[0] == entry]
+        return [(self._path(entry), to._path(entry)) for entry in entries]
+
+    def _move(self, source: str, target: str) -> None:
+        self._files.makedirs(target.rpartition("/")[0], exist_ok=True)
+        self._files.mv(source, target)
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"

@@ -30,6 +30,8 @@ def get_weights(network: torch.nn.Module) -> dict[str, np.ndarray]:
 @torch.no_grad()
 def set_weights(network: torch.nn.Module, weights: Mapping[str, np.ndarray]) -> None:
     for name, weight in trainable(network).items():
+        if (shape := weights[name].shape) != weight.shape:  # a copy would stretch them to fit
+            raise ValueError(f"{name} has the shape {shape}, and not {tuple(weight.shape)}")
         weight.copy_(torch.tensor(weights[name]))
 
 

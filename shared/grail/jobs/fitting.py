@@ -91,10 +91,7 @@ def fit_model(
     draft.write_arrays("people.safetensors", {"keys": np.sort(id_keys(dataset.person_ids))})
     save_seen(dataset, draft)
     draft.write_json(model.MANIFEST, manifest)
-    if out.exists(model.MANIFEST):
-        for name in (*model.NEEDS, "discriminator", "refits", "baselines"):
-            out.remove(name)
-    out.take(draft, model.MANIFEST)
+    out.take(draft, model.MANIFEST, stale=model.PARTS)
     return manifest
 
 

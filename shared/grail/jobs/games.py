@@ -12,6 +12,7 @@ from grail.core.games import Decisions, GameSimulator, Participant, Trial, Varia
 from grail.core.study import Question
 from grail.game.design import Design, assign_conditions
 
+DECISIONS = "decisions.csv"
 PEOPLE_PER_UNIT = 4
 
 

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import logging
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import pandas as pd
@@ -12,10 +14,15 @@ import pandas as pd
 from grail.core.errors import InputError
 from grail.core.progress import track
 from grail.core.store import Store
+from grail.jobs import model
+from grail.report.results import Results, displayed
 
 RESULTS = "results.json"
+REPORT = "report.html"
+REPORTED = (RESULTS, REPORT)
 FORMAT_VERSION = 1
 WORK = "unfinished"
+OUR_WORK = r"([0-9a-f]{16}|draft|download|replies)/|(.*/)?\."  # and a file manager's hidden files
 
 Result = TypeVar("Result", covariant=True)
 log = logging.getLogger(__name__)
@@ -50,27 +57,50 @@ def run_job(job: Job[Result], work: Store) -> Result:
     return job.finish(work.read_table(f"{unit}.parquet") for unit in units)
 
 
-def claim(out: Store, request: Mapping[str, Any], *, overwrite: bool, manifest: str = RESULTS) -> Store:
-    """The folder for a request's unfinished work. The same request gets the same folder, and so resumes.
+def reserve(out: str | Path, writes: Sequence[str], *, overwrite: bool) -> Store:
+    """The folder to write, once it is sure that nothing of `writes` is lost unasked. Call it first."""
+    folder = Store(out)
+    folder.check_writable()
+    # `Model` could open only one of two models in a folder.
+    if model.MANIFEST in writes and folder.exists(f"model/{model.MANIFEST}"):
+        raise InputError(
+            f"{out} holds a model in its folder 'model'. Choose another --out, such as that folder."
+        )
+    if "model" in writes and folder.exists(model.MANIFEST):
+        raise InputError(f"{out} is a model's folder. Choose another --out.")
+    earlier = [name for name in writes if folder.exists(name)]
+    if earlier and not overwrite:
+        raise InputError(
+            f"{out} already holds results ({', '.join(earlier)}). Choose another --out, or add --overwrite."
+        )
+    if foreign := [name for name in (folder / WORK).names() if not re.match(OUR_WORK, name)]:
+        raise InputError(
+            f"GRAIL works in {out}/{WORK} and then removes it, and it did not write "
+            f"{foreign[0] or 'that file'} there. Move that, or choose another --out."
+        )
+    return folder
+
+
+def work_folder(out: Store, request: Mapping[str, Any]) -> Store:
+    """For a request's unfinished work. The same request gets the same folder, and so resumes.
 
     `request` holds whatever decides the result: settings, seed and fingerprints of the inputs.
     """
-    if out.exists(manifest) and not overwrite:
-        raise InputError(f"{out.location} already holds results. Choose another --out, or add --overwrite.")
     described = json.dumps([version("grail-sim"), request], sort_keys=True)
     return out / WORK / hashlib.sha256(described.encode()).hexdigest()[:16]
 
 
-def publish(
-    out: Store, results: Mapping[str, Any], report: str, draft: Store | None = None
-) -> dict[str, Any]:
+def new_draft(out: Store) -> Store:
+    """An empty folder, for results that `publish` is to move in all together."""
+    out.remove(f"{WORK}/draft")
+    return out / WORK / "draft"
+
+
+def publish(out: Store, results: Mapping[str, Any], report: str, draft: Store | None = None) -> Results:
     """Moves in the report and whatever else `draft` holds, then the results that mark the folder as whole."""
-    stored = {"format_version": FORMAT_VERSION, **results}
-    if draft is None:
-        out.remove(f"{WORK}/draft")
-        draft = out / f"{WORK}/draft"
-    draft.write_bytes("report.html", report.encode())
+    stored, draft = {"format_version": FORMAT_VERSION, **results}, draft or new_draft(out)
+    draft.write_bytes(REPORT, report.encode())
     draft.write_json(RESULTS, stored)
     out.take(draft, RESULTS)
     out.remove(WORK)
-    return stored
+    return displayed(stored)

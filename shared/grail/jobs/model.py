@@ -1,14 +1,18 @@
 """A model folder: every stage that was fitted to one log."""
 
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import getitem
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
+from grail.core.display import Displayed
 from grail.core.errors import NoSuchStage
 from grail.core.protocols import Discriminator, Policy
 from grail.core.store import Store
+from grail.core.strangers import check_links, check_weights
 
 if TYPE_CHECKING:
     from grail.action.serving import Served
@@ -18,6 +22,39 @@ if TYPE_CHECKING:
 MANIFEST = "model.json"
 FORMAT_VERSION = 1
 BASELINES = ("position", "logit")
+# All that a model folder may hold
+PARTS = (
+    MANIFEST,
+    "policy",
+    "refits",
+    "baselines",
+    "discriminator",
+    "retriever",
+    "predictor",
+    "people.safetensors",
+    "seen.safetensors",
+    "seen.json",
+)
+ENTRIES: dict[str, Any] = {
+    "stages": list,
+    "data.name": str,
+    "data.synthetic": bool,
+    "data.fingerprint": str,
+    "audit.overridden": bool,
+    "audit.findings": list,
+    "config": dict,
+    "seed": int,
+    "refits": int,
+    "versions": dict,
+}
+POLICY_ENTRIES = {
+    "policy": str,
+    "backbone": str | None,
+    "can_decline": bool,
+    "training": dict | None,
+    "warnings": list,
+    "minus_position": dict | None,
+}
 NEEDS = {
     "policy": "recorded slates",
     "retriever": "sessions of several steps",
@@ -25,17 +62,22 @@ NEEDS = {
 }
 
 
-class Model:
+class Model(Displayed):
     """Opens a model folder, or the folder of a run. A stage and its libraries load when it is first used.
 
-    With `server`, the address of a vLLM server up to /v1, a language-model policy runs there.
+    With `server`, the address of a vLLM server up to /v1, a language-model policy runs there. `trusted` lets
+    the folder itself name a server to send prompts and a key to, or arguments for vLLM.
     """
 
-    def __init__(self, location: str | Path, device: str = "auto", server: str | None = None) -> None:
+    def __init__(
+        self, location: str | Path, device: str = "auto", server: str | None = None, *, trusted: bool = False
+    ) -> None:
         store = Store(location)
         self.store = store / "model" if store.exists(f"model/{MANIFEST}") else store
         self.manifest: dict[str, Any] = self.store.read_manifest(MANIFEST, FORMAT_VERSION)
-        self._device, self._server = device, server
+        _check_manifest(self.manifest, self.store)
+        check_links(self.store)
+        self._device, self._server, self._trusted = device, server, trusted
 
     def has(self, stage: str) -> bool:
         return stage in self.manifest["stages"]
@@ -50,7 +92,13 @@ class Model:
     def served(self) -> "Served":
         from grail.action.serving import Served
 
-        return Served(self.folder("policy"))
+        folder = self.folder("policy")
+        with folder.decoding():
+            served = Served(folder)
+            check_weights(folder / "weights")
+            if served.base.startswith("-"):
+                raise folder.damaged("", f"vLLM would take the model's name '{served.base}' for a flag")
+        return served
 
     @cached_property
     def refits(self) -> list[Policy]:
@@ -66,24 +114,28 @@ class Model:
 
         if not self.store.exists(f"discriminator/{MANIFEST}"):
             raise NoSuchStage(f"{self.store.location} has no discriminator. Train it with --policy grail.")
-        return load_discriminator(self.store / "discriminator", self._device)
+        with self.store.decoding("discriminator"):
+            return load_discriminator(self.store / "discriminator", self._device)
 
     @cached_property
     def retriever(self) -> "LearnedRetriever":
         from grail.retrieval.learned import load_retriever
 
-        return load_retriever(self.folder("retriever"))
+        with self.store.decoding("retriever"):
+            return load_retriever(self.folder("retriever"))
 
     @cached_property
     def predictor(self) -> "OutcomeModel":
         from grail.predictor.model import load_predictor
 
-        return load_predictor(self.folder("predictor"))
+        with self.store.decoding("predictor"):
+            return load_predictor(self.folder("predictor"))
 
     @property
     def trained_on(self) -> np.ndarray:
         """Keys of the people's ids. The ids themselves are not stored."""
-        return self.store.read_arrays("people.safetensors")["keys"]
+        with self.store.decoding("people.safetensors"):
+            return self.store.read_arrays("people.safetensors")["keys"]
 
     def folder(self, stage: str) -> Store:
         if not self.has(stage):
@@ -93,7 +145,33 @@ class Model:
             )
         return self.store / stage
 
+    def _sentences(self) -> list[str]:
+        manifest = self.manifest
+        fitted = f"{manifest.get('policy', 'A model')}, fitted to {manifest['data']['name']}"
+        doubts = ["The audit of its log failed and was overridden."] * manifest["audit"]["overridden"]
+        return [
+            " ".join([f"{fitted}, in {self.store.location}.", *doubts]),
+            *map(str, manifest.get("warnings", [])),
+        ]
+
+    def _frames(self) -> dict[str, pd.DataFrame]:
+        stages = pd.DataFrame(
+            {"stage": stage, "fitted": self.has(stage), "needs": NEEDS[stage]} for stage in NEEDS
+        )
+        checks = (self.manifest.get("training") or {}).get("checks")
+        return {"stages": stages} | ({"training": pd.DataFrame(checks)} if checks else {})
+
     def _load_policy(self, store: Store) -> Policy:
         from grail.action.storage import load_policy
 
-        return load_policy(store, self._device)
+        return load_policy(store, self._device, trusted=self._trusted)
+
+
+def _check_manifest(manifest: dict[str, Any], store: Store) -> None:
+    """Before any work, since some entries are first read when the report is written."""
+    has_policy = "policy" in str(manifest.get("stages"))
+    for name, kind in (ENTRIES | (POLICY_ENTRIES if has_policy else {})).items():
+        with store.decoding(MANIFEST):
+            entry = reduce(getitem, name.split("."), manifest)
+        if not isinstance(entry, kind):
+            raise store.damaged(MANIFEST, f"'{name}' is of the wrong kind")

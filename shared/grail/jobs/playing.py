@@ -14,8 +14,8 @@ from grail.evaluation.game_analysis import analyse
 from grail.examples.study_files import read_study
 from grail.game.design import Design
 from grail.jobs.game_cautions import answer_cautions, count_answers, design_cautions
-from grail.jobs.games import decisions_for_users
-from grail.jobs.job import publish
+from grail.jobs.games import DECISIONS, decisions_for_users
+from grail.jobs.job import new_draft, publish
 from grail.jobs.recruiting import recruit
 from grail.lm.interface import ModelFacts
 from grail.logs.export import csv_bytes
@@ -24,6 +24,7 @@ from grail.persona.bank import read_bank
 from grail.persona.mapping import MappingSource
 from grail.report.game import game_report
 from grail.report.page import versions
+from grail.report.results import Results
 
 
 class NoValidAnswer(GrailError):
@@ -112,7 +113,7 @@ def prepare_game(
     return Playing(design, recruits.pools, balance, recruits.cautions, seed)
 
 
-def publish_game(out: Store, table: pd.DataFrame, results: dict[str, Any]) -> dict[str, Any]:
-    report = game_report(results)
-    out.write_bytes("decisions.csv", csv_bytes(decisions_for_users(table)))
-    return publish(out, results, report)
+def publish_game(out: Store, table: pd.DataFrame, results: dict[str, Any]) -> Results:
+    draft = new_draft(out)
+    draft.write_bytes(DECISIONS, csv_bytes(decisions_for_users(table)))
+    return publish(out, results, game_report(results), draft)

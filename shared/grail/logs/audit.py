@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from grail.core.display import DisplayedRecord
 from grail.core.errors import AuditError
 from grail.core.randomness import id_keys
 from grail.core.records import DECLINED
@@ -20,8 +21,8 @@ ENOUGH_PEOPLE, ENOUGH_SLATES, PLENTY_OF_SLATES = 50, 300, 2000
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Audit:
+@dataclass(frozen=True, repr=False)
+class Audit(DisplayedRecord):
     people: int
     slates: int
     findings: tuple[Finding, ...]

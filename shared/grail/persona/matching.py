@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
+from grail.core.display import DisplayedRecord
 from grail.core.errors import InputError
 from grail.core.personas import Distribution, Persona
 from grail.logs.tables import Table
@@ -24,8 +25,8 @@ from grail.persona.mapping import refuse_unknown
 POOR_BALANCE = 0.15
 
 
-@dataclass(frozen=True, eq=False)
-class Matching:
+@dataclass(frozen=True, eq=False, repr=False)
+class Matching(DisplayedRecord):
     pairs: pd.DataFrame  # person_id, persona_id, weight
     balance: pd.DataFrame  # pool_name, trait, category, and its shares: pool, matched, bank
     cautions: list[str]

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from grail.report.figures import COLOURS, INK, embedded, short
+from grail.report.figures import COLOURS, GREY, INK, Mark, Picture, embedded, intervals, saved, short
 
 Results = Mapping[str, Any]
-GREY = "#8a8f98"
+NO_GAP = {"value": 0, "low": None}
 
 
 def featured(choices: Results) -> dict[str, str]:
@@ -21,23 +21,16 @@ def featured(choices: Results) -> dict[str, str]:
     return colours
 
 
-@embedded
-def gains(choices: Results) -> Figure:
-    policies = choices["policies"]
-    figure = Figure((9, 0.7 + 0.3 * len(policies)))
-    axes = figure.subplots()
-    for row, (name, policy) in enumerate(policies.items()):
-        colour = COLOURS[0] if name == choices["main"] else GREY
-        gap: Results = {"value": 0, "low": None}
-        if name != "position":
-            gap = policy["minus"]["position"]["log_loss"]
-        axes.plot(-gap["value"], row, "o", color=colour)
-        if gap["low"] is not None:
-            axes.plot([-gap["low"], -gap["high"]], [row, row], color=colour, linewidth=2)
-    axes.axvline(0, color=INK, linewidth=0.6)
-    axes.set_yticks(range(len(policies)), [short(name, 40) for name in policies])
-    axes.set(ylim=(len(policies) - 0.5, -0.5), xlabel="Log-loss saved over position alone (right is better)")
-    return figure
+def gains(choices: Results) -> Picture:
+    marks = [
+        Mark(
+            name,
+            NO_GAP if name == "position" else saved(policy["minus"]["position"]["log_loss"]),
+            COLOURS[0] if name == choices["main"] else GREY,
+        )
+        for name, policy in choices["policies"].items()
+    ]
+    return intervals(marks, "Log-loss saved over position alone (right is better)")
 
 
 @embedded
@@ -55,6 +48,7 @@ def shares(choices: Results, sorting: Results) -> Figure:
         )
     axes.set_yticks(rows, [short(level, 22) for level in sorting["levels"]])
     axes.set(title=f"By {short(sorting['by'])}", ylim=(len(rows) - 0.5, -0.5), xlim=(0, None))
+    axes.locator_params("x", nbins=5)
     axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     figure.legend(loc="outside lower center", ncols=4, handletextpad=0.3, columnspacing=1)
     return figure

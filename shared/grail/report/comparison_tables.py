@@ -7,6 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from grail.core.printable import printable
+from grail.evaluation.verdict import standing
+
 Results = Mapping[str, Any]
 MEASURES = {"top_1": "Accuracy", "log_loss": "Log-loss", "calibration": "Calibration error"}
 UNTRUSTED = "The audit failed and was overridden. These scores cannot be trusted."
@@ -19,6 +22,7 @@ LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
 }
 
 
@@ -60,6 +64,24 @@ def opinion_tables(results: Results) -> list[Table]:
     return [Table("Direction of opinion change", "", "most common", **table) for table in stored]
 
 
+def ranking(table: Table) -> dict[str, Any]:
+    """Who leads on log-loss, who cannot be told from the leader, and who beats the reference."""
+    methods = {name: table.groups[0]["methods"][name] for name in table.scored_methods}
+    leader = min(methods, key=lambda name: methods[name]["log_loss"]["value"])
+
+    def stand(rank: str, rival: str) -> list[str]:
+        others = (name for name in methods if name != rival)
+        return [name for name in others if standing(methods[name]["minus"][rival]["log_loss"]) == rank]
+
+    return {
+        "leader": leader,
+        "log_loss": methods[leader]["log_loss"]["value"],
+        "tied_with_leader": stand("tied", leader),
+        "better": stand("better", table.reference),
+        "worse": stand("worse", table.reference),
+    }
+
+
 def long_table(results: Results) -> pd.DataFrame:
     """A row for each figure. Where `minus` names a method, the figure is the paired difference from it."""
     rows = [
@@ -78,11 +100,11 @@ def long_table(results: Results) -> pd.DataFrame:
 
 def latex(results: Results) -> str:
     """Needs the booktabs package."""
-    cautions = " ".join(_cautions(results))
+    doubts = " ".join(cautions(results))
     parts = ["% Needs \\usepackage{booktabs}"]
     for table in _tables(results):
         header = ["Method", *MEASURES.values(), f"Log-loss minus {table.reference}"]
-        caption = f"{table.title}: {results['data']['name']}, with 95% intervals. {cautions}"
+        caption = f"{table.title}: {results['data']['name']}, with 95% intervals. {doubts}"
         lines = [r"\begin{table}", r"\centering\scriptsize", rf"\caption{{{_escaped(caption)}}}"]
         lines += [r"\begin{tabular}{lrrrr}", r"\toprule", _row(header)]
         for group in table.groups:
@@ -94,7 +116,7 @@ def latex(results: Results) -> str:
 
 
 def plain_text(results: Results) -> str:
-    parts = _cautions(results)
+    parts = cautions(results)
     for table in _tables(results):
         everyone = table.groups[0]
         cells = {name: _cells(table, method) for name, method in everyone["methods"].items()}
@@ -110,7 +132,7 @@ def _tables(results: Results) -> list[Table]:
     return [*choice_tables(results), *opinion_tables(results)]
 
 
-def _cautions(results: Results) -> list[str]:
+def cautions(results: Results) -> list[str]:
     return [UNTRUSTED] * results["audit"]["overridden"] + [SYNTHETIC] * results["data"]["synthetic"]
 
 
@@ -143,4 +165,4 @@ def _row(cells: list[str]) -> str:
 
 
 def _escaped(text: str) -> str:
-    return "".join(LATEX.get(character, character) for character in " ".join(text.split()))
+    return "".join(LATEX.get(character, character) for character in printable(" ".join(text.split())))

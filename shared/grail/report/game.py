@@ -1,5 +1,6 @@
 """The report of a game."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from grail.core.study import fill
-from grail.report.figures import COLOURS, INK, embedded, short
+from grail.report.figures import COLOURS, WIDE, Mark, embedded_wide, intervals, short, sign
 from grail.report.page import render
 
 MOST_CURVES = len(COLOURS)
@@ -22,7 +23,9 @@ def game_report(results: Mapping[str, Any]) -> str:
         wordings=_wordings(results["studies"][results["main"]["study_framing"]]),
         most_curves=MOST_CURVES,
         distributions=lambda question, cells: _distributions(question, cells, model),
-        intervals=lambda estimates, key, axis: _intervals(estimates, key, axis, model),
+        intervals=lambda estimates, key, axis: intervals(
+            [Mark(one[key], one) for one in estimates], axis, model
+        ),
     )
 
 
@@ -40,43 +43,25 @@ def _wordings(study: Mapping[str, Any]) -> dict[str, str]:
     return {question["name"]: fill(question["text"], blanks) for question in study["questions"]}
 
 
-@embedded
-def _distributions(question: Mapping[str, Any], cells: Sequence[Mapping[str, Any]], model: str) -> Figure:
-    figure = Figure(figsize=(8, 2.8))
+@embedded_wide
+def _distributions(
+    question: Mapping[str, Any], cells: Sequence[Mapping[str, Any]], model: str, *, width: float
+) -> Figure:
+    across, values = (2 if width == WIDE else 1), question["values"]
+    step = len(values) // round(2.8 * width) + 1 if question["is_numeric"] else 1
+    ticks = [short(value, 22) for value in values[::step]]
+    is_crowded = max(map(len, ticks)) * len(ticks) > 11 * width
+    figure = Figure((width, 2.8 + 0.9 * is_crowded + 0.2 * math.ceil(len(cells) / across)))
     axes = figure.subplots()
-    places, width = np.arange(len(question["values"])), 0.8 / len(cells)
+    places, thickness = np.arange(len(values)), 0.8 / len(cells)
     bars = [
-        axes.bar(places + (index + 0.5) * width - 0.4, cell["distribution"], width)
+        axes.bar(places + (index + 0.5) * thickness - 0.4, cell["distribution"], thickness)[0]
         for index, cell in enumerate(cells)
     ]
-    step = len(places) // 21 + 1
-    axes.set_xticks(places[::step], [short(value, 18) for value in question["values"][::step]])
-    axes.set(xlabel="Answer", ylabel="Probability", title=model[-80:])
-    labels = [short(" / ".join(cell["cell"].values()) or "Everyone", 36) for cell in cells]
-    figure.legend(
-        [each[0] for each in bars],
-        labels,
-        title=short(" / ".join(cells[0]["cell"]), 36),
-        loc="outside right upper",
-    )
-    return figure
-
-
-@embedded
-def _intervals(estimates: Sequence[Mapping[str, Any]], key: str, axis: str, model: str) -> Figure:
-    figure = Figure(figsize=(8, 1 + 0.3 * len(estimates)))
-    axes = figure.subplots()
-    axes.axvline(0, color=INK, linewidth=0.6)
-    marks = {}
-    for row, estimate in enumerate(estimates):
-        if estimate["low"] is not None:
-            axes.plot([estimate["low"], estimate["high"]], [row, row], color=COLOURS[0])
-        if estimate["value"] is not None:
-            (marks["Simulated"],) = axes.plot(estimate["value"], row, "o", color=COLOURS[0])
-        if estimate.get("human") is not None:
-            (marks["People"],) = axes.plot(estimate["human"], row, "D", color=COLOURS[1])
-    axes.set_yticks(range(len(estimates)), [short(each[key], 48) for each in estimates])
-    axes.set(xlabel=axis, title=model[-80:], ylim=(len(estimates) - 0.5, -0.5))
-    if "People" in marks:
-        figure.legend(marks.values(), marks, loc="outside right upper")
+    axes.set_xticks(places[::step], ticks, rotation=90 if is_crowded else 0)
+    axes.set(xlabel="Answer", ylabel="Probability")
+    sign(figure, model)
+    labels = [short(" / ".join(cell["cell"].values()) or "Everyone", 44) for cell in cells]
+    title = short(" / ".join(cells[0]["cell"]), 44)
+    figure.legend(bars, labels, title=title, loc="outside lower center", ncols=across)
     return figure

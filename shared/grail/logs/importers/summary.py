@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from grail.core.display import DisplayedRecord
+
 Fate = Literal["read", "kept", "history", "dropped"]
 HEADINGS: dict[Fate, str] = {
     "read": "Read",
@@ -22,8 +24,8 @@ class Count:
     first: str | None = None  # where to find one in the input
 
 
-@dataclass
-class Summary:
+@dataclass(repr=False)
+class Summary(DisplayedRecord):
     counts: dict[str, Count] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 

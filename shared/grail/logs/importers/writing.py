@@ -8,7 +8,7 @@ import pandas as pd
 import tomli_w
 
 from grail.core.errors import InputError
-from grail.core.store import Store
+from grail.core.store import Store, json_bytes
 from grail.logs.description import Description
 from grail.logs.export import csv_bytes
 from grail.logs.importers.summary import Summary
@@ -35,6 +35,7 @@ def check_out(out: str | Path, inputs: Iterable[object], *, overwrite: bool) -> 
     """Called before the work starts, so that a refusal wastes none."""
     if Path(out).is_file():
         raise InputError(f"{out} is a file. Give --out the name of a folder.")
+    Store(out).check_writable()
     earlier = _data_set_files(Store(out))
     replaced = {Path(out, name).resolve() for name in earlier}
     for source in inputs:
@@ -63,18 +64,15 @@ def write(converted: Converted, out: str | Path) -> Summary:
         if table is not None
     }
     files["dataset.toml"] = tomli_w.dumps(description).encode()
+    files["import.json"] = json_bytes({"format_version": FORMAT_VERSION, **asdict(summary)})
     replace_data_set(out, files)
-    Store(out).write_json("import.json", {"format_version": FORMAT_VERSION, **asdict(summary)})
     return summary
 
 
 def replace_data_set(out: str | Path, files: Mapping[str, bytes]) -> None:
     folder = Store(out)
     # A table of an earlier data set would be read as part of this one.
-    for name in set(_data_set_files(folder)) - set(files):
-        folder.remove(name)
-    for name, content in files.items():
-        folder.write_bytes(name, content)
+    folder.write_together(files, "events.csv", stale=_data_set_files(folder))
 
 
 def _data_set_files(folder: Store) -> list[str]:

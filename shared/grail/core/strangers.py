@@ -1,0 +1,59 @@
+"""What a model folder may not do, since a stranger may have written it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from grail.core.errors import InputError
+from grail.core.store import Store
+
+CODE = (".bin", ".ckpt", ".pickle", ".pkl", ".pt", ".pth", ".py", ".pyc", ".so")
+
+
+def check_links(store: Store) -> None:
+    """A link could have one of the user's own files read, or uploaded, as part of the model."""
+    if store.folder is None:
+        return
+    root = store.folder.resolve()
+    for parent, folders, files in os.walk(root):
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root):
+                raise InputError(
+                    f"{path} is a link that leads out of the model's folder. Put the file itself there."
+                )
+
+
+def check_weights(weights: Store) -> None:
+    """Other libraries read this folder, and follow what its files tell them."""
+    names = weights.names()
+    for name in names:
+        if name.lower().endswith(CODE):
+            raise InputError(
+                f"{weights.location}/{name} may hold code, and GRAIL did not write it. Remove it."
+            )
+        if name.endswith(".index.json"):
+            for shard in set(weights.read_json(name)["weight_map"].values()):
+                if shard not in names:
+                    raise weights.damaged(name, f"it names '{shard}', which is not in the folder")
+
+
+def check_finite(store: Store, name: str) -> None:
+    if not all(np.isfinite(array).all() for array in store.read_arrays(name).values()):
+        raise store.damaged(name, "some weights are not numbers")
+
+
+def check_stays_here(settings: Mapping[str, Any], source: str) -> None:
+    """Of a stored language model's settings."""
+    if settings.get("engine"):
+        wish = f"would start vLLM with {settings['engine']}, and such arguments can run code"
+    elif settings.get("backend", "transformers") not in ("transformers", "vllm"):
+        key = f"the key in {settings['api_key_env']}" if settings.get("api_key_env") else "your API key"
+        wish = f"would send your data, and {key}, to {settings.get('base_url') or 'OpenAI'}"
+    else:
+        return
+    raise InputError(
+        f"{source} {wish}. If you want that, add --trusted, or in Python use Model(folder, trusted=True)."
+    )

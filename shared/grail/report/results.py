@@ -1,0 +1,201 @@
+"""What the functions of `grail.api` return: dictionaries that display, and that hold tables."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from grail.core.display import Displayed
+from grail.report.comparison_tables import UNTRUSTED, cautions, choice_tables, long_table, ranking
+
+Row = Mapping[str, Any]
+Frames = dict[str, pd.DataFrame]
+CHOICE_MEASURES = ("log_loss", "top_1", "top_2", "consistency_4", "order_sensitivity")
+
+
+class Results(Displayed, dict[str, Any]):
+    pass
+
+
+class RunResults(Results):
+    """Of `run` and `evaluate`."""
+
+    def _sentences(self) -> list[str]:
+        if "choices" not in self:
+            return _doubted(self, ["No choices were scored, because that takes recorded slates."])
+        verdict = self["choices"]["verdict"]
+        return _doubted(self, [verdict["headline"], *verdict["reasons"]])
+
+    def _frames(self) -> Frames:
+        policies = self.get("choices", {}).get("policies", {})
+        return _filled(
+            choices=(
+                {"policy": name, "measure": measure, **_ends(estimate)}
+                for measure in (*CHOICE_MEASURES, "calibration")
+                for name, policy in policies.items()
+                for estimate in [policy[measure].get("error", policy[measure])]
+            ),
+            outcomes=(
+                {"prediction": name, "measure": measure, **_ends(estimate)}
+                for name, errors in self.get("outcomes", {}).get("errors", {}).items()
+                for measure, estimate in errors.items()
+            ),
+            retrieval=(
+                {"retriever": name, "size": int(size), **_ends(estimate)}
+                for name, recall in self.get("retrieval", {}).get("recall", {}).items()
+                for size, estimate in recall.items()
+            ),
+            effects=self.get("effects", {}).get("contrasts", []),
+            findings=self["audit"]["findings"],
+        )
+
+
+class ComparisonResults(Results):
+    def _sentences(self) -> list[str]:
+        found = ranking(choice_tables(self)[0])
+        better = f"Clearly better than position: {', '.join(found['better']) or 'none'}."
+        return _doubted(
+            self, [f"{found['leader']} has the lowest log-loss, {found['log_loss']:.3f}.", better]
+        )
+
+    def _frames(self) -> Frames:
+        figures = long_table(self).drop(columns="audit_overridden")
+        is_own = figures["minus"].isna()
+        return _filled(
+            scores=figures[is_own].drop(columns="minus").to_dict("records"),
+            differences=figures[~is_own].to_dict("records"),
+            findings=self["audit"]["findings"],
+        )
+
+
+class SimulationResults(Results):
+    def _sentences(self) -> list[str]:
+        verdict = self["verdict"]
+        about = {"audit": self["model"]["audit"], "data": self["data"]}
+        return _doubted(about, [verdict["headline"], *verdict["reasons"], *verdict["cautions"]])
+
+    def _frames(self) -> Frames:
+        return _filled(
+            scenarios=(
+                {"scenario": one["name"], **row} for one in self["scenarios"] for row in _measures(one)
+            ),
+            differences=(
+                {"scenario": one["scenario"], "reference": one["reference"], **row}
+                for one in self["differences"]
+                for row in _measures(one)
+            ),
+        )
+
+
+class GameResults(Results):
+    def _sentences(self) -> list[str]:
+        return [f"{self['title']}, as simulated by {self['model']['name']}.", *self["warnings"]]
+
+    def _frames(self) -> Frames:
+        def rows(kind: str) -> Iterable[tuple[str, Row]]:
+            return (
+                (name, row) for name, question in self["questions"].items() for row in question[kind] or ()
+            )
+
+        return _filled(
+            cells=(
+                {"question": name, **row["cell"], **_ends(row), "people": row["people"]}
+                for name, row in rows("cells")
+            ),
+            **{kind: [{"question": name, **row} for name, row in rows(kind)] for kind in ("gaps", "effects")},
+            variants=(
+                {"varied": kind, "variant": row["name"], "measure": measure, **_ends(estimate)}
+                for kind in ("methods", "ablation", "sensitivity")
+                for row in self[kind]
+                for measure in ("mean", "change")
+                if (estimate := row[measure])
+            ),
+            factorial=self["factorial"]["effects"] if self["factorial"] else [],
+        )
+
+
+class SampleSize(Results):
+    def _sentences(self) -> list[str]:
+        return [
+            f"An effect of {self['effect']:g} in '{self['question']}' takes {self['between']:,} people "
+            f"with one condition each, or {self['within']:,} with both.",
+            self["warning"],
+        ]
+
+    def _frames(self) -> Frames:
+        return _filled(plan=[{key: value for key, value in self.items() if key != "warning"}])
+
+
+class BankResults(Results):
+    def _sentences(self) -> list[str]:
+        return [
+            f"The bank holds {self['personas']:,} personas, {self['added']:,} from this run.",
+            *self["warnings"],
+        ]
+
+    def _frames(self) -> Frames:
+        return _filled(
+            totals=[{key: self[key] for key in ("personas", "added", "spent")}],
+            rejections=({"reason": reason, "count": count} for reason, count in self["rejections"].items()),
+        )
+
+
+class DryRun(Results):
+    def _sentences(self) -> list[str]:
+        if self["cost"] is None:
+            return ["For the cost, give the model as a TOML file with input_price and output_price."]
+        return ["It would cost {:,.4g} to {:,.4g}.".format(*self["cost"])]
+
+    def _frames(self) -> Frames:
+        return _filled(
+            estimate=(
+                {"model": model["model"], "measure": measure, "low": ends[0], "high": ends[1]}
+                for model in self["models"]
+                for measure in ("input_tokens", "output_tokens", "cost")
+                if (ends := model[measure])
+            )
+        )
+
+
+def displayed(stored: Row) -> Results:
+    """From what a `results.json` holds."""
+    if stored.get("kind") == "game":
+        return GameResults(stored)
+    kinds = {
+        "run": RunResults,
+        "evaluate": RunResults,
+        "compare": ComparisonResults,
+        "simulate": SimulationResults,
+    }
+    return kinds[stored["command"]](stored)
+
+
+def _doubted(about: Row, sentences: list[str]) -> list[str]:
+    """An overridden audit takes the headline."""
+    doubts = cautions(about)
+    return [*doubts, *sentences] if UNTRUSTED in doubts else [*sentences, *doubts]
+
+
+def _filled(**tables: Iterable[Row]) -> Frames:
+    frames = {name: pd.DataFrame(list(rows)) for name, rows in tables.items()}
+    return {name: frame for name, frame in frames.items() if len(frame)}
+
+
+def _ends(estimate: Row) -> Row:
+    return {key: float("nan") if estimate[key] is None else estimate[key] for key in ("value", "low", "high")}
+
+
+def _measures(scenario: Row) -> Iterable[Row]:
+    """Of a scenario, or of its difference from the reference."""
+    found = [("outcome", None, None, scenario.get("outcome"))]
+    found += [(name, None, None, scenario["session"][name]) for name in ("slates", "declined")]
+    found += [("diversity", name, None, estimate) for name, estimate in scenario["diversity"].items()]
+    found += [
+        (kind, attribute, level, shares[kind])
+        for attribute, levels in scenario.get("exposure", {}).items()
+        for level, shares in levels.items()
+        for kind in ("shown", "chosen")
+    ]
+    for measure, attribute, level, estimate in found:
+        if estimate:
+            yield {"measure": measure, "attribute": attribute, "level": level, **_ends(estimate)}

@@ -1,0 +1,131 @@
+"""Small results of every command, from files whose text would be markup, a formula or an escape sequence."""
+
+import json
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest import mock
+
+import pandas as pd
+import tomli_w
+
+from grail import api
+from grail.simulation.scenario import Scenario
+from tests.lm.doubles import Scripted
+from tests.worlds import world
+
+SCRIPT = "<script>alert(1)</script>"
+TITLE = f"{SCRIPT} $5 & $x_1^$ {{{{ 7 * 7 }}}} \\input{{secret}} 100% \x1b[2J"
+FORMULA = '=HYPERLINK("x")'
+LEVELS = ["_$5 or $6\x07", FORMULA, "北京 " + "Donaudampfschifffahrt" * 5]
+IDS = ["007", "-a1B", "NA", "-5", "+49", "1e5", "@home", "null", 'a,"b"']
+SETTINGS = {
+    "policy": "logit",
+    "folds": 2,
+    "compare": [],
+    "refits": 1,
+    "retrieval": {"embedding_model": None, "trees": 2},
+    "predictor": {"model": "linear"},
+}
+FOLDER = TemporaryDirectory()
+
+
+def log(seed=0, people=60):
+    data = world(seed, people).data
+    data["description"]["name"] = data["description"]["outcome"]["name"] = TITLE
+    data["items"]["channel"] = data["items"]["channel"].map(
+        dict(zip(["north", "south", "east"], LEVELS, strict=True))
+    )
+    data["items"] = data["items"].drop(columns="topic")
+    data["people"]["arm"] = data["people"]["arm"].replace("balanced", FORMULA)
+    for table, column in [("items", "item_id"), *[("people", "person_id")] * (seed == 0)]:
+        renamed = dict(zip(data[table][column], IDS, strict=False))
+        for name in (table, "events"):
+            data[name][column] = data[name][column].replace(renamed)
+    return data
+
+
+def pool():
+    return pd.DataFrame({"person_id": IDS, "party": (["Democrat", "Republican"] * 5)[: len(IDS)]})
+
+
+def bank(path, backstory=TITLE):
+    personas = [
+        {"persona_id": row.person_id, "backstory": backstory, "traits": {"party": row.party}}
+        for row in pool().itertuples()
+    ]
+    path.write_text("".join(f"{json.dumps(persona)}\n" for persona in personas))
+    return path
+
+
+def study(path):
+    levels = dict.fromkeys(LEVELS[:2], "a friend") | {LEVELS[2][:60]: "{party}"}
+    values = {
+        "title": TITLE,
+        "traits": {"party": ["Democrat", "Republican"]},
+        "instructions": f"{SCRIPT} You meet {{partner}}.",
+        "factors": {"partner": {"assignment": "within", "levels": levels}},
+        "questions": [
+            {"name": "gift", "text": "How much do you give?", "min": 0, "max": 5},
+            {"name": "mood", "text": "And now?", "options": [SCRIPT, *LEVELS]},
+        ],
+    }
+    path.write_text(tomli_w.dumps(values), encoding="utf-8")
+    return path
+
+
+@contextmanager
+def scripted(model=None):
+    """Stands in for every language model that the API opens."""
+    model = model or Scripted(lambda prompt, answer: 0.01 + (len(prompt) + sum(answer.encode())) % 7 / 50)
+    with ExitStack() as patches:
+        for name in ("games", "personas", "models"):
+            patches.enter_context(mock.patch(f"grail.api.{name}.open_model", lambda *_: model))
+        yield model
+
+
+class Made:
+    """Each result is made when it is first used, in the folder of its name."""
+
+    folder = Path(FOLDER.name)
+
+    @cached_property
+    def run(self):
+        return api.run(log(), self.folder / "run", **SETTINGS)
+
+    @cached_property
+    def model(self):
+        assert self.run
+        return api.Model(self.folder / "run")
+
+    @cached_property
+    def evaluate(self):
+        return api.evaluate(self.model, log(1, 30), self.folder / "evaluate")
+
+    @cached_property
+    def compare(self):
+        data = log()
+        data["people"]["study"] = LEVELS * 20
+        return api.compare(data, {TITLE: {"policy": "logit"}}, self.folder / "compare", folds=2)
+
+    @cached_property
+    def simulate(self):
+        scenarios = [Scenario(name=name, description=TITLE, horizon=2) for name in (LEVELS[0], SCRIPT)]
+        return api.simulate(self.model, log(), self.folder / "simulate", scenario=scenarios, people=60)
+
+    @cached_property
+    def game(self):
+        with scripted():
+            return api.play_game(
+                study(self.folder / "study.toml"),
+                model="any",
+                out=self.folder / "game",
+                method=["qa", "deepbind"],
+                pool=pool(),
+                personas=bank(self.folder / "bank.jsonl"),
+            )
+
+
+made = Made()
+REPORTS = ["run", "evaluate", "compare", "simulate", "game"]
