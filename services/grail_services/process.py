@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from grail.core.pretrained import permit_only
 from grail.core.progress import hide_progress
+from grail_services.interrupts import Interrupts
 from grail_services.monitoring import metrics
 from grail_services.monitoring.logs import log_as_json
 from grail_services.monitoring.probes import serve_probes
@@ -38,8 +39,7 @@ class Process:
         log_as_json(role)
         metrics.PROCESS.labels(role).set_function(self.is_ready)
         serve_probes(cluster.host, metrics_port or cluster.metrics_port(role), self.is_ready)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self.stopping.set())
+        self._interrupts = Interrupts(signal.SIGTERM, signal.SIGINT)
         permit_only(cluster.models.permitted())
 
     def is_ready(self) -> bool:
@@ -67,7 +67,9 @@ class Process:
     def run(self) -> NoReturn:
         self._is_ready = True
         log.info("Ready.")
-        self.stopping.wait()
+        while not self.stopping.is_set():
+            if self._interrupts.comes_within(0.1):
+                self.stopping.set()
         deadline = time.monotonic() + self.cluster.grpc.grace_seconds + 5
         for thread in self._awaited:
             thread.join(max(deadline - time.monotonic(), 0))

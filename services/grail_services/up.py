@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from grail.api.models import critic_settings
 from grail.core.errors import GrailError, InputError
 from grail.lm.settings import model_settings
 from grail_services.bus.connection import create_topics
+from grail_services.interrupts import Interrupts
 from grail_services.layout import ROLES, SERVICES
 from grail_services.settings import Cluster
 from grail_services.storage.storage import Storage
@@ -62,9 +62,7 @@ def run_everything(cluster: Cluster, workers: int) -> None:
     _check_free(cluster.host, [*map(cluster.port, SERVICES), *ports])
     create_topics(cluster.kafka)
     Storage(cluster.store)
-    stopping = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: stopping.set())
+    interrupts = Interrupts(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
     named_host = f"[{host}]" if ":" in host else host
     addresses = {service: f"{named_host}:{cluster.port(service)}" for service in SERVICES}
     children: list[_Child] = []
@@ -78,13 +76,13 @@ def run_everything(cluster: Cluster, workers: int) -> None:
             for words, port in zip(roles, ports, strict=True):
                 children.append(_Child(words, host, port, settings))
             print(f"Starting {len(children)} processes…", flush=True)
-            if _become_ready(children, stopping):
+            if _become_ready(children, interrupts):
                 print(
                     f"Ready. Coordinator: {values['addresses']['coordinator']}. Metrics: ports "
                     f"{ports[0]} to {ports[-1]}.",
                     flush=True,
                 )
-            _keep_running(children, stopping)
+            _keep_running(children, interrupts)
         finally:
             for child in children:
                 child.process.terminate()
@@ -105,17 +103,17 @@ def _check_free(host: str, ports: list[int]) -> None:
             ) from error
 
 
-def _become_ready(children: list[_Child], stopping: threading.Event) -> bool:
+def _become_ready(children: list[_Child], interrupts: Interrupts) -> bool:
     waiting = children
-    while waiting and not stopping.wait(0.5):
+    while waiting and not interrupts.comes_within(0.5):
         if ended := [child.name for child in children if child.process.poll() is not None]:
             raise GrailError(f"The {ended[0]} process could not start, for the reason above.")
         waiting = [child for child in waiting if not child.is_ready()]
     return not waiting
 
 
-def _keep_running(children: list[_Child], stopping: threading.Event) -> None:
-    while not stopping.wait(2):
+def _keep_running(children: list[_Child], interrupts: Interrupts) -> None:
+    while not interrupts.comes_within(2):
         for child in children:
             if child.process.poll() is not None:
                 print(

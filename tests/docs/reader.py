@@ -55,4 +55,8 @@ class Reader(ExitStack):
     def _interrupt(self, terminal):
         with suppress(ProcessLookupError):
             os.killpg(terminal.pid, signal.SIGINT)
-        self.exit_codes.append(terminal.wait(120))
+        try:
+            self.exit_codes.append(terminal.wait(120))
+        except subprocess.TimeoutExpired:
+            os.killpg(terminal.pid, signal.SIGKILL)
+            raise

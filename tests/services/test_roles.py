@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+from tools.broker import free_ports
+
 WORKER = """
 import sys
 import grail_services.jobs.worker, grail_services.training.scorer
@@ -8,6 +10,23 @@ from grail_services.jobs.kinds import WORKERS_KINDS, order_class
 
 print(*(order_class(kind).__name__ for kind in WORKERS_KINDS), *sys.modules)
 """
+SIGNALLED = """
+import signal, sys, threading, time
+from grail_services.process import Process
+from grail_services.settings import Cluster
+
+def take_the_signal():
+    time.sleep(1)
+    signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+process = Process(Cluster(), "worker", int(sys.argv[1]), exit_code_if_told=7)
+process.start(take_the_signal)
+process.run()
+"""
+
+
+def test_a_process_stops_whichever_thread_the_signal_reaches():
+    assert subprocess.run([sys.executable, "-c", SIGNALLED, str(free_ports(1))], timeout=120).returncode == 7
 
 
 def test_a_worker_loads_no_library_that_only_models_need():

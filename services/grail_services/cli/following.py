@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from grail.core.progress import meter
-from grail.core.store import Store
 from grail.v1.coordinator_pb2 import JOB_STATE_SUCCEEDED, Job, JobState
 from grail_services.client import Client
-from grail_services.client.coordinator import Coordinator, check_unused
+from grail_services.client.coordinator import Coordinator, reserve_for_results
 from grail_services.rpc.channel import Channel
 from grail_services.settings import Cluster
 
@@ -18,7 +17,7 @@ FIRST_CONTACT_SECONDS = 3
 def reach(cluster: Cluster, out: str | None = None, *, overwrite: bool = False) -> Coordinator:
     """A wrong address is reported at once. Only a coordinator that was there is waited for."""
     if out is not None:
-        check_unused(Store(out), overwrite=overwrite)
+        reserve_for_results(out, overwrite=overwrite)
     hasty = cluster.grpc.model_copy(update={"patience_seconds": FIRST_CONTACT_SECONDS})
     Channel(cluster.model_copy(update={"grpc": hasty}), "coordinator").check_health()
     return Client(cluster).coordinator

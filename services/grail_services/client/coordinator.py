@@ -76,8 +76,7 @@ class Coordinator:
 
     def download(self, job_id: str, out: str | Path, *, overwrite: bool = False) -> None:
         """`out` then holds what the same command would have written without a cluster."""
-        folder = Store(out)
-        check_unused(folder, overwrite=overwrite)
+        folder = reserve_for_results(out, overwrite=overwrite)
         draft = folder / f"{WORK}/download"
 
         def receive() -> None:
@@ -116,10 +115,11 @@ class Coordinator:
         return self._channel.patiently(lambda: self._channel.start("Upload", requests())).id
 
 
-def check_unused(out: Store, *, overwrite: bool) -> None:
-    reserve(out.location, [], overwrite=overwrite)
-    if (out.exists(RESULTS) or out.exists(MANIFEST)) and not overwrite:
-        raise InputError(f"{out.location} already holds results. Choose another --out, or add --overwrite.")
+def reserve_for_results(out: str | Path, *, overwrite: bool) -> Store:
+    """Before the job's own files are known."""
+    return reserve(
+        out, [name for name in (RESULTS, MANIFEST) if Store(out).exists(name)], overwrite=overwrite
+    )
 
 
 def _local(paths: Iterable[Path]) -> Files:

@@ -8,6 +8,7 @@ import safetensors.numpy
 
 from grail.core.errors import InputError
 from grail.core.records import ABSENT, History, Slates, States, Tables
+from grail.core.store import array_bytes
 from grail.logs.event_rows import MAX_POSITION
 from grail.v1.states_pb2 import Arrays
 
@@ -15,8 +16,7 @@ Named = dict[str, np.ndarray]
 
 
 def pack(arrays: Mapping[str, np.ndarray]) -> Arrays:
-    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    return Arrays(safetensors=safetensors.numpy.save(contiguous))
+    return Arrays(safetensors=array_bytes(arrays))
 
 
 def unpack(message: Arrays) -> Named:

@@ -26,6 +26,11 @@ def json_bytes(value: Any) -> bytes:
     return json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False).encode()
 
 
+def array_bytes(arrays: Mapping[str, np.ndarray]) -> bytes:
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    return safetensors.numpy.save(contiguous)
+
+
 class Store:
     def __init__(self, location: str | Path) -> None:
         self.location = str(location)
@@ -131,8 +136,7 @@ class Store:
             raise self.damaged(name, error) from error
 
     def write_arrays(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
-        contiguous = {key: np.asarray(array, order="C") for key, array in arrays.items()}
-        self.write_bytes(name, safetensors.numpy.save(contiguous))
+        self.write_bytes(name, array_bytes(arrays))
 
     def read_table(self, name: str) -> pd.DataFrame:
         content = io.BytesIO(self.read_bytes(name))
