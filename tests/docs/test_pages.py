@@ -38,10 +38,11 @@ each_page = pytest.mark.parametrize("page", PAGES)
 
 def pool_for(mapping):
     sections = tomllib.loads(mapping.read_text()).values()
-    columns = [one["column"] for one in sections if isinstance(one, dict) and "column" in one]
-    if not columns:
+    mapped = [one for one in sections if isinstance(one, dict) and "column" in one]
+    if not mapped:
         raise InputError("It maps no column.")
-    (pool := mapping.with_name("pool.csv")).write_text(f"{','.join(columns)}\n{','.join(columns)}\n")
+    row = {one.pop("column"): next(iter(one), "p1") for one in mapped}
+    (pool := mapping.with_name("pool.csv")).write_text(f"{','.join(row)}\n{','.join(row.values())}\n")
     return pool
 
 
