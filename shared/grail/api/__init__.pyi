@@ -10,6 +10,7 @@ from .importers import import_sessions as import_sessions
 from .importers import import_wide as import_wide
 from .logs import audit as audit
 from .logs import import_example as import_example
+from .logs import init as init
 from .personas import generate_personas as generate_personas
 from .personas import match_personas as match_personas
 from .personas import survey_personas as survey_personas

@@ -1,15 +1,30 @@
-"""Checking a log, and writing one."""
+"""Describing a log, checking it, and writing one."""
 
 from pathlib import Path
 
 import tomli_w
 
 from grail.core.errors import InputError
+from grail.core.store import Store
 from grail.examples.world import example_world
 from grail.logs import audit as checks
-from grail.logs.export import csv_bytes
+from grail.logs.drafting.draft import Draft, draft
+from grail.logs.export import check_free, csv_bytes
 from grail.logs.importers.writing import check_out, replace_data_set
-from grail.logs.reading import Data, load
+from grail.logs.reading import Data, find_description, load
+
+
+def init(folder: str | Path, out: str | Path | None = None, *, overwrite: bool = False) -> Draft:
+    """Drafts a `dataset.toml` for the tables in a folder, and writes it there or to `out`."""
+    folder = Path(folder)
+    if not folder.is_dir():
+        problem = "is a file" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {problem}. Give the folder that holds your tables.")
+    path = Path(out or find_description(folder) or folder / "dataset.toml")
+    check_free(path, overwrite=overwrite)
+    drafted = draft(folder)
+    Store(path.parent).write_bytes(path.name, drafted.text.encode())
+    return drafted
 
 
 def audit(data: Data) -> checks.Audit:

@@ -104,7 +104,8 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with the content, and not with the file format or the order of the rows."""
-        spelling: dict[str, Any] = {"columns": True, "name": True, "events": {"day_first"}}
+        spelling: dict[str, Any] = dict.fromkeys(["name", "files", "columns"], True)
+        spelling["events"] = {"day_first", "first_position"}
         digest = hashlib.sha256(self.description.model_dump_json(exclude=spelling).encode())
         options = pd.DataFrame(vars(self.events.options))
         for table in (self.people, self.tables.items, self.tables.offers, self.actions, options):

@@ -21,6 +21,16 @@ Column = Literal[
 ]  # fmt: skip
 
 
+class Files(Settings):
+    """Tables that are not called events, people and items."""
+
+    events: str | None = None
+    people: str | None = None
+    items: str | None = None
+    people_key: str | None = None  # the column of ids in that table, if the events call it something else
+    items_key: str | None = None
+
+
 class Roles(Settings):
     after: ColumnNames = ()  # measured after the choice or the treatment
     ignore: ColumnNames = ()
@@ -34,11 +44,13 @@ class Design(Settings):
 class EventRules(Settings):
     several: Literal["first", "each"] | None = None
     day_first: bool | None = None  # in dates such as 01/02/2024
+    first_position: Literal[0, 1] = 1
 
 
 class Description(Settings):
     name: str | None = None
     synthetic: bool = False
+    files: Files = Files()
     columns: dict[Column, str] = pydantic.Field(default_factory=dict)
     roles: Roles = Roles()
     outcome: Scale = Scale()

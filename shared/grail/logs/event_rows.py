@@ -7,6 +7,7 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.logs import values
+from grail.logs.description import EventRules
 from grail.logs.formats.cells import EXACT
 from grail.logs.tables import Table
 from grail.logs.times import read_times
@@ -36,16 +37,16 @@ class Rows:
             self.table.refuse(pd.Series(True, marked), column, problem)
 
 
-def read_rows(table: Table, people: pd.Index, items: pd.Index, day_first: bool | None) -> Rows:
+def read_rows(table: Table, people: pd.Index, items: pd.Index, rules: EventRules) -> Rows:
     """The order of the file decides nothing."""
     cells = table.cells
     absent = np.broadcast_to(np.nan, len(cells))
     person, item = _rows_of(cells["person_id"], people), _rows_of(cells["item_id"], items)
-    time = read_times(table, "time", day_first).to_numpy() if "time" in cells else absent
+    time = read_times(table, "time", rules.day_first).to_numpy() if "time" in cells else absent
     session = _sessions(table)
     session_number = _session_numbers(person, session, time)
     step = _steps(table, session_number, time)
-    position = _positions(table) if "position" in cells else absent
+    position = _positions(table, rules.first_position) if "position" in cells else absent
     propensity = values.probabilities(table, "propensity").to_numpy() if "propensity" in cells else absent
     chosen = values.flags(table, "chosen").to_numpy()
     order = np.lexsort([item if np.isnan(position).all() else position, step, session_number])
@@ -66,12 +67,13 @@ def _rows_of(ids: pd.Series, index: pd.Index) -> np.ndarray:
     return np.asarray(index.get_indexer(distinct), dtype=np.int32)[codes]
 
 
-def _positions(table: Table) -> np.ndarray:
-    positions = values.whole_numbers(table, "position")
+def _positions(table: Table, first: int) -> np.ndarray:
+    positions = values.whole_numbers(table, "position") + (1 - first)
     table.check(
         (positions < 1) | (positions > MAX_POSITION),
         "position",
-        f"found {{value}}. Count positions from 1, up to {MAX_POSITION:,}.",
+        f"found {{value}}. Count positions from {first}, up to {MAX_POSITION:,}."
+        + (" If yours start at 0, put first_position = 0 in dataset.toml, under [events]." if first else ""),
     )
     return np.asarray(positions, dtype=np.float32)
 

@@ -46,7 +46,7 @@ def no_events() -> Events:
 
 def read_events(table: Table, people: pd.Index, items: pd.Index, rules: EventRules) -> tuple[Events, Rows]:
     """The events, and the table's rows in the order of `Events.options`."""
-    rows = read_rows(table, people, items, rules.day_first)
+    rows = read_rows(table, people, items, rules)
     starts = np.flatnonzero(changes(rows.session_number, rows.step))
     sizes = np.diff(starts, append=len(rows.step))
     clicks = np.add.reduceat(rows.chosen, starts, dtype=np.int32)

@@ -45,21 +45,40 @@ def find_files(folder: Path) -> dict[str, Path]:
     if not folder.is_dir():
         problem = "is a file" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {problem}. Give the folder that holds events.csv or people.csv.")
-    found: dict[str, Path] = {}
-    for path in sorted(folder.iterdir()):
+    description = find_description(folder)
+    named = _named_files(description) if description else {}
+    found = named | ({"description": description} if description else {})
+    for path in sorted(set(folder.iterdir()) - set(named.values())):
         stem = path.stem.lower()
-        if path.name.lower() == "dataset.toml":
-            found["description"] = path
-        elif stem in REQUIRED and path.suffix.lower() in SUFFIXES:
+        if stem in REQUIRED and stem not in named and path.suffix.lower() in SUFFIXES:
             if stem in found:
                 raise InputError(f"{folder} has both {found[stem].name} and {path.name}. Keep one.")
             found[stem] = path
     for path in folder.iterdir():
         stem = path.name.lower().partition(".")[0]
-        if (stem in REQUIRED and stem not in found) or path.name.lower() == "dataset.toml.txt":
+        if (
+            stem in REQUIRED and stem not in found and path not in named.values()
+        ) or path.name.lower() == "dataset.toml.txt":
             remedy = "Rename it to dataset.toml." if stem == "dataset" else SAVE_AS
             raise InputError(f"{path} cannot be read. {remedy}")
     return found
+
+
+def find_description(folder: Path) -> Path | None:
+    return next((path for path in folder.iterdir() if path.name.lower() == "dataset.toml"), None)
+
+
+def _named_files(description: Path) -> dict[str, Path]:
+    """Only files beside the description, so that a stranger's cannot have others read."""
+    beside = {path.name: path for path in description.parent.iterdir() if path.is_file()}
+    named = Description.read(description).files.model_dump(include=set(REQUIRED), exclude_none=True)
+    for kind, name in named.items():
+        if name not in beside:
+            raise InputError(
+                f"{description}, [files], names '{name}' as the {kind}, and its folder has no such file. "
+                f"Give one of: {', '.join(sorted(beside))[:300]}."
+            )
+    return {kind: beside[name] for kind, name in named.items()}
 
 
 def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
@@ -69,7 +88,10 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
         )
     sources = {kind: source for kind, source in sources.items() if source is not None}
     if "events" not in sources and "people" not in sources:
-        raise InputError(f"{name} has neither events nor people. Add events.csv or people.csv.")
+        raise InputError(
+            f"{name} has neither events nor people. Add events.csv or people.csv or, if your files have "
+            "other names, run 'grail init' on the folder."
+        )
     given = sources.get("description", {})
     description = (
         Description.parse(given, "description") if isinstance(given, Mapping) else Description.read(given)
@@ -111,7 +133,12 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
 
 def _read_tables(sources: Mapping[str, TableSource], description: Description) -> dict[str, Table]:
     renames = {str(ours): theirs for ours, theirs in description.columns.items()}
-    tables = {kind: read_table(source, kind, REQUIRED[kind], renames) for kind, source in sources.items()}
+    keys = {"people": description.files.people_key, "items": description.files.items_key}
+    own = {kind: renames | {REQUIRED[kind][0]: key} for kind, key in keys.items() if key}
+    tables = {
+        kind: read_table(source, kind, REQUIRED[kind], own.get(kind, renames))
+        for kind, source in sources.items()
+    }
     present = {column for table in tables.values() for column in table.cells}
     named = {
         "[columns]": tuple(map(column_name, renames.values())),

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePath
+from typing import Any
 
 import pandas as pd
 import tomli_w
@@ -48,7 +49,10 @@ def check_out(out: str | Path, inputs: Iterable[object], *, overwrite: bool) -> 
 def write(converted: Converted, out: str | Path) -> Summary:
     """Nothing is written unless the tables read back as a data set, which also gives the totals."""
     tables = {"events": converted.events, "people": converted.people, "items": converted.items}
-    description = converted.description.model_dump(mode="json", exclude_defaults=True)
+    about_the_input: dict[str, Any] = {"files": True, "events": {"first_position"}}
+    description = converted.description.model_dump(
+        mode="json", exclude_defaults=True, exclude=about_the_input
+    )
     dataset = load({**tables, "description": description})
     summary = Summary(notes=converted.summary.notes)
     summary.add("people", "kept", "people", len(dataset.people))

@@ -1,0 +1,1 @@
+"""Drafting `dataset.toml` from a user's files."""

@@ -1,0 +1,166 @@
+"""The text of a drafted `dataset.toml`, and whether the files load with it."""
+
+import textwrap
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import tomli_w
+
+from grail.core.display import Displayed
+from grail.core.errors import InputError
+from grail.logs.drafting.files import KEYS, Export, recognise
+from grail.logs.drafting.guesses import (
+    Guess,
+    Parts,
+    Roles,
+    guess_columns,
+    guess_event_rules,
+    guess_roles,
+    observed_range,
+)
+from grail.logs.reading import REQUIRED, load
+
+MEANINGS = {
+    "person_id": "who chose",
+    "item_id": "what was shown",
+    "chosen": "whether the option was chosen. If every row was, add a column of 1s",
+    "step": "which slate a row is part of. If each person has one, add a column of 1s",
+}
+ROLES = {
+    "after": "Known only after the choice or the treatment. No policy sees these.",
+    "ignore": "Not read at all.",
+    "categorical": "Numbers that name a kind, and measure nothing.",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Draft(Displayed):
+    text: str
+    columns: pd.DataFrame  # file, column, use
+    problem: str | None  # why the files do not load with it yet
+    people: int | None = None
+    slates: int | None = None
+
+    def _frames(self) -> dict[str, pd.DataFrame]:
+        return {"columns": self.columns}
+
+    def _sentences(self) -> list[str]:
+        if self.problem:
+            return ["The files do not load with this draft yet.", self.problem]
+        return [f"With this draft, the files load as {self.people:,} people and {self.slates:,} slates."]
+
+
+def draft(folder: Path) -> Draft:
+    files = recognise(folder)
+    parts = guess_columns(files)
+    roles = guess_roles(files, parts)
+    columns = _uses(files, parts, roles)
+    text = "\n".join(_lines(files, parts, roles, columns)) + "\n"
+    sources = {kind: table.name for kind, table in files.tables.items()}
+    del files  # so that a large log is not held twice
+    try:
+        dataset = load(sources | {"description": tomllib.loads(text)})
+    except InputError as error:
+        return Draft(text, columns, str(error))
+    slates = dataset.actions["start"].iloc[dataset.scored].nunique()
+    return Draft(text, columns, None, len(dataset.people), slates)
+
+
+def _uses(files: Export, parts: Parts, roles: Roles) -> pd.DataFrame:
+    uses = {guess.value: role for role, guesses in roles.items() for guess in guesses}
+    uses |= {guess.value: part for part, guess in parts.items()}
+    rows = [
+        (
+            Path(table.name).name,
+            name,
+            KEYS[kind] if name == files.keys.get(kind) else uses.get(name, "attribute"),
+        )
+        for kind, table in files.tables.items()
+        for name in table.cells
+    ]
+    return pd.DataFrame(rows, columns=["file", "column", "use"])
+
+
+def _lines(files: Export, parts: Parts, roles: Roles, columns: pd.DataFrame) -> Iterator[str]:
+    yield '# A draft. Check each line that says "guess", and then run: grail audit FOLDER'
+    for name, reason in files.unused.items():
+        yield from _comment(f"{name} is not used. {reason}")
+    yield from _section("files", _files(files, parts))
+    yield from _section("columns", _columns(files, parts))
+    yield from _section("roles", _roles(roles, columns))
+    if events := files.tables.get("events"):
+        rules = guess_event_rules(events, parts)
+        yield from _section("events", (_setting(*rule) for rule in rules.items()))
+    if {"outcome_pre", "outcome_post"} & set(parts):
+        yield from _section("outcome", _outcome(files, parts))
+    if "arm" in parts:
+        yield from _section("design", _design())
+
+
+def _files(files: Export, parts: Parts) -> Iterator[str]:
+    for kind, table in files.tables.items():
+        if (path := Path(table.name)).stem.lower() != kind:
+            yield _setting(kind, Guess(path.name, f"by its columns. It has {len(table.cells):,} rows"))
+    for kind, name in files.keys.items():
+        if name not in (KEYS[kind], parts[KEYS[kind]].value):
+            yield _setting(f"{kind}_key", Guess(name, f"it holds the values of {parts[KEYS[kind]].value}"))
+
+
+def _columns(files: Export, parts: Parts) -> Iterator[str]:
+    yield from (_setting(part, guess) for part, guess in parts.items() if guess.value != part)
+    needed = list(REQUIRED["events" if "events" in files.tables else "people"])
+    needed += ["step"] if "events" in files.tables and "time" not in parts else []
+    for part in needed:
+        if part not in parts:
+            yield f'# {part} = ""  # NEEDED: the column that says {MEANINGS[part]}'
+
+
+def _roles(roles: Roles, columns: pd.DataFrame) -> Iterator[str]:
+    for role, guesses in roles.items():
+        yield f"# {ROLES[role]}"
+        entries = [f"    {_toml(guess.value)},  # guess: {_plain(guess.reason)}" for guess in guesses]
+        yield "\n".join([f"{role} = [", *entries, "]"]) if entries else f"{role} = []"
+    yield "# Policies will see the columns below. If one came after the choice, list it under after."
+    for file, names in columns[columns["use"].isin(["attribute", "categorical"])].groupby("file")["column"]:
+        yield from _comment(f"- {file}: {', '.join(names)}")
+
+
+def _outcome(files: Export, parts: Parts) -> Iterator[str]:
+    low, high = observed_range(files.tables["people"], parts)
+    yield "# Only you can know these. Without min and max, predictions may leave the scale."
+    yield '# name = ""  # what was measured'
+    yield f"# min = {low:g}  # the lowest answer given. The scale may go further"
+    yield f"# max = {high:g}  # the highest"
+    yield '# low = ""  # what min means, in words'
+    yield '# high = ""  # and max'
+
+
+def _design() -> Iterator[str]:
+    yield "# Only if the arm was drawn at random: among everyone, or within the levels of the columns listed."
+    yield "# randomised_within = []"
+
+
+def _section(name: str, lines: Iterator[str]) -> list[str]:
+    body = list(lines)
+    return ["", f"[{name}]", *body] if body else []
+
+
+def _setting(key: str, guess: Guess) -> str:
+    return f"{key} = {_toml(guess.value)}  # guess: {_plain(guess.reason)}"
+
+
+def _toml(value: Any) -> str:
+    return tomli_w.dumps({"v": value}).removeprefix("v = ").strip()
+
+
+def _comment(text: str) -> list[str]:
+    return textwrap.wrap(_plain(text), 108, initial_indent="# ", subsequent_indent="#   ")
+
+
+def _plain(text: str) -> str:
+    """A line end in a user's name for something would end the comment."""
+    return "".join(character if character.isprintable() else " " for character in text)

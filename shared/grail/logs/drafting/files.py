@@ -1,0 +1,120 @@
+"""Which of a folder's files are the events, the people and the items, and which ids join them."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from grail.core.errors import InputError
+from grail.logs.drafting.usual_names import FILES, named_like
+from grail.logs.reading import REQUIRED
+from grail.logs.tables import SAVE_AS, SUFFIXES, Table, read_table
+from grail.logs.values import FLAGS
+
+KEYS = {"people": "person_id", "items": "item_id"}
+OURS = ("import.json", "truth.csv")
+
+
+@dataclass
+class Export:
+    tables: dict[str, Table] = field(default_factory=dict)  # by kind
+    keys: dict[str, str] = field(default_factory=dict)  # the column of ids in the people, and in the items
+    links: dict[str, str] = field(default_factory=dict)  # the events' columns for person_id and item_id
+    unused: dict[str, str] = field(default_factory=dict)  # the other files, and why
+
+
+def recognise(folder: Path) -> Export:
+    found = Export()
+    left = _read_all(folder, found.unused)
+    named = {Path(table.name).stem.lower(): table for table in left}
+    if events := named.get("events") or max(filter(_could_be_events, left), key=_rows, default=None):
+        found.tables["events"] = events
+        found.links = {key: alike[0] for key in KEYS.values() if (alike := named_like(key, events.cells))}
+    for kind, key in KEYS.items() if events else [("people", "person_id")]:
+        free = [table for table in left if not _is_taken(table, found)]
+        rivals = [named[kind]] if kind in named else free
+        joins = [(join, table) for table in rivals for join in _joins(kind, table, found)]
+        if joins:
+            (_, found.keys[kind], link), found.tables[kind] = max(joins, key=lambda one: one[0][0])
+            found.links |= {key: link} if link else {}
+        elif kind in named:
+            found.tables[kind] = named[kind]
+    for table in left:
+        if not any(table is used for used in found.tables.values()):
+            found.unused[Path(table.name).name] = "It does not look like the events, the people or the items."
+    if not found.tables:
+        raise InputError(
+            f"No file in {folder} looks like events, with a row for each option shown, or like people, with "
+            "a row for each person. Name yours events or people, as in events.csv. If a row is a whole "
+            "decision, use 'grail import wide'."
+            + "".join(f"\n- {name}: {reason}" for name, reason in found.unused.items())
+        )
+    return found
+
+
+def is_flag(cells: pd.Series) -> bool:
+    return cells.nunique(dropna=False) <= len(FLAGS) and cells.drop_duplicates().str.lower().isin(FLAGS).all()
+
+
+def _read_all(folder: Path, unused: dict[str, str]) -> list[Table]:
+    tables = []
+    for path in sorted(folder.iterdir()):
+        if path.is_dir() or path.name.startswith((".", "~$")) or path.name in OURS or path.suffix == ".toml":
+            continue
+        try:
+            if path.suffix.lower() not in SUFFIXES:
+                raise InputError(f"{path} cannot be read. {SAVE_AS}")
+            tables.append(read_table(path, path.stem.lower(), ()))
+        except InputError as error:
+            if path.stem.lower() in REQUIRED:
+                raise
+            unused[path.name] = str(error).replace(str(path), "It")
+    return tables
+
+
+def _rows(table: Table) -> int:
+    return len(table.cells)
+
+
+def _could_be_events(table: Table) -> bool:
+    cells = table.cells
+    if Path(table.name).stem.lower() in KEYS:
+        return False
+    people = named_like("person_id", cells)
+    if people and not cells[people[0]].duplicated().any():
+        return False
+    usual = [part for part in ("person_id", "item_id", "chosen") if named_like(part, cells)]
+    return len(usual) >= 2
+
+
+def _is_taken(table: Table, found: Export) -> bool:
+    return Path(table.name).stem.lower() in REQUIRED or any(table is used for used in found.tables.values())
+
+
+def _joins(kind: str, table: Table, found: Export) -> list[tuple[tuple[bool, bool, float], str, str | None]]:
+    """Each column that could hold this table's ids: the evidence, its name, and the events' name for it."""
+    stem, cells, key = Path(table.name).stem.lower(), table.cells, KEYS[kind]
+    file_fits = any(word in stem for word in FILES[kind].split() if len(word) > 3)
+    usual = named_like(key, cells)
+    unique = [name for name in cells if cells[name].is_unique and not cells[name].hasnans]
+    if "events" not in found.tables:
+        usual = [name for name in usual if name == key or cells[name].nunique() > len(cells) / 2]
+        likely = [*usual, *(name for name in unique if name == "id" or file_fits)]
+        return [((file_fits, bool(usual), len(cells)), name, None) for name in likely[:1]]
+    events, joins = found.tables["events"].cells, []
+    for name in dict.fromkeys([*usual, *unique]):
+        link = found.links.get(key, name)
+        if link not in events or (key not in found.links and link in found.links.values()):
+            continue
+        share = float(pd.Series(events[link].unique()).isin(cells[name]).mean())
+        name_fits = name in usual or (name == link and key in found.links)
+        # Small whole numbers are shared by chance, so they count only where a name fits too.
+        if (name in unique or stem == kind) and share > (
+            0 if name_fits or file_fits else _by_chance(cells[name])
+        ):
+            joins.append(((name_fits, file_fits, share), name, link))
+    return joins
+
+
+def _by_chance(ids: pd.Series) -> float:
+    return 1.0 if ids.str.fullmatch(r"\d{1,6}").all() else 0.5
