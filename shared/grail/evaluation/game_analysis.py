@@ -70,10 +70,10 @@ def _question(rows: pd.DataFrame, study: Study, question: Question) -> dict[str,
     factors = {name: list(factor.levels) for name, factor in study.factors.items()}
     levels = {name: groups for name, groups in study.traits.items() if groups} | factors
     human = study.human if study.gap and study.gap.question == question.name else None
-    cells = []
+    cells, members = [], rows.groupby(["question", *levels]).indices if levels else {}
     for combination in itertools.product(*levels.values()):
         cell = dict(zip(levels, combination, strict=True))
-        inside = rows[rows[list(cell)].eq(pd.Series(cell, dtype=object)).all(axis="columns")]
+        inside = rows.iloc[members.get((question.name, *combination), [])] if cell else rows
         shares = inside[columns].dropna().mean()
         cells.append(
             {

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
+from scipy import sparse, stats
 
 Weights = Mapping[str, Mapping[Any, float]]  # for each column, a weight for each of its levels
 Estimate = dict[str, Any]  # value, se, low, high, p and people; None for what cannot be estimated
@@ -23,20 +24,26 @@ def difference(level: Any, reference: Any) -> dict[Any, float]:
 
 def contrast(rows: pd.DataFrame, weights: Weights, outcome: str = "mean") -> Estimate:
     """A weighted sum of cell means, with a 95% interval. A cell's weight is the product of its levels'."""
-    cells = list(itertools.product(*weights.values()))
-    place = {cell: index for index, cell in enumerate(cells)}
-    codes = np.array([place.get(tuple(key), -1) for key in rows[list(weights)].to_numpy(object)], dtype=int)
-    used = (codes >= 0) & rows[outcome].notna().to_numpy()
-    rows, codes = rows[used], codes[used]
-    fewest = rows["source_id"].groupby(codes).nunique().reindex(range(len(cells)), fill_value=0).min()
-    if not fewest:
+    cell, combination = np.zeros(len(rows), dtype=int), np.ones(1)
+    used = rows[outcome].notna().to_numpy()
+    for column, levels in weights.items():
+        level = pd.Index(list(levels), dtype=object).get_indexer(rows[column].astype(object))
+        cell, used = cell * len(levels) + level, used & (level >= 0)
+        combination = np.outer(combination, list(levels.values())).ravel()
+    rows, cell = rows.loc[used, ["source_id", outcome]], cell[used]
+    person, answers = pd.factorize(rows["source_id"])[0], rows[outcome].to_numpy(float)
+    # A regression on indicators of the cells gives the same, with a column in memory for each of them.
+    counts = np.bincount(cell, minlength=len(combination))
+    if not counts.all():
         return _estimate(None, rows)
-    combination = np.array(
-        [math.prod(w[level] for w, level in zip(weights.values(), cell, strict=True)) for cell in cells]
-    )
-    if fewest < 2:
-        return _estimate(combination @ rows[outcome].groupby(codes).mean(), rows)
-    return _tested(_fit(rows, np.eye(len(cells))[codes], outcome), combination, rows)
+    means = np.bincount(cell, answers) / counts
+    pulls = sparse.csr_array(((answers - means[cell]) / counts[cell], (person, cell)))  # on each cell's mean
+    if np.bincount(pulls.indices).min() < 2:
+        return _estimate(combination @ means, rows)
+    people = pulls.shape[0]
+    correction = people / (people - 1) * (len(rows) - 1) / (len(rows) - len(means))
+    variance = correction * ((pulls @ combination) ** 2).sum()
+    return _tested(combination @ means, variance, correction * (pulls**2).sum(axis=0).max(), rows)
 
 
 def factorial_effects(
@@ -86,26 +93,23 @@ def regression(
             {"term": term, **_estimate(value, rows)}
             for term, value in sm.OLS(rows["mean"], terms).fit().params.items()
         ]
-    fit = _fit(rows, terms.to_numpy(), "mean")
+    clusters = {"groups": pd.factorize(rows["source_id"])[0]}
+    fit = sm.OLS(rows["mean"].to_numpy(float), terms.to_numpy()).fit(cov_type="cluster", cov_kwds=clusters)
+    variances = fit.cov_params().diagonal()
     return [
-        {"term": term, **_tested(fit, unit, rows)}
-        for term, unit in zip(terms, np.eye(terms.shape[1]), strict=True)
+        {"term": term, **_tested(value, variance, variances.max(), rows)}
+        for term, value, variance in zip(terms, fit.params, variances, strict=True)
     ]
 
 
-def _fit(rows: pd.DataFrame, terms: np.ndarray, outcome: str) -> Any:
-    clusters = {"groups": pd.factorize(rows["source_id"])[0]}
-    return sm.OLS(rows[outcome].to_numpy(float), terms).fit(cov_type="cluster", cov_kwds=clusters, use_t=True)
-
-
-def _tested(fit: Any, combination: np.ndarray, rows: pd.DataFrame) -> Estimate:
-    value = combination @ fit.params
-    rounding = 1e-20 + 1e-12 * fit.cov_params().max()
-    if not combination @ fit.cov_params() @ combination > rounding:  # it is the same for everyone
-        return _estimate(value, rows)
-    test = fit.t_test(combination)
-    low, high = test.conf_int()[0].tolist()
-    return _estimate(value, rows) | {"se": test.sd.item(), "low": low, "high": high, "p": test.pvalue.item()}
+def _tested(value: float, variance: float, largest_variance: float, rows: pd.DataFrame) -> Estimate:
+    """By Student's t, with one degree of freedom fewer than there are people."""
+    estimate = _estimate(value, rows)
+    if not variance > 1e-20 + 1e-12 * largest_variance:  # only rounding: it is the same for everyone
+        return estimate
+    se, freedom = math.sqrt(variance), estimate["people"] - 1
+    margin, p = stats.t.ppf(0.975, freedom) * se, 2 * stats.t.sf(abs(value) / se, freedom)
+    return estimate | {"se": se, "low": float(value - margin), "high": float(value + margin), "p": float(p)}
 
 
 def _estimate(value: float | None, rows: pd.DataFrame) -> Estimate:
