@@ -11,7 +11,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 
 from grail.core.errors import InputError, Unsupported
 from grail.core.pretrained import lasting_name
-from grail.core.settings import Settings, merged, read_text, read_toml
+from grail.core.settings import Settings, merged, read_text
 from grail.lm.settings import ModelSettings
 from grail.text.embeddings import DEFAULT_MODEL as DEFAULT_EMBEDDINGS
 from grail_services.layout import FIRST_PORT, METRICS_OFFSET, MOST_STALENESS, ROLES, SERVICES, Service
@@ -137,7 +137,7 @@ class Jobs(Settings):
 
 
 class Cluster(Settings):
-    store: str = "grail-store"  # a folder, or s3://bucket/prefix
+    store: str = pydantic.Field(default="grail-store", min_length=1)  # a folder, or s3://bucket/prefix
     host: str = "127.0.0.1"
     allow_unauthenticated: bool = False
     first_port: int = pydantic.Field(default=FIRST_PORT, ge=1, le=65_000)
@@ -151,7 +151,7 @@ class Cluster(Settings):
     def layered(cls, files: Sequence[str | Path] = (), **flags: Any) -> Self:
         """Later files go before earlier ones, and flags before both. A flag of None was not given."""
         values: dict[str, Any] = {}
-        for layer in (*map(read_toml, files), _given(flags)):
+        for layer in (*map(cls.read_layer, files), _given(flags)):
             values = merged(values, layer)
         return cls.parse(values, " and ".join(map(str, files)) or "Settings")
 

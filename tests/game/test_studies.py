@@ -119,7 +119,10 @@ def test_consistency_screens_a_free_reply_and_restates_identity_after_it(consist
         ({"questions": [RATING | {"max": 10**12}]}, "at most 101"),
         ({"questions": [RATING | {"options": ["A", "B"]}]}, "give one of"),
         ({"questions": [RATING, RATING]}, "same name"),
-        ({"traits": {"Job title": []}}, "'Job title' cannot be a name"),
+        ({"traits": {"_study": []}}, "'_study' cannot be a name"),
+        ({"traits": {"job": [], "Job": []}}, "given twice"),
+        ({"traits": {"job": ["Cook", "cook"]}}, "lists a group twice"),
+        ({"factors": {"item": {"assignment": "within", "levels": [1, "1", 2]}}}, "listed twice"),
         ({"traits": {"mean": []}}, "'mean' is taken"),
         ({"gap": {"trait": "party", "factor": "item", "question": "rating"}}, "needs a trait"),
     ],
@@ -153,3 +156,33 @@ def test_codes_that_would_reach_the_model_are_pointed_out():
 
     assert "pool 1, gender seems to hold a survey's codes" in cautions(None)[0]
     assert not cautions({"gender": {"1": "Man", "2": "Woman"}})
+
+
+def test_a_study_names_a_pools_headers_and_answers_in_any_spelling(tmp_path):
+    (tmp_path / "own.toml").write_text("""
+        Title = 2024
+        Traits = { "Party ID" = ["left", "RIGHT"], "Âge" = [], "Q1.a" = ["007", -1] }
+        Factors.Partner = { Assignment = "Within", Levels = ["Left", "Right"] }
+        Factors.Price = { Assignment = "Between", Levels = [1.50, 2.00] }
+        Gap = { Trait = "party-id", Factor = "PARTNER", Question = "Sent" }
+        [Questions]
+        Name = "Sent"
+        Text = "{ Party ID } and {âge}, to a {Partner.Upper} at ${price}?"
+        Min = "0"
+        Max = "3"
+    """)
+    study = read_study(tmp_path / "own.toml")
+    pool = people(2).assign(**{"PARTY_ID": ["LEFT", "right"], "ÂGE": 30, "q1.A": ["007", "-1"]})
+    [members] = recruit(study, [pool], None, people=None, mapping=None, seed=0).pools.values()
+    assert [(one.traits["party_id"], one.traits["q1.a"]) for one in members] == [
+        ("Left", "007"),
+        ("Right", "-1"),
+    ]
+    played(study, model := Scripted(), {"partner": "Right", "price": "1.50"}, members[0])
+    assert "Left and 30, to a RIGHT at $1.50?" in model.scored[0]
+
+
+def test_a_group_too_large_for_a_float_matches_no_one():
+    study = Study.parse(OWN | {"traits": {"income": ["$0", "9" * 400]}}, "own")
+    with pytest.raises(InputError, match="none of the study's categories"):
+        recruit(study, [people(2)], None, people=None, mapping=None, seed=0)

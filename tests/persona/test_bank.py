@@ -36,6 +36,13 @@ def test_a_bank_as_windows_saves_it_reads_the_same(tmp_path):
         ('{"backstory": "Hi."}', "no persona_id"),
         (LINE.replace("0.9", "90"), "add up to 90.1"),
         (LINE.replace("0.9", "NaN"), "probabilities"),
+        (LINE.replace('"', "“"), "straight double quotes"),
+        ("[", "Save it as JSON Lines"),
+        (LINE.replace("Republican", "Democrat"), "given twice"),
+        (LINE.replace("Republican", "DEMOCRAT"), "given twice"),
+        (LINE.replace("Hello", "\\ud83d"), "half of an emoji"),
+        (LINE.replace("0.9", "9" * 400), "add up to inf"),
+        (LINE.replace('"traits"', '"stated": 5, "traits"'), "under 'stated'"),
         ('{"format_version": 2}', "Upgrade"),
     ],
 )
@@ -99,6 +106,13 @@ def test_a_users_own_backstories_get_traits_and_lose_nothing(tmp_path, model):
 def test_a_trait_that_python_wrote_as_nan_is_missing(tmp_path):
     (tmp_path / "bank").write_text(LINE.replace('{"party"', '{"age": NaN, "party"'))
     assert list(read_bank(tmp_path / "bank")[0].traits) == ["party"]
+
+
+def test_a_category_keeps_its_first_spelling(tmp_path):
+    other = LINE.lower().replace('"a"', '"b"')
+    (tmp_path / "bank").write_text(f"{LINE}\n\ufeff{other}")
+    first, second = read_bank(tmp_path / "bank")
+    assert first.traits == second.traits
 
 
 def test_an_empty_interview_file_is_refused(tmp_path):

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from grail.core.errors import InputError
@@ -8,6 +9,7 @@ from grail.logs.reading import load
 from grail.retrieval.fitting import fit_retriever
 from grail.simulation.keys import Keys
 from grail.simulation.recommender import Recommender
+from grail.simulation.rules import Rules
 from tests.retrieval.logs import QUICK
 
 
@@ -82,7 +84,7 @@ def test_a_file_as_typed_on_windows_reads_as_a_clean_one(read):
         ("", "no settings"),
         ("horizn = 3", "Did you mean 'horizon'"),
         ("size = 0", "size: .*greater than or equal to 1"),
-        ("size = true", "size: .*valid integer"),
+        ("size = true", "size: give a number"),
         ('retriever = "mine.py:recommend"', "retriever: .*'custom'"),
         ('quota = { attribute = "stance", same = 5 }', "asks for 5 items in a slate of 4"),
         ('quota = { attribute = "stance", counts = { a = 3, b = 2 } }', "asks for 5 items"),
@@ -106,3 +108,21 @@ def test_a_faulty_file_is_explained(read, text, message):
 def test_an_unknown_name_lists_the_examples():
     with pytest.raises(InputError, match="stance-3-1"):
         load_scenarios("stance")
+
+
+def test_a_rule_names_values_as_people_type_them(read):
+    items = {
+        "item_id": ["007", "7", "-1"],
+        "Main Topic": ["Sport", "sport", "Local News"],
+        "price": [0.5, 1, 2],
+    }
+    tables = load({"people": pd.DataFrame({"person_id": ["a"]}), "items": pd.DataFrame(items)}).tables
+
+    def kept(attribute, value):
+        (scenario,) = read(f'filter = {{ attribute = "{attribute}", keep = {value} }}')
+        return tables.items.index[Rules(scenario, tables).allowed].tolist()
+
+    assert kept("Item ID", '"007"') == kept("price", '"0,5"') == kept("MAIN-TOPIC", '"Sport"') == ["007"]
+    assert kept("item_id", -1) == kept("main topic", '"local  news"') == ["-1"]
+    with pytest.raises(InputError, match="no item has the main_topic 'SPORT'"):
+        kept("main_topic", '"SPORT"')  # it could be either of two

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from grail.core.settings import merged, read_toml
+from grail.core.settings import faults_in, merged, read_toml
+from grail.core.tidying import respelt
 from grail.v1 import coordinator_pb2 as pb
 from grail_services.client.coordinator import Coordinator
 from grail_services.storage.ids import DATA, JOB, MODEL, NAME
@@ -63,7 +64,9 @@ def training_job(
 ) -> pb.TrainingJob:
     """`settings` go before those of the `config` file, as in `grail.api.train`."""
     given = {name: value for name, value in settings.items() if value is not None}
-    values = merged(read_toml(config) if config else {}, given)
+    values = read_toml(config) if config else {}
+    with faults_in(str(config)):
+        values = merged(respelt(values, ["rollouts", *given]), given)
     if values.get("rollouts"):
         values["rollouts"] = file_or_example(coordinator, str(values["rollouts"]))
     return pb.TrainingJob(

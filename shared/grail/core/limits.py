@@ -10,3 +10,27 @@ MOST_ROW_BYTES = 4 * 2**20  # one row of a CSV or TSV file, or one line of JSON 
 MOST_CELL_CHARACTERS = 1_000_000  # the text in one cell of a table
 MOST_NESTING = 32  # lists and objects inside one another
 MOST_SLATE_OPTIONS = 10_000  # the options of one slate
+
+MOST_SETTINGS_CHARACTERS = 2_000_000  # a TOML file
+MOST_TEXT_CHARACTERS = 100_000  # a backstory, or one text of a TOML file, also once it is filled in
+MOST_BANK_BYTES = 2**31
+
+MOST_CONDITIONS = 1024  # the combinations of a study's factors
+MOST_STUDY_CELLS = 10_000  # its conditions, times the groups of its traits, times its questions
+MOST_QUESTIONS = 200  # in a study or an interview
+MOST_TRAITS = 100  # in a study, an interview or a persona
+MOST_PARAPHRASES = 50
+MOST_NUMBERS = 101  # from a question's min to its max
+MOST_CHOICE_OPTIONS = 26  # of a question, each with a letter
+MOST_ANSWERS_PER_PERSON = 50_000  # within-person conditions times wordings times questions
+MOST_CHARACTERS_PER_PERSON = 50_000_000  # in the prompts for those answers
+MOST_DECISION_CELLS = 200_000_000  # rows times columns of a game's decisions
+MOST_STAND_INS = 100_000  # for each party
+MOST_PERSONAS = 1_000_000
+
+MOST_SCENARIOS = 100
+MOST_RULES = 100  # a scenario's filters, and again its boosts
+MOST_HORIZON = 1000
+MOST_CANDIDATES = 100_000
+MOST_SHOWN_PER_PERSON = 50_000  # size times horizon, summed over the scenarios
+MOST_SIMULATED_PEOPLE = 100_000_000

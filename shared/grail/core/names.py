@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection
 
 TWO_WORDS = {name.replace("_", ""): name for name in ("person_id", "item_id", "outcome_pre", "outcome_post")}
 
@@ -18,8 +18,17 @@ def fold(value: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", value).replace("’", "'").casefold().split()).rstrip(".")
 
 
-def as_spelt_in(known: Iterable[str], value: str) -> str:
+def as_seen(text: str) -> str:
+    """Without the differences that nobody sees and a model would: split accents, and kinds of space."""
+    return (
+        unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\u00a0", " ").replace("\u202f", " ")
+    )
+
+
+def as_spelt_in(known: Collection[str], value: str) -> str:
     """The known value that this one stands for, if exactly one does, and otherwise itself."""
+    if value in known:
+        return value
     wanted = fold(value)
     alike = {each for each in known if fold(each) == wanted}
     return alike.pop() if len(alike) == 1 else value

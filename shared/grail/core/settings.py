@@ -1,14 +1,18 @@
 """Typed settings, and reading them from TOML."""
 
-import difflib
-import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 import pydantic
 
 from grail.core.errors import InputError
+from grail.core.limits import MOST_SETTINGS_CHARACTERS
+from grail.core.tidying import located, tidied
+from grail.core.toml import parse_toml
+
+PROBLEMS_SHOWN = 8
 
 
 class Settings(pydantic.BaseModel):
@@ -18,46 +22,75 @@ class Settings(pydantic.BaseModel):
 
     @pydantic.model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, Mapping) else ():
-            if key not in cls.model_fields:
-                close = difflib.get_close_matches(str(key).lower(), cls.model_fields, n=1)
-                hint = f"Did you mean '{close[0]}'?" if close else f"Use: {', '.join(cls.model_fields)}."
-                raise ValueError(f"'{key}' is not a setting. {hint}")
-        return values
+    def _as_meant(cls, values: Any) -> Any:
+        return tidied(values, cls)
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], source: str) -> Self:
-        try:
+        with faults_in(source):
             return cls.model_validate(values)
-        except pydantic.ValidationError as error:
-            problems = (
-                ": ".join(filter(None, [".".join(map(str, problem["loc"])), problem["msg"]]))
-                for problem in error.errors()
-            )
-            raise InputError(f"{source}: {'; '.join(problems).replace('Value error, ', '')}") from error
 
     @classmethod
     def read(cls, path: str | Path) -> Self:
         return cls.parse(read_toml(path), str(path))
 
+    @classmethod
+    def layer(cls, values: Mapping[str, Any], source: str) -> dict[str, Any]:
+        """Some of the settings, in our own spelling, so that they can be merged with others."""
+        with faults_in(source):
+            return dict(tidied(values, cls))
 
-def read_text(path: str | Path) -> str:
+    @classmethod
+    def read_layer(cls, path: str | Path) -> dict[str, Any]:
+        return cls.layer(read_toml(path), str(path))
+
+
+def _all_kept(given: Any, validate: pydantic.ValidatorFunctionWrapHandler) -> Any:
+    if len(kept := validate(given)) < len(given):
+        raise ValueError("a name is given twice, in two spellings. Keep one.")
+    return kept
+
+
+NamedOnce = pydantic.WrapValidator(_all_kept)  # for a section whose keys are changed as they are validated
+
+
+@contextmanager
+def faults_in(source: str) -> Iterator[None]:
+    """Says which file a wrong value came from."""
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
+        yield
+    except pydantic.ValidationError as error:
+        problems = [located(each["loc"], each["msg"]) for each in error.errors()[:PROBLEMS_SHOWN]]
+        raise InputError(f"{source}: {'; '.join(problems).replace('Value error, ', '')}") from error
+    except ValueError as error:
+        raise InputError(f"{source}: {error}") from error
+
+
+@contextmanager
+def open_text(path: str | Path) -> Iterator[TextIO]:
+    try:
+        with Path(path).open(encoding="utf-8-sig") as file:
+            yield file
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
+def read_text(path: str | Path) -> str:
+    with open_text(path) as file:
+        return file.read()
+
+
 def read_toml(path: str | Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+    with open_text(path) as file:
+        text = file.read(MOST_SETTINGS_CHARACTERS + 1)
+    if len(text) > MOST_SETTINGS_CHARACTERS:
         raise InputError(
-            f'{path} is not valid TOML: {error}. Write key = "text" with straight quotes, and numbers as 0.5.'
-        ) from error
+            f"{path} has more than {MOST_SETTINGS_CHARACTERS:,} characters, which is too many for a TOML "
+            "file. Check the path."
+        )
+    return parse_toml(text, str(path))
 
 
 def merged(values: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from grail.core.names import as_spelt_in
 from grail.logs.dataset import Dataset
 from grail.predictor.contrasts import arm_contrasts
 from grail.predictor.trial import Trial, read_trial, supports_effects
@@ -39,14 +40,15 @@ def randomised_difference(dataset: Dataset, scenario: Scenario, reference: Scena
     if not supports_effects(dataset):
         return None
     trial = read_trial(dataset)
-    names = dict.fromkeys(scenario.arms, scenario.name) | dict.fromkeys(reference.arms, reference.name)
+    known = set(trial.people["arm"].dropna())
+    names = {as_spelt_in(known, arm): each.name for each in (scenario, reference) for arm in each.arms}
     pooled = trial.people.assign(arm=trial.people["arm"].map(names)).dropna(subset="arm")
     return _randomised(replace(trial, people=pooled), reference.name).get((scenario.name, reference.name))
 
 
 def unknown_arms(dataset: Dataset, scenarios: Sequence[Scenario]) -> list[str]:
-    known = set(dataset.people.get("arm", ()))
-    return [arm for scenario in scenarios for arm in scenario.arms if arm not in known]
+    known = set(dataset.people["arm"].dropna()) if "arm" in dataset.people else set()
+    return [arm for scenario in scenarios for arm in scenario.arms if as_spelt_in(known, arm) not in known]
 
 
 def _randomised(trial: Trial, reference: str | None = None) -> dict[tuple[str, str], dict[str, Any]]:

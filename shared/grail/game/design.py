@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from grail.core.errors import InputError
 from grail.core.games import METHODS, Participant, Trial, Variant
+from grail.core.limits import MOST_DECISION_CELLS
 from grail.core.randomness import derive_seed, generator
-from grail.core.study import Study
+from grail.core.study import RESERVED, Study
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,19 @@ class Design:
     def trials(self, participant: Participant, between: dict[str, str], pool: int) -> Iterator[Trial]:
         for variant, within in itertools.product(self.variants(pool), self.study.conditions("within")):
             yield Trial(participant, between | within, variant)
+
+    def check_size(self, pools: Sequence[int]) -> None:
+        """`pools` holds the number of people in each."""
+        study = self.study
+        trials = sum(people * len(self.variants(pool)) for pool, people in enumerate(pools))
+        rows = trials * study.condition_count("within") * len(study.questions)
+        answers = {value for question in study.questions for value in question.values}
+        columns = len(RESERVED) + len(study.traits) + len(study.factors) + len(answers)
+        if rows * columns > MOST_DECISION_CELLS:
+            raise InputError(
+                f"The game would make {rows:,} decisions in {columns:,} columns, which is more than "
+                f"{MOST_DECISION_CELLS:,} cells. Use fewer people (--people), methods or questions."
+            )
 
     def _check_comparable(self) -> None:
         def shape(study: Study) -> object:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from grail.core.games import Trial
 from grail.core.personas import exchange
-from grail.core.study import Question, Study, fill, wording
+from grail.core.study import Question, Study, wording
+from grail.core.templates import fill
 from grail.game.binding import description, introduction
 from grail.lm.answers import LETTER_OPENING, LETTERS, lettered
 

@@ -24,10 +24,10 @@ class Config(Recipe):
     @classmethod
     def layered(cls, source: ConfigSource, **flags: Any) -> Self:
         """A flag of None was not given."""
-        is_file = isinstance(source, str | Path)
-        values = read_toml(source) if isinstance(source, str | Path) else dict(source or {})
-        config = merged(values, {name: value for name, value in flags.items() if value is not None})
-        return cls.parse(config, str(source) if is_file else "Settings")
+        where = str(source) if isinstance(source, str | Path) else "Settings"
+        values = cls.layer(read_toml(source) if isinstance(source, str | Path) else source or {}, where)
+        given = {name: value for name, value in flags.items() if value is not None}
+        return cls.parse(merged(values, given), where)
 
     def given(self) -> dict[str, Any]:
         """What differs from the defaults. As a `--config` file, it repeats the run."""

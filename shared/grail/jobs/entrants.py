@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from grail.core.errors import InputError
-from grail.core.settings import read_toml
 from grail.training.recipes import POLICIES, PROMPTED, Recipe
 
 Policies = str | Sequence[str] | Mapping[str, Mapping[str, Any]]
@@ -41,7 +40,7 @@ def _read(typed: str) -> tuple[str, dict[str, Any], str]:
     head, _, model = typed.partition(":")
     suffix = f":{Path(model).name.removesuffix('.toml')}" if model else ""
     if head.lower().endswith(".toml"):
-        return Path(head).stem + suffix, read_toml(head), model
+        return Path(head).stem + suffix, Recipe.read_layer(head), model
     if head not in POLICIES:
         raise InputError(f"'{head}' is not a policy. Use {', '.join(POLICIES)}, all, or a TOML file.")
     return head + suffix, {"policy": head}, model

@@ -11,6 +11,7 @@ from statistics import fmean
 import pandas as pd
 
 from grail.core.errors import InputError
+from grail.core.limits import MOST_PERSONAS
 from grail.core.personas import Persona, PersonaBinder
 from grail.lm.interface import ModelFacts
 
@@ -50,6 +51,8 @@ def check_counts(count: int, answer_tokens: int, attempts: int) -> None:
     for name, value in {"--count": count, "--answer-tokens": answer_tokens, "--attempts": attempts}.items():
         if value < 1:
             raise InputError(f"{name} is {value}. Give 1 or more.")
+    if count > MOST_PERSONAS:
+        raise InputError(f"--count is {count:,}. Give at most {MOST_PERSONAS:,}.")
 
 
 def blank_personas(kept: Sequence[Persona], count: int, seed: int) -> list[Persona]:

@@ -8,8 +8,9 @@ from typing import Any
 import pandas as pd
 
 from grail.core.errors import GrailError, InputError
-from grail.core.games import Participant
+from grail.core.games import METHODS, Participant
 from grail.core.store import Store
+from grail.core.tidying import keyword
 from grail.evaluation.game_analysis import analyse
 from grail.examples.study_files import read_study
 from grail.game.design import Design
@@ -102,13 +103,15 @@ def prepare_game(
         studies[f"{name} (2)" if name in studies else name] = read_study(versus)
     elif versus_pool is not None:
         raise InputError("--versus-pool is the second study's pool. Name that study with --versus.")
-    methods = [method] if isinstance(method, str) else list(method or ["deepbind" if personas else "qa"])
+    typed = [method] if isinstance(method, str) else method or ["deepbind" if personas else "qa"]
+    methods = [keyword(each, METHODS) for each in typed]
     design = Design(studies, list(dict.fromkeys(methods)), **switches)
     if "deepbind" in methods and personas is None:
         raise InputError("The method deepbind needs --personas. Make a bank with 'grail personas generate'.")
     bank = read_bank(personas) if personas and "deepbind" in methods else None
     pools = [pool] if versus_pool is None else [pool, versus_pool]
     recruits = recruit(design.study, pools, bank, people=people, mapping=mapping, seed=seed)
+    design.check_size([len(members) for members in recruits.pools.values()])
     balance = recruits.matching.balance.to_dict("records") if recruits.matching else []
     return Playing(design, recruits.pools, balance, recruits.cautions, seed)
 

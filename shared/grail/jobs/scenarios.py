@@ -12,7 +12,7 @@ from grail.retrieval.custom import CallableRetriever, Recommend, import_recommen
 from grail.retrieval.fitting import fit_retriever
 from grail.retrieval.settings import RetrievalSettings
 from grail.simulation.recommender import Recommender
-from grail.simulation.scenario import Scenario
+from grail.simulation.scenario import Scenario, check_together
 from grail.simulation.sessions import Sessions
 from grail.training.recipes import Recipe
 
@@ -25,9 +25,7 @@ def chosen_scenarios(sources: ScenarioSource | Sequence[ScenarioSource]) -> list
         for source in ([sources] if isinstance(sources, ScenarioSource) else sources)
         for scenario in ([source] if isinstance(source, Scenario) else load_scenarios(source))
     ]
-    names = [scenario.name for scenario in scenarios]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"Two scenarios are named '{twice[0]}'. Give each its own name.")
+    check_together(scenarios, "The simulation")
     return scenarios
 
 

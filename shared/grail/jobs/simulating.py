@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
+from grail.core.limits import MOST_SIMULATED_PEOPLE
 from grail.core.randomness import id_keys
 from grail.core.retrieval import Retriever
 from grail.core.store import Store
@@ -118,6 +119,8 @@ def _check(dataset: Dataset, people: int | None, batch_size: int | None) -> None
     for flag, value in (("--people", people), ("--batch-size", batch_size)):
         if value is not None and value < 1:
             raise InputError(f"Give {flag} a number above 0.")
+    if people and people > MOST_SIMULATED_PEOPLE:
+        raise InputError(f"--people is {people:,}. Give at most {MOST_SIMULATED_PEOPLE:,}.")
     if not len(dataset.tables.items):
         raise InputError(f"{dataset.name} has no items to recommend. Add an items table or an events table.")
     if "weight" in dataset.people and not dataset.people["weight"].sum():

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pydantic
 
-from grail.core.settings import Settings, read_toml
+from grail.core.settings import Settings
 
 ModelSource = str | Path | Mapping[str, Any]
 SERVERS = ("vllm-server", "openai", "openai-chat")
@@ -68,7 +68,7 @@ def model_settings(source: ModelSource, **overrides: str | None) -> ModelSetting
     if isinstance(source, Mapping):
         values = dict(source)
     elif str(source).lower().endswith(".toml"):
-        values, where = read_toml(source), str(source)
+        values, where = ModelSettings.read_layer(source), str(source)
     else:
         values = {"name": str(source)}
     return ModelSettings.parse(values | {key: value for key, value in overrides.items() if value}, where)

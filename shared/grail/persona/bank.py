@@ -1,32 +1,37 @@
 """A bank of personas: a JSON Lines file with one on each line."""
 
-import json
-import math
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
-from typing import Any
 
+from grail.core import limits
 from grail.core.errors import InputError
-from grail.core.names import column_name
-from grail.core.personas import Distribution, Persona
-from grail.core.settings import read_text
+from grail.core.names import fold
+from grail.core.personas import Persona
+from grail.core.settings import open_text
 from grail.core.store import Store
-
-FORMAT_VERSION = 1
-EXAMPLE = '{"persona_id": "a1", "backstory": "…", "traits": {"party": {"Democrat": 0.9, "Republican": 0.1}}}'
-ROUNDING = 0.02
+from grail.core.toml import FENCE
+from grail.persona.lines import from_line, to_line
 
 
 def read_bank(path: str | Path) -> list[Persona]:
     personas: dict[str, Persona] = {}
-    # Not splitlines, which also splits at characters that may stand inside a JSON string.
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if line.strip():
-            persona = from_line(line, f"{path}, line {number}")
-            if personas.setdefault(persona.persona_id, persona) is not persona:
-                raise InputError(
-                    f"{path}, line {number}: the persona_id '{persona.persona_id}' is used twice. Change one."
-                )
+    first_spellings: dict[tuple[str, str], str] = {}
+
+    @cache
+    def spelling(trait: str, category: str) -> str:
+        """So that `democrat` is not a category beside an earlier line's `Democrat`."""
+        return first_spellings.setdefault((trait, fold(category)), category)
+
+    for line, where in _lines(path):
+        persona = from_line(line, where)
+        if personas.setdefault(persona.persona_id, persona) is not persona:
+            raise InputError(f"{where}: the persona_id '{persona.persona_id}' is used twice. Change one.")
+        if len(personas) > limits.MOST_PERSONAS:
+            raise InputError(f"{path} has more than {limits.MOST_PERSONAS:,} personas. Use a part of it.")
+        for trait, shares in persona.traits.items():
+            persona.traits[trait] = {spelling(trait, category): share for category, share in shares.items()}
     return list(personas.values())
 
 
@@ -38,46 +43,20 @@ def bank_bytes(personas: Iterable[Persona]) -> bytes:
     return "".join(f"{to_line(persona)}\n" for persona in personas).encode()
 
 
-def to_line(persona: Persona) -> str:
-    fields = {"persona_id": persona.persona_id, "backstory": persona.backstory, "traits": persona.traits}
-    return json.dumps(fields | persona.notes | {"format_version": FORMAT_VERSION})
-
-
-def from_line(line: str, where: str) -> Persona:
-    try:
-        fields = json.loads(line, parse_constant=lambda _: None)  # Python writes a missing value as NaN
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{where}, column {error.colno}: not valid JSON ({error.msg}). Mend or remove the line. Each "
-            f"line holds one whole persona, as in {EXAMPLE}"
-        ) from error
-    if not isinstance(fields, dict):
-        raise InputError(f"{where}: each line holds one persona, as in {EXAMPLE}")
-    if (version := fields.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise InputError(
-            f"{where} has format version {version}, which this GRAIL cannot read. Upgrade GRAIL."
-        )
-    persona_id, backstory = fields.pop("persona_id", None), fields.pop("backstory", None)
-    traits = fields.pop("traits", None) or {}
-    if type(persona_id) not in (str, int) or not str(persona_id).strip():
-        raise InputError(f"{where} has no persona_id. Write each line as {EXAMPLE}")
-    if not isinstance(backstory, str) or not backstory.strip():
-        raise InputError(f"{where} has no backstory. Write each line as {EXAMPLE}")
-    if not isinstance(traits, dict):
-        raise InputError(f"{where}: traits must name each trait, as in {EXAMPLE}")
-    distributions = {
-        column_name(name): _distribution(given, f"{where}, trait '{name}'")
-        for name, given in traits.items()
-        if given not in (None, "", {})
-    }
-    return Persona(str(persona_id).strip(), backstory, distributions, fields)
-
-
-def _distribution(given: Any, where: str) -> Distribution:
-    if isinstance(given, str | int | float):
-        return {str(given).strip().removesuffix(".0"): 1.0}
-    if not isinstance(given, dict) or not all(type(p) in (int, float) and p >= 0 for p in given.values()):
-        raise InputError(f'{where}: give one category, or probabilities as in {{"A": 0.9, "B": 0.1}}.')
-    if not 0 < (total := math.fsum(given.values())) <= 1 + ROUNDING:
-        raise InputError(f"{where}: the probabilities add up to {total:g}. Make them add up to 1.")
-    return {category.strip(): float(share) for category, share in given.items()}
+def _lines(path: str | Path) -> Iterator[tuple[str, str]]:
+    """Each line that holds something, and where it is."""
+    with open_text(path) as file:
+        if os.fstat(file.fileno()).st_size > limits.MOST_BANK_BYTES:
+            raise InputError(
+                f"{path} is larger than {limits.MOST_BANK_BYTES // 2**30} GiB. Use a part of it."
+            )
+        for number, line in enumerate(iter(lambda: file.readline(limits.MOST_ROW_BYTES + 1), ""), start=1):
+            where = f"{path}, line {number}"
+            if len(line) > limits.MOST_ROW_BYTES:
+                raise InputError(
+                    f"{where} is longer than {limits.MOST_ROW_BYTES // 2**20} MiB. Put each persona on a "
+                    "line of its own."
+                )
+            line = line.removeprefix("\ufeff").rstrip()  # the mark recurs where two banks were joined
+            if line and not FENCE.fullmatch(line):
+                yield line, where

@@ -92,4 +92,5 @@ def overlaps(value: str, categories: Sequence[str]) -> dict[str, float]:
 
 def _amount(digits: str, thousands: str) -> float:
     number = float(re.sub(r",(?=\d{3})", "", digits).replace(",", "."))
-    return math.floor(number * (1000 if thousands else 1))
+    number *= 1000 if thousands else 1
+    return math.floor(number) if math.isfinite(number) else number

@@ -6,17 +6,18 @@ from typing import Annotated, Self
 import pydantic
 
 from grail.core.errors import InputError
+from grail.core.limits import MOST_CHOICE_OPTIONS, MOST_QUESTIONS, MOST_TRAITS
 from grail.core.names import column_name
-from grail.core.settings import Settings, read_toml
-from grail.lm.answers import LETTERS
+from grail.core.settings import NamedOnce, Settings
+from grail.core.study import Text
 
 BUILT_IN = Path(__file__).with_name("interview.toml")
-Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
+Name = Annotated[str, pydantic.AfterValidator(column_name)]
 
 
 class Trait(Settings):
     question: Text
-    options: list[Text] = pydantic.Field(min_length=2, max_length=len(LETTERS))
+    options: list[Text] = pydantic.Field(min_length=2, max_length=MOST_CHOICE_OPTIONS)
 
     @pydantic.model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -26,8 +27,8 @@ class Trait(Settings):
 
 
 class Interview(Settings):
-    questions: list[Text] = pydantic.Field(min_length=1)
-    traits: dict[Annotated[str, pydantic.AfterValidator(column_name)], Trait]
+    questions: list[Text] = pydantic.Field(min_length=1, max_length=MOST_QUESTIONS)
+    traits: Annotated[dict[Name, Trait], pydantic.Field(max_length=MOST_TRAITS), NamedOnce]
 
 
 def read_interview(path: str | Path | None = None) -> Interview:
@@ -35,7 +36,7 @@ def read_interview(path: str | Path | None = None) -> Interview:
     built_in = Interview.read(BUILT_IN)
     if path is None:
         return built_in
-    if not (given := read_toml(path)):
+    if not (given := Interview.read_layer(path)):
         raise InputError(f"{path} is empty. Give it questions, traits or both.")
     own = Interview.parse({"questions": built_in.questions, "traits": {}} | given, str(path))
-    return Interview(questions=own.questions, traits=built_in.traits | own.traits)
+    return Interview.parse({"questions": own.questions, "traits": built_in.traits | own.traits}, str(path))

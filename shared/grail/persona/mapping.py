@@ -9,6 +9,7 @@ import pandas as pd
 from grail.core.errors import InputError
 from grail.core.names import column_name, fold
 from grail.core.settings import read_toml
+from grail.core.tidying import as_text
 from grail.logs.pool import answers, read_pool
 from grail.logs.tables import Table, TableSource
 
@@ -61,9 +62,14 @@ def _looked_up(cells: pd.Series, names: Mapping[str, str]) -> pd.Series:
 
 
 def _sections(mapping: Mapping[str, Any], where: str) -> dict[str, dict[str, str]]:
-    sections = {}
+    sections: dict[str, dict[str, str]] = {}
     for name, given in mapping.items():
-        if not isinstance(given, Mapping) or not all(isinstance(value, str) for value in given.values()):
+        if not isinstance(given, Mapping) or not all(
+            isinstance(as_text(ours), str) for ours in given.values()
+        ):
             raise InputError(f"{where}: '{name}' must be a section of quoted names, as in\n{EXAMPLE}")
-        sections[column_name(name)] = {fold(str(theirs)): ours.strip() for theirs, ours in given.items()}
+        names = sections.setdefault(column_name(name), {})
+        for theirs, ours in given.items():
+            if names.setdefault(fold(str(theirs)), meaning := as_text(ours).strip()) != meaning:
+                raise InputError(f"{where}, [{name}]: '{theirs}' is given twice, in two spellings. Keep one.")
     return sections

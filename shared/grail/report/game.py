@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from grail.core.study import fill
+from grail.core.templates import fill
 from grail.report.figures import COLOURS, WIDE, Mark, embedded_wide, intervals, short, sign
 from grail.report.page import render
 

@@ -7,7 +7,9 @@ import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
+from grail.core.names import as_spelt_in
 from grail.core.records import ABSENT, Tables
+from grail.core.tidying import with_decimal_point
 from grail.simulation.scenario import Filter, Quota, Scenario
 
 MOST_LISTED = 12
@@ -117,8 +119,10 @@ class Rules:
 
     def _matches(self, attribute: str, value: str) -> np.ndarray:
         cells = self._column(attribute)
-        wanted = pd.to_numeric(value, errors="coerce") if pd.api.types.is_float_dtype(cells) else value
-        matches = (cells == wanted).to_numpy()
+        if pd.api.types.is_float_dtype(cells):
+            matches = (cells == pd.to_numeric(with_decimal_point(value), errors="coerce")).to_numpy()
+        elif not (matches := (cells == value).to_numpy()).any():
+            matches = (cells == as_spelt_in(set(cells.dropna()), value)).to_numpy()
         if not matches.any():
             known = [_words(cell) for cell in cells.value_counts().index]
             raise self.refusal(f"no item has the {attribute} '{value}'. {_hint(value, known)}")

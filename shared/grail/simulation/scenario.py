@@ -1,13 +1,16 @@
 """What a scenario file says."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
+from grail.core import limits
 from grail.core.errors import InputError
 from grail.core.names import column_name
-from grail.core.settings import Settings, read_toml
+from grail.core.settings import NamedOnce, Settings, faults_in, read_toml
+from grail.core.tidying import respelt
 
 LOWEST_TEMPERATURE = 0.05  # below it, the weights of low ranks underflow
 REPLAY_SETTINGS = {
@@ -22,27 +25,9 @@ REPLAY_SETTINGS = {
 }
 
 
-def _text(value: object) -> object:
-    """Values are kept as text, and read as numbers only against a column of numbers."""
-    if isinstance(value, bool | int | float):
-        return str(value).lower()
-    return value.strip() if isinstance(value, str) else value
-
-
-def _name(value: object) -> object:
-    return column_name(value) if isinstance(value, str) else value
-
-
-def _listed(value: object) -> object:
-    """Lets `keep = "a"` stand for `keep = ["a"]`, and `[filter]` for `[[filter]]`."""
-    return value if isinstance(value, list | tuple) else [value]
-
-
-Value = Annotated[str, pydantic.BeforeValidator(_text)]
-Values = Annotated[tuple[Value, ...], pydantic.BeforeValidator(_listed)]
-Attribute = Annotated[str, pydantic.BeforeValidator(_name)]
-Count = Annotated[int, pydantic.Field(ge=0, strict=True)]
-PositiveCount = Annotated[int, pydantic.Field(ge=1, strict=True)]
+Value = Annotated[str, pydantic.StringConstraints(strip_whitespace=True)]
+Values = Annotated[tuple[Value, ...], pydantic.AfterValidator(lambda values: tuple(dict.fromkeys(values)))]
+Attribute = Annotated[str, pydantic.AfterValidator(column_name)]
 
 
 class Filter(Settings):
@@ -65,8 +50,9 @@ class Quota(Settings):
     """Exact numbers for each slate. The places left over go to items with other values."""
 
     attribute: Attribute
-    same: Count | None = None  # items that share the current item's value
-    counts: dict[Value, Count] = pydantic.Field(default_factory=dict)  # items with each value
+    same: pydantic.NonNegativeInt | None = None  # items that share the current item's value
+    # Items with each value.
+    counts: Annotated[dict[Value, pydantic.NonNegativeInt], NamedOnce] = pydantic.Field(default_factory=dict)
 
     @pydantic.model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -92,17 +78,18 @@ class Scenario(Settings):
     description: str = ""
     arms: Values = ()  # the arms of the log that ran this recommender
     retriever: Literal["learned", "transitions", "popularity", "random", "replay", "custom"] = "learned"
-    size: PositiveCount = 4
-    horizon: PositiveCount = 5  # slates in a session
+    size: int = pydantic.Field(default=4, ge=1, le=limits.MOST_SLATE_OPTIONS)
+    horizon: int = pydantic.Field(default=5, ge=1, le=limits.MOST_HORIZON)  # slates in a session
     repeats: bool | None = None  # whether a session's earlier choices may return; unset: as the log shows
     decline_ends_session: bool = False
     temperature: float = pydantic.Field(default=0, ge=0)  # above 0, a draw has weight rank^(-1/temperature)
-    candidates: PositiveCount = 20  # the retriever's top items that a temperature draws from
+    # The retriever's top items that a temperature draws from.
+    candidates: int = pydantic.Field(default=20, ge=1, le=limits.MOST_CANDIDATES)
     order: Literal["ranked", "shuffled", "ascending", "descending"] = "ranked"
     sort_by: Attribute | None = None
-    filter: Annotated[tuple[Filter, ...], pydantic.BeforeValidator(_listed)] = ()
+    filter: tuple[Filter, ...] = pydantic.Field(default=(), max_length=limits.MOST_RULES)
     quota: Quota | None = None
-    boost: Annotated[tuple[Boost, ...], pydantic.BeforeValidator(_listed)] = ()
+    boost: tuple[Boost, ...] = pydantic.Field(default=(), max_length=limits.MOST_RULES)
 
     @property
     def draws_items(self) -> bool:
@@ -145,21 +132,42 @@ class Scenario(Settings):
 
 def read_scenarios(path: str | Path) -> list[Scenario]:
     """One scenario, or each `[[scenario]]`, with the settings above them as its defaults."""
-    shared = read_toml(path)
-    if not shared:
+    given = read_toml(path)
+    if not given:
         raise InputError(
             f'{path} has no settings. Write at least a retriever, such as retriever = "learned".'
         )
-    if "scenario" not in shared:
-        return [Scenario.parse({"name": Path(path).stem} | shared, str(path))]
-    scenarios = [
-        Scenario.parse({"name": f"scenario {number}"} | shared | own, f"{path}, scenario {number}")
-        for number, own in enumerate(_sections(shared.pop("scenario"), path), start=1)
-    ]
+    with faults_in(str(path)):
+        given = respelt(given, ["scenario"])
+    sections = given.pop("scenario", None)
+    shared = Scenario.layer(given, str(path))
+    if sections is None:
+        scenarios = [Scenario.parse({"name": Path(path).stem} | shared, str(path))]
+    else:
+        scenarios = []
+        for number, own in enumerate(_sections(sections, path), start=1):
+            source = f"{path}, scenario {number}"
+            values = {"name": f"scenario {number}"} | shared | Scenario.layer(own, source)
+            scenarios.append(Scenario.parse(values, source))
+    check_together(scenarios, str(path))
+    return scenarios
+
+
+def check_together(scenarios: Sequence[Scenario], source: str) -> None:
+    _check_count(len(scenarios), source)
     names = [scenario.name for scenario in scenarios]
     if twice := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"{path} has two scenarios named '{twice[0]}'. Give each its own name.")
-    return scenarios
+        raise InputError(f"{source} has two scenarios named '{twice[0]}'. Give each its own name.")
+    if sum(scenario.size * scenario.horizon for scenario in scenarios) > limits.MOST_SHOWN_PER_PERSON:
+        raise InputError(
+            f"{source} would show each person more than {limits.MOST_SHOWN_PER_PERSON:,} items. Lower size "
+            "or horizon, or compare fewer scenarios at once."
+        )
+
+
+def _check_count(count: int, source: str) -> None:
+    if count > limits.MOST_SCENARIOS:
+        raise InputError(f"{source} has more than {limits.MOST_SCENARIOS} scenarios. Compare fewer at once.")
 
 
 def _sections(found: Any, path: str | Path) -> list[dict[str, Any]]:
@@ -168,4 +176,5 @@ def _sections(found: Any, path: str | Path) -> list[dict[str, Any]]:
         raise InputError(
             f'{path}: start each scenario with a line [[scenario]], and name it with name = "…".'
         )
+    _check_count(len(sections), str(path))
     return sections
