@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -115,14 +117,35 @@ def test_new_items_are_found_by_title_beside_untitled_ones(monkeypatch, tmp_path
 
 def test_exact_and_approximate_search_agree_with_brute_force():
     draws = np.random.default_rng(0)
-    vectors = (draws.normal(size=(40, 16)).repeat(50, axis=0) + 0.4 * draws.normal(size=(2000, 16))).astype(
-        "f"
-    )
+    topics = draws.normal(size=(200, 16)).repeat(50, axis=0)
+    vectors = (topics + 0.4 * draws.normal(size=topics.shape)).astype("f")
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    truth = np.argsort(3 * np.eye(2000) - vectors @ vectors.T, axis=1)[:, :5]
-    assert among(nearest(vectors, 5, exact_limit=2000).item, truth).mean() > 0.999
-    assert among(nearest(vectors, 5, exact_limit=100).item, truth).mean() > 0.95
-    assert nearest(vectors[:2], 2, exact_limit=100).item.tolist() == [[1, ABSENT], [0, ABSENT]]
+    truth = np.argsort(-vectors[::20] @ vectors.T, axis=1)[:, 1:6]
+    assert among(nearest(vectors, 5, exact_limit=10_000).item[::20], truth).mean() > 0.999
+    assert among(nearest(vectors, 5, exact_limit=100).item[::20], truth).mean() > 0.95
+    for limit in (0, 100):
+        assert nearest(vectors[:2], 2, limit).item.tolist() == [[1, ABSENT], [0, ABSENT]]
+    alike = nearest(vectors[[0] * 600], 3, exact_limit=0).item  # which leaves cells empty
+    assert (alike != ABSENT).all() and (alike != np.arange(600)[:, None]).all()
+
+
+def test_stored_neighbours_serve_only_the_same_titles(monkeypatch, tmp_path):
+    def log(shift):
+        return ring(30, items=ring_items().assign(title=[f"part {(n + shift) % 30}" for n in range(30)]))
+
+    def embed(texts, model):
+        angles = np.array([float(text.split()[1]) for text in texts]) ** 2
+        return np.column_stack([np.cos(angles), np.sin(angles)]).astype("f")
+
+    monkeypatch.setattr(content, "embed", embed)
+    fitted = fit_retriever(log(0), RetrievalSettings(trees=5), 0)
+    fitted.save(Store(tmp_path))
+    monkeypatch.setattr(content, "nearest", search := Mock(wraps=nearest))
+    loaded, states = load_retriever(Store(tmp_path)), everyone(log(0))
+    np.testing.assert_array_equal(*(one.retrieve(states, Query(30)).item for one in (loaded, fitted)))
+    assert search.call_count == 0
+    loaded.retrieve(everyone(log(1)), Query(1))
+    assert search.call_count == 1
 
 
 def test_logs_without_sequences_are_not_supported():

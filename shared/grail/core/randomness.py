@@ -19,14 +19,15 @@ def generator(seed: int, *labels: str | int) -> np.random.Generator:
 
 def id_keys(ids: Iterable[str]) -> np.ndarray:
     """An integer key for each id, the same in every process."""
-    return pd.util.hash_array(np.array(list(ids), dtype=object), categorize=False)
+    listed = ids if isinstance(ids, pd.Index) else list(ids)
+    return pd.util.hash_array(np.asarray(listed, dtype=object), categorize=False)
 
 
 def uniform(seed: int, purpose: str, *keys: np.ndarray | int) -> np.ndarray:
     """A draw in (0, 1) for each element of the broadcast keys, such as person, replicate and step."""
     state = np.array([derive_seed(seed, purpose)], dtype=np.uint64)
     for key in keys:
-        state = _mix(state + np.asarray(key).astype(np.uint64))
+        state = _mix(state + np.asarray(key).astype(np.uint64, copy=False))
     return ((state >> np.uint64(12)) + 0.5) / 2.0**52
 
 
@@ -37,8 +38,10 @@ def sample(probabilities: np.ndarray, draws: np.ndarray) -> np.ndarray:
 
 
 def _mix(state: np.ndarray) -> np.ndarray:
-    """One round of SplitMix64. NumPy's generators cannot be keyed element by element."""
-    state = state + np.uint64(0x9E3779B97F4A7C15)
-    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return state ^ (state >> np.uint64(31))
+    """One round of SplitMix64, in place. NumPy's generators cannot be keyed element by element."""
+    state += np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state ^= state >> np.uint64(shift)
+        state *= np.uint64(factor)
+    state ^= state >> np.uint64(31)
+    return state

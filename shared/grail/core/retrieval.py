@@ -30,9 +30,10 @@ class Ranking(Arrays):
     @classmethod
     def best(cls, item: np.ndarray, score: np.ndarray, count: int) -> "Ranking":
         """The top of each row. Of equal scores, the earlier column comes first."""
-        padding = ((0, 0), (0, max(count - item.shape[1], 0)))
-        item = np.pad(item, padding, constant_values=ABSENT)
-        score = np.where(item == ABSENT, -np.inf, np.pad(score, padding))
+        if count > item.shape[1]:
+            padding = ((0, 0), (0, count - item.shape[1]))
+            item, score = np.pad(item, padding, constant_values=ABSENT), np.pad(score, padding)
+        score = np.where(item == ABSENT, -np.inf, score)
         order = np.argsort(-score, axis=1, kind="stable")[:, :count]
         return cls(np.take_along_axis(item, order, axis=1), np.take_along_axis(score, order, axis=1))
 

@@ -10,10 +10,9 @@ from grail.core.randomness import id_keys, uniform
 from grail.core.records import ABSENT, States
 from grail.core.retrieval import Query, Ranking, among, seen_items
 from grail.retrieval.counts import Counts
-from grail.retrieval.selection import in_batches, top_items, with_repeats
+from grail.retrieval.selection import MOST_CELLS, in_batches, top_items, with_repeats
 
 BATCH = 2048
-MOST_CELLS = 2_000_000  # states times items, at once
 
 
 class PopularityRetriever:
@@ -26,7 +25,7 @@ class PopularityRetriever:
     def retrieve(self, states: States, query: Query) -> Ranking:
         counts, query = self._over(states.tables.items.index), with_repeats(query, self.repeats)
         return in_batches(
-            lambda batch: top_items(self._scores(counts, batch), counts.popularity, batch, query),
+            lambda batch: top_items(self._scores(counts, batch), counts, 1.0, batch, query),
             states,
             BATCH,
         )

@@ -6,13 +6,12 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from grail.core.errors import InputError
+from grail.core.randomness import id_keys
 from grail.core.records import ABSENT
 from grail.core.settings import Settings
 from grail.retrieval.neighbours import nearest
-from grail.retrieval.selection import item_rows
 from grail.retrieval.settings import RetrievalSettings
 from grail.text.embeddings import embed, titles
 
@@ -42,6 +41,14 @@ class Attributes(Settings):
 
 
 @dataclass(frozen=True, eq=False)
+class Searched:
+    """The neighbours of one list of titles. They are stored, since a long list takes minutes to search."""
+
+    title_keys: np.ndarray  # [N]
+    near: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Content:
     """Each array has a last row of missing values, so that ABSENT indexes it."""
 
@@ -51,7 +58,7 @@ class Content:
     numbers: np.ndarray  # [N + 1, numbers]
     titled: np.ndarray  # [N + 1]
     vectors: np.ndarray  # [N + 1, D] zero without a title
-    near: sparse.csr_array  # [N + 1, N + 1] above zero for each item's neighbours, and higher the nearer
+    near: np.ndarray  # [N + 1, K] each item's neighbours, nearest first, or ABSENT
 
     @classmethod
     def of(
@@ -60,13 +67,18 @@ class Content:
         attributes: Attributes,
         settings: RetrievalSettings,
         known: dict[str, np.ndarray],
+        searched: Searched | None = None,
     ) -> Self:
-        """Titles whose vectors are not `known` are embedded."""
+        """Titles whose vectors are not `known` are embedded. `searched` serves if the titles are the same."""
         table = _columns(items, attributes)
         codes = [np.append(pd.factorize(table[name])[0], ABSENT) for name in attributes.labels]
         numbers = table[list(attributes.numbers)].to_numpy(np.float32)
         vectors = _vectors(titles(items), settings.embedding_model, known)
-        titled = np.count_nonzero(vectors, axis=1) > 0
+        titled = vectors.any(axis=1)
+        if searched and np.array_equal(searched.title_keys, _title_keys(items)):
+            near = searched.near
+        else:
+            near = _near(vectors, np.flatnonzero(titled), settings)
         return cls(
             items=items,
             attributes=attributes,
@@ -74,12 +86,21 @@ class Content:
             numbers=np.pad(numbers, ((0, 1), (0, 0)), constant_values=np.nan),
             titled=titled,
             vectors=vectors,
-            near=_near(vectors, np.flatnonzero(titled), settings),
+            near=near,
         )
+
+    @property
+    def searched(self) -> Searched:
+        return Searched(_title_keys(self.items), self.near)
 
     def vectors_by_title(self) -> dict[str, np.ndarray]:
         rows = np.flatnonzero(self.titled)
-        return dict(zip(titles(self.items).iloc[rows], self.vectors[rows], strict=True))
+        texts = titles(self.items).iloc[rows].tolist()
+        return {text: self.vectors[row] for text, row in zip(texts, rows, strict=True)}
+
+
+def _title_keys(items: pd.DataFrame) -> np.ndarray:
+    return id_keys(titles(items).fillna("").tolist())
 
 
 def _columns(items: pd.DataFrame, attributes: Attributes) -> pd.DataFrame:
@@ -104,16 +125,19 @@ def _vectors(texts: pd.Series, model: str | None, known: dict[str, np.ndarray]) 
         return np.zeros((len(texts) + 1, 1), dtype=np.float32)
     if new := sorted(set(texts.iloc[rows]) - set(known)):
         known = known | dict(zip(new, embed(new, model), strict=True))
-    found = np.stack([known[text] for text in texts.iloc[rows]])
-    vectors = np.zeros((len(texts) + 1, found.shape[1]), dtype=np.float32)
-    vectors[rows] = found
+    vectors = np.zeros((len(texts) + 1, len(known[texts.iloc[rows[0]]])), dtype=np.float32)
+    for row, text in zip(rows, texts.iloc[rows].tolist(), strict=True):
+        vectors[row] = known[text]
     return vectors
 
 
-def _near(vectors: np.ndarray, rows: np.ndarray, settings: RetrievalSettings) -> sparse.csr_array:
-    shape = len(vectors), SPARE_NEIGHBOURS * settings.neighbours
-    item, closeness = np.full(shape, ABSENT), np.zeros(shape)
-    if len(rows):
-        found = nearest(vectors[rows], shape[1], settings.exact_search_limit)
-        item[rows], closeness[rows] = np.append(rows, ABSENT)[found.item], found.score + 2
-    return item_rows(item, closeness, len(vectors))
+def _near(vectors: np.ndarray, rows: np.ndarray, settings: RetrievalSettings) -> np.ndarray:
+    if not len(rows):
+        return np.full((len(vectors), 0), ABSENT)
+    near = np.full((len(vectors), SPARE_NEIGHBOURS * settings.neighbours), ABSENT, dtype=np.int32)
+    titled = vectors[:-1] if len(rows) == len(vectors) - 1 else vectors[rows]  # a copy can take gigabytes
+    found = nearest(titled, near.shape[1], settings.exact_search_limit)
+    # Cosines that differ only in their last digits count as equal, and the earlier item comes first.
+    order = np.lexsort([found.item, -(found.score + 2)])
+    near[rows] = np.append(rows, ABSENT)[np.take_along_axis(found.item, order, axis=1)]
+    return near

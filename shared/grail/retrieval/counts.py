@@ -13,6 +13,7 @@ from grail.core.records import ABSENT, History
 from grail.core.retrieval import among, seen_items
 from grail.core.store import Store
 from grail.logs.dataset import Dataset
+from grail.retrieval.cells import Cells
 
 NEARBY = 4  # steps apart, at most, for two choices to count as made together
 ELSEWHERE = -2  # in a path: an item that this catalogue lacks
@@ -63,6 +64,11 @@ class Counts:
         counts = self.tally(self.paths, (self.paths["current"] == ABSENT).to_numpy(int), 2).toarray()
         return counts / (counts.sum(axis=1, keepdims=True) + 1)
 
+    @cached_property
+    def by_popularity(self) -> np.ndarray:
+        """[2, N] the items in the order of each row of `popularity`."""
+        return np.argsort(-self.popularity[:, :-1], kind="stable")
+
     def tally(self, paths: pd.DataFrame, rows: np.ndarray, height: int) -> sparse.csr_array:
         """[height, N + 1] the counts of these paths, each added to its row."""
         cells = rows, paths["item"].to_numpy()
@@ -104,11 +110,11 @@ class Followers:
         self._context, self._base = context, counts.width - ELSEWHERE
         rows, keys = pd.factorize(self._key(counts.paths))
         self._keys = pd.Index(keys)
-        self.counts = counts.tally(counts.paths, rows, len(keys) + 1)
-        self.totals = self.counts.sum(axis=1)
+        times = counts.tally(counts.paths, rows, len(keys) + 1)
+        self.cells, self.totals = Cells(times=times), times.sum(axis=1)
 
     def rows(self, place: Mapping[str, np.ndarray]) -> np.ndarray:
-        """[B] rows of `counts`. A place that the log never reached gets the last, which is empty."""
+        """[B] rows of `cells` and `totals`. A place that the log never reached gets ABSENT."""
         return self._keys.get_indexer(self._key(place))
 
     def _key(self, place: Mapping[str, np.ndarray]) -> np.ndarray:

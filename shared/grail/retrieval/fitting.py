@@ -58,6 +58,7 @@ def fit_retriever(
         attributes=content.attributes,
         vectors=content.vectors_by_title(),
         trees=_grow_trees(features, labels, settings),
+        searched=content.searched,
         prepared=Candidates(counts, content, settings),
     )
 

@@ -10,7 +10,7 @@ from grail.core.records import ABSENT, States
 from grail.core.retrieval import Query, Ranking
 from grail.core.store import Store
 from grail.retrieval.candidates import Candidates
-from grail.retrieval.content import Attributes, Content
+from grail.retrieval.content import Attributes, Content, Searched
 from grail.retrieval.counts import Counts
 from grail.retrieval.selection import in_batches, with_repeats
 from grail.retrieval.settings import RetrievalSettings
@@ -28,6 +28,7 @@ class LearnedRetriever:
     attributes: Attributes
     vectors: dict[str, np.ndarray]  # by title, so that only new titles need the embedding model
     trees: xgboost.Booster
+    searched: Searched | None  # of the catalogue that it was fitted to
     prepared: Candidates | None = field(default=None, repr=False)  # for the catalogue last asked about
 
     def retrieve(self, states: States, query: Query) -> Ranking:
@@ -48,7 +49,8 @@ class LearnedRetriever:
         self.counts.save(store)
         write_booster(store, "trees.json", self.trees)
         store.write_json("titles.json", list(self.vectors))
-        store.write_arrays("titles.safetensors", {"vectors": np.array([*self.vectors.values()], np.float32)})
+        arrays = {"vectors": np.array([*self.vectors.values()], np.float32)}
+        store.write_arrays("titles.safetensors", arrays | (vars(self.searched) if self.searched else {}))
         manifest = {
             "format_version": FORMAT_VERSION,
             "settings": self.settings.model_dump(),
@@ -60,14 +62,15 @@ class LearnedRetriever:
     def _candidates(self, states: States) -> Candidates:
         items, prepared = states.tables.items, self.prepared
         if prepared is None or not (prepared.content.items is items or prepared.content.items.equals(items)):
-            content = Content.of(items, self.attributes, self.settings, self.vectors)
+            content = Content.of(items, self.attributes, self.settings, self.vectors, self.searched)
             prepared = self.prepared = Candidates(self.counts.over(items.index), content, self.settings)
         return prepared
 
 
 def load_retriever(store: Store) -> LearnedRetriever:
     manifest, source = store.read_manifest(MANIFEST, FORMAT_VERSION), f"{store.location}/{MANIFEST}"
-    vectors = store.read_arrays("titles.safetensors")["vectors"]
+    arrays = store.read_arrays("titles.safetensors")
+    vectors = arrays.pop("vectors")
     return LearnedRetriever(
         settings=RetrievalSettings.parse(manifest["settings"], source),
         repeats=manifest["repeats"],
@@ -75,4 +78,5 @@ def load_retriever(store: Store) -> LearnedRetriever:
         attributes=Attributes.parse(manifest["attributes"], source),
         vectors=dict(zip(store.read_json("titles.json"), vectors, strict=True)),
         trees=read_booster(store, "trees.json"),
+        searched=Searched(**arrays) if arrays else None,
     )
