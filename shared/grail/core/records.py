@@ -5,7 +5,7 @@ B for the batch, M for the widest slate and H for the history. Anything with a v
 M + 1 columns: the last stands for declining, so `DECLINED` indexes it whatever the width.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -53,17 +53,17 @@ class Arrays:
     """Arrays of one shape, whose rows are taken together."""
 
     def __post_init__(self) -> None:
-        shapes = {field.name: getattr(self, field.name).shape for field in fields(self)}
+        shapes = {name: array.shape for name, array in vars(self).items()}
         if len(set(shapes.values())) > 1:
             raise ValueError(f"{type(self).__name__} needs arrays of one shape, and got {shapes}")
 
     def __getitem__(self, index: Index) -> Self:
-        return replace(self, **{field.name: getattr(self, field.name)[index] for field in fields(self)})
+        return type(self)(*(array[index] for array in vars(self).values()))
 
     def put(self, index: Index, values: Self) -> None:
         """For filling in a batch that is not in use yet."""
-        for field in fields(self):
-            getattr(self, field.name)[index] = getattr(values, field.name)
+        for name, array in vars(self).items():
+            array[index] = getattr(values, name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ class Slates(Arrays):
 
     @property
     def sizes(self) -> np.ndarray:
-        return self.shown.sum(axis=1)
+        return row_counts(self.shown)
 
     def allowed(self, can_decline: bool) -> np.ndarray:
         """[B, M + 1] which choices are open."""
@@ -101,6 +101,22 @@ class History(Arrays):
     def empty(cls, count: int, length: int = 1) -> Self:
         return cls(*(np.full((count, length), padding) for padding in (ABSENT, ABSENT, 0, False, False)))
 
+    @classmethod
+    def of_choice(cls, slates: Slates, chosen: np.ndarray) -> Self:
+        """[B, 1] the action of choosing from each slate."""
+        declined = (chosen == DECLINED)[:, None]
+        picked = slates[np.arange(len(chosen))[:, None], chosen[:, None]]
+        return cls(
+            item=np.where(declined, ABSENT, picked.item),
+            offer=np.where(declined, ABSENT, picked.offer),
+            position=np.where(declined, 0, picked.position),
+            declined=declined,
+            same_session=np.ones_like(declined),
+        )
+
+    def then(self, later: "History") -> Self:
+        return type(self)(*map(np.hstack, zip(vars(self).values(), vars(later).values(), strict=True)))
+
     @property
     def taken(self) -> np.ndarray:
         return (self.item != ABSENT) | self.declined
@@ -108,9 +124,10 @@ class History(Arrays):
     @property
     def current_item(self) -> np.ndarray:
         """[B] the last item chosen in this session, or ABSENT."""
-        eligible = (self.item != ABSENT) & self.same_session
-        last = eligible.shape[1] - 1 - eligible[:, ::-1].argmax(axis=1)
-        return np.where(eligible.any(axis=1), self.item[np.arange(len(last)), last], ABSENT)
+        current = np.full(len(self.item), ABSENT)
+        for item, same_session in zip(self.item.T, self.same_session.T, strict=True):
+            current = np.where(same_session & (item != ABSENT), item, current)
+        return current
 
     def recent(self, count: int = HISTORY_WINDOW) -> Self:
         return self[:, -count:]
@@ -132,16 +149,7 @@ class States:
 
     def after(self, slates: Slates, chosen: np.ndarray) -> Self:
         """The states that follow a choice from each slate."""
-        declined = chosen == DECLINED
-        picked = slates[np.arange(len(self)), chosen]
-        history = History(
-            item=np.column_stack([self.history.item, np.where(declined, ABSENT, picked.item)]),
-            offer=np.column_stack([self.history.offer, np.where(declined, ABSENT, picked.offer)]),
-            position=np.column_stack([self.history.position, np.where(declined, 0, picked.position)]),
-            declined=np.column_stack([self.history.declined, declined]),
-            same_session=np.column_stack([self.history.same_session, np.ones_like(declined)]),
-        )
-        return replace(self, history=history)
+        return replace(self, history=self.history.then(History.of_choice(slates, chosen)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,6 +181,11 @@ class Choices:
         marks = np.zeros((len(self), self.slates.item.shape[1] + 1), dtype=bool)
         marks[np.arange(len(self)), self.chosen] = True
         return marks
+
+
+def row_counts(marks: np.ndarray) -> np.ndarray:
+    """How many are true along the last axis. `sum` takes several times as long over a short one."""
+    return np.einsum("...k->...", marks.astype(np.int64))
 
 
 def batches(count: int, size: int) -> list[slice]:

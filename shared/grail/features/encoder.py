@@ -1,22 +1,34 @@
 """States and slates as the numbers that the logit and the compact networks read."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Self
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 import torch
+from scipy.linalg import block_diag
 
-from grail.core.records import ABSENT, History, Slates, States, Tables
+from grail.core.records import ABSENT, History, Slates, States, Tables, row_counts
 from grail.core.settings import Settings
-from grail.features import habits
 from grail.features.columns import Columns
-from grail.features.items import ItemEncoding, ItemVectors, with_absent
+from grail.features.habits import Earlier, attribute_of_column, likeness
+from grail.features.items import ItemEncoding, with_absent
 
 MOST_PLACES = 100  # later positions share the last bias
 FLAGGED_PLACES = 5  # positions whose pull may depend on the person
 SEQUENCE_LENGTH = 8
+# Each way of acting: flags for the position, for declining and for being in this session.
+MANNERS = with_absent(
+    np.array(
+        [
+            [*(place == np.arange(1, FLAGGED_PLACES + 1)), declined, same_session]
+            for place, declined, same_session in np.ndindex(FLAGGED_PLACES + 2, 2, 2)
+        ]
+    )
+)
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +37,16 @@ log = logging.getLogger(__name__)
 class Features:
     options: torch.Tensor  # [B, M, ·]
     context: torch.Tensor  # [B, ·] the person, their earlier choices and the slate as a whole
-    sequence: torch.Tensor  # [B, ·, ·] the latest actions, zeros before the first
     place: torch.Tensor  # [B, M] from 1
     slot: torch.Tensor  # [B, M] from 1 for a known item
     shown: torch.Tensor  # [B, M]
     option_kinds: tuple[int, ...]  # the width of each run of like columns in `options`
+    make_sequence: Callable[[], np.ndarray]
+
+    @cached_property
+    def sequence(self) -> torch.Tensor:
+        """[B, ·, ·] the latest actions, zeros before the first. Only a discriminator asks for them."""
+        return torch.from_numpy(self.make_sequence())
 
 
 class Encoding(Settings):
@@ -48,7 +65,7 @@ class Encoding(Settings):
         offers = Columns.fit(shown_offers)
         numbers = with_absent(offers.encode(tables.offers))[:, : len(offers.numbers)][slates.offer]
         # A price matters by how it differs from the others in its slate, however much journeys differ.
-        within = (numbers - _slate_means(numbers, slates)[:, None])[slates.shown].std(axis=0)
+        within = (numbers - _slate_means(numbers, slates.sizes)[:, None])[slates.shown].std(axis=0)
         return cls(
             people=Columns.fit(tables.people.iloc[np.unique(states.person)]),
             items=ItemEncoding.fit(tables.items, slates, embedding_model),
@@ -77,7 +94,8 @@ class Encoding(Settings):
 @dataclass(frozen=True)
 class _Vectors:
     people: np.ndarray
-    items: ItemVectors
+    items: np.ndarray
+    slots: np.ndarray
     offers: np.ndarray
 
 
@@ -88,6 +106,12 @@ class Encoder:
         self.encoding = encoding
         self._vectors: WeakKeyDictionary[Tables, _Vectors] = WeakKeyDictionary()
         self._features: WeakKeyDictionary[Slates, tuple[States, Features]] = WeakKeyDictionary()
+        items = encoding.items
+        # Likeness is by attribute, and then by the title as a whole.
+        self._item_groups = block_diag(
+            attribute_of_column(items.columns), np.ones((items.widths[1], 1)), np.ones((items.staples, 0))
+        ).astype(np.float32)
+        self._offer_groups = attribute_of_column(encoding.offers) / 2
 
     def __call__(self, states: States, slates: Slates) -> Features:
         if slates not in self._features or self._features[slates][0] is not states:
@@ -103,64 +127,82 @@ class Encoder:
         people = encoding.people.encode(tables.people)
         people[:, : len(encoding.people.numbers)] /= 2
         offers = with_absent(encoding.offers.encode(tables.offers))
-        return _Vectors(people, encoding.items.encode(tables.items), offers)
+        return _Vectors(people, *encoding.items.encode(tables.items), offers)
 
     def _encode(self, vectors: _Vectors, states: States, slates: Slates) -> Features:
-        history, items = states.history.recent(), vectors.items
-        picks = habits.last_and_mean(history.item != ABSENT)
-        offers = vectors.offers[slates.offer]
-        offer_means = _slate_means(offers, slates)
+        history, sizes = states.history.recent(), slates.sizes
+        items, offers = vectors.items.take(slates.item, axis=0), vectors.offers.take(slates.offer, axis=0)
+        offer_means = _slate_means(offers, sizes)
         offers -= offer_means[:, None]
         offers[..., : len(self.encoding.offer_scales)] *= self.encoding.offer_scales
-        attributes, title = items.attributes[slates.item], items.title[slates.item]
-        actions = self._actions(vectors, history)
-        kinds = [
-            _places(slates),
-            offers,
-            attributes,
-            title,
-            items.staple[slates.item],
-            habits.same_place(history, slates),
-            habits.same_item(history, slates),
-            habits.likeness(attributes, picks @ items.attributes[history.item], self.encoding.items.columns),
-            habits.likeness(offers, picks @ vectors.offers[history.offer], self.encoding.offers) / 2,
-            title @ (picks @ items.title[history.item]).transpose(0, 2, 1),
+        chosen = Earlier(history.item != ABSENT)
+        taken = Earlier(history.taken) if history.declined.any() else chosen
+        earlier = _earlier(vectors, history, chosen)
+        last_item, item_share = chosen.matches(slates.item, history.item)
+        by_item = [likeness(items, each, self._item_groups) for each in earlier[0]]
+        by_offer = [likeness(offers, each, self._offer_groups) for each in earlier[1]]
+        habits = [
+            Earlier(history.position > 0).matches(slates.position, history.position),
+            [last_item, item_share, item_share > 0],
+            [column for each in by_item for column in each[:-1]],
+            [column for each in by_offer for column in each],
+            [each[-1] for each in by_item],
         ]
+        places = _places(slates, sizes)
+        compared = np.array([column for kind in habits for column in kind], dtype=np.float32)
+        kinds = places, offers, items, compared.T
+        options = np.empty((*slates.item.shape, sum(kind.shape[2] for kind in kinds)), dtype=np.float32)
+        if taken is not chosen:
+            earlier = _earlier(vectors, history, taken)
+        actions = zip(*earlier, taken.rows(MANNERS, _manners(history)), strict=True)
         context = [
-            vectors.people[states.person],
-            (habits.last_and_mean(history.taken) @ actions).reshape(len(states), -1) / 2,
+            vectors.people.take(states.person, axis=0),
+            *(part for item, offer, manner in actions for part in (item / 2, offer / 4, manner / 2)),
             offer_means / 2,
-            np.log1p(np.column_stack([history.taken.sum(axis=1), history.same_session.sum(axis=1)])) / 2,
-            np.log(slates.sizes[:, None].clip(min=1) / self.encoding.places),
+            np.log1p(np.column_stack([taken.count, row_counts(history.same_session)])) / 2,
+            np.log(sizes[:, None].clip(min=1) / self.encoding.places),
         ]
         return Features(
-            options=torch.from_numpy(np.concatenate(kinds, axis=2, dtype=np.float32)),
+            options=torch.from_numpy(np.concatenate(kinds, axis=2, out=options)),
             context=torch.from_numpy(np.concatenate(context, axis=1, dtype=np.float32)),
-            sequence=torch.from_numpy(actions[:, -SEQUENCE_LENGTH:].copy()),
             place=torch.from_numpy(slates.position.clip(max=self.encoding.places).astype(np.int64)),
-            slot=torch.from_numpy(items.slot[slates.item]),
+            slot=torch.from_numpy(vectors.slots[slates.item]),
             shown=torch.from_numpy(slates.shown),
-            option_kinds=tuple(kind.shape[2] for kind in kinds),
+            option_kinds=(places.shape[2], offers.shape[2], *self.encoding.items.widths, *map(len, habits)),
+            make_sequence=partial(_actions, vectors, history),
         )
 
-    def _actions(self, vectors: _Vectors, history: History) -> np.ndarray:
-        """[B, H, ·] zeros on padding."""
-        parts = [
-            vectors.items.attributes[history.item],
-            vectors.items.title[history.item],
-            vectors.items.staple[history.item],
-            vectors.offers[history.offer] / 2,
-            history.position[..., None] == np.arange(1, FLAGGED_PLACES + 1),
-            np.stack([history.declined, history.same_session], axis=2),
-        ]
-        return np.concatenate(parts, axis=2, dtype=np.float32)
+
+_encoders: WeakValueDictionary[str, Encoder] = WeakValueDictionary()
 
 
-def _places(slates: Slates) -> np.ndarray:
-    flags = slates.position[..., None] == np.arange(1, FLAGGED_PLACES + 1)
-    is_last = np.arange(slates.item.shape[1]) == slates.sizes[:, None] - 1
-    return np.concatenate([flags, np.stack([is_last, np.log(slates.position.clip(min=1))], axis=2)], axis=2)
+def shared_encoder(encoding: Encoding) -> Encoder:
+    """One for a policy and all its refits, which then encode a large table only once."""
+    return _encoders.setdefault(encoding.model_dump_json(), Encoder(encoding))
 
 
-def _slate_means(values: np.ndarray, slates: Slates) -> np.ndarray:
-    return values.sum(axis=1) / slates.sizes[:, None].clip(min=1).astype(np.float32)
+def _earlier(vectors: _Vectors, history: History, which: Earlier) -> list[tuple[np.ndarray, np.ndarray]]:
+    return [which.rows(vectors.items, history.item), which.rows(vectors.offers, history.offer)]
+
+
+def _actions(vectors: _Vectors, history: History) -> np.ndarray:
+    """[B, H, ·] zeros on padding."""
+    history = history.recent(SEQUENCE_LENGTH)
+    parts = vectors.items[history.item], vectors.offers[history.offer] / 2, MANNERS[_manners(history)]
+    return np.concatenate(parts, axis=2)
+
+
+def _manners(history: History) -> np.ndarray:
+    """[B, H] rows of MANNERS."""
+    return 4 * np.minimum(history.position, FLAGGED_PLACES + 1) + 2 * history.declined + history.same_session
+
+
+def _places(slates: Slates, sizes: np.ndarray) -> np.ndarray:
+    position = np.ascontiguousarray(slates.position.T)
+    flags = position == np.arange(1, FLAGGED_PLACES + 1)[:, None, None]
+    is_last = np.arange(len(position))[:, None] == sizes - 1
+    return np.array([*flags, is_last, np.log(position.clip(min=1))], dtype=np.float32).T
+
+
+def _slate_means(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return values.sum(axis=1) / sizes[:, None].clip(min=1).astype(np.float32)

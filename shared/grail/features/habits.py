@@ -1,35 +1,61 @@
-"""How each option compares with what the person chose before."""
+"""How each option compares with what the person chose before.
+
+People go on the last axis of the small arrays, since NumPy is slow over a short one.
+"""
 
 import numpy as np
+import torch
+from torch.nn.functional import embedding_bag
 
-from grail.core.records import ABSENT, History, Slates
+from grail.core.records import ABSENT
 from grail.features.columns import Columns
 
 
-def last_and_mean(eligible: np.ndarray) -> np.ndarray:
-    """[B, 2, H] weights that pick the last of the eligible actions, and that average them."""
-    from_the_end = eligible[:, ::-1].cumsum(axis=1)[:, ::-1]
-    last = eligible & (from_the_end == 1)
-    return np.stack([last, eligible / from_the_end[:, :1].clip(min=1)], axis=1).astype(np.float32)
+class Earlier:
+    """The last of the actions that are `eligible` [B, H], and their mean."""
+
+    def __init__(self, eligible: np.ndarray) -> None:
+        self._eligible = np.ascontiguousarray(eligible.T)
+        self.count = self._eligible.sum(axis=0)
+        self._share = (1 / self.count.clip(min=1)).astype(np.float32)
+        self._cells = np.flatnonzero(eligible)
+        ends = self.count.cumsum()
+        self._starts = torch.from_numpy(ends - self.count)
+        self._weights = torch.from_numpy(self._share.repeat(self.count))
+        self._last = np.append(0, self._cells)[ends]
+
+    def rows(self, table: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[B, D] the last and the mean of `rows` [B, H] of a table whose ABSENT row is zero."""
+        last = table.take(self._last_of(rows), axis=0)
+        if not table.shape[1]:
+            return last, last
+        used = torch.from_numpy(rows.take(self._cells).astype(np.int64) % len(table))
+        mean = embedding_bag(
+            used, torch.from_numpy(table), self._starts, mode="sum", per_sample_weights=self._weights
+        )
+        return last, mean.numpy()
+
+    def matches(self, options: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[M, B] whether each of `options` [B, M] is the last of `values` [B, H], and its share of them."""
+        options = np.ascontiguousarray(options.T)
+        times = np.zeros(options.shape, dtype=np.uint8)  # a history's window is short
+        for value, eligible in zip(np.ascontiguousarray(values.T), self._eligible, strict=True):
+            times += (options == value) & eligible
+        return (options == self._last_of(values)) & (self.count > 0), times * self._share
+
+    def _last_of(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self.count > 0, values.take(self._last), ABSENT)
 
 
-def same_place(history: History, slates: Slates) -> np.ndarray:
-    """[B, M, 2] whether the last choice was at this position, and the share that were."""
-    same = slates.position[:, :, None] == history.position[:, None, :]
-    return same.astype(np.float32) @ last_and_mean(history.position > 0).transpose(0, 2, 1)
-
-
-def same_item(history: History, slates: Slates) -> np.ndarray:
-    """[B, M, 3] whether this item was the last choice, the share of choices that it was, and whether any."""
-    same = slates.item[:, :, None] == history.item[:, None, :]
-    shares = same.astype(np.float32) @ last_and_mean(history.item != ABSENT).transpose(0, 2, 1)
-    return np.concatenate([shares, shares[..., 1:] > 0], axis=2)
-
-
-def likeness(options: np.ndarray, earlier: np.ndarray, columns: Columns) -> np.ndarray:
-    """[B, M, ·] for each attribute, how far each option agrees with the last and with the mean choice."""
+def attribute_of_column(columns: Columns) -> np.ndarray:
+    """[width, attributes] marks. A flag for a missing number belongs to no attribute."""
     widths = [1] * len(columns.numbers) + [len(values) for values in columns.categories.values()]
-    attribute_of_column = np.eye(len(widths), dtype=np.float32).repeat(widths, axis=0)
-    used = len(attribute_of_column)
-    agreement = [(options[..., :used] * earlier[:, [kind], :used]) @ attribute_of_column for kind in (0, 1)]
-    return np.concatenate(agreement, axis=2)
+    marks = np.eye(len(widths), dtype=np.float32).repeat(widths, axis=0)
+    return np.pad(marks, ((0, len(columns.sometimes_missing)), (0, 0)))
+
+
+def likeness(options: np.ndarray, earlier: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """[G, M, B] how far `options` [B, M, D] agree with `earlier` [B, D], in each of [D, G] column groups."""
+    count, size, width = options.shape
+    products = (options * earlier[:, None]).reshape(count * size, width)
+    return (products @ groups).reshape(count, size, groups.shape[1]).T

@@ -1,12 +1,11 @@
 """What the compact networks know of an item: attributes, title and identity."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from grail.core.records import Slates
+from grail.core.records import Slates, batches
 from grail.core.settings import Settings
 from grail.features.columns import Columns
 from grail.text.embeddings import embed, titles
@@ -14,16 +13,7 @@ from grail.text.embeddings import embed, titles
 TITLE_DIMENSIONS = 16
 STAPLE_SHARE = 0.15  # of the slates
 MOST_STAPLES, MOST_KNOWN, FEWEST_SHOWINGS = 20, 20_000, 5
-
-
-@dataclass(frozen=True)
-class ItemVectors:
-    """A row for each item, and a last row of zeros for ABSENT."""
-
-    attributes: np.ndarray
-    title: np.ndarray
-    staple: np.ndarray
-    slot: np.ndarray  # from 1, the item's place among the known ids
+MOST_KEPT_TITLES = 3000
 
 
 class Titles(Settings):
@@ -32,6 +22,7 @@ class Titles(Settings):
     model: str
     mean: tuple[float, ...]
     directions: tuple[tuple[float, ...], ...]
+    kept: dict[str, tuple[float, ...]] = {}  # noqa: RUF012
 
     @classmethod
     def fit(cls, texts: pd.Series, model: str) -> Self:
@@ -42,11 +33,24 @@ class Titles(Settings):
         directions = directions[:kept] / spread
         return cls(model=model, mean=vectors.mean(axis=0).tolist(), directions=directions.tolist())
 
+    def keeping(self, texts: pd.Series) -> Self:
+        """Stores a small catalogue's titles encoded, since the embedding model takes seconds to load."""
+        texts = texts.dropna().drop_duplicates()
+        if len(texts) > MOST_KEPT_TITLES:
+            return self
+        encoded = self.encode(texts).astype(np.float32).tolist()
+        return self.model_copy(update={"kept": dict(zip(texts, map(tuple, encoded), strict=True))})
+
     def encode(self, texts: pd.Series) -> np.ndarray:
         encoded = np.zeros((len(texts), len(self.directions)))
-        if texts.count():
-            centred = embed(list(texts.dropna()), self.model) - self.mean
-            encoded[texts.notna()] = centred @ np.array(self.directions).T
+        is_kept = texts.isin(list(self.kept)).to_numpy()
+        if is_kept.any():
+            encoded[is_kept] = [self.kept[text] for text in texts[is_kept]]
+        new = np.flatnonzero(texts.notna() & ~is_kept)
+        if len(new):
+            vectors = embed(texts.iloc[new].tolist(), self.model)
+            for rows in batches(len(new), 10_000):
+                encoded[new[rows]] = (vectors[rows] - self.mean) @ np.array(self.directions).T
         return encoded
 
 
@@ -64,24 +68,25 @@ class ItemEncoding(Settings):
         known = np.argsort(-showings, kind="stable")[: min((showings >= FEWEST_SHOWINGS).sum(), MOST_KNOWN)]
         return cls(
             columns=Columns.fit(shown.drop(columns="title", errors="ignore")),
-            titles=Titles.fit(texts, embedding_model) if len(texts) > 1 else None,
+            titles=Titles.fit(texts, embedding_model).keeping(titles(items)) if len(texts) > 1 else None,
             known=tuple(items.index[known]),
             staples=min(int((showings[known] >= STAPLE_SHARE * len(slates.item)).sum()), MOST_STAPLES),
         )
 
-    def encode(self, items: pd.DataFrame) -> ItemVectors:
+    @property
+    def widths(self) -> tuple[int, int, int]:
+        """Of the attributes, the title and the flags for staples."""
+        return self.columns.width, len(self.titles.directions) if self.titles else 0, self.staples
+
+    def encode(self, items: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Each item's vector, and its place from 1 among the known ids. A last row of zeros is for ABSENT."""
         attributes = self.columns.encode(items)
         # Halved, a number varies about as much as a flag, and the penalty treats both alike.
         attributes[:, : len(self.columns.numbers)] /= 2
         slot = pd.Index(self.known, dtype="str").get_indexer(items.index) + 1
-        return ItemVectors(
-            attributes=with_absent(attributes),
-            title=with_absent(
-                self.titles.encode(titles(items)) if self.titles else np.zeros((len(items), 0))
-            ),
-            staple=with_absent(slot[:, None] == np.arange(1, self.staples + 1)),
-            slot=np.append(slot, 0),
-        )
+        title = self.titles.encode(titles(items)) if self.titles else np.zeros((len(items), 0))
+        staple = slot[:, None] == np.arange(1, self.staples + 1)
+        return with_absent(np.hstack([attributes, title, staple], dtype=np.float32)), np.append(slot, 0)
 
 
 def with_absent(vectors: np.ndarray) -> np.ndarray:
