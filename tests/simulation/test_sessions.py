@@ -7,6 +7,7 @@ from grail.core.records import ABSENT
 from grail.examples.world import TruePolicy
 from grail.logs.reading import load
 from grail.predictor.trajectories import final_states
+from grail.simulation import memory
 from grail.simulation.population import Population
 from grail.simulation.recommender import Recommender
 from grail.simulation.rollouts import Rollouts
@@ -64,3 +65,20 @@ def test_people_start_from_the_item_that_opened_their_session():
     events = pd.DataFrame(rows, columns=["person_id", "step", "position", "item_id", "chosen"])
     dataset = load({"events": events, "people": pd.DataFrame({"person_id": list("abcd")})})
     assert Population(dataset, 0).starts(np.arange(4)).history.current_item.tolist() == [0, ABSENT, 2, ABSENT]
+
+
+@pytest.mark.parametrize("room", [0, 20_000, 10**8])
+def test_remembered_candidates_change_no_slate(monkeypatch, room):
+    def slates():
+        """Of two batches, so that the second meets histories of the first."""
+        quota, population = {"attribute": "stance", "same": 3}, Population(WORLD, 0)
+        scenario = Scenario(retriever="transitions", repeats=False, temperature=1, quota=quota)
+        sessions, starts = Sessions(Recommender(scenario, WORLD), False, 0), population.starts(WORLD.members)
+        return [
+            Rollouts.of(sessions, TruePolicy(), None, starts, np.full(len(starts), n)).slates for n in (0, 1)
+        ]
+
+    monkeypatch.setattr(memory, "MOST_BYTES", room)
+    remembered = slates()
+    monkeypatch.setattr(memory.PoolMemory, "pool", lambda _, states, anchor, rank: rank(states))
+    np.testing.assert_array_equal(remembered, slates())

@@ -1,7 +1,7 @@
 """What a policy does when it is let loose. T stands for the number of steps."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -32,12 +32,9 @@ class Trajectories:
 
     def final(self) -> States:
         """Each person after their last action."""
-        joined = History(
-            *(
-                np.hstack([getattr(part, f.name) for part in (self.start.history, self.actions)])
-                for f in fields(History)
-            )
-        )
+        joined = self.start.history.then(self.actions)
+        if self.actions.taken.all():
+            return replace(self.start, history=joined)
         order = joined.taken.argsort(axis=1, kind="stable")
         return replace(self.start, history=joined[np.arange(len(order))[:, None], order])
 

@@ -41,24 +41,33 @@ def _attribute(name: str, cells: pd.Series) -> Attribute:
     level = levels(cells)
     values = level.codes if pd.api.types.is_numeric_dtype(cells) else pd.factorize(cells)[0]
     values = np.where(cells.isna(), ABSENT, values)
-    return Attribute(name, list(level.categories), np.append(level.codes, ABSENT), np.append(values, ABSENT))
+    codes, values = np.append(level.codes, ABSENT), np.append(values, ABSENT)
+    return Attribute(name, list(level.categories), codes.astype(np.int32), values.astype(np.int32))
 
 
-def by_step(rollouts: Rollouts, attributes: Sequence[Attribute]) -> Iterator[Measure]:
-    for name, shares in _shares(rollouts, attributes):
-        for step in range(shares.shape[1]):
-            yield ("by_step", *name, step + 1), shares[:, step]
-
-
-def by_session(rollouts: Rollouts, attributes: Sequence[Attribute]) -> Iterator[Measure]:
+def measures(
+    rollouts: Rollouts, attributes: Sequence[Attribute]
+) -> tuple[dict[Name, np.ndarray], dict[Name, np.ndarray]]:
+    """Those of whole sessions, and those of each step."""
     actions = rollouts.trajectories.actions
-    yield ("session", "slates"), actions.taken.sum(axis=1)
-    yield ("session", "declined"), share(actions.declined, actions.taken)
-    for name, shares in _shares(rollouts, attributes):
-        yield ("exposure", *name), share(np.nan_to_num(shares), ~np.isnan(shares))
-    yield ("diversity", "item"), _variety(actions.item)
+    # People go on the last axis, since NumPy is slow over a short one.
+    slates, chosen, before = (
+        np.ascontiguousarray(items.T, dtype=np.intp)
+        for items in (rollouts.slates, actions.item, rollouts.trajectories.items_before())
+    )
+    steps: dict[Name, np.ndarray] = {}
+    sessions: dict[Name, np.ndarray] = {
+        ("session", "slates"): actions.taken.sum(axis=1),
+        ("session", "declined"): share(actions.declined, actions.taken),
+    }
+    for kind, items in (("shown", slates), ("chosen", chosen[None])):
+        for name, by_step, overall in _shares(items, before, attributes):
+            sessions["exposure", *name, kind] = overall
+            steps |= {("by_step", *name, kind, step): shares for step, shares in enumerate(by_step, start=1)}
+    sessions["diversity", "item"] = _variety(chosen)
     for attribute in attributes:
-        yield ("diversity", attribute.name), _variety(attribute.values[actions.item])
+        sessions["diversity", attribute.name] = _variety(attribute.values[chosen])
+    return sessions, steps
 
 
 def share(marks: np.ndarray, counted: np.ndarray, axis: int | tuple[int, ...] = -1) -> np.ndarray:
@@ -67,25 +76,41 @@ def share(marks: np.ndarray, counted: np.ndarray, axis: int | tuple[int, ...] = 
     return (marks * counted).sum(axis=axis) / np.where(counts, counts, np.nan)
 
 
-def _shares(rollouts: Rollouts, attributes: Sequence[Attribute]) -> Iterator[Measure]:
-    """[B, T] the share of a slate, and of a choice, at each level."""
-    before = rollouts.trajectories.items_before()[..., None]
-    for kind, items in (
-        ("shown", rollouts.slates),
-        ("chosen", rollouts.trajectories.actions.item[..., None]),
-    ):
-        for attribute in attributes:
-            for code, level in enumerate(attribute.levels):
-                yield (attribute.name, level, kind), share(attribute.codes[items] == code, items != ABSENT)
-            values, current = attribute.values[items], attribute.values[before]
-            yield (
-                (attribute.name, SAME, kind),
-                share(values == current, (values != ABSENT) & (current != ABSENT)),
-            )
+class _Counted:
+    """[M, T, B] which items count towards a share."""
+
+    def __init__(self, counted: np.ndarray) -> None:
+        self._counted, self._type = counted, np.min_scalar_type(len(counted))
+        counts = counted.sum(axis=0, dtype=self._type)
+        steps = (counts > 0).sum(axis=0)
+        self._counts, self._steps = counts.clip(min=1).astype(float), np.where(steps, steps, np.nan)
+        self._gaps = np.where(counts, 0, np.nan)
+
+    def shares(self, marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[T, B] at each step, and [B] the mean of those that apply."""
+        shares = (marks & self._counted).view(np.uint8).sum(axis=0, dtype=self._type) / self._counts
+        overall = shares.sum(axis=0) / self._steps
+        shares += self._gaps
+        return shares, overall
+
+
+def _shares(
+    items: np.ndarray, before: np.ndarray, attributes: Sequence[Attribute]
+) -> Iterator[tuple[Name, np.ndarray, np.ndarray]]:
+    """The share of [M, T, B] items at each level, by step and overall."""
+    real = _Counted(items != ABSENT)
+    for attribute in attributes:
+        codes, values, current = attribute.codes[items], attribute.values[items], attribute.values[before]
+        for code, level in enumerate(attribute.levels):
+            yield (attribute.name, level), *real.shares(codes == code)
+        known = _Counted((values != ABSENT) & (current != ABSENT))
+        yield (attribute.name, SAME), *known.shares(values == current)
 
 
 def _variety(values: np.ndarray) -> np.ndarray:
-    """[B] the chance that two of a person's choices differ. Unlike a count, it does not grow with length."""
-    known = values != ABSENT
-    pairs = np.triu(known[:, :, None] & known[:, None, :], 1)
-    return share(values[:, :, None] != values[:, None, :], pairs, axis=(1, 2))
+    """[B] the chance that two of [T, B] choices differ. Unlike a count, it does not grow with length."""
+    known, differing = values != ABSENT, np.zeros(values.shape[1])
+    for gap in range(1, len(values)):
+        differing += ((values[gap:] != values[:-gap]) & known[gap:] & known[:-gap]).sum(axis=0)
+    pairs = known.sum(axis=0) * (known.sum(axis=0) - 1) / 2
+    return differing / np.where(pairs, pairs, np.nan)

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.stats import entropy
 
 from grail.core.records import ABSENT
-from grail.evaluation.exposure import Attribute, Measure, Name, by_session, by_step, item_attributes, share
+from grail.evaluation.exposure import Attribute, Measure, Name, item_attributes, measures, share
 from grail.evaluation.levels import MISSING, is_identifier, levels
 from grail.evaluation.support import Support
 from grail.evaluation.tally import Tally
@@ -59,17 +59,19 @@ class Comparison:
         ]
         groups = np.hstack([weights, *(weights * marks for marks in member)])
         self._total_weight += weights.sum()
-        sessions = [[dict(by_session(fit, self.attributes)) for fit in fits] for fits in rollouts]
         for index, fits in enumerate(rollouts):
             main = fits[0].trajectories
-            self._count((index, "sessions"), sessions[index], weights)
-            self._count((index, "steps"), [dict(by_step(fit, self.attributes)) for fit in fits], weights)
+            sessions, steps = zip(*(measures(fit, self.attributes) for fit in fits), strict=True)
+            self._count((index, "sessions"), sessions, weights)
+            self._count((index, "steps"), steps, weights)
             self._count((index, "support"), [dict(self._beyond(index, fits[0]))], weights)
-            np.add.at(self._times_chosen[index], main.actions.item[main.actions.item != ABSENT], 1)
-            if index:
+            np.add.at(self._times_chosen[index], main.actions.item[main.actions.item != ABSENT], 1.0)
+            if not index:
+                reference = sessions
+            else:
                 gaps = [
                     {name: ours[name] - theirs[name] for name in ours}
-                    for ours, theirs in zip(sessions[index], sessions[0], strict=True)
+                    for ours, theirs in zip(sessions, reference, strict=True)
                 ]
                 self._count((index, "differences"), gaps, weights)
             if self._predictor:
@@ -108,7 +110,7 @@ class Comparison:
         self._names[key] = list(fits[0])
         if not fits[0]:  # items with no attributes have no mix to follow
             return
-        main, *refits = (np.column_stack(list(values.values())).astype(float) for values in fits)
+        main, *refits = (np.array(list(values.values()), dtype=float).T for values in fits)
         self._tallies[key].add(main, weights, {"policy": np.array(refits)} if refits else {})
 
     def _count_outcomes(self, key: tuple[int, str], fits: Sequence[np.ndarray], groups: np.ndarray) -> None:

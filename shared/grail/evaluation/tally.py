@@ -4,9 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
+from grail.core.records import batches
 from grail.evaluation.intervals import Estimate
+
+VALUES_AT_ONCE = 40_000  # few enough to stay in the processor's cache
 
 
 class Tally:
@@ -21,22 +24,12 @@ class Tally:
 
         For each model, `refitted` holds [refits, b, K]: the first b rows again, on the same draws.
         """
-        counted, values_or_zero = ~np.isnan(values), np.nan_to_num(values)
-        squared = weights.T**2
-        self._sums = self._sums + np.array(
-            [
-                weights.T @ counted,
-                weights.T @ values_or_zero,
-                squared @ counted,
-                squared @ values_or_zero,
-                squared @ values_or_zero**2,
-            ]
-        )
+        both = np.hstack([weights, weights**2]).T
+        columns = batches(values.shape[1], VALUES_AT_ONCE // len(values) + 1)
+        self._sums = self._sums + np.concatenate([_sums(values[:, some], both) for some in columns], axis=2)
         for model, again in refitted.items():
             shift, first = again - values[: again.shape[1]], weights[: again.shape[1]].T
-            self._shifts[model] = self._shifts[model] + np.array(
-                [first @ ~np.isnan(shift), first @ np.nan_to_num(shift)]
-            )
+            self._shifts[model] = self._shifts[model] + np.array(_totals(shift, first)[:2])
 
     def estimate(self, group: int, measure: int) -> Estimate:
         """The variances of the draws and of each model's refits add up. `from_…` gives their roots."""
@@ -57,8 +50,25 @@ class Tally:
         margin = 0.0
         if variance := variances.sum():
             # Satterthwaite's approximation: a variance from a few refits is itself uncertain.
-            margin = stats.t.ppf(0.975, 1 / np.sum((variances / variance) ** 2 / freedoms)) * np.sqrt(
-                variance
-            )
+            margin = stdtrit(1 / np.sum((variances / variance) ** 2 / freedoms), 0.975) * np.sqrt(variance)
         sources = {f"from_{name}": float(np.sqrt(part[0])) for name, part in parts.items()}
         return {"value": float(mean), "low": float(mean - margin), "high": float(mean + margin), **sources}
+
+
+def _sums(values: np.ndarray, both: np.ndarray) -> np.ndarray:
+    """[5, G, K] in the order that `estimate` reads. `both` [2G, B] holds the weights, then their squares."""
+    counts, totals, values = _totals(values, both)
+    plain, squared = slice(len(both) // 2), slice(len(both) // 2, None)
+    return np.array(
+        [counts[plain], totals[plain], counts[squared], totals[squared], both[squared] @ values**2]
+    )
+
+
+def _totals(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The weight of the values that count, their weighted sum, and the values with zero for the others."""
+    totals = weights @ values
+    if not np.isnan(totals).any():
+        return np.broadcast_to(weights.sum(axis=1, keepdims=True), totals.shape), totals, values
+    counted = ~np.isnan(values)
+    values = np.where(counted, values, 0)
+    return weights @ counted.astype(float), weights @ values, values

@@ -1,12 +1,14 @@
 """Showing people their logged slates again, to check the simulator. A unit is a batch of people."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from grail.core.records import batches
+from grail.core.protocols import Policy
+from grail.core.records import States, batches
 from grail.core.store import Store
 from grail.evaluation.exposure import Attribute
 from grail.evaluation.replay import replay_check
@@ -50,22 +52,22 @@ class Replay:
 
     def run(self, unit: str, scratch: Store) -> pd.DataFrame:
         start = self._population.starts(self._person[self._units[unit]])
-        return pd.concat(
-            Rollouts.of(self._sessions, policy, self._stages.predictor, start, np.full(len(start), replicate))
-            .to_table()
-            .assign(
-                by=name, slates=[np.zeros(self._steps, dtype=int)] * len(start)
-            )  # of many widths, and unused
+        rows = [
+            (name, replicate, self._roll(policy, start, replicate).to_bytes())
             for name, policy in {"policy": self._stages.policy, "position": self._stages.position}.items()
             for replicate in range(REPLICATES)
-        )
+        ]
+        return pd.DataFrame(rows, columns=["by", "replicate", "rollouts"])
 
     def finish(self, parts: Iterable[pd.DataFrame]) -> tuple[dict[str, Any], pd.Series]:
         """The check, and each person's mean simulated outcome."""
         real = self._population.real(self._person, self._steps)
         check: dict[str, Any] = {"people": len(self._person), "steps": int(real.actions.taken.sum())}
         rollouts = {
-            name: [Rollouts.from_table(rows, self._population) for _, rows in table.groupby("replicate")]
+            name: [
+                Rollouts.from_bytes(rows["rollouts"], self._population)
+                for _, rows in table.groupby("replicate")
+            ]
             for name, table in pd.concat(parts).groupby("by")
         }
         for name, replicates in rollouts.items():
@@ -73,3 +75,8 @@ class Replay:
             check[name] = replay_check(real, simulated, self._attributes, self._seed)
         outcomes = pd.DataFrame(np.hstack([replicate.outcome[:, :1] for replicate in rollouts["policy"]]))
         return check, outcomes.mean(axis="columns").set_axis(real.start.tables.people.index[self._person])
+
+    def _roll(self, policy: Policy, start: States, replicate: int) -> Rollouts:
+        replicates = np.full(len(start), replicate)
+        rollouts = Rollouts.of(self._sessions, policy, self._stages.predictor, start, replicates)
+        return replace(rollouts, slates=rollouts.slates[..., :0])  # of many widths, and unused

@@ -29,7 +29,7 @@ from grail.simulation.recommender import Recommender
 from grail.simulation.scenario import Scenario
 
 ENOUGH_PEOPLE = 4000
-BATCH_SIZE = 1000
+BATCH_SIZE = 4000
 ENOUGH_ITEMS = 12  # for the default scenarios that retrieve
 MODEL_FACTS = (
     "policy",

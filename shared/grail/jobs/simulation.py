@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow
 from pyarrow import parquet
 
+from grail.core.progress import track
 from grail.core.protocols import Policy
 from grail.core.records import batches
 from grail.core.store import Store
@@ -48,19 +49,20 @@ class Simulation:
         fits = [(self.stages.policy, numbers)]
         if len(first := numbers[numbers < REFIT_PEOPLE]):
             fits += [(refit, first) for refit in self.stages.refits]
-        return pd.concat(
-            self._roll(recommender, *fit).to_table().assign(scenario=index, fit=number)
+        rows = [
+            (index, number, self._roll(recommender, *fit).to_bytes())
             for index, recommender in enumerate(self.recommenders)
             for number, fit in enumerate(fits)
-        )
+        ]
+        return pd.DataFrame(rows, columns=["scenario", "fit", "rollouts"])
 
     def finish(self, parts: Iterable[pd.DataFrame]) -> dict[str, Any]:
         """Writes the policy's own rollouts to `out` on the way."""
         comparison = Comparison(self.dataset, self.population, self.recommenders, self.outcomes)
         with self.out.writing(ROLLOUTS) as file, parquet.ParquetWriter(file, SCHEMA) as writer:
-            for part in parts:
+            for part in track(parts, "Adding up the rollouts", len(self.plan())):
                 rollouts = [
-                    [Rollouts.from_table(rows, self.population) for _, rows in fits.groupby("fit")]
+                    [Rollouts.from_bytes([fit], self.population) for fit in fits["rollouts"]]
                     for _, fits in part.groupby("scenario")
                 ]
                 comparison.add(rollouts)
@@ -72,7 +74,7 @@ class Simulation:
         """A part's rows of `rollouts.parquet`, a scenario at a time."""
         for index, rows in part[part["fit"] == 0].groupby("scenario"):
             name = self.recommenders[index].scenario.name
-            yield steps_table(name, Rollouts.from_table(rows, self.population))
+            yield steps_table(name, Rollouts.from_bytes(rows["rollouts"], self.population))
 
     def _roll(self, recommender: Recommender, policy: Policy, numbers: np.ndarray) -> Rollouts:
         person, replicate = self.population.take(numbers)

@@ -1,6 +1,8 @@
 """A person and a trajectory as one row of numbers."""
 
+from functools import cached_property
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -84,6 +86,11 @@ class Inputs(Settings):
             for name in sources(columns)
         ] + [None] * self.arms.width
 
+    def encode_exposure(self, states: States) -> np.ndarray:
+        """[B, E] those columns of `encode` alone."""
+        centre, spread = self.centre[self.exposure], self.spread[self.exposure]
+        return np.nan_to_num((self._raw_exposure(states, None) - centre) / spread)
+
     def encode_log(self, dataset: Dataset) -> np.ndarray:
         return np.vstack([self.encode(*batch) for batch in final_batches(dataset)])
 
@@ -96,16 +103,32 @@ class Inputs(Settings):
         ]
 
     def _raw(self, states: States, arms: np.ndarray | None) -> np.ndarray:
-        tables = states.tables
-        arm = self.arms.encode(pd.DataFrame({"arm": arms}, index=range(len(states))))
+        people = self._encoded(states.tables, "people").take(states.person, axis=0)
+        return np.hstack([people, self._raw_exposure(states, arms)])
+
+    def _raw_exposure(self, states: States, arms: np.ndarray | None) -> np.ndarray:
+        items, offers = (self._encoded(states.tables, name) for name in ("items", "offers"))
+        arm = np.zeros((len(states), 0))
+        if self.arms.width:
+            arm = self.arms.encode(pd.DataFrame({"arm": arms}, index=range(len(states))))
         return np.hstack(
             [
-                self.people.encode(tables.people.iloc[states.person]),
-                mean_encoding(self.items, tables.items, states.history.item),
-                mean_encoding(self.offers, tables.offers, states.history.offer),
+                _mean_rows(items, states.history.item),
+                _mean_rows(offers, states.history.offer),
                 np.where(arm.any(axis=1, keepdims=True), arm, np.nan),
             ]
         )
+
+    def _encoded(self, tables: Tables, name: str) -> np.ndarray:
+        """One of the tables, encoded once for as long as it is in use."""
+        known = self._known.setdefault(tables, {})
+        if name not in known:
+            known[name] = _encode(getattr(self, name), getattr(tables, name))
+        return known[name]
+
+    @cached_property
+    def _known(self) -> WeakKeyDictionary[Tables, dict[str, np.ndarray]]:
+        return WeakKeyDictionary()
 
     def _free(self, people: int) -> np.ndarray:
         """Shrinking an exposure would shrink every simulated difference, so as many as the log can bear are
@@ -125,14 +148,26 @@ def sources(columns: Columns) -> list[str]:
 
 def mean_encoding(columns: Columns, table: pd.DataFrame, rows: np.ndarray) -> np.ndarray:
     """[B, width] the mean over each line of `rows` [B, H], which point into the table. NaN if none does."""
-    if not columns.width:
+    used, which = np.unique(rows[rows != ABSENT], return_inverse=True)
+    renumbered = np.full(rows.shape, ABSENT)
+    renumbered[rows != ABSENT] = which
+    return _mean_rows(_encode(columns, table.iloc[used]), renumbered)
+
+
+def _encode(columns: Columns, table: pd.DataFrame) -> np.ndarray:
+    return columns.encode(table.reset_index(drop=table.index.name != "item_id"))
+
+
+def _mean_rows(encoded: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    if not encoded.shape[1]:
         return np.zeros((len(rows), 0))
-    line, column = np.nonzero(rows != ABSENT)
-    used, which = np.unique(rows[line, column], return_inverse=True)
-    counts = sparse.csr_array((np.ones(len(line)), (line, which)), shape=(len(rows), len(used)))
-    totals = counts.sum(axis=1)[:, None]
-    encoded = columns.encode(table.iloc[used].reset_index(drop=table.index.name != "item_id"))
-    return counts @ encoded.astype(float) / np.where(totals > 0, totals, np.nan)
+    real = rows != ABSENT
+    totals = real.sum(axis=1)
+    used, ends = rows[real], np.append(0, totals.cumsum())
+    if len(encoded) > len(used):
+        encoded, used = encoded[used], np.arange(len(used))
+    counts = sparse.csr_array((np.ones(len(used)), used, ends), shape=(len(rows), len(encoded)))
+    return counts @ encoded.astype(float) / np.where(totals > 0, totals, np.nan)[:, None]
 
 
 def _capped(rows: np.ndarray, ceiling: tuple[float | None, ...]) -> np.ndarray:

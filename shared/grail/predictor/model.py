@@ -97,8 +97,7 @@ class OutcomeModel:
 
     def exposure(self, states: States) -> np.ndarray:
         """[B, E] what was chosen, as the model sees it. `sensitivity_bound` takes a difference of means."""
-        inputs = self.manifest.inputs
-        return inputs.encode(states)[:, inputs.exposure]
+        return self.manifest.inputs.encode_exposure(states)
 
     def summary(self) -> dict[str, Any]:
         fitted = self.manifest
@@ -117,9 +116,8 @@ class OutcomeModel:
     def _expected(self, states: States, arms: np.ndarray | None) -> np.ndarray:
         fitted = self.manifest
         change = self.regression.predict(fitted.inputs.encode(states, arms))
-        return np.clip(
-            fitted.start.of(states.tables.people.iloc[states.person]) + change, *limits(fitted.scale)
-        )
+        people = states.tables.people.filter(["outcome_pre"]).iloc[states.person]
+        return np.clip(fitted.start.of(people) + change, *limits(fitted.scale))
 
 
 def load_predictor(store: Store) -> OutcomeModel:

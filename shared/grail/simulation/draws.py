@@ -42,7 +42,7 @@ def draw(pool: Pool, places: list[int], uniforms: np.ndarray) -> np.ndarray:
     ]
     columns = np.hstack(firsts)
     order = np.take_along_axis(waits, columns, axis=1).argsort(axis=1)
-    return pool.take(np.take_along_axis(columns, order, axis=1)).item
+    return np.take_along_axis(pool.item, np.take_along_axis(columns, order, axis=1), axis=1)
 
 
 def chance_of_drawing(pool: Pool, places: list[int], items: np.ndarray, *, in_order: bool) -> np.ndarray:

@@ -23,19 +23,26 @@ SCHEMA = pa.schema(
 
 def steps_table(scenario: str, rollouts: Rollouts) -> pa.Table:
     start, actions = rollouts.trajectories.start, rollouts.trajectories.actions
-    row, step = actions.taken.nonzero()
-    chosen, slates = actions[row, step], rollouts.slates[row, step]
-    items, shown = start.tables.items.index, slates != ABSENT
+    taken = actions.taken
+    row, step = taken.nonzero()
+    chosen, slates = actions[taken], rollouts.slates[taken]
+    items, people = (pa.array(table.index) for table in (start.tables.items, start.tables.people))
+    shown = slates != ABSENT
     offsets = np.append(0, shown.sum(axis=1).cumsum())
     columns = {
-        "scenario": [scenario] * len(row),
-        "person_id": start.tables.people.index[start.person[row]].to_numpy(),
+        "scenario": pa.repeat(scenario, len(row)),
+        "person_id": people.take(start.person[row]),
         "replicate": rollouts.replicate[row],
         "step": step + 1,
-        "slate": pa.ListArray.from_arrays(offsets, pa.array(items[slates[shown]].to_numpy(), pa.string())),
-        "item_id": pa.array(items[chosen.item].to_numpy(), pa.string(), mask=chosen.declined),
+        "slate": pa.ListArray.from_arrays(offsets, _ids(items, slates[shown])),
+        "item_id": items.take(pa.array(chosen.item, mask=chosen.declined)),
         "position": pa.array(chosen.position, mask=chosen.declined),
-        "probability": rollouts.probability[row, step],
+        "probability": rollouts.probability[taken],
         "outcome": rollouts.outcome[row, 0] if rollouts.outcome.size else pa.nulls(len(row)),
     }
-    return pa.table(columns, SCHEMA)
+    return pa.table(columns).cast(SCHEMA)
+
+
+def _ids(ids: pa.Array | pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
+    """In one piece, as the values of a list must be."""
+    return pa.chunked_array(ids.take(rows)).combine_chunks()

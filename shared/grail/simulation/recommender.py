@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from grail.retrieval.learned import LearnedRetriever
 from grail.retrieval.replay import ReplayRetriever
 from grail.simulation.draws import Pool, chance_of_drawing, draw
 from grail.simulation.keys import Keys
+from grail.simulation.memory import PoolMemory
 from grail.simulation.offers import typical_offers
 from grail.simulation.rules import Group, Rules
 from grail.simulation.scenario import Scenario
@@ -43,8 +45,10 @@ class Recommender:
         self._retriever = self._choose_retriever(dataset, fitted, custom)
         if served and scenario.retriever == "learned":
             self._retriever = served
-        self._item_keys = id_keys([*dataset.tables.items.index, ""])
+        self.item_keys = np.append(id_keys(dataset.tables.items.index), id_keys([""]))
         self._offers = typical_offers(dataset)
+        # A user's function may read the person, and the others read nothing but the history.
+        self._memory = None if scenario.retriever == "custom" else PoolMemory()
         if scenario.retriever != "replay":
             openers = dataset.actions.drop_duplicates("session_number").query("size == 0")["item"].to_numpy()
             used_up = 0 if self.repeats else scenario.horizon - 1 + (len(openers) > 0)
@@ -56,9 +60,9 @@ class Recommender:
             return self._arrange(self._retriever.slates(states), keys)
         items = np.full((len(states), self.scenario.size), ABSENT)
         for rows, groups, pool in self._pools(states):
-            self._check_full(states[rows], groups, pool)
+            self._check_full(states, rows, groups, pool)
             if self.scenario.draws_items:
-                uniforms = keys[rows].uniform("slate", self._item_keys[pool.item])
+                uniforms = keys[rows].uniform("slate", self.item_keys[pool.item])
                 items[rows] = draw(pool, [group.places for group in groups], uniforms)
             else:
                 items[rows] = pool.item
@@ -106,15 +110,22 @@ class Recommender:
     def _pools(self, states: States) -> Iterator[tuple[np.ndarray, list[Group], Pool]]:
         """Rows of `states` that have the same groups, a bounded number at a time, with their candidates."""
         anchors = self._rules.anchors[states.history.current_item]
-        width = len(self._item_keys) if self._retriever is None else self.scenario.candidates
+        width = len(self.item_keys) if self._retriever is None else self.scenario.candidates
         for anchor in np.unique(anchors):
             alike, groups = np.flatnonzero(anchors == anchor), self._rules.groups(anchor)
             for batch in batches(len(alike), MOST_CELLS // width + 1):
                 rows = alike[batch]
-                if self._retriever is None:
-                    yield rows, groups, self._whole_pool(states[rows], groups)
-                else:
-                    yield rows, groups, self._ranked_pool(self._retriever, states[rows], groups)
+                yield (
+                    rows,
+                    groups,
+                    self._pool(states if len(rows) == len(states) else states[rows], groups, anchor),
+                )
+
+    def _pool(self, states: States, groups: list[Group], anchor: int) -> Pool:
+        if self._retriever is None:
+            return self._whole_pool(states, groups)
+        rank = partial(self._ranked_pool, self._retriever, groups=groups)
+        return rank(states) if self._memory is None else self._memory.pool(states, anchor, rank)
 
     def _whole_pool(self, states: States, groups: list[Group]) -> Pool:
         group, item = np.nonzero([group.allowed for group in groups])
@@ -136,15 +147,15 @@ class Recommender:
         ]
         item, score = np.hstack([part.item for part in parts]), np.hstack([part.score for part in parts])
         real = item != ABSENT
-        group = np.where(real, np.arange(len(groups)).repeat(counts), ABSENT)
+        group = np.where(real, np.arange(len(groups), dtype=np.int16).repeat(counts), ABSENT)
         order = np.argsort(-score, axis=1, kind="stable")
         by_rank = (order.argsort(axis=1) + 1.0) ** (-1 / temperature) if temperature else 1.0
-        return Pool(item, group, real * self._rules.boosts[item] * by_rank).take(order)
+        return Pool(item.astype(np.int32), group, real * self._rules.boosts[item] * by_rank).take(order)
 
-    def _check_full(self, states: States, groups: list[Group], pool: Pool) -> None:
+    def _check_full(self, states: States, rows: np.ndarray, groups: list[Group], pool: Pool) -> None:
         for group, supply in zip(groups, pool.supply(len(groups)).T, strict=True):
             if supply.min() < group.places:
-                person = states.tables.people.index[states.person[supply.argmin()]]
+                person = states.tables.people.index[states.person[rows[supply.argmin()]]]
                 raise self._rules.refusal(
                     f"each slate needs {group.places} of the items{group.words}, and the retriever found "
                     f"{supply.min()} for the person '{person}'. Lower horizon or size, loosen the rules, or "
@@ -153,7 +164,7 @@ class Recommender:
 
     def _arrange(self, slates: Slates, keys: Keys) -> Slates:
         if self.scenario.order == "shuffled":
-            ranks = np.where(slates.shown, keys.uniform("order", self._item_keys[slates.item]), np.inf)
+            ranks = np.where(slates.shown, keys.uniform("order", self.item_keys[slates.item]), np.inf)
         elif self._rules.sort_ranks is not None:
             ranks = self._rules.sort_ranks[slates.item]
         else:

@@ -1,10 +1,11 @@
-"""A batch of finished sessions, and its form as a table."""
+"""A batch of finished sessions, and its stored form."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
-import pandas as pd
+import safetensors.numpy
 
 from grail.core.outcomes import Predictor
 from grail.core.protocols import Policy
@@ -36,32 +37,28 @@ class Rollouts:
         width = max((step.choices.slates.item.shape[1] for step in steps), default=1)
         actions, slates, probability = (
             History.empty(*shape),
-            np.full((*shape, width), ABSENT),
+            np.full((*shape, width), ABSENT, dtype=np.int32),
             np.zeros(shape),
         )
         for number, step in enumerate(steps):
-            made = step.choices
-            actions.put((step.rows, number), made.states.after(made.slates, made.chosen).history[:, -1])
-            slates[step.rows, number, : made.slates.item.shape[1]] = made.slates.item
-            probability[step.rows, number] = step.probabilities[made.one_hot]
+            made, rows = step.choices, slice(None) if len(step.rows) == len(start) else step.rows
+            actions.put((rows, number), History.of_choice(made.slates, made.chosen)[:, 0])
+            slates[rows, number, : made.slates.item.shape[1]] = made.slates.item
+            probability[rows, number] = step.probabilities[np.arange(len(made)), made.chosen]
         trajectories = Trajectories(start, actions)
         outcome = predictor.expected(trajectories.final()).T if predictor else np.zeros((len(start), 0))
         return cls(trajectories, replicate, slates, probability, outcome)
 
-    def to_table(self) -> pd.DataFrame:
-        """A row for each session. It points into the log's tables, so it means nothing without them."""
-        arrays = vars(self.trajectories.actions) | {"probability": self.probability, "outcome": self.outcome}
-        arrays["slates"] = self.slates.reshape(len(self.slates), -1)
-        lists = {name: list(array) for name, array in arrays.items()}
-        return pd.DataFrame({"person": self.trajectories.start.person, "replicate": self.replicate, **lists})
+    def to_bytes(self) -> bytes:
+        """They point into the log's tables, so they mean nothing without them."""
+        own = {name: value for name, value in vars(self).items() if name != "trajectories"}
+        arrays = vars(self.trajectories.actions) | own | {"person": self.trajectories.start.person}
+        return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
     @classmethod
-    def from_table(cls, table: pd.DataFrame, population: Population) -> Self:
-        actions = History(*(np.stack(table[field.name]) for field in fields(History)))
-        return cls(
-            Trajectories(population.starts(table["person"].to_numpy()), actions),
-            table["replicate"].to_numpy(),
-            np.stack(table["slates"]).reshape(*actions.item.shape, -1),
-            np.stack(table["probability"]),
-            np.stack(table["outcome"]),
-        )
+    def from_bytes(cls, parts: Iterable[bytes], population: Population) -> Self:
+        """The sessions of all these parts, in their order."""
+        loaded = [safetensors.numpy.load(part) for part in parts]
+        arrays = {name: np.concatenate([part[name] for part in loaded]) for name in loaded[0]}
+        actions = History(*(arrays.pop(field.name) for field in fields(History)))
+        return cls(Trajectories(population.starts(arrays.pop("person")), actions), **arrays)

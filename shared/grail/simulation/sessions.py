@@ -1,12 +1,11 @@
 """Algorithm 1: retrieve a slate, choose from it, and go on from there."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from grail.core.protocols import Policy
-from grail.core.randomness import id_keys
 from grail.core.records import DECLINED, Choices, Slates, States
 from grail.core.rollouts import Step
 from grail.simulation.keys import Keys
@@ -23,27 +22,29 @@ class Sessions:
 
     def steps(self, policy: Policy, states: States, replicate: np.ndarray) -> Iterator[Step]:
         scenario, rows = self.recommender.scenario, np.arange(len(states))
-        for step in range(scenario.horizon):
+        keys = Keys.of(states, self.seed, replicate, 0)
+        for _ in range(scenario.horizon):
             if not len(rows):
                 return
-            keys = Keys.of(states, self.seed, replicate[rows], step)
             slates = self.recommender.slates(states, keys)
-            going = np.flatnonzero(slates.sizes)
-            if not len(going):
-                return
-            rows, states, slates, keys = rows[going], states[going], slates[going], keys[going]
+            if not (going := slates.sizes > 0).all():
+                if not going.any():
+                    return
+                rows, states, slates, keys = rows[going], states[going], slates[going], keys[going]
             probabilities = policy.probabilities(states, slates)
-            chosen = _choose(probabilities, states, slates, keys)
+            chosen = self._choose(probabilities, slates, keys)
             yield Step(rows, Choices(states, slates, chosen, self.can_decline), probabilities)
-            going = np.flatnonzero((chosen != DECLINED) | (not scenario.decline_ends_session))
-            rows, states = rows[going], states.after(slates, chosen)[going]
+            states, keys = states.after(slates, chosen), replace(keys, step=keys.step + 1)
+            if scenario.decline_ends_session:
+                going = chosen != DECLINED
+                rows, states, keys = rows[going], states[going], keys[going]
 
-
-def _choose(probabilities: np.ndarray, states: States, slates: Slates, keys: Keys) -> np.ndarray:
-    """A race of exponential clocks, keyed by item: a whim for an item follows it into every scenario."""
-    used, which = np.unique(slates.item, return_inverse=True)
-    earlier_copies = np.tril(slates.item[:, :, None] == slates.item[:, None, :], -1).sum(axis=2)
-    options = id_keys(states.tables.items.index[used])[which] + earlier_copies.astype(np.uint64)
-    clocks = -np.log(keys.uniform("choice", np.pad(options, ((0, 0), (0, 1)))))
-    first = (probabilities / clocks).argmax(axis=1)
-    return np.where(first == slates.item.shape[1], DECLINED, first)
+    def _choose(self, probabilities: np.ndarray, slates: Slates, keys: Keys) -> np.ndarray:
+        """A race of exponential clocks, keyed by item: a whim for an item follows it into every scenario."""
+        items = np.ascontiguousarray(slates.item.T)
+        options = np.zeros((len(items) + 1, len(slates.item)), dtype=np.uint64)
+        options[:-1] = self.recommender.item_keys[items]
+        for gap in range(1, len(items)):  # each copy of an item on a slate gets a clock of its own
+            options[gap:-1] += items[gap:] == items[:-gap]
+        first = (probabilities / -np.log(keys.uniform("choice", options.T))).argmax(axis=1)
+        return np.where(first == len(items), DECLINED, first)
