@@ -7,7 +7,7 @@ import torch
 from grail.action.language import LanguagePolicy
 from grail.action.settings import LanguageSettings
 from grail.core import weights
-from grail.lm import decoder, passes
+from grail.lm import attention, decoder, passes
 from grail.lm.tree import TokenTree
 from tests.lm.doubles import tiny_model
 
@@ -64,6 +64,7 @@ def test_logits_and_gradients_are_those_of_transformers(kind, trained, device, p
 @pytest.mark.parametrize("kind", ["qwen2", "gemma2"])
 def test_so_they_are_when_a_batch_does_not_fit_in_memory(kind, device, precision, tolerance, monkeypatch):
     monkeypatch.setattr(passes.Passes, "tokens_with_gradients", lambda _: 250)
+    monkeypatch.setattr(attention, "KEPT_SCORES", 100)
     assert max(errors(kind, "all", device, precision)) < tolerance
 
 

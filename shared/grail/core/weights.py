@@ -24,7 +24,7 @@ def trainable(network: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
 
 
 def get_weights(network: torch.nn.Module) -> dict[str, np.ndarray]:
-    return {name: weight.detach().cpu().numpy().copy() for name, weight in trainable(network).items()}
+    return {name: each.detach().to("cpu", copy=True).numpy() for name, each in trainable(network).items()}
 
 
 @torch.no_grad()

@@ -8,12 +8,16 @@ from itertools import groupby
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import embedding, scaled_dot_product_attention
 
 from grail.lm.tree import TokenTree
 
 SHORT_RUN = 24  # tokens. Shorter runs share a mask, since a copy of the keys for each would cost more.
-MASKED_NODES = {"cpu": 128, "gpu": 384}  # under one mask, whose closed cells are computed too
+MASKED_NODES = {"cpu": 128, "gpu": 256}  # under one mask, whose closed cells are computed too
+KEPT_SCORES = 512  # keys. With more, a pass that keeps every score for its way back outgrows the memory.
+# Not cuDNN's. It gives wrong gradients for keys that heads share, and plans anew for each length.
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class TreeAttention:
@@ -46,14 +50,19 @@ class _Masked:
         visible, mask = tree.sight(nodes)
         self.size, self._visible = len(nodes), torch.as_tensor(visible, device=device)
         seen = torch.as_tensor(mask, device=device)
-        self._bias = torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, -torch.inf)
+        # With rows that start at multiples of 16, PyTorch need not copy it in every layer.
+        rows = torch.zeros(len(nodes), len(visible) + -len(visible) % 16, dtype=dtype, device=device)
+        self._bias = rows[:, : len(visible)].masked_fill_(~seen, -torch.inf)
 
     def attend(self, queries: torch.Tensor, memory: torch.Tensor, scale: float) -> torch.Tensor:
         keys, values = _gather(memory, self._visible, queries.shape[-1])
+        if queries.is_cpu and (len(keys) <= KEPT_SCORES or not torch.is_grad_enabled()):
+            return _plainly(queries, keys, values, self._bias, scale)
         # Heads that share keys go in as a batch, so that the keys are not copied for each.
         grouped = queries.unflatten(1, (keys.shape[1], -1)).permute(2, 1, 0, 3)
         keys, values = (each.transpose(0, 1).expand(len(grouped), -1, -1, -1) for each in (keys, values))
-        attended = scaled_dot_product_attention(grouped, keys, values, self._bias, scale=scale)
+        with sdpa_kernel(KERNELS):
+            attended = scaled_dot_product_attention(grouped, keys, values, self._bias, scale=scale)
         return attended.permute(2, 1, 0, 3).flatten(1, 2)
 
 
@@ -76,6 +85,17 @@ class _Causal:
             queries, keys, values, *self._bounds, *self._longest, 0.0, True, False, scale=scale
         )
         return attended
+
+
+def _plainly(
+    queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, bias: torch.Tensor, scale: float
+) -> torch.Tensor:
+    """On a processor this beats the fused kernel. Scores are float32, since Qwen's run into the thousands."""
+    grouped = (queries.float() * scale).unflatten(1, (keys.shape[1], -1)).permute(1, 2, 0, 3)
+    scores = grouped.flatten(1, 2) @ keys.float().permute(1, 2, 0)
+    chances = (scores.unflatten(1, (-1, len(queries))) + bias).softmax(-1)
+    attended = chances.to(values.dtype).flatten(1, 2) @ values.transpose(0, 1)
+    return attended.view(grouped.shape).permute(2, 0, 1, 3).flatten(1, 2)
 
 
 def _gather(memory: torch.Tensor, rows: torch.Tensor, width: int) -> tuple[torch.Tensor, ...]:

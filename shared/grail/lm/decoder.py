@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
+from torch.utils.checkpoint import checkpoint
 
 from grail.lm.attention import TreeAttention
 from grail.lm.tree import TokenTree
@@ -75,8 +76,15 @@ def _before(
 def _after(layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
     hidden = hidden + _project(layer.self_attn.o_proj, attended)
     block, normed = layer.mlp, layer.post_attention_layernorm(hidden).to(attended.dtype)
-    gated = block.act_fn(_project(block.gate_proj, normed)) * _project(block.up_proj, normed)
-    return hidden + _project(block.down_proj, gated)
+    gate, up = _project(block.gate_proj, normed), _project(block.up_proj, normed)
+    if torch.compiler.is_compiling() and gate.requires_grad:
+        # Their product is a fifth of all activations, and nearly free to make again in a fused kernel.
+        return hidden + checkpoint(_down, block, gate, up, use_reentrant=False)
+    return hidden + _down(block, gate, up)
+
+
+def _down(block: Any, gate: Tensor, up: Tensor) -> Tensor:
+    return _project(block.down_proj, block.act_fn(gate) * up)
 
 
 def _rotate(heads: Tensor, cos: Tensor, signed_sin: Tensor) -> Tensor:

@@ -14,6 +14,9 @@ log = logging.getLogger(__name__)
 
 
 def choose_device(name: str = "auto") -> torch.device:
+    # No two packed batches have the same size, and fixed segments would leave gigabytes in gaps between them.
+    if "PYTORCH_ALLOC_CONF" not in os.environ:
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     if name.startswith("cuda") and not torch.cuda.is_available():

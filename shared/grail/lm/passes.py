@@ -48,7 +48,7 @@ class Passes:
             room = total * torch.cuda.get_per_process_memory_fraction(device) * GPU_SHARE - held
         wide = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
         is_fused = self._decoder is not None and self._decoder.compiled
-        values = 3 * wide + 9 * config.hidden_size if is_fused else 4 * wide + 16 * config.hidden_size
+        values = 2 * wide + 9 * config.hidden_size if is_fused else 4 * wide + 16 * config.hidden_size
         return int(room / (config.num_hidden_layers * values * self._dtype.itemsize))
 
     def _packed(self, decoder: Decoder, prompts: Sequence[Tokens], most: int) -> Iterator[Pass]:

@@ -57,17 +57,15 @@ class TokenTree:
 
     def sight(self, nodes: range) -> tuple[np.ndarray, np.ndarray]:
         """[V] `nodes` with their ancestors, and [N, V] which of those lie on each node's path."""
-        runs = self.runs(nodes)
-        paths = [self.path(self.parents[run.start]) for run in runs]
-        is_visible = np.zeros(nodes.stop, dtype=bool)
-        is_visible[nodes.start :] = is_visible[np.concatenate(paths)] = True
-        column = is_visible.cumsum() - 1
-        mask = np.zeros((len(nodes), column[-1] + 1), dtype=bool)
-        for run, path in zip(runs, paths, strict=True):
-            rows = mask[run.start - nodes.start : run.stop - nodes.start]
-            rows[:, column[path]] = True
-            rows[:, column[run.start] : column[run[-1]] + 1] = np.tri(len(run), dtype=bool)
-        return np.flatnonzero(is_visible), mask
+        first, parents = nodes.start, self.parents[nodes.start : nodes.stop]
+        paths = {parent: self.path(parent) for parent in set(parents) if parent < first}
+        visible = np.concatenate([np.unique(np.concatenate(list(paths.values()))), nodes])
+        sights = {parent: np.isin(visible, path, kind="table") for parent, path in paths.items()}
+        mask, own = np.empty((len(nodes), len(visible)), dtype=bool), len(visible) - len(nodes)
+        for row, parent in enumerate(parents):
+            mask[row] = sights[parent] if parent < first else mask[parent - first]
+            mask[row, own + row] = True
+        return visible, mask
 
     def along(self, prompts: Iterable[Tokens]) -> tuple["TokenTree", list[int]]:
         """The part of this tree that the prompts start with, and each of its nodes' number here."""

@@ -11,6 +11,7 @@ from grail.core.protocols import Learner
 from grail.training.team import ALONE, Team
 
 State = dict[str, np.ndarray]
+DIVERGED = "Training diverged: a gradient is not finite. Lower the learning rates."
 
 
 class Descent:
@@ -21,9 +22,11 @@ class Descent:
         self._parameters = list(weights.trainable(learner.network).values())
         # With the usual momentum of 0.9, the two players circle each other.
         self._adam = torch.optim.Adam(self._parameters, learning_rate, betas=(0.5, 0.99), fused=True)
+        self._norm = torch.zeros(())  # of the last step's gradient
 
     def step(self, losses: Iterable[torch.Tensor], penalty: float = 0) -> float:
         """Descends on the sum of the team's `losses`, holding one graph at a time. Returns its own sum."""
+        self.check()
         total = 0.0
         for loss in losses:
             loss.backward()
@@ -31,13 +34,19 @@ class Descent:
         self._team.sum_gradients(self._parameters)
         if penalty and (size := self.learner.penalty()).requires_grad:
             (penalty * size).backward()
-        if not torch.nn.utils.clip_grad_norm_(self._parameters, self._max_norm, foreach=True).isfinite():
-            raise GrailError("Training diverged: a gradient is not finite. Lower the learning rates.")
+        self._norm = torch.nn.utils.clip_grad_norm_(self._parameters, self._max_norm, foreach=True)
+        if self._norm.is_cpu:  # a GPU is not waited for, so that it works while the next prompts are written
+            self.check()
         self._adam.step()
         self._adam.zero_grad()
         return total
 
+    def check(self) -> None:
+        if not self._norm.isfinite():
+            raise GrailError(DIVERGED)
+
     def state(self) -> State:
+        self.check()
         moments = {
             f"{index}/{name}": value.cpu().numpy()
             for index, values in self._adam.state_dict()["state"].items()

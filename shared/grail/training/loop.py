@@ -3,7 +3,8 @@
 import json
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from grail.core import weights
+from grail.core.errors import GrailError
 from grail.core.metrics import log_losses, predict
 from grail.core.progress import track
 from grail.core.records import Choices
 from grail.core.store import Store
-from grail.training.descent import State, branch, nest
+from grail.training.descent import DIVERGED, State, branch, nest
 from grail.training.pipeline import Pipeline
 from grail.training.team import ALONE, Team
 from grail.training.trainer import Trainer
@@ -92,12 +94,26 @@ def train(
 def _held_out_loss(trials: Sequence[Trial], team: Team) -> float:
     losses = []
     for trial in trials:
-        policy = trial.trainer.policy
-        current = weights.get_weights(policy.network)
-        weights.set_weights(policy.network, trial.trainer.settled_weights())
-        losses.append(log_losses(team.map(partial(predict, policy), trial.held_out), trial.held_out.chosen))
-        weights.set_weights(policy.network, current)
-    return float(np.concatenate(losses).mean())
+        with _settled(trial.trainer):
+            chances = team.map(partial(predict, trial.trainer.policy), trial.held_out)
+        losses.append(log_losses(chances, trial.held_out.chosen))
+    loss = float(np.concatenate(losses).mean())
+    if not np.isfinite(loss):
+        raise GrailError(DIVERGED)
+    return loss
+
+
+@contextmanager
+def _settled(trainer: Stepper) -> Iterator[None]:
+    """Without averaging the weights stay where they are, which for a large model saves seconds."""
+    if not trainer.settings.averaging:
+        yield
+        return
+    network = trainer.policy.network
+    current = weights.get_weights(network)
+    weights.set_weights(network, trainer.settled_weights())
+    yield
+    weights.set_weights(network, current)
 
 
 def _save(trainers: Sequence[Stepper], course: Course, best: State, scratch: Store) -> None:

@@ -76,6 +76,6 @@ LANGUAGE = {
 }
 LANGUAGE_ON_CPU = {"steps": 24, "batch_size": 8, "held_out_slates": 40, "checks": 3}
 LANGUAGE_ON_GPU = {"steps": 340, "batch_size": 64, "held_out_slates": 1000, "checks": 12}
-ALL_WEIGHTS = {"learning_rate": 1e-5}
+ALL_WEIGHTS = {"learning_rate": 1e-5, "checkpoint_seconds": 600}  # a checkpoint holds the model four times
 TEXT_DISCRIMINATOR = {"discriminator_learning_rate": 1e-4, "batch_size": 16, "trials": 1, "refit": False}
 UNREGULARISED = {"kl": 0, "entropy": 0, "first_penalty": 0, "last_penalty": 0, "trials": 0}

@@ -115,6 +115,7 @@ class Trainer:
 
     def settled_weights(self) -> State:
         """The running average, which evens out the two players' back and forth."""
+        self.descent.check()
         return dict(self._average) or weights.get_weights(self.policy.network)
 
     def state(self) -> State:
