@@ -5,7 +5,7 @@ IMAGE ?= grail
 TARGET ?= cpu
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 
-.PHONY: install demo demo-game demo-cluster test test-cluster lint protos image
+.PHONY: install demo demo-game demo-cluster test test-cluster bench bench-gpu bench-scale lint protos image
 
 install: .venv/installed
 
@@ -39,6 +39,19 @@ test-cluster: install
 	tools/install-kafka
 	tools/install-programs
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/cluster --numprocesses 2 --dist loadgroup
+
+bench: install
+	PYTHON=$(PYTHON) tools/install-vllm
+	tools/install-kafka
+	$(BIN)/python -m tests.benchmarks.speed
+
+bench-gpu: install
+	$(BIN)/python -m tests.benchmarks.speed.gpu
+
+bench-scale: install
+	$(BIN)/python -m tests.benchmarks.scale.people
+	$(BIN)/python -m tests.benchmarks.scale.reading
+	$(BIN)/python -m tests.benchmarks.scale.items
 
 lint: install
 	$(BIN)/ruff check .

@@ -22,16 +22,18 @@ ENVIRONMENT = os.environ | {
 
 
 @contextmanager
-def running(arguments, folder):
+def running(arguments, folder, options="--dtype float32 --enforce-eager", environment=None):
     """Gives the address. `arguments` are those of `vllm serve`, which this build lacks."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [PYTHON, "-m", "vllm.entrypoints.openai.api_server", "--model", *arguments]
     command += ["--host", "127.0.0.1"]
-    command += f"--port {port} --dtype float32 --max-model-len 2048 --enforce-eager --block-size 32".split()
+    command += f"--port {port} --max-model-len 2048 --block-size 32 {options}".split()
     log = folder / "server.log"
     with log.open("w") as output:
-        process = subprocess.Popen(command, env=ENVIRONMENT, stdout=output, stderr=output, process_group=0)
+        process = subprocess.Popen(
+            command, env=ENVIRONMENT | (environment or {}), stdout=output, stderr=output, process_group=0
+        )
     try:
         deadline = time.monotonic() + 600
         while "Application startup complete" not in log.read_text():
