@@ -1,4 +1,5 @@
 import re
+import tomllib
 
 import pandas as pd
 
@@ -7,7 +8,14 @@ from tests.docs.reader import Reader
 
 
 def test_the_walk_through_works_as_written(tmp_path):
-    printed = Reader(tmp_path).follow(blocks("docs/auditor.md"))
+    steps, reader = blocks("docs/auditor.md"), Reader(tmp_path)
+    checked = next(number for number, block in enumerate(steps) if block.saved_as == "export/dataset.toml")
+    reader.follow(steps[:checked])
+    drafted, shown = map(tomllib.loads, ((tmp_path / "export/dataset.toml").read_text(), steps[checked].text))
+    assert (drafted["files"], drafted["columns"]) == (shown["files"], shown["columns"])
+    assert drafted["roles"]["after"] == shown["roles"]["after"]
+
+    printed = reader.follow(steps[checked:])
     assert "grail beats" in printed
     shares = dict(re.findall(r"^(balanced|tilted) +(0\.\d+)$", printed, re.MULTILINE))
     assert float(shares["tilted"]) > float(shares["balanced"]) + 0.03
