@@ -96,8 +96,8 @@ def test_kafka_refuses_missing_and_wrong_credentials(secure_kafka, tmp_path):
     connect()
     (tmp_path / "wrong").write_text("not the password")
     for wrong in ({"password_file": tmp_path / "wrong"}, {"username": "nobody"}):
-        with pytest.raises(Unavailable, match="refused the password"):
-            connect(**wrong, connect_seconds=4)
+        with pytest.raises(Unavailable, match="the password of"):
+            connect(**wrong, connect_seconds=2)
     no_sasl = dict.fromkeys(("sasl_mechanism", "username", "password_file"))
     for missing in (
         no_sasl,

@@ -3,6 +3,7 @@ import tomllib
 
 import pandas as pd
 
+from grail import api
 from tests.docs.pages import blocks
 from tests.docs.reader import Reader
 
@@ -22,3 +23,7 @@ def test_the_walk_through_works_as_written(tmp_path):
     assert set(pd.read_csv(tmp_path / "arms.csv")["basis"]) == {"randomised"}
     assert set(pd.read_csv(tmp_path / "estimates.csv")["scenario"]) == {"balanced", "tilted"}
     assert all((tmp_path / name / "report.html").is_file() for name in ("run", "simulation"))
+
+    (tmp_path / "export/dataset.toml").write_text(re.sub(r"after = \[.*", "", steps[checked].text))
+    errors = [one for one in api.audit(tmp_path / "export").findings if one.severity == "error"]
+    assert "watch_seconds" in errors[0].message

@@ -1,13 +1,10 @@
 """kafka-python's clients, with settings that lose nothing."""
 
-import logging
-import sys
 from contextlib import closing
-from logging.handlers import BufferingHandler
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
-from kafka.errors import KafkaError, SaslAuthenticationFailedError, TopicAlreadyExistsError
+from kafka.errors import KafkaError, TopicAlreadyExistsError
 
 from grail.core.errors import Unavailable
 from grail.core.settings import read_text
@@ -33,22 +30,15 @@ def client_options(kafka: Kafka) -> dict[str, Any]:
 
 
 def open_admin(kafka: Kafka) -> KafkaAdminClient:
-    # kafka-python only logs a refused password, and goes on trying until its time is up.
-    refusals, its_log = BufferingHandler(sys.maxsize), logging.getLogger("kafka.net.manager")
-    refusals.addFilter(lambda record: SaslAuthenticationFailedError.__name__ in record.getMessage())
-    its_log.addHandler(refusals)
     try:
         return KafkaAdminClient(**client_options(kafka))
     except KafkaError as error:
-        where = f"Kafka at {', '.join(kafka.brokers)}"
-        if refusals.buffer:
-            raise Unavailable(f"{where} refused the password of '{kafka.username}'.") from None
+        # kafka-python may take a refused password for a closed connection, and keeps trying.
+        password = f" the password of '{kafka.username}'," if kafka.username else ""
         raise Unavailable(
-            f"{where} did not let us in within {kafka.connect_seconds:g} s. Check that it runs, "
-            "--brokers, and whether it needs TLS or SASL."
+            f"Kafka at {', '.join(kafka.brokers)} did not let us in within {kafka.connect_seconds:g} s. "
+            f"Check that it runs, --brokers,{password} and whether it needs TLS or SASL."
         ) from error
-    finally:
-        its_log.removeHandler(refusals)
 
 
 def create_topics(kafka: Kafka) -> None:
