@@ -32,19 +32,18 @@ def fit_cheap_policy(name, data):
     return fit_policy(Recipe.parse({"policy": name, **SETTINGS}, name), load(data).choices()).policy
 
 
-def write_cheap_models(folder):
-    """`model` has every stage, and `policies` has the others that could stand in for its policy."""
-    data = priced_world()
-    api.train(data, folder / "model", **SETTINGS, **STAGES)
+def write_cheap_policies(folder):
+    """All but grail, which is a whole model's own."""
     for name in CHEAP:
         if name != "grail":
-            save_policy(fit_cheap_policy(name, data), Store(folder / "policies" / name))
+            save_policy(fit_cheap_policy(name, priced_world()), Store(folder / name))
     return folder
 
 
-def open_cheap_models(folder):
-    models = {"grail": api.Model(folder / "model")}
-    for path in sorted((folder / "policies").iterdir()):
-        model = models[path.name] = api.Model(folder / "model")
+def open_cheap_models(whole, policies):
+    """The whole model, and the same with each other policy in place of its own."""
+    models = {"grail": api.Model(whole)}
+    for path in sorted(policies.iterdir()):
+        model = models[path.name] = api.Model(whole)
         model.policy, model.manifest["policy"] = load_policy(Store(path)), path.name
     return models

@@ -12,7 +12,7 @@ from grail.predictor.fitting import fit_predictor
 from grail.predictor.model import predicted_outcomes
 from grail.predictor.settings import PredictorSettings
 from grail.simulation.scenario import Scenario
-from tests.cheap_models import CHEAP, open_cheap_models, priced_world, write_cheap_models
+from tests.cheap_models import CHEAP, SETTINGS, STAGES, open_cheap_models, priced_world, write_cheap_policies
 from tests.worlds import world
 
 ATTRIBUTES = {
@@ -24,7 +24,9 @@ ATTRIBUTES = {
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    return open_cheap_models(write_cheap_models(tmp_path_factory.mktemp("models")))
+    folder = tmp_path_factory.mktemp("models")
+    api.train(priced_world(), folder / "model", **SETTINGS, **STAGES)
+    return open_cheap_models(folder / "model", write_cheap_policies(folder / "policies"))
 
 
 def others():

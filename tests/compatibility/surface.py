@@ -1,0 +1,190 @@
+"""What users can depend on, as facts about each name. It is read from the product itself."""
+
+import dataclasses
+import importlib
+import inspect
+import pkgutil
+import re
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+import pydantic
+import yaml
+
+import grail.v1
+from grail import api
+from grail.core import errors
+from grail_services import client
+from tools.command_reference import commands
+
+ROOT = Path(__file__).resolve().parents[2]
+REQUIRES = "requires "  # the one kind of fact that may go, and may not come
+FILES = {
+    "dataset.toml": "grail.logs.description.Description",
+    "settings": "grail.jobs.config.Config",
+    "scenario": "grail.simulation.scenario.Scenario",
+    "study": "grail.core.study.Study",
+    "language model": "grail.lm.settings.ModelSettings",
+    "interview": "grail.persona.interview.Interview",
+    "cluster settings": "grail_services.settings.Cluster",
+}
+
+
+def breaches(pins, current):
+    for name, facts in pins.items():
+        if name not in current:
+            yield f"{name} is gone"
+            continue
+        lost = set(facts) - set(current[name])
+        yield from (f"{name} lost: {fact}" for fact in sorted(lost) if not fact.startswith(REQUIRES))
+        gained = set(current[name]) - set(facts)
+        yield from (f"{name} now {fact}" for fact in sorted(gained) if fact.startswith(REQUIRES))
+
+
+def interfaces(pins):
+    found = [*_python(pins), *_commands(), *_files(), *_wire(), *_chart()]
+    return {name: sorted(set(facts)) for name, facts in found}
+
+
+def _python(pins):
+    """Three modules whole, and of the others what the manual uses."""
+    whole = {f"{module.__name__}.{name}" for module in (api, client) for name in module.__all__}
+    whole |= {f"{errors.__name__}.{name}" for name, one in vars(errors).items() if _is_our_class(one)}
+    pages = "".join(
+        page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    )
+    manual = "".join(re.findall(r"```python(.*?)```", pages, re.DOTALL))
+    used = {name.split()[1] for name in pins if name.startswith("python ")}
+    for module, imported in re.findall(r"^from (grail\S+) import (.+)", manual, re.MULTILINE):
+        used |= {f"{module}.{name}" for name in imported.split(", ") if ".v1" not in module}
+    for path in sorted(whole | used):
+        try:
+            thing = pkgutil.resolve_name(path)
+        except (ImportError, AttributeError):
+            continue  # and so is reported as gone
+        for name, facts in described(f"python {path}", thing):
+            if path in whole or name in pins or " ." not in name or f"{name.split()[-1]}(" in manual:
+                yield name, facts
+
+
+def described(name, thing):
+    if inspect.isclass(thing):
+        if issubclass(thing, Exception):
+            yield name, [*(f"is a {one.__name__}" for one in thing.__mro__[1:-3]), f"exits {thing.exit_code}"]
+        elif issubclass(thing, pydantic.BaseModel):
+            yield from _settings(name, thing)
+        else:
+            yield name, _arguments(inspect.signature(thing).parameters.values())
+            yield from _members(name, thing)
+    elif callable(thing):
+        signature = inspect.signature(thing)
+        yield name, _arguments(signature.parameters.values())
+        returned = signature.return_annotation
+        for kind in get_args(returned) or [returned]:
+            if name.startswith("python grail.api") and _is_our_class(kind) and kind is not api.Model:
+                yield from _members(f"{name} result", kind)
+    else:
+        yield name, []
+
+
+def _is_our_class(thing):
+    return inspect.isclass(thing) and thing.__module__.startswith("grail")
+
+
+def _members(name, kind):
+    members = {
+        key: one for base in kind.__mro__[::-1] if _is_our_class(base) for key, one in vars(base).items()
+    }
+    fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    for key in (key for key in [*fields, *members] if not key.startswith("_")):
+        is_method = inspect.isroutine(member := getattr(kind, key, None)) and callable(member)
+        parameters = inspect.signature(member).parameters.values() if is_method else ()
+        yield f"{name} .{key}", _arguments([one for one in parameters if one.name != "self"])
+
+
+def _arguments(parameters):
+    for place, one in enumerate(parameters, 1):
+        if one.kind in (one.VAR_KEYWORD, one.VAR_POSITIONAL):
+            yield f"takes any {one.kind.description} argument"
+            continue
+        yield one.name
+        if one.kind != one.KEYWORD_ONLY:
+            yield f"{one.name} in place {place}"
+        if one.default is one.empty:
+            yield REQUIRES + one.name
+        elif isinstance(one.default, str | int | float):
+            yield f"{one.name} defaults to {one.default!r}"
+
+
+def _commands():
+    for words, command in commands().items():
+        facts, place = [], 0
+        for one in command.params:
+            place += one.param_type_name == "argument"
+            names = (
+                [f"argument {place}"] if one.param_type_name == "argument" else one.opts + one.secondary_opts
+            )
+            usage, _ = one.get_help_record(command.context_class(command)) or ("", "")
+            choices = re.findall(r"(?<=[<|])[\w-]+(?=\|)|(?<=\|)[\w-]+(?=>)", usage)
+            facts += [*names, *(f"{names[0]} {choice}" for choice in choices)]
+            if one.required:
+                facts.append(REQUIRES + names[0])
+            elif isinstance(one.default, str | int | float) and one.default is not False:
+                facts.append(f"{names[0]} defaults to {one.default!r}")
+        yield f"command {words}", facts
+
+
+def _files():
+    for name, model in FILES.items():
+        yield from _settings(f"file {name}", pkgutil.resolve_name(model))
+
+
+def _settings(name, model):
+    facts = []
+    for key, field in model.model_fields.items():
+        key = field.alias or key
+        facts += [key, *([REQUIRES + key] if field.is_required() else [])]
+        for part in _parts(field.annotation):
+            if get_origin(part) is Literal:
+                facts += [f"{key} {choice}" for choice in get_args(part)]
+            elif inspect.isclass(part) and issubclass(part, pydantic.BaseModel):
+                yield from _settings(f"{name} [{key}]", part)
+    yield name, facts
+
+
+def _parts(annotation):
+    yield annotation
+    for inner in get_args(annotation):
+        yield from _parts(inner)
+
+
+def _wire():
+    for module in pkgutil.iter_modules(grail.v1.__path__):
+        if module.name.endswith("_pb2"):
+            file = importlib.import_module(f"grail.v1.{module.name}").DESCRIPTOR
+            for service in file.services_by_name.values():
+                calls = [
+                    f"{one.name}({one.input_type.name}) {one.output_type.name}" for one in service.methods
+                ]
+                yield f"service {service.full_name}", calls
+            yield from _messages(file.message_types_by_name, file.enum_types_by_name)
+
+
+def _messages(messages, enums):
+    for enum in enums.values():
+        yield f"enum {enum.full_name}", [f"{one.name} = {one.number}" for one in enum.values]
+    for message in messages.values():
+        fields = [f"{one.name} = {one.number}, type {one.type}" for one in message.fields]
+        yield f"message {message.full_name}", fields
+        yield from _messages(message.nested_types_by_name, message.enum_types_by_name)
+
+
+def _chart():
+    for key, values in yaml.safe_load((ROOT / "charts/grail/values.yaml").read_text()).items():
+        yield f"chart {key}", list(_paths(values))
+
+
+def _paths(values):
+    for key, inner in values.items() if isinstance(values, dict) else ():
+        yield key
+        yield from (f"{key}.{path}" for path in _paths(inner))
