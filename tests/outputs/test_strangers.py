@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from jinja2.exceptions import SecurityError
 
 import grail
 from grail import api
@@ -146,6 +147,12 @@ def test_a_link_may_not_lead_out_of_the_folder(theirs, tmp_path):
     [
         ("pytorch_model.bin", {}, "may hold code"),
         ("modeling.py", {}, "may hold code"),
+        ("config.json", {"attn_implementation": "owner/repository"}, "names a kernel"),
+        (
+            "config.json",
+            {"text": {"_attn_implementation_internal": {"": "owner/repository"}}},
+            "names a kernel",
+        ),
         (
             "model.safetensors.index.json",
             {"weight_map": {"a": "../../other.safetensors"}},
@@ -194,7 +201,16 @@ def test_a_language_models_own_code_is_not_run_even_if_the_user_would_say_yes(th
     assert not (tmp_path / "ran").exists()
 
 
-def test_nor_is_an_embedding_models(tmp_path):
+def test_a_chat_template_cannot_reach_python(tmp_path):
+    base = Path(shutil.copytree(tiny_model(), tmp_path / "base"))
+    leave_a_file = f"cycler.__init__.__globals__.os.mkdir({str(tmp_path / 'ran')!r})"
+    (base / "chat_template.jinja").write_text(f"{{{{ {leave_a_file} }}}}")
+    with pytest.raises((SecurityError, InputError), match="unsafe"):
+        api.play_game("late-delivery", model=str(base), people=2, out=tmp_path / "out")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_an_embedding_models_own_code_is_not_run(tmp_path):
     with_code(tmp_path, tmp_path / "ran")
     (tmp_path / "modules.json").write_text(
         json.dumps([{"idx": 0, "name": "0", "path": "", "type": "own.Own"}])

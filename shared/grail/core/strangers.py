@@ -1,6 +1,8 @@
 """What a model folder may not do, since a stranger may have written it."""
 
+import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from grail.core.errors import InputError
 from grail.core.store import Store
 
 CODE = (".bin", ".ckpt", ".pickle", ".pkl", ".pt", ".pth", ".py", ".pyc", ".so")
+KERNEL = r'_implementation\w*": (\{[^}]*|"[^"]*)/'  # as in "attn_implementation": "owner/repository"
 
 
 def check_links(store: Store) -> None:
@@ -33,6 +36,10 @@ def check_weights(weights: Store) -> None:
         if name.lower().endswith(CODE):
             raise InputError(
                 f"{weights.location}/{name} may hold code, and GRAIL did not write it. Remove it."
+            )
+        if name == "config.json" and re.search(KERNEL, json.dumps(weights.read_json(name))):
+            raise InputError(
+                f"{weights.location}/{name} names a kernel, which is code from the hub. Remove that entry."
             )
         if name.endswith(".index.json"):
             for shard in set(weights.read_json(name)["weight_map"].values()):
