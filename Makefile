@@ -5,7 +5,7 @@ IMAGE ?= grail
 TARGET ?= cpu
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 
-.PHONY: install demo demo-game demo-cluster test test-cluster bench bench-gpu bench-scale lint protos image
+.PHONY: install demo demo-game demo-cluster test test-browser test-cluster bench bench-gpu bench-scale lint protos image
 
 install: .venv/installed
 
@@ -33,6 +33,9 @@ demo-cluster: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-browser: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/browser
 
 test-cluster: install
 	PYTHON=$(PYTHON) tools/install-vllm

@@ -1,8 +1,10 @@
 """Small results of every command, from files whose text would be markup, a formula or an escape sequence."""
 
 import json
+import tomllib
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
@@ -124,6 +126,34 @@ class Made:
                 method=["qa", "deepbind"],
                 pool=pool(),
                 personas=bank(self.folder / "bank.jsonl"),
+            )
+
+    @cached_property
+    def overridden(self):
+        """A log that fails its audit, split by time, with a policy that is trained."""
+        data = log()
+        events = data["events"]
+        data["events"] = events.assign(time=events["step"], clicked=events["chosen"])
+        settings = SETTINGS | {"policy": "grail", "training": {"steps": 2}, "refits": 0}
+        del settings["folds"]
+        return api.run(data, self.folder / "overridden", split="time", override_audit=True, **settings)
+
+    @cached_property
+    def factorial(self):
+        """Every section that a game can have, from a study that people have played."""
+        study = self.folder / "dictator.toml"
+        shipped = (files("grail.examples") / "studies/dictator-2014.toml").read_text(encoding="utf-8")
+        study.write_text(tomli_w.dumps(tomllib.loads(shipped) | {"title": TITLE}), encoding="utf-8")
+        with scripted():
+            return api.play_game(
+                study,
+                model="any",
+                out=self.folder / "factorial",
+                method=["qa", "bio"],
+                people=8,
+                versus="dictator-2019",
+                ablation=True,
+                sensitivity=True,
             )
 
 

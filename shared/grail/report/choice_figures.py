@@ -86,6 +86,7 @@ def training(choices: Results, measure: str, label: str) -> Figure:
             if fit["chosen_step"] in curve:
                 axes.plot(fit["chosen_step"], curve[fit["chosen_step"]], "o", color=colour, markersize=4)
     axes.set(xlabel="Step", title=label)
+    axes.locator_params("x", integer=True, nbins=6)
     axes.legend()
     return figure
 

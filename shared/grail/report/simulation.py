@@ -43,7 +43,7 @@ def _exposure(scenarios: Sequence[Results], attribute: str, *, width: float) -> 
     rows, legend_rows = len(panels) // columns, math.ceil(len(scenarios) / across)
     figure = Figure((width, 0.7 + 1.7 * rows + 0.22 * legend_rows))
     for axes, level in zip(
-        figure.subplots(rows, columns, sharey=True, squeeze=False).flat, panels, strict=True
+        figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).flat, panels, strict=True
     ):
         lines = []
         for scenario, colour in zip(scenarios, np.resize(COLOURS, len(scenarios)), strict=True):
@@ -59,7 +59,7 @@ def _exposure(scenarios: Sequence[Results], attribute: str, *, width: float) -> 
             axes.fill_between(steps, picked[1], picked[2], color=colour, alpha=0.15, linewidth=0)
             axes.plot(steps, shown[0], ":", color=colour)
         axes.set(title=wrapped(level, 26), xlabel="Step")
-        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
         axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.0f}%")
     axes.set_ylim(0, min(axes.get_ylim()[1], 1.02))
     names = [short(scenario["name"], 36) for scenario in scenarios]
