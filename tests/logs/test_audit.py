@@ -26,6 +26,10 @@ def test_tiny_honest_logs_are_never_stopped():
     assert not any(api.audit(shop(seed, people=3, steps=2, size=2, pull=0)).errors for seed in range(30))
 
 
+def test_a_log_without_a_click_is_audited():
+    assert "declines" in found(shop().assign(chosen=0), "note")
+
+
 def test_position_bias_is_a_note():
     data = world().data
     assert "position_bias" in found(data, "note")

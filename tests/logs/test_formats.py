@@ -43,8 +43,6 @@ def column_of(tmp_path, cells, delimiter="\t"):
 def test_a_log_is_the_same_in_every_format(tmp_path, form):
     for name, frame in LOG.items():
         save_as(form, frame, tmp_path, name)
-    if "qualtrics" in form:
-        (tmp_path / "dataset.toml").write_text('[roles]\nignore = ["StartDate"]')
     read, clean = load(tmp_path), load(LOG)
     assert read.person_ids.tolist() == ["-x", "007"]
     assert read.tables.offers["price"].dropna().tolist() == [3, 0.1, 1.234, 1200.5]
@@ -56,7 +54,7 @@ def test_a_log_is_the_same_in_every_format(tmp_path, form):
     assert traits == [["007", "-x"], ["30", ""], ["", "None"]]
 
 
-@pytest.mark.parametrize("form", ["german.csv", "titled.xlsx", "stata.dta", "lines.jsonl"])
+@pytest.mark.parametrize("form", ["german.csv", "qualtrics.csv", "titled.xlsx", "stata.dta", "lines.jsonl"])
 def test_a_wide_table_is_the_same_in_every_format(tmp_path, form):
     trips = pd.DataFrame(
         {"person_id": ["01", "02"], "choice": ["car", "bus"], "price_bus": [2.5, 3], "price_car": [6, 7.25]}
@@ -97,6 +95,15 @@ def test_statas_short_floats_and_padded_ids_read_as_they_are_shown(tmp_path):
         pd.DataFrame({"person_id": [7]}), tmp_path / "a.sav", variable_format={"person_id": "N3"}
     )
     assert read_pool(tmp_path / "a.sav").cells["person_id"].item() == "007"
+
+
+def test_a_qualtrics_export_keeps_the_columns_that_are_given_a_part(tmp_path):
+    people = pd.DataFrame({"ResponseId": ["R_1"], "IPAddress": ["192.0.2.1"], "Finished": [1], "age": [30]})
+    path = save_as("qualtrics.csv", people, tmp_path, "people")
+    dataset = load({"people": path, "description": {"columns": {"person_id": "ResponseId"}}})
+    assert dataset.people.to_dict() == {"age": {"R_1": 30}}
+    assert "finished, ipaddress, startdate" in dataset.remarks[0].message
+    assert "finished" in load(people.rename(columns={"ResponseId": "person_id"})).people
 
 
 def test_excels_own_types(tmp_path):
@@ -168,6 +175,7 @@ def test_a_gap_does_not_round_long_ids(tmp_path):
         (["1,234", "0.5"], "\t", [1234, 0.5]),
         (["1 234 567,5", "−2"], ";", [1234567.5, -2]),
         (["$1,200.50", "($3)"], "\t", [1200.5, -3]),
+        (["2,5-", "\uff13"], ";", [-2.5, 3]),
         (["2.5 kg", "3 kg"], "\t", [2.5, 3]),
         (["2 kg", "3 g"], "\t", ["2 kg", "3 g"]),
         (["TRUE", "false"], "\t", ["True", "False"]),

@@ -191,3 +191,12 @@ def test_numbers_that_are_read_as_categories_are_pointed_out(tmp_path):
 def test_ids_that_lost_their_zeros_in_one_table_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"'007' has other leading zeros"):
         read(tmp_path, people="person_id,age\n7,30\n-x,40\n")
+
+
+def test_two_spellings_of_one_value_are_pointed_out(tmp_path):
+    people = "person_id,arm\n007,Control\n-x,control.\n"
+    remarks = read(tmp_path, EVENTS.replace("-x,1,2,tea", "-x,1,2,Tea"), people=people).remarks
+    assert [remark.message.partition(", which")[0] for remark in remarks] == [
+        "'item_id' holds both 'Tea' and 'tea'",
+        "'arm' holds both 'Control' and 'control.'",
+    ]

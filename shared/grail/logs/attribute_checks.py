@@ -36,11 +36,11 @@ def attribute_leaks(dataset: Dataset) -> Iterator[Finding]:
     sizes = slates["size"].to_numpy()
     starts = sizes.cumsum() - sizes
     rows = np.repeat(slates["start"].to_numpy() - starts, sizes) + np.arange(sizes.sum())
-    tables = dataset.tables
+    tables, clicked = dataset.tables, clicked[rows]
     for table, index in ((tables.offers, rows), (tables.items, dataset.events.options.item[rows])):
         for column, cells in table.items():
             rules = list(_rules(cells, index, starts, sizes))
-            found = [_judge(column, rule, len(rules), clicked[rows], starts, sizes) for rule in rules]
+            found = [_judge(column, rule, len(rules), clicked, starts, sizes) for rule in rules]
             if ranked := sorted(filter(None, found), key=lambda finding: finding.severity != "error"):
                 yield ranked[0]
 

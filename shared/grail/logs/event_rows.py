@@ -49,7 +49,9 @@ def read_rows(table: Table, people: pd.Index, items: pd.Index, rules: EventRules
     position = _positions(table, rules.first_position) if "position" in cells else absent
     propensity = values.probabilities(table, "propensity").to_numpy() if "propensity" in cells else absent
     chosen = values.flags(table, "chosen").to_numpy()
-    order = np.lexsort([item if np.isnan(position).all() else position, step, session_number])
+    order = np.lexsort([item if np.isnan(position).all() else position, step, session_number]).astype(
+        np.int32
+    )
     columns = (person, session, session_number, step, position, item, chosen, time, propensity)
     return Rows(table, order, *(column if column is absent else column[order] for column in columns))
 

@@ -9,6 +9,8 @@ from grail.core.limits import MOST_SLATE_OPTIONS
 from grail.core.records import ABSENT, DECLINED, Slates
 from grail.logs.description import EventRules
 from grail.logs.event_rows import Rows, changes, read_rows
+from grail.logs.findings import Finding
+from grail.logs.remarks import about_events
 from grail.logs.tables import Table
 
 REQUIRED = ("person_id", "item_id", "chosen")
@@ -44,8 +46,10 @@ def no_events() -> Events:
     return Events(Slates(nothing, nothing, nothing), actions, False)
 
 
-def read_events(table: Table, people: pd.Index, items: pd.Index, rules: EventRules) -> tuple[Events, Rows]:
-    """The events, and the table's rows in the order of `Events.options`."""
+def read_events(
+    table: Table, people: pd.Index, items: pd.Index, rules: EventRules
+) -> tuple[Events, np.ndarray, list[Finding]]:
+    """The events, the place of each of their options in the table, and remarks for the audit."""
     rows = read_rows(table, people, items, rules)
     starts = np.flatnonzero(changes(rows.session_number, rows.step))
     sizes = np.diff(starts, append=len(rows.step))
@@ -60,7 +64,8 @@ def read_events(table: Table, people: pd.Index, items: pd.Index, rules: EventRul
     position = rows.position.copy() if has_positions else offer + 1 - np.repeat(starts, sizes)
     position[starts[slates["unrecorded"]]] = 0
     options = Slates(rows.item, offer, position.astype(np.int32))
-    return Events(options, _actions(rows, slates, options, rules.several), has_positions), rows
+    events = Events(options, _actions(rows, slates, options, rules.several), has_positions)
+    return events, rows.order, list(about_events(rows, starts))
 
 
 def _slate_propensities(rows: Rows, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:

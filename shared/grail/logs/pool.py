@@ -7,24 +7,13 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.logs.description import Description
+from grail.logs.formats.labelled import NO_ANSWER
 from grail.logs.reading import find_files
 from grail.logs.tables import Table, TableSource, read_table
 from grail.logs.values import ids
 
 RENAME_IN = 'a --mapping file, under [person_id], as column = "…"'
-WITHHELD = {
-    "prefer not to say",
-    "prefer not to answer",
-    "refused",
-    "don't know",
-    "na",
-    "n/a",
-    "#n/a",
-    "nan",
-    "null",
-    ".",
-    "-",
-}
+WITHHELD = rf"{NO_ANSWER}|na|#n/a|nan|null|[.-]"
 
 log = logging.getLogger(__name__)
 
@@ -60,4 +49,6 @@ def answers(table: Table, column: str) -> pd.Series:
     cells = cells.str.replace(
         r"^\d(?:\.\d+)?[eE]\+?0?\d$", lambda found: f"{float(found[0]):.2f}", regex=True
     )
-    return cells.mask(cells.str.lower().isin(WITHHELD)).str.replace(r"^(\d+)[.,]00?$", r"\1", regex=True)
+    return cells.mask(cells.str.lower().str.fullmatch(WITHHELD)).str.replace(
+        r"^(\d+)[.,]00?$", r"\1", regex=True
+    )

@@ -23,6 +23,8 @@ REMEDY = (
 def position_leak(slates: pd.DataFrame) -> Iterator[Finding]:
     """`slates` has `size` and `chosen`. Each rule names one place, and is tried on each slate size."""
     clicked = slates[(slates["chosen"] != DECLINED) & (slates["size"] > 1)]
+    if clicked.empty:
+        return
     places = clicked["chosen"].value_counts().index[:10]
     rules = {"the last option": (clicked["chosen"] == clicked["size"] - 1, 0.5)} | {
         f"option {place + 1}": (clicked["chosen"] == place, 0.5 / len(places)) for place in places

@@ -104,22 +104,25 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
         "people": _people(tables.get("people"), description),
         "items": _listed(tables.get("items"), "item_id", ["title", *categorical], leave_out=hidden),
     }
-    findings = []
+    findings = list(remarks.bookkeeping(tables.values()))
     for kind, known in listed.items():
         unlisted = _unlisted(known.index, tables.get("events"))
         listed[kind] = known.reindex(known.index.append(unlisted).sort_values())
-        findings += list(remarks.unlisted(kind, unlisted)) if kind in tables else []
+        findings += remarks.similar_values(str(known.index.name), listed[kind].index)
+        if kind in tables:
+            findings += remarks.unlisted(kind, unlisted)
     people, items = listed.values()
     events, offers = no_events(), pd.DataFrame()
     if table := tables.get("events"):
-        events, rows = read_events(table, people.index, items.index, description.events)
-        findings += [*remarks.misplaced_columns(table), *remarks.odd_times(rows)]
+        events, order, found = read_events(table, people.index, items.index, description.events)
+        findings += found
         columns = table.cells.columns.difference(
             [*event_columns.REQUIRED, *event_columns.OPTIONAL, *hidden], sort=False
         )
-        offers = values.attributes(table, columns, categorical).take(rows.order).reset_index(drop=True)
+        offers = values.attributes(table, columns, categorical).take(order).reset_index(drop=True)
     visible = people.drop(columns=[*hidden, "study", "weight"], errors="ignore")
-    findings += remarks.mixed_columns({"people": visible, "items": items, "events": offers}, categorical)
+    for kind, attributes in {"people": people, "items": items, "events": offers}.items():
+        findings += remarks.odd_categories(kind, attributes, [*categorical, *PEOPLE_LABELS])
     return Dataset(
         name=description.name or name,
         description=description,
@@ -153,10 +156,10 @@ def _read_tables(sources: Mapping[str, TableSource], description: Description) -
                     f"remove it. The columns are: {', '.join(sorted(present))}."
                 )
     ignored = set(description.our_names(description.roles.ignore))
-    return {
-        kind: replace(table, cells=table.cells.drop(columns=ignored - set(REQUIRED[kind]), errors="ignore"))
-        for kind, table in tables.items()
-    }
+    for kind, table in tables.items():
+        unused = {*ignored, *table.bookkeeping} - set(REQUIRED[kind])
+        tables[kind] = replace(table, cells=table.cells.drop(columns=unused, errors="ignore"))
+    return tables
 
 
 def _listed(table: Table | None, key: str, text: list[str], leave_out: set[str]) -> pd.DataFrame:

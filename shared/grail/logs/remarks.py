@@ -1,14 +1,23 @@
 """What reading the tables turned up, for the audit."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 
+from grail.core.names import fold
 from grail.logs import values
-from grail.logs.event_rows import Rows, changes
+from grail.logs.event_rows import Rows
 from grail.logs.findings import Finding
 from grail.logs.tables import Table
+
+MOST_COMPARED = 10_000  # a column with more values is free text, and not categories
+
+
+def bookkeeping(tables: Iterable[Table]) -> Iterator[Finding]:
+    if columns := sorted({column for table in tables for column in table.bookkeeping}):
+        message = f"Qualtrics' own columns are left out: {', '.join(columns)}. Rename one to keep it."
+        yield Finding("qualtrics_columns", "note", message)
 
 
 def unlisted(kind: str, ids: pd.Index) -> Iterator[Finding]:
@@ -21,8 +30,11 @@ def unlisted(kind: str, ids: pd.Index) -> Iterator[Finding]:
         )
 
 
-def misplaced_columns(events: Table) -> Iterator[Finding]:
-    for column in events.cells.columns.intersection(["outcome_post", "arm"]):
+def about_events(rows: Rows, starts: np.ndarray) -> Iterator[Finding]:
+    """`starts` holds the first row of each slate."""
+    yield from similar_values("session", rows.session.categories)
+    yield from _odd_times(rows, starts)
+    for column in rows.table.cells.columns.intersection(["outcome_post", "arm"]):
         yield Finding(
             "misplaced_column",
             "warning",
@@ -30,8 +42,7 @@ def misplaced_columns(events: Table) -> Iterator[Finding]:
         )
 
 
-def odd_times(rows: Rows) -> Iterator[Finding]:
-    starts = np.flatnonzero(changes(rows.session_number, rows.step))
+def _odd_times(rows: Rows, starts: np.ndarray) -> Iterator[Finding]:
     earliest = np.fmin.reduceat(rows.time, starts)
     # A click may come later than the slate was shown.
     shown = np.where(rows.chosen, np.nan, rows.time) if len(rows.time) > 2 * len(starts) else rows.time
@@ -52,15 +63,29 @@ def odd_times(rows: Rows) -> Iterator[Finding]:
         )
 
 
-def mixed_columns(attributes: Mapping[str, pd.DataFrame], categorical: list[str]) -> Iterator[Finding]:
-    for kind, table in attributes.items():
-        for column in table.select_dtypes("str").columns.difference([*categorical, "title"], sort=False):
-            cells = table[column].dropna()
-            if 0.5 < (is_number := cells.str.fullmatch(values.NUMBER.replace(r"\.", "[.,]"))).mean() < 1:
-                yield Finding(
-                    "mixed_column",
-                    "warning",
-                    f"In the {kind}, '{column}' holds numbers and also text, such as "
-                    f"{cells[~is_number].min()[:60]!r}, so each value is taken as a category. Correct the "
-                    "text, or list the column in dataset.toml, under [roles], as categorical.",
-                )
+def odd_categories(kind: str, table: pd.DataFrame, categorical: list[str]) -> Iterator[Finding]:
+    for column in table.select_dtypes("str").columns.drop("title", errors="ignore"):
+        counts = table[column].value_counts().sort_index()
+        is_number = counts.index.str.fullmatch(values.NUMBER.replace(r"\.", "[.,]"))
+        if column not in categorical and counts.sum() > counts[is_number].sum() > counts.sum() / 2:
+            yield Finding(
+                "mixed_column",
+                "warning",
+                f"In the {kind}, '{column}' holds numbers and also text, such as "
+                f"{counts.index[~is_number][0][:60]!r}, so each value is taken as a category. Correct the "
+                "text, or list the column in dataset.toml, under [roles], as categorical.",
+            )
+        if len(counts) <= MOST_COMPARED:
+            yield from similar_values(column, counts.index)
+
+
+def similar_values(column: str, distinct: pd.Index) -> Iterator[Finding]:
+    folded = distinct.map(fold)
+    if folded.has_duplicates:
+        first, second, *_ = distinct[folded == folded[folded.duplicated()][0]]
+        yield Finding(
+            "similar_values",
+            "warning",
+            f"'{column}' holds both {first[:60]!r} and {second[:60]!r}, which count as different. If they "
+            "are the same, spell them alike.",
+        )

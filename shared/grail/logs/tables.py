@@ -11,6 +11,7 @@ import pandas as pd
 from grail.core.errors import InputError
 from grail.core.limits import MOST_CELL_CHARACTERS
 from grail.core.names import column_name
+from grail.logs.formats import qualtrics
 from grail.logs.formats.delimited import read_delimited
 from grail.logs.formats.excel import read_excel
 from grail.logs.formats.frames import frame_cells, read_parquet
@@ -25,8 +26,6 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *EXCEL_SUFFIXES, *LABELLED_SUFFI
 UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".rds", ".rdata", ".sas7bdat", ".zip", ".gz")
 SAVE_AS = "Unpack it if it is an archive, or save it as .csv, .xlsx, .dta, .sav, .jsonl or .parquet."
 SUMMARY_ROW = r"(grand )?totals?:?|sum|average|mean"
-QUALTRICS_WORDING = {"startdate": "Start Date", "responseid": "Response ID", "recordeddate": "Recorded Date"}
-QUALTRICS_MARK = '{"ImportId"'
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,7 @@ class Table:
     cells: pd.DataFrame
     decimal_comma: bool = False  # whether 1,234 is a little over one, and 1.234 over a thousand
     codes: pd.DataFrame = field(default_factory=pd.DataFrame)  # behind the columns that hold value labels
+    bookkeeping: tuple[str, ...] = ()  # columns that a survey platform added, which describe nobody
 
     def refuse(self, bad: pd.Series, column: str, problem: str) -> NoReturn:
         """Stops at the first row that `bad` marks. `{value}` in the problem stands for its cell."""
@@ -79,11 +79,13 @@ def read_table(
     else:
         with reading(source):
             table = _read_file(Path(source), count_required, name.removeprefix("the "))
-    cells = _without_extra_headers(table.cells, count_required, len(set(required)))
+    header_rows = qualtrics.extra_header_rows(table.cells, count_required, len(set(required)))
+    cells = table.cells.iloc[header_rows:]
     cells = _named(cells, table.name, ours).dropna(how="all")
     if not isinstance(source, pd.DataFrame):
         cells = _unescaped(cells)
-    table = replace(table, cells=cells, codes=_named(table.codes, table.name, ours))
+    codes = _named(table.codes, table.name, ours)
+    table = replace(table, cells=cells, codes=codes, bookkeeping=qualtrics.bookkeeping(cells, header_rows))
     for column in required:
         if column not in cells:
             place = rename_in or f'dataset.toml, under [columns], as {column} = "…"'
@@ -128,20 +130,6 @@ def _read_file(path: Path, count_required: CountRequired, sheet_name: str) -> Ta
         cells, codes = read_labelled(path)
         return Table(name, cells, codes=codes)
     return Table(name, *read_delimited(path, count_required))
-
-
-def _without_extra_headers(cells: pd.DataFrame, count_required: CountRequired, required: int) -> pd.DataFrame:
-    """Below the header, Qualtrics writes each question's wording and, in a CSV file, its import id."""
-    names = [column_name(header) for header in cells.columns]
-    for count in (2, 1):
-        for row in cells.iloc[count - 1 : count].fillna("").to_numpy():
-            if (
-                any(cell.startswith(QUALTRICS_MARK) for cell in row)
-                or any(QUALTRICS_WORDING.get(name) == cell for name, cell in zip(names, row, strict=True))
-                or (count == 1 and 0 < required == count_required(row))
-            ):
-                return cells.iloc[count:]
-    return cells
 
 
 def _named(frame: pd.DataFrame, name: str, ours: Mapping[str, str]) -> pd.DataFrame:

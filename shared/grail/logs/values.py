@@ -22,6 +22,8 @@ NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 GROUPED_BY_COMMAS = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?"
 GROUPED_BY_POINTS = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?"
 GAP = "[ '’\u00a0\u202f]"  # between thousands
+FULL_WIDTH_DIGIT = "[\uff10-\uff19]"
+ACCOUNTANTS_MINUS = r"^\(([$€£¥]?[\d.,]+)\)$|^([\d.,]+)-$"
 MOSTLY = 0.9
 
 
@@ -125,7 +127,9 @@ def _attribute(table: Table, column: str) -> pd.Series:
 
 def _bare(text: pd.Series) -> pd.Series:
     """Without signs of currency, spaces between thousands, or a unit that every number has."""
-    text = text.str.replace("−", "-").str.replace(r"^\(([$€£¥]?[\d.,]+)\)$", r"-\1", regex=True)
+    if text.str.contains(FULL_WIDTH_DIGIT).any():
+        text = text.str.normalize("NFKC")
+    text = text.str.replace("−", "-").str.replace(ACCOUNTANTS_MINUS, r"-\1\2", regex=True)
     spaced = text.str.contains(f"^\\D*\\d{{1,3}}(?:{GAP}\\d{{3}})+(?:[.,]\\d+)?\\D*$")
     text = text.mask(spaced, text.str.replace(f"{GAP}(\\d)", r"\1", regex=True))
     text = text.str.replace("^(-?)[$€£¥]\\s?|[ \u00a0]?[$€£¥%]$", r"\1", regex=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.core.limits import MOST_CELL_CHARACTERS, MOST_TABLE_BYTES
+from grail.core.limits import MOST_CELL_CHARACTERS, MOST_ROW_BYTES, MOST_TABLE_BYTES
 from grail.core.progress import track
 from grail.logs.formats.grid import HEADER_SEARCH_ROWS, CountRequired, Header, Row, find_header, to_columns
 from grail.logs.formats.sizes import check_bytes, check_shape, count_lines
@@ -22,7 +22,7 @@ def read_delimited(path: Path, count_required: CountRequired) -> tuple[pd.DataFr
     """The cells, and whether the file writes decimals with a comma."""
     check_bytes(path, path.stat().st_size, MOST_TABLE_BYTES)
     line_count = count_lines(path)
-    csv.field_size_limit(max(csv.field_size_limit(), MOST_CELL_CHARACTERS))
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MOST_ROW_BYTES))  # as long as a line can be
     with path.open(encoding="utf-8-sig", newline="") as file:
         header, delimiter = _find_layout(path, list(islice(file, HEADER_SEARCH_ROWS)), count_required)
         file.seek(0)

@@ -21,8 +21,11 @@ from grail.logs.formats.sizes import check_bytes
 
 SHEET_ROWS = 2**20  # as many as Excel has
 HARMLESS_BYTES = 2**24
-# What openpyxl lets through from a damaged file. SyntaxError is the XML parser's.
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, SyntaxError, TypeError, ValueError)
+# What the readers of ZIP and of XML, and openpyxl itself, raise for a damaged file.
+DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, SyntaxError),
+    *(AttributeError, LookupError, TypeError, ValueError),
+)
 
 
 def read_excel(path: Path, count_required: CountRequired, sheet_name: str) -> pd.DataFrame:

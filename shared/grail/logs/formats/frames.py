@@ -25,7 +25,9 @@ def read_parquet(path: Path) -> pd.DataFrame:
     try:
         _check_size(path)
         return pd.read_parquet(path, dtype_backend="numpy_nullable")  # a gap must not round long ids
-    except (OSError, pa.ArrowException) as error:
+    except InputError:
+        raise
+    except (OSError, pa.ArrowException, KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"Cannot read {path}: {error}. Check the path, and that the file is whole."
         ) from error

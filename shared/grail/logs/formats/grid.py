@@ -16,7 +16,8 @@ from grail.logs.formats.sizes import check_shape
 Row: TypeAlias = Sequence[str]
 CountRequired: TypeAlias = Callable[[Row], int]  # how many of the required columns a row names
 HEADER_SEARCH_ROWS = 100
-BATCH_CELLS = 200_000
+BATCH_CELLS = 100_000
+JOINED_BATCHES = 50  # many small arrays leave gaps in memory, half as large again as they are
 
 
 class Header(NamedTuple):
@@ -49,11 +50,10 @@ def to_columns(name: str, header: Row, rows: Iterable[Row], first_row: int) -> p
     """Empty rows are left out, and short ones are filled up."""
     columns: list[list[pa.Array]] = [[] for _ in header]
     numbers, kept = [np.zeros(0, dtype=np.int64)], 0
-    for batch in _batches(rows):
-        lists = pa.array(batch, pa.large_list(TEXT))
-        cells, offsets = tidy(lists.values), lists.offsets.to_numpy()
+    for texts, widths in _batches(rows):
+        cells, offsets = tidy(pa.array(texts, TEXT)), np.cumsum([0, *widths])
         filled = np.flatnonzero(pc.is_valid(cells).to_numpy(zero_copy_only=False))
-        row_of = pc.list_parent_indices(lists).to_numpy()[filled]
+        row_of = np.repeat(np.arange(len(widths)), widths)[filled]
         if len(beyond := row_of[filled - offsets[row_of] >= len(header)]):
             raise InputError(
                 f"{name}, row {first_row + beyond[0]}, has more cells than the header's {len(header)}. Name "
@@ -65,8 +65,10 @@ def to_columns(name: str, header: Row, rows: Iterable[Row], first_row: int) -> p
         starts, ends = offsets[used], offsets[used + 1]
         for place, column in enumerate(columns):
             column.append(cells.take(pa.array(starts + place, mask=starts + place >= ends)))
+            if len(numbers) % JOINED_BATCHES == 0:
+                column[-JOINED_BATCHES:] = [pa.concat_arrays(column[-JOINED_BATCHES:])]
         numbers.append(first_row + used)
-        first_row += len(batch)
+        first_row += len(widths)
     series = {place: pd.array(pa.chunked_array(column, TEXT), "str") for place, column in enumerate(columns)}
     return pd.DataFrame(series, index=np.concatenate(numbers)).set_axis(list(header), axis="columns")
 
@@ -75,13 +77,14 @@ def _is_word(cell: str) -> bool:
     return any(map(str.isalpha, cell[:100]))
 
 
-def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    batch, cells = [], 0
+def _batches(rows: Iterable[Row]) -> Iterator[tuple[list[str], list[int]]]:
+    """The cells of many rows in one list, and the width of each row."""
+    texts: list[str] = []
+    widths: list[int] = []
     for row in rows:
-        batch.append(row)
-        cells += len(row) + 1
-        if cells >= BATCH_CELLS:
-            yield batch
-            batch, cells = [], 0
-    if batch:
-        yield batch
+        texts += row
+        widths.append(len(row))
+        if len(texts) + len(widths) >= BATCH_CELLS:
+            yield texts, widths
+            texts, widths = [], []
+    yield texts, widths

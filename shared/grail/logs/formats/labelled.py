@@ -13,9 +13,10 @@ from grail.logs.formats.cells import column_text
 from grail.logs.formats.sizes import check_bytes, check_shape
 
 NO_ANSWER = (
-    r"(?i)[-\d.\s]*(?:refused|(?:don['’]?t|do not) know|dk|no answer|prefer not to (?:say|answer)|missing|"
-    r"not (?:asked|applicable)|inapplicable|skipped|n/?a)"
+    r"[-\d.\s]*(?:refused|(?:don['’]?t|do not) know|no answer|prefer not to (?:say|answer)|missing|"
+    r"not (?:asked|applicable)|inapplicable|skipped|n/a)"
 )
+ZIPPED = b"$FL3"  # how a .zsav file begins
 ZERO_PADDED = r"N(\d{1,2})|%0(\d{1,2})\.0f"  # the display formats of SPSS and of Stata
 
 
@@ -47,6 +48,9 @@ def _read(path: Path) -> tuple[pd.DataFrame, Any]:
     try:
         _, meta = read(path, metadataonly=True)
         rows = meta.number_rows or 0
+        with path.open("rb") as file:
+            if not rows and file.read(len(ZIPPED)) == ZIPPED:  # nothing else bounds its size
+                raise InputError(f"{path} does not say how many rows it has. Save it again as .sav.")
         check_shape(path, rows, meta.number_columns)
         check_bytes(f"{path}, unpacked,", 8 * rows * meta.number_columns, MOST_DOCUMENT_BYTES)
         frame, meta = read(path)
@@ -57,4 +61,4 @@ def _read(path: Path) -> tuple[pd.DataFrame, Any]:
 
 
 def _no_answer_codes(labels: Mapping[Any, str]) -> list[Any]:
-    return [code for code, label in labels.items() if re.fullmatch(NO_ANSWER, label.strip())]
+    return [code for code, label in labels.items() if re.fullmatch(NO_ANSWER, label.strip().lower())]

@@ -48,11 +48,12 @@ def check_roles(table: Table, description: Description, known: Collection[str]) 
             )
 
 
-def without_their_names(description: Description, renamed: Mapping[str, str]) -> Description:
+def without_their_names(description: Description, table: Table, renamed: Mapping[str, str]) -> Description:
     """The description of the written tables, whose columns have our names and hold nothing to ignore."""
+    left_out = {*description.roles.ignore, *(set(table.bookkeeping) - set(renamed))}
 
     def written(columns: tuple[str, ...]) -> tuple[str, ...]:
-        kept = (column for column in columns if column not in description.roles.ignore)
+        kept = (column for column in columns if column not in left_out)
         return tuple(dict.fromkeys(renamed.get(column, column) for column in kept))
 
     strata = description.design.randomised_within

@@ -30,9 +30,9 @@ def join_survey(
     parts = columns.find_parts(table, description, ["person_id", *columns.PEOPLE_PARTS])
     key = parts.pop("person_id")
     summary.add("survey_rows", "read", "survey rows", len(table.cells))
-    table = replace(
-        table, cells=table.cells.drop(columns=set(description.roles.ignore) - {key, *parts.values()})
-    )
+    unused = {*description.roles.ignore, *table.bookkeeping} - {key, *parts.values()}
+    summary.note_columns("Qualtrics' own columns, left out", sorted(unused & set(table.bookkeeping)))
+    table = replace(table, cells=table.cells.drop(columns=unused))
     table = _one_row_each(_matching(table, key, people["person_id"], summary), key, repeats, summary)
 
     others = table.cells.columns.difference([key, *parts.values()], sort=False)
@@ -57,9 +57,8 @@ def join_survey(
     if "arm" in parts:
         summary.notes.append("The arm is the survey's, and not the one in topicID.")
         people = people.drop(columns="arm", errors="ignore")
-    return people.merge(answers, how="left", on="person_id"), columns.without_their_names(
-        description, renamed
-    )
+    description = columns.without_their_names(description, table, renamed)
+    return people.merge(answers, how="left", on="person_id"), description
 
 
 def _matching(table: Table, key: str, ids: pd.Series, summary: Summary) -> Table:

@@ -54,6 +54,8 @@ def convert(source: TableSource, description: Description, reading: Reading) -> 
     choices, declined = _choices(table, choice, reading.declined)
 
     free = [name for name in table.cells if name not in (choice, *parts.values(), *description.roles.ignore)]
+    summary.note_columns("Qualtrics' own columns, left out", filter(free.__contains__, table.bookkeeping))
+    free = [name for name in free if name not in table.bookkeeping]
     layout = find_layout(table, choices, free, reading.options, reading.item, reading.available)
     columns.check_roles(table, description, [*table.cells, *layout.attributes])
     slates = read_slates(table, layout, choices, declined, reading.choice_is, description.roles, summary)
@@ -69,7 +71,7 @@ def convert(source: TableSource, description: Description, reading: Reading) -> 
     events = events.sort_values(
         [name for name in ("person_id", "session", "step") if name in events], kind="stable"
     )
-    description = columns.without_their_names(description, renamed | names)
+    description = columns.without_their_names(description, table, renamed | names)
     return Converted(events.reset_index(drop=True), people, items, description, summary)
 
 
