@@ -173,9 +173,15 @@ def test_a_stored_name_cannot_add_a_flag_to_the_serving_command(theirs):
         api.Model(silicon(theirs, name="--trust-remote-code")).served.command()
 
 
-def test_a_folder_chooses_no_arguments_for_vllm(theirs):
+@pytest.mark.parametrize("key", ["engine", "Engine "])
+def test_a_folder_chooses_no_arguments_for_vllm(theirs, key):
     with pytest.raises(InputError, match=r"trust_remote_code.*--trusted"):
-        api.predict(silicon(theirs, backend="vllm", engine={"trust_remote_code": True}), SHOP)
+        api.predict(silicon(theirs, backend="vllm", **{key: {"trust_remote_code": True}}), SHOP)
+
+
+def test_a_server_under_another_spelling_is_still_a_server(theirs):
+    with serving(lambda body: completion(" A")) as address, pytest.raises(InputError, match="--trusted"):
+        api.predict(silicon(theirs, Backend="OpenAI", BaseURL=address, samples=1), SHOP)
 
 
 def test_a_folder_chooses_a_server_and_a_key_only_if_it_is_trusted(theirs, monkeypatch):

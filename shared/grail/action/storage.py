@@ -6,6 +6,7 @@ from grail.core.errors import InputError
 from grail.core.protocols import StoredPolicy
 from grail.core.store import Store
 from grail.core.strangers import check_finite, check_stays_here, check_weights
+from grail.lm.settings import ModelSettings
 
 FORMAT_VERSION = 1
 MANIFEST = "policy.json"
@@ -44,7 +45,9 @@ def load_policy(store: Store, device: str = "auto", *, trusted: bool = False) ->
     with store.decoding():
         check_weights(store / "weights")
         if kind == "silicon" and not trusted:
-            check_stays_here(store.read_json("silicon.json")["model"], store.location)
+            # As they will be read, since a key has many spellings.
+            settings = ModelSettings.layer(store.read_json("silicon.json")["model"], store.location)
+            check_stays_here(settings, store.location)
         policy: StoredPolicy = policy_class.load(store, device=device)
         if kind == "compact":
             check_finite(store, "weights.safetensors")
