@@ -145,10 +145,10 @@ def test_codes_and_poor_fits_are_pointed_out(bank):
 
 
 def test_a_footer_that_would_count_as_a_person_is_pointed_out(bank, tmp_path, caplog):
-    (tmp_path / "pool.csv").write_text("Person ID;Party\r\n007;Democrat\r\nExported today\r\n")
+    (tmp_path / "pool.csv").write_text("Person ID;Party\r\n007;Democrat\r\nConfidential\r\n")
     pairs = match_personas(tmp_path / "pool.csv", bank({"party": "Democrat"}, {"party": "Democrat"})).pairs
-    assert pairs["person_id"].tolist() == ["007", "Exported today"]
-    assert "'Exported today' in row 3" in caplog.text
+    assert pairs["person_id"].tolist() == ["007", "Confidential"]
+    assert "'Confidential' in row 3" in caplog.text
 
 
 def test_a_real_panel_is_matched_on_all_six_traits_without_a_mapping(bank, real_data):
