@@ -99,10 +99,19 @@ def test_the_command_says_how_much_is_wording_year_or_method(tmp_path, monkeypat
     assert "qa → bio: 0.00" in printed
 
 
+def test_a_large_factorial_has_every_cell_and_draws_the_first(tmp_path, monkeypatch):
+    monkeypatch.setattr("grail.api.games.open_model", lambda *_: respondent(lambda prompt: 2))
+    monkeypatch.setattr("grail.report.game.MOST_DRAWN", 2)
+    (tmp_path / "study.toml").write_text(VIGNETTE)
+    results = play_game(tmp_path / "study.toml", model="any", pool=people(6), out=tmp_path / "run")
+    assert [cell["value"] for cell in results["questions"]["umbrella"]["cells"]] == [2] * 6
+    assert "The first 2 cells are drawn" in (tmp_path / "run" / "report.html").read_text()
+
+
 def test_each_backstory_is_read_once_for_all_of_its_conditions(tmp_path, bank, monkeypatch):
     model, read = open_model(model_settings(tiny_model())), Counter()
     model.network.get_input_embeddings().register_forward_pre_hook(
-        lambda _, ids: read.update(ids[0][0].tolist())
+        lambda _, ids: read.update(ids[0].flatten().tolist())
     )
     monkeypatch.setattr("grail.api.games.open_model", lambda *_: model)
     results = play_game(

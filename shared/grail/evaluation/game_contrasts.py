@@ -39,11 +39,11 @@ def contrast(rows: pd.DataFrame, weights: Weights, outcome: str = "mean") -> Est
     means = np.bincount(cell, answers) / counts
     pulls = sparse.csr_array(((answers - means[cell]) / counts[cell], (person, cell)))  # on each cell's mean
     if np.bincount(pulls.indices).min() < 2:
-        return _estimate(combination @ means, rows)
+        return _estimate(float(combination @ means), rows)
     people = pulls.shape[0]
     correction = people / (people - 1) * (len(rows) - 1) / (len(rows) - len(means))
     variance = correction * ((pulls @ combination) ** 2).sum()
-    return _tested(combination @ means, variance, correction * (pulls**2).sum(axis=0).max(), rows)
+    return _tested(float(combination @ means), variance, correction * (pulls**2).sum(axis=0).max(), rows)
 
 
 def factorial_effects(

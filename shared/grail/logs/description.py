@@ -8,13 +8,7 @@ from grail.core.names import column_name
 from grail.core.records import Scale
 from grail.core.settings import Settings
 
-
-def _column_names(names: object) -> object:
-    names = [names] if isinstance(names, str) else names
-    return [column_name(name) for name in names] if isinstance(names, list | tuple) else names
-
-
-ColumnNames = Annotated[tuple[str, ...], pydantic.BeforeValidator(_column_names)]
+ColumnNames = tuple[Annotated[str, pydantic.AfterValidator(column_name)], ...]
 Column = Literal[
     "person_id", "session", "step", "position", "item_id", "chosen", "time", "propensity",
     "outcome_pre", "outcome_post", "arm", "study", "weight", "title",

@@ -12,6 +12,7 @@ from grail.report.figures import COLOURS, WIDE, Mark, embedded_wide, intervals, 
 from grail.report.page import render
 
 MOST_CURVES = len(COLOURS)
+MOST_DRAWN = 6 * MOST_CURVES  # cells of one question
 
 
 def game_report(results: Mapping[str, Any]) -> str:
@@ -22,6 +23,7 @@ def game_report(results: Mapping[str, Any]) -> str:
         label=model,
         wordings=_wordings(results["studies"][results["main"]["study_framing"]]),
         most_curves=MOST_CURVES,
+        most_drawn=MOST_DRAWN,
         distributions=lambda question, cells: _distributions(question, cells, model),
         intervals=lambda estimates, key, axis: intervals(
             [Mark(one[key], one) for one in estimates], axis, model
