@@ -1,6 +1,6 @@
 """`personas generate` as a cluster's job."""
 
-from grail.core.errors import GrailError, InputError
+from grail.core.errors import GrailError
 from grail.core.personas import Persona
 from grail.jobs.job import FORMAT_VERSION, RESULTS
 from grail.jobs.personas import PersonaJob, blank_personas, check_counts, interview_cautions
@@ -12,7 +12,6 @@ from grail_services.jobs.order import Ending, OrderOfJobs, Site, Terms
 from grail_services.wire.language import read_facts
 
 BANK = "personas.jsonl"
-MOST_PERSONAS = 1_000_000
 
 
 class PersonasOrder(OrderOfJobs):
@@ -34,8 +33,6 @@ class PersonasOrder(OrderOfJobs):
             for name in ("answer_tokens", "attempts")
         }
         check_counts(request.count, **limits)
-        if request.count > MOST_PERSONAS:
-            raise InputError(f"One job makes at most {MOST_PERSONAS:,} personas.")
         with site.files() as files:
             script = read_interview(files.uploaded(request.interview_id))
         binder = site.client.binder().describe()
