@@ -234,6 +234,7 @@ def test_a_model_that_cannot_run_is_not_deployed_and_a_log_short_of_columns_is_n
     pd.read_csv(data / "items.csv").drop(columns="stance").to_csv(bare / "items.csv", index=False)
     bare_id = coordinator.upload_data(bare)
     assert bare_id != coordinator.upload_data(shutil.copytree(data, tmp_path / "whole/bare::1"))
-    assert "lack stance" in coordinator.deploy("default", bare_id, "bare").warnings[0]
+    lacking = "The items lack columns that training had, which count as unknown: stance."
+    assert lacking in coordinator.deploy("default", bare_id, "bare").warnings
     job = coordinator.submit(pb.SimulationJob(model="bare", scenarios=["replay"], people=5))
-    assert "lack stance" in coordinator.wait(job.job_id).warnings[0]
+    assert lacking in coordinator.wait(job.job_id).warnings

@@ -2,9 +2,9 @@
 
 from grail.action.serving import Served
 from grail.core.errors import Unsupported
-from grail.features.encoder import Encoding
 from grail.jobs.model import Model
-from grail.logs.snapshot import load_tables
+from grail.jobs.unseen import unseen
+from grail.logs.snapshot import load_dataset
 from grail.v1.coordinator_pb2 import DeployResponse
 from grail_services.client import situation
 from grail_services.jobs.order import Site
@@ -23,21 +23,13 @@ def finished_model(name: str, data_id: str, site: Site) -> tuple[Release, Model]
     return release, model
 
 
-def lacking_columns(model: Model, data_id: str, site: Site) -> list[str]:
-    """The services go on without them, as one process does, but could tell nobody."""
-    if not model.has("policy"):
-        return []
-    stored = (model.store / "baselines/logit").read_json("logit.json")
-    tables = load_tables(site.storage.inputs.folder(data_id, DATA))
-    return Encoding.parse(stored["encoding"], "The model").lacking(tables)
-
-
 def deploy(name: str, model_name: str, data_id: str, site: Site) -> DeployResponse:
     """Only once the action service has answered from it, so that a name never points at what cannot run."""
     checked(name, NAME)
     release, model = finished_model(model_name, data_id, site)
     if model.has("policy"):
         site.client.policy(release.version, release.data_id).predict([situation(slate=["trial"])])
-    warnings = lacking_columns(model, release.data_id, site)
+    # The services go on without a column that the log lacks, as one process does, but could tell nobody.
+    warnings = unseen(model, load_dataset(site.storage.inputs.folder(release.data_id, DATA)))["notes"]
     site.storage.names.announce(name, release, site.bus)
     return DeployResponse(name=name, model_version=release.version, warnings=warnings)

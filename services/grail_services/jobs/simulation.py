@@ -48,7 +48,7 @@ class SimulationOrder(OrderOfJobs):
     def accept(cls, request: SimulationJob, seed: int, site: Site) -> Terms:
         # These load PyTorch, and only the coordinator accepts jobs.
         from grail.jobs.scenarios import chosen_scenarios
-        from grail_services.jobs.deploying import finished_model, lacking_columns
+        from grail_services.jobs.deploying import finished_model
 
         release, model = finished_model(request.model, request.data_id, site)
         model.folder("policy")
@@ -73,7 +73,6 @@ class SimulationOrder(OrderOfJobs):
             "model_version": release.version,
             "data_id": release.data_id,
             "scenarios": [scenario.model_dump(mode="json", exclude_unset=True) for scenario in scenarios],
-            "warnings": lacking_columns(model, release.data_id, site),
             "size": size | {"seed": seed},
         }
 
@@ -99,4 +98,4 @@ class SimulationOrder(OrderOfJobs):
         results = self._whole.results(self.finished())
         with DRAWING:
             publish(self.results, results, simulation_report(results), self._draft)
-        return Ending()
+        return Ending(results["unseen"]["notes"])
