@@ -26,7 +26,8 @@ def save_seen(dataset: Dataset, store: Store) -> None:
     tables["items"] = tables["items"].iloc[np.unique(dataset.events.options.item)]
     keys = {"items": id_keys(tables["items"].index)}
     empty_shares: dict[str, dict[str, float]] = {table: {} for table in tables}
-    for table, name, cells in ((kind, *one) for kind, rows in tables.items() for one in rows.items()):
+    for table, name in ((kind, name) for kind, rows in tables.items() for name in rows):
+        cells = tables[table][name]
         if cells.nunique(dropna=False) < 2:
             continue
         is_text = not pd.api.types.is_float_dtype(cells) and name != "title"
