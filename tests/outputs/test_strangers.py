@@ -13,12 +13,15 @@ import grail
 from grail import api
 from grail.core.errors import InputError
 from grail.core.store import Store
+from grail.jobs.unseen import unseen
+from grail.logs.reading import load
 from grail.text.embeddings import embed
 from tests import awkward
 from tests.lm.doubles import completion, serving, tiny_model
 from tests.worlds import shop
 
 SHOP = {"events": shop(people=2, steps=1)}
+LOG = load(SHOP)
 UNPICKLERS = {"pickle", "cloudpickle", "dill", "joblib", "marshal", "shelve"}
 
 
@@ -42,7 +45,7 @@ def open_everything(folder):
         model.discriminator,
         model.retriever,
         model.predictor,
-        model.trained_on,
+        unseen(model, LOG),
     )
     return *stages, model.baseline("position"), model.baseline("logit"), repr(model)
 

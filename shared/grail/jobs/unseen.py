@@ -43,16 +43,20 @@ def save_seen(dataset: Dataset, store: Store) -> None:
 def unseen(model: Model, dataset: Dataset) -> dict[str, Any]:
     """Counts of new `people` and `items`, of what is new or missing in `columns`, and `notes` that say so."""
     keys = model.store.read_arrays(KEYS)
+    with model.store.decoding(KEYS):
+        known_items = keys["items"]
+    with model.store.decoding(COLUMNS):
+        columns = list(_columns(model.store.read_json(COLUMNS), keys, dataset))
     new_people = ~np.isin(id_keys(dataset.person_ids), model.trained_on)
     new_items, shown = (
-        ~np.isin(id_keys(dataset.tables.items.index), keys["items"]),
+        ~np.isin(id_keys(dataset.tables.items.index), known_items),
         dataset.events.options.item,
     )
     found = {
         "people": {"unseen": int(new_people.sum()), "of": len(new_people)},
         "items": {"unseen": int(new_items.sum()), "of": len(new_items)},
         "events": {"unseen": int(new_items[shown].sum()), "of": len(shown)},
-        "columns": list(_columns(model.store.read_json(COLUMNS), keys, dataset)),
+        "columns": columns,
     }
     return found | {"notes": list(_notes(found))}
 
