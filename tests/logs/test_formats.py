@@ -151,6 +151,16 @@ def test_what_cannot_be_read_safely_is_named(tmp_path, text, message):
         read_pool(tmp_path / "pool.csv")
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["person_id,age\n1,30\n\ufeffperson_id,age\n2,40\n", "V1,person_id\nResponseID,Your id?\nR_a,1\nR_b,2\n"],
+    ids=["joined exports", "legacy qualtrics"],
+)
+def test_a_further_header_is_not_a_person(tmp_path, text):
+    (tmp_path / "pool.csv").write_text(text)
+    assert read_pool(tmp_path / "pool.csv").cells["person_id"].tolist() == ["1", "2"]
+
+
 def test_what_grail_writes_reads_back(tmp_path):
     written = pd.DataFrame(
         {"person_id": ["-x", "007", "=1", "'-y", "1.0"], "note": ["=a", "-b", "@c", "'d", "-1"]}
@@ -213,6 +223,7 @@ def test_a_probability_can_be_a_percentage(tmp_path):
         ["01.03.2024 14:05", "21.03.2024"],
         ["2024/03/01 14:05", "2024/03/21"],
         ["1-Mar-24 14:05", "March 21, 2024"],
+        ["20240301T140500Z", "20240321T000000Z"],
         ["1709301900", "1710979200"],
     ],
 )

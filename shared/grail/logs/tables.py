@@ -80,7 +80,7 @@ def read_table(
         with reading(source):
             table = _read_file(Path(source), count_required, name.removeprefix("the "))
     header_rows = qualtrics.extra_header_rows(table.cells, count_required, len(set(required)))
-    cells = table.cells.iloc[header_rows:]
+    cells = _without_repeated_headers(table.cells.iloc[header_rows:])
     cells = _named(cells, table.name, ours).dropna(how="all")
     if not isinstance(source, pd.DataFrame):
         cells = _unescaped(cells)
@@ -130,6 +130,21 @@ def _read_file(path: Path, count_required: CountRequired, sheet_name: str) -> Ta
         cells, codes = read_labelled(path)
         return Table(name, cells, codes=codes)
     return Table(name, *read_delimited(path, count_required))
+
+
+def _without_repeated_headers(cells: pd.DataFrame) -> pd.DataFrame:
+    """Exports that were joined end to end each bring their own."""
+    named = [
+        (place, header.strip()) for place, header in enumerate(map(str, cells.columns)) if header.strip()
+    ]
+    if len(named) < 2:
+        return cells
+    repeats = pd.Series(True, cells.index)
+    for place, header in named:
+        repeats &= cells.iloc[:, place] == header
+        if not repeats.any():
+            return cells
+    return cells[~repeats]
 
 
 def _named(frame: pd.DataFrame, name: str, ours: Mapping[str, str]) -> pd.DataFrame:

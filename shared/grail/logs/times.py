@@ -25,12 +25,12 @@ def read_times(table: Table, column: str, day_first: bool | None = None) -> pd.S
         return pd.Series(np.append(values, [missing])[codes], index=cells.index)
 
     problem = "{value} is not a time. Write 2024-03-31 14:05, or a number."
-    if not text.str.contains(r"\d[-/:]\d|\d\.\d\d?\. ?\d|[A-Za-z]{3}").any():
+    if not text.str.contains(r"\d[-/:T]\d|\d\.\d\d?\. ?\d|[A-Za-z]{3}").any():
         numbers, unreadable = parse_numbers(table, column)
         table.check(unreadable, column, problem)
         return numbers
 
-    seconds = _seconds(text.where(text.str.match(r"\d{4}-\d\d-\d\d")), "ISO8601")
+    seconds = _seconds(text.where(text.str.match(r"\d{4}-\d\d|\d{8}T")), "ISO8601")
     others = text[seconds.isna()].dropna()
     dates = others.str.replace(CLOCK, "", regex=True)
     clocks = others.str.replace(f"^.*?{CLOCK}", r"\1", regex=True).where(dates != others, "0:00")

@@ -6,6 +6,7 @@ from grail.core.names import column_name
 from grail.logs.formats.grid import CountRequired
 
 WORDING = {"startdate": "Start Date", "responseid": "Response ID", "recordeddate": "Recorded Date"}
+WORDING["v1"] = "ResponseID"  # in the legacy format
 IMPORT_ID = '{"ImportId"'
 OWN_COLUMNS = (
     *("startdate", "enddate", "status", "ipaddress", "progress", "duration_(in_seconds)", "finished"),
