@@ -40,7 +40,7 @@ def test_the_walk_through_and_the_services_examples_work_as_written(tmp_path):
     assert sum(trained["probabilities"][0]["options"]) == pytest.approx(1)
     assert trained["probabilities"] == uploaded["probabilities"]
     version, chances = re.search(r"^(model-\w+) (\[.*\])$", examples, re.MULTILINE).groups()
-    assert version == uploaded["modelVersion"] and sum(json.loads(chances)) == pytest.approx(1)
+    assert version == uploaded["model_version"] and sum(json.loads(chances)) == pytest.approx(1)
 
     folder = tmp_path / "build/engineer"
     with closing(sqlite3.connect(folder / "rollouts.db")) as database:
