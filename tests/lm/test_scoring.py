@@ -36,7 +36,7 @@ def spelling_model(tmp_path_factory):
     torch.manual_seed(1)
     config = AutoConfig.for_model("llama", **SHAPE, vocab_size=len(ALPHABET), eos_token_id=None)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    return TransformersModel(str(folder), precision="float32")
+    return TransformersModel(str(folder), "cpu", "float32")
 
 
 @torch.no_grad()
@@ -53,7 +53,8 @@ def every_continuation(model, prompt, length):
 
 @torch.no_grad()
 def next_token(model, tokens):
-    return model.network(torch.tensor([tokens])).logits[0, -1].double().softmax(-1).numpy()
+    logits = model.network(torch.tensor([tokens], device=model.device)).logits
+    return logits[0, -1].cpu().double().softmax(-1).numpy()
 
 
 def in_separate_passes(model, prompt, answer):
@@ -116,7 +117,7 @@ def test_forgetting_old_text_changes_no_score(model, monkeypatch):
 
 
 def test_greedy_generation_is_that_of_transformers(model):
-    tokens = torch.tensor([model.vocabulary.encode(STORY)])
+    tokens = torch.tensor([model.vocabulary.encode(STORY)], device=model.device)
     expected = model.network.generate(tokens, max_new_tokens=8, do_sample=False)[0, tokens.shape[1] :]
     [reply] = model.generate([STORY], [0], Sampling(8, temperature=0))
     assert (reply.text, reply.cut_short) == (model.vocabulary.decode(expected.tolist()), True)

@@ -22,32 +22,38 @@ def prompts_of(people):
     return listener.scored
 
 
+def generate(model, prompt, **options):
+    """One at a time. On a processor, a batch's padding mask costs more than the batch saves."""
+    tokens = torch.tensor([model.vocabulary.encode(prompt)])
+    return model.network.generate(
+        tokens, max_new_tokens=ANSWER_TOKENS, do_sample=True, pad_token_id=0, **options
+    )
+
+
+def first_digits(model, prompts):
+    """Their chances after the last prompt, by our scoring of all the prompts and by `generate`."""
+    logits = generate(model, prompts[-1], output_logits=True, return_dict_in_generate=True).logits[0][0]
+    theirs = logits.softmax(0)[[model.vocabulary.encode_answer(digit)[0] for digit in DIGITS]].numpy()
+    return np.exp(model.score(prompts, [DIGITS] * len(prompts)))[-1], theirs
+
+
 @contextmanager
 def games_vs_generate():
     model = open_model(ModelSettings(name=BASE, device="cpu"))
-    network = transformers.AutoModelForCausalLM.from_pretrained(BASE, dtype=model.dtype)
     ours, theirs = personas(model.vocabulary, 1), personas(model.vocabulary, 1)
-
-    def generate(prompt, **options):
-        """One at a time. On a processor, a batch's padding mask costs more than the batch saves."""
-        tokens = torch.tensor([model.vocabulary.encode(prompt)])
-        return network.generate(
-            tokens, max_new_tokens=ANSWER_TOKENS, do_sample=True, pad_token_id=0, **options
-        )
+    next(theirs)
+    prompts = prompts_of(next(ours))
+    # In bfloat16, rounding alone moves a probability by hundredths, which would hide a fault.
+    scored, exact = first_digits(
+        open_model(ModelSettings(name=BASE, device="cpu", precision="float32")), prompts
+    )
+    rounding = [float(np.abs(each - exact).max()) for each in first_digits(model, prompts)]
 
     def answer_all():
         for prompt in prompts_of(next(theirs)):
-            generate(prompt)
+            generate(model, prompt)
         return 1
 
-    next(theirs)
-    prompts = prompts_of(next(ours))
-    logits = [
-        generate(one, output_logits=True, return_dict_in_generate=True).logits[0] for one in prompts[::7]
-    ]
-    digits = [model.vocabulary.encode_answer(digit)[0] for digit in DIGITS]
-    scored = np.exp(model.score(prompts, [DIGITS] * len(prompts)))[::7]
-    gaps = np.abs(torch.cat(logits).softmax(1)[:, digits].numpy() - scored)
     yield Pair(
         Side("GRAIL", lambda: play(model, next(ours))["person_id"].nunique()),
         Side(f"transformers {transformers.__version__}", answer_all),
@@ -55,6 +61,11 @@ def games_vs_generate():
         f"{BASE}. In each turn both sides play the same new persona, with a backstory of "
         f"{BACKSTORY_TOKENS:,} tokens, in {len(prompts)} conditions. Ours gives the exact chance of each "
         f"answer from 0 to 10. `generate` draws one answer of {ANSWER_TOKENS} tokens for each.",
-        agree("The largest gap in a first digit's probability", gaps.max(), 0.04),
-        {"prompt_tokens": np.mean([model.vocabulary.count(prompt) for prompt in prompts])},
+        agree(
+            "The largest gap in a first digit's probability, in float32", np.abs(scored - exact).max(), 1e-3
+        ),
+        {
+            "prompt_tokens": np.mean([model.vocabulary.count(prompt) for prompt in prompts]),
+            "largest_gap_from_float32": dict(zip(("ours", "peer"), rounding, strict=True)),
+        },
     )

@@ -11,6 +11,7 @@ import peft
 import torch
 import transformers
 import trl
+from peft.helpers import disable_input_dtype_casting
 
 from grail.core import weights
 from grail.examples.world import example_world
@@ -46,7 +47,10 @@ class Grpo:
 
     def __init__(self, policy, tokens, folder):
         self._policy, self._tokens, self._folder, self.clock = policy, tokens, folder, StepClock()
-        base = transformers.AutoModelForCausalLM.from_pretrained(policy.name, dtype=policy.model.dtype)
+        # On a processor, plain attention is faster than the fused kernel in training.
+        base = transformers.AutoModelForCausalLM.from_pretrained(
+            policy.name, dtype=policy.model.dtype, attn_implementation="eager"
+        )
         self.network = peft.get_peft_model(base, policy.network.peft_config["default"])
         weights.set_weights(self.network, weights.get_weights(policy.network))
 
@@ -83,7 +87,8 @@ class Grpo:
             callbacks=[self.clock],
         )
         trainer.remove_callback(transformers.PrinterCallback)
-        trainer.train()
+        with disable_input_dtype_casting(self.network):  # autocast makes PEFT's copies needless
+            trainer.train()
         assert trainer.state.log_history[0]["completions/min_length"] == self._tokens
         return len(batch)
 
