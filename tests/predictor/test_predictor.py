@@ -199,3 +199,9 @@ def test_estimated_weights_balance_arms_and_change_the_fit():
     assert not np.allclose(*fits)
     with pytest.raises(InputError, match="need a propensity for every slate, or an arm"):
         fit_predictor(survey(outcome_post=age), weighted)
+
+
+def test_exposure_is_the_same_alone_as_among_the_inputs_when_a_column_is_absent(predictor, world):
+    states = final_states(load(world.data | {"items": world.items.drop(columns="stance")}))
+    inputs = predictor.manifest.inputs
+    np.testing.assert_array_equal(predictor.exposure(states), inputs.encode(states)[:, inputs.exposure])

@@ -73,9 +73,7 @@ class Inputs(Settings):
 
     def encode(self, states: States, arms: np.ndarray | None = None) -> np.ndarray:
         """[B, K] centred. What is not known, such as the exposure of an empty trajectory, is average."""
-        raw = _capped(self._raw(states, arms), self.ceiling)
-        raw[:, [name is not None for name in self.absent(states.tables)]] = np.nan
-        return np.nan_to_num((raw - self.centre) / self.spread)
+        return self._centred(self._raw(states, arms), states.tables, slice(None))
 
     def absent(self, tables: Tables) -> list[str | None]:
         """For each column, its attribute's name if the tables lack that."""
@@ -88,8 +86,7 @@ class Inputs(Settings):
 
     def encode_exposure(self, states: States) -> np.ndarray:
         """[B, E] those columns of `encode` alone."""
-        centre, spread = self.centre[self.exposure], self.spread[self.exposure]
-        return np.nan_to_num((self._raw_exposure(states, None) - centre) / spread)
+        return self._centred(self._raw_exposure(states, None), states.tables, self.exposure)
 
     def encode_log(self, dataset: Dataset) -> np.ndarray:
         return np.vstack([self.encode(*batch) for batch in final_batches(dataset)])
@@ -101,6 +98,11 @@ class Inputs(Settings):
             for columns in (self.people, self.items, self.offers, self.arms)
             for column in range(columns.width)
         ]
+
+    def _centred(self, raw: np.ndarray, tables: Tables, columns: slice) -> np.ndarray:
+        centred = (_capped(raw, self.ceiling[columns]) - self.centre[columns]) / self.spread[columns]
+        lacking = np.array([name is not None for name in self.absent(tables)[columns]], dtype=bool)
+        return np.where(np.isnan(centred) | lacking, 0, centred)
 
     def _raw(self, states: States, arms: np.ndarray | None) -> np.ndarray:
         people = self._encoded(states.tables, "people").take(states.person, axis=0)

@@ -33,7 +33,7 @@ class Start(Settings):
     def before(self, people: pd.DataFrame) -> np.ndarray:
         """`outcome_pre`, or NaN."""
         if not self.uses_pre or "outcome_pre" not in people:
-            return np.full(len(people), np.nan)
+            return np.broadcast_to(np.nan, len(people))
         return np.asarray(people["outcome_pre"], dtype=float)
 
     def of(self, people: pd.DataFrame) -> np.ndarray:
@@ -78,7 +78,7 @@ class OutcomeModel:
     def predict(self, states: States, arms: np.ndarray | None = None) -> Outcomes:
         fitted = self.manifest
         prediction = self._expected(states, arms)[0]
-        before = fitted.start.before(states.tables.people.iloc[states.person])
+        before = fitted.start.before(states.tables.people)[states.person]
         known = ~np.isnan(before)
         margin = np.where(
             known, fitted.margins.around(prediction), fitted.margins_without_pre.around(prediction)
@@ -116,8 +116,8 @@ class OutcomeModel:
     def _expected(self, states: States, arms: np.ndarray | None) -> np.ndarray:
         fitted = self.manifest
         change = self.regression.predict(fitted.inputs.encode(states, arms))
-        people = states.tables.people.filter(["outcome_pre"]).iloc[states.person]
-        return np.clip(fitted.start.of(people) + change, *limits(fitted.scale))
+        start = fitted.start.before(states.tables.people)[states.person]
+        return np.clip(np.nan_to_num(start, nan=fitted.start.mean) + change, *limits(fitted.scale))
 
 
 def load_predictor(store: Store) -> OutcomeModel:
