@@ -8,7 +8,7 @@ import torch
 from grail.core import weights
 from grail.core.records import Choices, Slates, States
 from grail.core.store import Store
-from grail.features.encoder import Encoder, Encoding, shared_encoder
+from grail.features.encoder import Encoder, shared_encoder
 from grail.features.scorer import Scorer, Widths
 
 
@@ -45,7 +45,7 @@ class CompactPolicy:
     @classmethod
     def load(cls, store: Store, **_: Any) -> Self:
         stored = store.read_json("compact.json")
-        encoder = shared_encoder(Encoding.parse(stored["encoding"], store.location))
+        encoder = shared_encoder(stored["encoding"], store.location)
         policy = cls(encoder, Widths.parse(stored["widths"], store.location), stored["can_decline"])
         weights.set_weights(policy.network, store.read_arrays("weights.safetensors"))
         return policy

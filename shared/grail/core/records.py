@@ -105,11 +105,11 @@ class History(Arrays):
     def of_choice(cls, slates: Slates, chosen: np.ndarray) -> Self:
         """[B, 1] the action of choosing from each slate."""
         declined = (chosen == DECLINED)[:, None]
-        picked = slates[np.arange(len(chosen))[:, None], chosen[:, None]]
+        cells = (np.arange(len(chosen)) * slates.item.shape[1] + chosen)[:, None]
         return cls(
-            item=np.where(declined, ABSENT, picked.item),
-            offer=np.where(declined, ABSENT, picked.offer),
-            position=np.where(declined, 0, picked.position),
+            item=np.where(declined, ABSENT, slates.item.take(cells)),
+            offer=np.where(declined, ABSENT, slates.offer.take(cells)),
+            position=np.where(declined, 0, slates.position.take(cells)),
             declined=declined,
             same_session=np.ones_like(declined),
         )

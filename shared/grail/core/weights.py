@@ -16,7 +16,9 @@ def log_probabilities(logits: torch.Tensor, allowed: np.ndarray) -> torch.Tensor
 
 
 def probabilities(logits: torch.Tensor, allowed: np.ndarray) -> np.ndarray:
-    return log_probabilities(logits.detach().cpu().double(), allowed).exp().numpy()
+    """With the options on the first axis, since a softmax over a short last one is several times slower."""
+    scores = np.where(allowed, logits.detach().cpu().double().numpy(), CLOSED)
+    return torch.from_numpy(scores.T.copy()).softmax(dim=0).numpy().T.copy()
 
 
 def trainable(network: torch.nn.Module) -> dict[str, torch.nn.Parameter]:

@@ -1,20 +1,20 @@
 """States and slates as the numbers that the logit and the compact networks read."""
 
+import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 import torch
-from scipy.linalg import block_diag
 
 from grail.core.records import ABSENT, History, Slates, States, Tables, row_counts
 from grail.core.settings import Settings
 from grail.features.columns import Columns
-from grail.features.habits import Earlier, attribute_of_column, likeness
+from grail.features.habits import Earlier, likeness
 from grail.features.items import ItemEncoding, with_absent
 
 MOST_PLACES = 100  # later positions share the last bias
@@ -106,12 +106,6 @@ class Encoder:
         self.encoding = encoding
         self._vectors: WeakKeyDictionary[Tables, _Vectors] = WeakKeyDictionary()
         self._features: WeakKeyDictionary[Slates, tuple[States, Features]] = WeakKeyDictionary()
-        items = encoding.items
-        # Likeness is by attribute, and then by the title as a whole.
-        self._item_groups = block_diag(
-            attribute_of_column(items.columns), np.ones((items.widths[1], 1)), np.ones((items.staples, 0))
-        ).astype(np.float32)
-        self._offer_groups = attribute_of_column(encoding.offers) / 2
 
     def __call__(self, states: States, slates: Slates) -> Features:
         if slates not in self._features or self._features[slates][0] is not states:
@@ -139,14 +133,13 @@ class Encoder:
         taken = Earlier(history.taken) if history.declined.any() else chosen
         earlier = _earlier(vectors, history, chosen)
         last_item, item_share = chosen.matches(slates.item, history.item)
-        by_item = [likeness(items, each, self._item_groups) for each in earlier[0]]
-        by_offer = [likeness(offers, each, self._offer_groups) for each in earlier[1]]
-        habits = [
+        columns, title = self.encoding.items.columns, slice(*np.cumsum(self.encoding.items.widths[:2]))
+        habits: list[Any] = [
             Earlier(history.position > 0).matches(slates.position, history.position),
             [last_item, item_share, item_share > 0],
-            [column for each in by_item for column in each[:-1]],
-            [column for each in by_offer for column in each],
-            [each[-1] for each in by_item],
+            [column for each in earlier[0] for column in likeness(items, each, columns)],
+            [column / 2 for each in earlier[1] for column in likeness(offers, each, self.encoding.offers)],
+            (items[..., title] @ np.stack(earlier[0], axis=1)[..., title].transpose(0, 2, 1)).T,
         ]
         places = _places(slates, sizes)
         compared = np.array([column for kind in habits for column in kind], dtype=np.float32)
@@ -176,9 +169,10 @@ class Encoder:
 _encoders: WeakValueDictionary[str, Encoder] = WeakValueDictionary()
 
 
-def shared_encoder(encoding: Encoding) -> Encoder:
-    """One for a policy and all its refits, which then encode a large table only once."""
-    return _encoders.setdefault(encoding.model_dump_json(), Encoder(encoding))
+def shared_encoder(stored: Mapping[str, Any], source: str) -> Encoder:
+    """One for a policy and all its refits, which then read their encoding, and encode a table, only once."""
+    key = json.dumps(stored)
+    return _encoders.get(key) or _encoders.setdefault(key, Encoder(Encoding.parse(stored, source)))
 
 
 def _earlier(vectors: _Vectors, history: History, which: Earlier) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -38,24 +38,19 @@ class Earlier:
     def matches(self, options: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[M, B] whether each of `options` [B, M] is the last of `values` [B, H], and its share of them."""
         options = np.ascontiguousarray(options.T)
-        times = np.zeros(options.shape, dtype=np.uint8)  # a history's window is short
+        share = np.zeros(options.shape, dtype=np.float32)
         for value, eligible in zip(np.ascontiguousarray(values.T), self._eligible, strict=True):
-            times += (options == value) & eligible
-        return (options == self._last_of(values)) & (self.count > 0), times * self._share
+            share += (options == value) * (eligible * self._share)
+        return (options == self._last_of(values)) & (self.count > 0), share
 
     def _last_of(self, values: np.ndarray) -> np.ndarray:
         return np.where(self.count > 0, values.take(self._last), ABSENT)
 
 
-def attribute_of_column(columns: Columns) -> np.ndarray:
-    """[width, attributes] marks. A flag for a missing number belongs to no attribute."""
+def likeness(options: np.ndarray, earlier: np.ndarray, columns: Columns) -> np.ndarray:
+    """[attributes, M, B] how far `options` [B, M, ·] agree with `earlier` [B, ·] in their first columns."""
     widths = [1] * len(columns.numbers) + [len(values) for values in columns.categories.values()]
-    marks = np.eye(len(widths), dtype=np.float32).repeat(widths, axis=0)
-    return np.pad(marks, ((0, len(columns.sometimes_missing)), (0, 0)))
-
-
-def likeness(options: np.ndarray, earlier: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """[G, M, B] how far `options` [B, M, D] agree with `earlier` [B, D], in each of [D, G] column groups."""
-    count, size, width = options.shape
-    products = (options * earlier[:, None]).reshape(count * size, width)
-    return (products @ groups).reshape(count, size, groups.shape[1]).T
+    attribute_of_column = np.eye(len(widths), dtype=np.float32).repeat(widths, axis=0)
+    count, size, used = *options.shape[:2], len(attribute_of_column)
+    products = (options[..., :used] * earlier[:, None, :used]).reshape(count * size, used)
+    return (products @ attribute_of_column).reshape(count, size, len(widths)).T
