@@ -9,7 +9,7 @@ from grail.core.records import ABSENT
 from grail.core.retrieval import Query, among, seen_items
 from grail.core.store import Store
 from grail.logs.reading import load
-from grail.retrieval import content
+from grail.retrieval import content, neighbours
 from grail.retrieval.fitting import fit_retriever, later_steps, supports_retrieval
 from grail.retrieval.learned import load_retriever
 from grail.retrieval.neighbours import nearest
@@ -115,7 +115,8 @@ def test_new_items_are_found_by_title_beside_untitled_ones(monkeypatch, tmp_path
     assert {int(text.split()[1]) for text in asked} == set(range(80, 100))
 
 
-def test_exact_and_approximate_search_agree_with_brute_force():
+def test_exact_and_approximate_search_agree_with_brute_force(monkeypatch):
+    monkeypatch.setattr(neighbours, "REGION_SIZE", 3)  # so that there are more regions than are probed
     draws = np.random.default_rng(0)
     topics = draws.normal(size=(200, 16)).repeat(50, axis=0)
     vectors = (topics + 0.4 * draws.normal(size=topics.shape)).astype("f")

@@ -74,7 +74,7 @@ class Content:
         codes = [np.append(pd.factorize(table[name])[0], ABSENT) for name in attributes.labels]
         numbers = table[list(attributes.numbers)].to_numpy(np.float32)
         vectors = _vectors(titles(items), settings.embedding_model, known)
-        titled = vectors.any(axis=1)
+        titled = np.asarray(vectors.any(axis=1))
         if searched and np.array_equal(searched.title_keys, _title_keys(items)):
             near = searched.near
         else:

@@ -6,11 +6,12 @@ from grail.core.progress import track
 from grail.core.records import ABSENT, batches
 from grail.core.retrieval import Ranking
 
-CELL_SIZE = 250  # on average
-PROBED_CELLS = 8
-SAMPLE_PER_CELL = 40  # of the vectors, to place the cells
+CELL_SIZE = 250  # vectors, on average
+REGION_SIZE = 64  # cells, on average
+PROBES = 8  # of the regions, and then of their cells
+SAMPLE_PER_CENTRE = 64  # of the vectors, to place a cell or a region
 PLACING_ROUNDS = 6
-MOST_COSINES = 4_000_000  # at once
+MOST_NUMBERS = 1_000_000  # at once
 
 
 def nearest(vectors: np.ndarray, count: int, exact_limit: int) -> Ranking:
@@ -34,36 +35,56 @@ def _among_all(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]
 def _among_near_cells(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Inverted lists, since a graph index comes out differently with the number of threads.
 
-    All who probe a cell do so in one matrix product. faiss's own index takes them singly, and copies them.
+    Cells are grouped in regions, so that a vector is compared with few cells however many there are.
     """
+    regions = _centres(vectors, -(-len(vectors) // (CELL_SIZE * REGION_SIZE)))
+    everywhere = np.zeros((len(vectors), 1), dtype=int)
+    _, near_regions = _search(vectors, everywhere, regions, np.zeros(len(regions), dtype=int), PROBES)
+    by_region = [
+        _centres(vectors[rows], -(-len(rows) // CELL_SIZE)) if len(rows) else vectors[:0]
+        for rows in track(_rows_by_list(near_regions[:, :1], len(regions)), "Grouping titles")
+    ]
+    region_of_cell = np.arange(len(regions)).repeat([len(cells) for cells in by_region])
+    _, near_cells = _search(vectors, near_regions, np.vstack(by_region), region_of_cell, PROBES)
+    return _search(vectors, near_cells, vectors, near_cells[:, 0], count)
+
+
+def _centres(vectors: np.ndarray, count: int) -> np.ndarray:
     import faiss
 
-    cells = -(-len(vectors) // CELL_SIZE)
     placing = faiss.Kmeans(
         vectors.shape[1],
-        cells,
+        count,
         niter=PLACING_ROUNDS,
         spherical=True,
         min_points_per_centroid=1,
-        max_points_per_centroid=SAMPLE_PER_CELL,
+        max_points_per_centroid=SAMPLE_PER_CENTRE,
     )
     placing.train(vectors)
-    probed = np.vstack(
-        [
-            placing.index.search(vectors[rows], min(PROBED_CELLS, cells))[1]
-            for rows in track(batches(len(vectors), 16_384), "Grouping titles")
-        ]
-    )
-    best = faiss.ResultHeap(len(vectors), count, keep_max=True)
-    lists = zip(_rows_by_cell(probed[:, :1], cells), _rows_by_cell(probed, cells), strict=True)
-    for members, askers in track(lists, "Comparing titles", cells):
-        theirs = vectors[members].T
-        for rows in batches(len(askers), MOST_COSINES // len(members) + 1) if len(members) else ():
-            best.add_result_subset(askers[rows], vectors[askers[rows]] @ theirs, members)
+    return np.asarray(placing.centroids)
+
+
+def _search(
+    queries: np.ndarray, probed: np.ndarray, targets: np.ndarray, homes: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cosines and rows of the nearest targets in each query's `probed` lists. `homes` is each target's list.
+
+    All who probe a list do so in one matrix product. faiss's own index takes them singly, and copies them.
+    """
+    import faiss
+
+    best, lists = faiss.ResultHeap(len(queries), count, keep_max=True), homes.max() + 1
+    pairs = zip(_rows_by_list(homes[:, None], lists), _rows_by_list(probed, lists), strict=True)
+    for members, askers in track(pairs, "Comparing titles", lists):
+        theirs = targets[members].T
+        for rows in batches(len(askers), MOST_NUMBERS // max(theirs.shape) + 1) if len(members) else ():
+            best.add_result_subset(askers[rows], queries[askers[rows]] @ theirs, members)
     best.finalize()
     return best.D, best.I
 
 
-def _rows_by_cell(probed: np.ndarray, cells: int) -> list[np.ndarray]:
-    rows = probed.argsort(axis=None, kind="stable") // probed.shape[1]
-    return np.split(rows, np.bincount(probed.ravel(), minlength=cells).cumsum()[:-1])
+def _rows_by_list(named: np.ndarray, lists: int) -> list[np.ndarray]:
+    """For each list, the rows of `named` [N, K] that hold its number."""
+    order = named.argsort(axis=None, kind="stable")
+    ends = named.take(order).searchsorted(np.arange(lists + 1))
+    return np.split(order // named.shape[1], ends)[1:-1]
