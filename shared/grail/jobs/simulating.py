@@ -30,6 +30,7 @@ from grail.simulation.scenario import Scenario
 
 ENOUGH_PEOPLE = 4000
 BATCH_SIZE = 4000
+STEPS_AT_ONCE = 40_000  # of one scenario. Long sessions get a smaller batch.
 ENOUGH_ITEMS = 12  # for the default scenarios that retrieve
 MODEL_FACTS = (
     "policy",
@@ -68,7 +69,8 @@ class Simulating:
         # A slow policy names a small batch of its own, and is not asked about anyone twice unless told to.
         slow_batch = getattr(stages.policy, "batch_size", None)
         self.people = people or len(population) * (1 if slow_batch else -(-ENOUGH_PEOPLE // len(population)))
-        size = self.people, batch_size or slow_batch or BATCH_SIZE, seed
+        usual = min(BATCH_SIZE, STEPS_AT_ONCE // max(one.horizon for one in scenarios))
+        size = self.people, batch_size or slow_batch or usual, seed
         fitted, self._outcomes = model.retriever if model.has("retriever") else None, outcome_model(model)
         recommenders = [Recommender(one, dataset, fitted, custom, stages.retriever) for one in scenarios]
         self.jobs: dict[str, Job[Any]] = {}

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow
-from pyarrow import parquet
 
 from grail.core.progress import track
 from grail.core.protocols import Policy
@@ -17,7 +16,7 @@ from grail.evaluation.scenarios import Comparison
 from grail.jobs.stages import Stages
 from grail.logs.dataset import Dataset
 from grail.predictor.model import OutcomeModel
-from grail.simulation.export import SCHEMA, steps_table
+from grail.simulation.export import steps_table, steps_writer
 from grail.simulation.population import Population
 from grail.simulation.recommender import Recommender
 from grail.simulation.rollouts import Rollouts
@@ -59,7 +58,7 @@ class Simulation:
     def finish(self, parts: Iterable[pd.DataFrame]) -> dict[str, Any]:
         """Writes the policy's own rollouts to `out` on the way."""
         comparison = Comparison(self.dataset, self.population, self.recommenders, self.outcomes)
-        with self.out.writing(ROLLOUTS) as file, parquet.ParquetWriter(file, SCHEMA) as writer:
+        with self.out.writing(ROLLOUTS) as file, steps_writer(file) as writer:
             for part in track(parts, "Adding up the rollouts", len(self.plan())):
                 rollouts = [
                     [Rollouts.from_bytes([fit], self.population) for fit in fits["rollouts"]]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from grail.core.records import Arrays
+from grail.core.records import Arrays, row_counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Pool(Arrays):
 
     def supply(self, groups: int) -> np.ndarray:
         """[B, groups] the number of candidates."""
-        return np.column_stack([(self.group == group).sum(axis=1) for group in range(groups)])
+        return np.column_stack([row_counts(self.group == group) for group in range(groups)])
 
 
 def draw(pool: Pool, places: list[int], uniforms: np.ndarray) -> np.ndarray:

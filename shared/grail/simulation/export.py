@@ -1,7 +1,10 @@
 """Rollouts as users read them: a row for each step, with ids."""
 
+from typing import BinaryIO
+
 import numpy as np
 import pyarrow as pa
+from pyarrow import parquet
 
 from grail.core.records import ABSENT
 from grail.simulation.rollouts import Rollouts
@@ -19,6 +22,12 @@ SCHEMA = pa.schema(
         "outcome": pa.float64(),
     }
 )
+
+
+def steps_writer(file: BinaryIO) -> parquet.ParquetWriter:
+    """Probabilities and outcomes seldom recur, so a dictionary of them would only cost time and room."""
+    recurring = ["scenario", "person_id", "replicate", "step", "slate.list.element", "item_id", "position"]
+    return parquet.ParquetWriter(file, SCHEMA, use_dictionary=recurring, write_statistics=["scenario"])
 
 
 def steps_table(scenario: str, rollouts: Rollouts) -> pa.Table:

@@ -5,6 +5,7 @@ Many simulated people reach the same history, and a refit walks nearly the same 
 
 import threading
 from collections.abc import Callable
+from itertools import repeat
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class PoolMemory:
         with self._busy:
             shelf = self._shelves.get(anchor)
             known = shelf.rows if shelf else {}
-            rows = np.array([known.get(key, -1) for key in keys])
+            rows = np.fromiter(map(known.get, keys, repeat(-1)), int, len(keys))
             if shelf and rows.min() >= 0:
                 return shelf.take(rows)
             examples = {keys[state]: state for state in np.flatnonzero(rows < 0).tolist()}

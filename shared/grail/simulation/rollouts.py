@@ -32,19 +32,18 @@ class Rollouts:
         start: States,
         replicate: np.ndarray,
     ) -> Self:
-        steps = list(sessions.steps(policy, start, replicate))
         shape = len(start), sessions.recommender.scenario.horizon
-        width = max((step.choices.slates.item.shape[1] for step in steps), default=1)
-        actions, slates, probability = (
-            History.empty(*shape),
-            np.full((*shape, width), ABSENT, dtype=np.int32),
-            np.zeros(shape),
-        )
-        for number, step in enumerate(steps):
+        actions, probability, shown = History.empty(*shape), np.zeros(shape), []
+        # A step holds whole histories, so each is let go before the next.
+        for number, step in enumerate(sessions.steps(policy, start, replicate)):
             made, rows = step.choices, slice(None) if len(step.rows) == len(start) else step.rows
             actions.put((rows, number), History.of_choice(made.slates, made.chosen)[:, 0])
-            slates[rows, number, : made.slates.item.shape[1]] = made.slates.item
             probability[rows, number] = step.probabilities[np.arange(len(made)), made.chosen]
+            shown.append((rows, made.slates.item))
+        width = max((items.shape[1] for _, items in shown), default=1)
+        slates = np.full((*shape, width), ABSENT, dtype=np.int32)
+        for number, (rows, items) in enumerate(shown):
+            slates[rows, number, : items.shape[1]] = items
         trajectories = Trajectories(start, actions)
         outcome = predictor.expected(trajectories.final()).T if predictor else np.zeros((len(start), 0))
         return cls(trajectories, replicate, slates, probability, outcome)
