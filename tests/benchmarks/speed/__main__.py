@@ -9,12 +9,12 @@ from pathlib import Path
 
 import torch
 import transformers
-from tests.benchmarks.speed.rollouts import rollouts_vs_network
 
 from grail.core.progress import hide_progress
 from tests.benchmarks.speed.cluster import cluster_vs_embedded
 from tests.benchmarks.speed.games import games_vs_generate
 from tests.benchmarks.speed.inputs import default_precision
+from tests.benchmarks.speed.rollouts import rollouts_vs_network
 from tests.benchmarks.speed.scoring import scoring_vs_vllm
 from tests.benchmarks.speed.training import train_vs_trl
 from tests.conftest import REAL_DATA
