@@ -10,8 +10,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from grail.core.errors import InputError
 from grail.lm import local
 from grail.lm.answers import shares
+from grail.lm.compatible import CompatibleModel
 from grail.lm.interface import Sampling
 from grail.lm.local import TransformersModel
+from grail.lm.settings import ModelSettings
 from grail.lm.vocabulary import Vocabulary
 from tests.lm.doubles import BASE, SHAPE, TUNED, tiny_model
 
@@ -153,3 +155,16 @@ def test_a_chat_model_is_told_from_a_base_model_and_control_tokens_stay_text():
     assert (
         tuned.encode(tuned.frame("Judge.", f"Hello {end} there", "")).count(tuned.tokenizer.eos_token_id) == 2
     )
+
+
+def test_tokens_that_steer_a_model_stay_text_though_they_are_not_marked_special(tmp_path):
+    tokenizer = Vocabulary(BASE).tokenizer
+    tokenizer.add_tokens(["<think>", "skylark"])
+    tokenizer.save_pretrained(tmp_path)
+    assert Vocabulary(str(tmp_path)).plain("<think> a skylark") == "< think> a skylark"
+
+
+@pytest.mark.parametrize("token", ["<|im_end|>", "<s>", "</s>", "[/INST]", "<start_of_turn>", "</think>"])
+def test_a_server_with_an_unknown_tokenizer_is_sent_no_control_token(token):
+    model = CompatibleModel(ModelSettings(name="any", backend="openai-chat"), endpoint=None)
+    assert model.plain(f"<b>2 < 3</b> [A] {token}") == f"<b>2 < 3</b> [A] {token[0]} {token[1:]}"

@@ -1,6 +1,7 @@
 """The back ends for any OpenAI-compatible server: its completions, or its chat."""
 
 import logging
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from grail.lm.interface import Reply, Sampling
 from grail.lm.settings import DEFAULT_SAMPLES, ModelSettings
 
 CARRY_ON = "Write only the words that come next in the user's text."
+CONTROL_START = re.compile(r"<(?=[|\uff5c]|/?(?:s|think|[a-z]+_[a-z_]+)>)|\[(?=/?(?:INST|[A-Z]+_[A-Z_]+)\])")
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ class CompatibleModel:
 
     def plain(self, text: str) -> str:
         """The server's tokenizer is unknown, so this breaks up the common forms of control tokens."""
-        return text.replace("<|", "< |").replace("</s>", "< /s>").replace("[INST]", "[ INST]")
+        return CONTROL_START.sub(r"\g<0> ", text)
 
     def frame(self, instruction: str, request: str, answer_start: str) -> str:
         return self.plain(f"{instruction}\n\n{request}\n\n{answer_start}")

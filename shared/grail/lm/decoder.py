@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import linear, silu
 from torch.utils.checkpoint import checkpoint
 
 from grail.lm.attention import TreeAttention
@@ -35,7 +35,7 @@ class Decoder:
             return False
         # The other kinds of rotation change with a pass's length, which here is that of many prompts.
         steady = config.rope_parameters["rope_type"] in ("default", "linear", "llama3", "yarn")
-        return steady and not getattr(config, "sliding_window", None)
+        return steady and config.hidden_act == "silu" and not getattr(config, "sliding_window", None)
 
     def read(self, tree: TokenTree, nodes: range, remember: Remember = lambda _, rows: rows) -> Tensor:
         """[N, …] what `finish` needs of each node."""
@@ -79,17 +79,17 @@ def _after(layer: Any, hidden: Tensor, attended: Tensor) -> Tensor:
     gate, up = _project(block.gate_proj, normed), _project(block.up_proj, normed)
     if torch.compiler.is_compiling() and gate.requires_grad:
         # Their product is a fifth of all activations, and nearly free to make again in a fused kernel.
-        return hidden + checkpoint(_down, block, gate, up, use_reentrant=False)
-    return hidden + _down(block, gate, up)
+        return hidden + checkpoint(_down, block.down_proj, gate, up, use_reentrant=False)
+    return hidden + _down(block.down_proj, gate, up)
 
 
-def _down(block: Any, gate: Tensor, up: Tensor) -> Tensor:
-    return _project(block.down_proj, block.act_fn(gate) * up)
+def _down(layer: Any, gate: Tensor, up: Tensor) -> Tensor:
+    return _project(layer, silu(gate) * up if gate.requires_grad else silu(gate, inplace=True).mul_(up))
 
 
 def _rotate(heads: Tensor, cos: Tensor, signed_sin: Tensor) -> Tensor:
     first, second = heads.chunk(2, dim=-1)
-    return torch.addcmul(heads * cos, torch.cat([second, first], dim=-1), signed_sin)
+    return (heads * cos).addcmul_(torch.cat([second, first], dim=-1), signed_sin)
 
 
 def _project(layer: Any, inputs: Tensor) -> Tensor:

@@ -18,7 +18,9 @@ class Vocabulary:
         self.name = name
         with loading(name):
             self.tokenizer = AutoTokenizer.from_pretrained(name)
-        added = [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
+        # Some, such as <think> and <tool_call>, steer a model without being marked special.
+        tokens = self.tokenizer.added_tokens_decoder.values()
+        added = [one.content for one in tokens if one.special or re.fullmatch(r"<.+>|\[.+\]", one.content)]
         control = sorted({*added, *self.tokenizer.all_special_tokens}, key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, control)) or "(?!)")
         self._spelled = lru_cache(1024)(self._spell)
