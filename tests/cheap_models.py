@@ -6,7 +6,8 @@ from grail import api
 from grail.action.storage import load_policy, save_policy
 from grail.core.store import Store
 from grail.logs.reading import load
-from grail.training.recipes import POLICIES, PROMPTED, Recipe, fit_policy
+from grail.training.fitting import fit_policy
+from grail.training.recipes import POLICIES, PROMPTED, Recipe
 from tests.worlds import world
 
 CHEAP = [name for name in POLICIES if name not in PROMPTED]

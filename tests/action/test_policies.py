@@ -7,7 +7,8 @@ from grail.action.storage import load_policy, save_policy
 from grail.core.metrics import log_losses, predict
 from grail.core.store import Store
 from grail.logs.reading import load
-from grail.training.recipes import Recipe, fit_policy
+from grail.training.fitting import fit_policy
+from grail.training.recipes import Recipe
 from tests.lm.doubles import TUNED, tiny_model
 from tests.worlds import shop, world
 

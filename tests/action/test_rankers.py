@@ -12,7 +12,8 @@ from grail.evaluation.intervals import Bootstrap
 from grail.examples.world import example_world
 from grail.logs.reading import load
 from grail.logs.splits import split
-from grail.training.recipes import Recipe, fit_policy
+from grail.training.fitting import fit_policy
+from grail.training.recipes import Recipe
 from tests.action.small_worlds import drink_choices, drinks
 
 SMALL_GRID = {"learning_rate": [0.3], "depth": [3], "rounds": 30}

@@ -21,10 +21,10 @@ from grail.core.errors import GrailError, InputError
 from grail.core.metrics import predict
 from grail.core.store import Store
 from grail.jobs.config import Config
-from grail.training import recipes
+from grail.training import networks
+from grail.training.fitting import fit_policy
 from grail.training.loop import CHECKPOINT
 from grail.training.processes import run_processes
-from grail.training.recipes import fit_policy
 from tests.action.small_worlds import drink_choices, toy_model
 from tests.training import workers
 
@@ -97,7 +97,7 @@ def pair(tmp_path_factory):
     runs = {**{case: case for case in CASES}, workers.DOOMED: "uneven"}
     for name, case in runs.items():
         with pytest.MonkeyPatch.context() as patch, pytest.raises(InterruptedError):
-            patch.setattr(recipes, "run_processes", keep)
+            patch.setattr(networks, "run_processes", keep)
             fit_policy(config(case, 2), CHOICES, 0, store / name / "scratch")
     store.write_json("runs.json", list(runs))
     with pytest.raises(GrailError) as death:
@@ -217,6 +217,6 @@ def test_what_cannot_be_shared_is_refused(settings, gpus, message, monkeypatch):
 
 def test_no_process_is_started_for_a_model_that_this_one_may_not_load(monkeypatch):
     monkeypatch.setattr(pretrained, "_permitted", set())
-    monkeypatch.setattr(recipes, "run_processes", lambda *_: pytest.fail("they were started"))
+    monkeypatch.setattr(networks, "run_processes", lambda *_: pytest.fail("they were started"))
     with pytest.raises(InputError, match="does not load the model"):
         fit_policy(config(processes=2), CHOICES)

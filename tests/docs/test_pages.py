@@ -11,7 +11,7 @@ import yaml
 
 from grail.core.errors import InputError
 from grail.examples.scenarios import load_scenarios
-from grail.examples.study_files import read_study
+from grail.examples.study_files import load_study
 from grail.jobs.config import Config
 from grail.lm.settings import model_settings
 from grail.logs.description import Description
@@ -30,7 +30,7 @@ TOML_READERS = {
     "--interview": read_interview,
     "--model": model_settings,
     "--cluster": lambda path: Cluster.layered([path]),
-    "a study": read_study,
+    "a study": load_study,
     "--mapping": lambda path: read_mapped_pool(pool_for(path), path),
 }
 each_page = pytest.mark.parametrize("page", PAGES)

@@ -14,7 +14,7 @@ from grail.core.errors import InputError
 from grail.evaluation.game_analysis import analyse
 from grail.evaluation.game_contrasts import average, contrast, difference
 from grail.evaluation.game_power import spread
-from grail.examples.study_files import read_study
+from grail.examples.study_files import load_study
 from grail.game.design import Design
 from tests.game import respondent as known
 from tests.game.respondent import partisan, people, play, respondent
@@ -31,7 +31,7 @@ TABLE_4 = {
 
 
 def design(*names, **switches):
-    return Design({name: read_study(name) for name in names}, ["qa"], **switches)
+    return Design({name: load_study(name) for name in names}, ["qa"], **switches)
 
 
 def values(estimates, key):
@@ -154,7 +154,7 @@ def test_the_spread_is_that_of_answers_drawn_from_the_distributions(factorial):
     drawn = (np.random.default_rng(0).random((200, len(rows), 1)) > below).sum(axis=2)
     drawn = drawn - rows.groupby(["party", "partner_party"])["mean"].transform("mean").to_numpy()
     expected = {"sd": drawn.std(), "sd_difference": (drawn[:, ::2] - drawn[:, 1::2]).std()}
-    assert spread(rows, read_study("dictator-2014"), "mean") == pytest.approx(expected, rel=0.02)
+    assert spread(rows, load_study("dictator-2014"), "mean") == pytest.approx(expected, rel=0.02)
 
 
 @pytest.fixture

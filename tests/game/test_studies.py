@@ -5,7 +5,7 @@ import pytest
 from grail.core.errors import InputError
 from grail.core.games import Participant, Trial, Variant
 from grail.core.study import Study
-from grail.examples.study_files import read_study
+from grail.examples.study_files import load_study
 from grail.game.design import Design
 from grail.game.simulator import ModelSimulator
 from grail.jobs.recruiting import recruit
@@ -29,7 +29,7 @@ def played(study, model, condition, person=PERSON, critic=None, **variant):
 
 def prompt(name="dictator-2019", **variant):
     model = Scripted()
-    played(read_study(name), model, {"partner_party": "Democrat"}, **variant)
+    played(load_study(name), model, {"partner_party": "Democrat"}, **variant)
     return model.scored[0]
 
 
@@ -57,7 +57,7 @@ def test_the_year_and_the_reminder_switch_separately(year, consistency):
     ],
 )
 def test_built_in_studies_keep_what_sets_them_apart(name, democrats, republicans, names_partner_last):
-    study = read_study(name)
+    study = load_study(name)
     recruits = recruit(study, [None], None, people=None, mapping=None, seed=0)
     [(label, pool)] = recruits.pools.items()
     parties = [person.traits["party"] for person in pool]
@@ -134,24 +134,24 @@ def test_a_faulty_study_is_explained(change, message):
 
 def test_studies_of_different_shapes_are_not_crossed():
     with pytest.raises(InputError, match="cannot be crossed"):
-        Design({name: read_study(name) for name in ("dictator-2019", "trust-2019")}, ["qa"])
+        Design({name: load_study(name) for name in ("dictator-2019", "trust-2019")}, ["qa"])
 
 
 def test_those_outside_a_study_are_named_and_a_subset_keeps_the_groups_shares():
     pool = people(43).assign(party=["dem"] * 30 + ["GOP"] * 10 + ["Green", "Green", None])
-    recruits = recruit(read_study("dictator-2019"), [pool], None, people=12, mapping=None, seed=0)
+    recruits = recruit(load_study("dictator-2019"), [pool], None, people=12, mapping=None, seed=0)
     assert "3 people" in recruits.cautions[0] and "(Green 2, no answer 1)" in recruits.cautions[0]
     parties = [person.traits["party"] for person in recruits.pools["pool 1"]]
     assert parties == ["Democrat"] * 9 + ["Republican"] * 3
     with pytest.raises(InputError, match="in both pools"):
-        recruit(read_study("dictator-2019"), [pool, pool], None, people=None, mapping=None, seed=0)
+        recruit(load_study("dictator-2019"), [pool, pool], None, people=None, mapping=None, seed=0)
 
 
 def test_codes_that_would_reach_the_model_are_pointed_out():
     def cautions(mapping):
         pool = people(4).assign(age=30, gender=[1, 2, 2, None])
         return recruit(
-            read_study("dictator-2019"), [pool], None, people=None, mapping=mapping, seed=0
+            load_study("dictator-2019"), [pool], None, people=None, mapping=mapping, seed=0
         ).cautions
 
     assert "pool 1, gender seems to hold a survey's codes" in cautions(None)[0]
@@ -171,7 +171,7 @@ def test_a_study_names_a_pools_headers_and_answers_in_any_spelling(tmp_path):
         Min = "0"
         Max = "3"
     """)
-    study = read_study(tmp_path / "own.toml")
+    study = load_study(tmp_path / "own.toml")
     pool = people(2).assign(**{"PARTY_ID": ["LEFT", "right"], "ÂGE": 30, "q1.A": ["007", "-1"]})
     [members] = recruit(study, [pool], None, people=None, mapping=None, seed=0).pools.values()
     assert [(one.traits["party_id"], one.traits["q1.a"]) for one in members] == [

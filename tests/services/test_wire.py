@@ -10,7 +10,8 @@ from grail.core.store import Store
 from grail.logs.reading import load
 from grail.logs.snapshot import load_dataset, save_dataset
 from grail.text.prompts import situations as prompts
-from grail.training.recipes import Recipe, fit_policy
+from grail.training.fitting import fit_policy
+from grail.training.recipes import Recipe
 from grail.v1.states_pb2 import Arrays, Batch
 from grail_services.wire.batches import read_choosers, read_people
 from grail_services.wire.describing import situation, situations

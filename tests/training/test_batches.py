@@ -3,7 +3,8 @@ from collections import Counter
 import numpy as np
 
 from grail.logs.reading import load
-from grail.training.recipes import Recipe, fit_policy
+from grail.training.fitting import fit_policy
+from grail.training.recipes import Recipe
 from grail.training.settings import Training
 from grail.training.trainer import Trainer
 from tests.worlds import shop

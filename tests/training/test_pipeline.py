@@ -9,7 +9,8 @@ from grail.core import weights
 from grail.core.metrics import predict
 from grail.features.encoder import Encoder
 from grail.logs.reading import load
-from grail.training.recipes import Recipe, fit_policy
+from grail.training.fitting import fit_policy
+from grail.training.recipes import Recipe
 from grail.training.rewards import Critic, untrained_discriminator
 from grail.training.signals import Collected, score
 from tests.worlds import shop

@@ -9,10 +9,11 @@ from grail.core.errors import InputError
 from grail.core.metrics import predict
 from grail.core.store import Store
 from grail.jobs.config import Config
+from grail.training.fitting import fit_policy
 from grail.training.reasoning import course
 from grail.training.reasoning.judge import UNPARSED, Judge
 from grail.training.reasoning.trainer import ReasoningTrainer
-from grail.training.recipes import Recipe, fit_policy
+from grail.training.recipes import Recipe
 from tests.action.small_worlds import drink_choices, toy_model
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"

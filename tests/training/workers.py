@@ -52,7 +52,7 @@ def before_step(number, act):
 
 
 def fit_each(folder, rank, count):
-    from grail.training.recipes import _fit_share
+    from grail.training.networks import _fit_share
 
     for name in json.loads((folder / "runs.json").read_text()):
         dies = rank == 1 and name == DOOMED

@@ -12,7 +12,7 @@ def built_in_studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted(FOLDER.glob("*.toml"))}
 
 
-def read_study(source: str | Path) -> Study:
+def load_study(source: str | Path) -> Study:
     built_in = built_in_studies()
     if Path(source).is_file():
         return Study.read(source)

@@ -20,7 +20,8 @@ from grail.lm.spending import Budget
 from grail.logs.dataset import Dataset
 from grail.logs.splits import DEFAULT_FOLDS, UNTESTED, ByPeople, Split
 from grail.logs.time_split import ByTime, Moment
-from grail.training.recipes import Recipe, fit_policy
+from grail.training.fitting import fit_policy
+from grail.training.recipes import Recipe
 
 SplitName = Literal["people", "time"]
 

@@ -26,8 +26,10 @@ from grail.predictor.fitting import fit_predictor, supports_outcomes
 from grail.report.page import versions
 from grail.retrieval.fitting import fit_retriever, supports_retrieval
 from grail.simulation.scenario import Scenario
+from grail.training.fitting import fit_policy
+from grail.training.networks import Fitted
 from grail.training.pipeline import OpenRelay
-from grail.training.recipes import Fitted, Recipe, fit_policy
+from grail.training.recipes import Recipe
 from grail.training.refits import refit
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from grail.core.games import METHODS, Participant
 from grail.core.store import Store
 from grail.core.tidying import keyword
 from grail.evaluation.game_analysis import analyse
-from grail.examples.study_files import read_study
+from grail.examples.study_files import load_study
 from grail.game.design import Design
 from grail.jobs.game_cautions import answer_cautions, count_answers, design_cautions
 from grail.jobs.games import DECISIONS, decisions_for_users
@@ -97,10 +97,10 @@ def prepare_game(
     **switches: bool,
 ) -> Playing:
     """`switches` are those of `Design`."""
-    studies = {Path(study).stem: read_study(study)}
+    studies = {Path(study).stem: load_study(study)}
     if versus is not None:
         name = Path(versus).stem
-        studies[f"{name} (2)" if name in studies else name] = read_study(versus)
+        studies[f"{name} (2)" if name in studies else name] = load_study(versus)
     elif versus_pool is not None:
         raise InputError("--versus-pool is the second study's pool. Name that study with --versus.")
     typed = [method] if isinstance(method, str) else method or ["deepbind" if personas else "qa"]

@@ -31,7 +31,7 @@ class Roles(Settings):
     categorical: ColumnNames = ()  # codes that look like numbers
 
 
-class Design(Settings):
+class Randomisation(Settings):
     randomised_within: ColumnNames | None = None  # empty: among everyone; unset: not randomised
 
 
@@ -48,7 +48,7 @@ class Description(Settings):
     columns: dict[Column, str] = pydantic.Field(default_factory=dict)
     roles: Roles = Roles()
     outcome: Scale = Scale()
-    design: Design = Design()
+    design: Randomisation = Randomisation()
     events: EventRules = EventRules()
 
     def our_names(self, columns: tuple[str, ...]) -> list[str]:

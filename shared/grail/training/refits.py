@@ -10,7 +10,8 @@ from grail.core.protocols import StoredPolicy
 from grail.core.randomness import derive_seed, generator
 from grail.core.records import Choices
 from grail.core.rollouts import Environment
-from grail.training.recipes import Recipe, fit_policy
+from grail.training.fitting import fit_policy
+from grail.training.recipes import Recipe
 from grail.training.settings import Training
 
 

@@ -25,7 +25,8 @@ from grail.lm.decoder import Decoder
 from grail.lm.devices import choose_device
 from grail.lm.settings import ModelSettings
 from grail.logs.reading import load
-from grail.training.recipes import Recipe, fit_policy
+from grail.training.fitting import fit_policy
+from grail.training.recipes import Recipe
 from tests.benchmarks.speed.inputs import WORDS, default_trainer, personas, play
 from tests.lm.doubles import BASE, SHAPE, TUNED
 from tests.worlds import shop

@@ -17,7 +17,8 @@ from grail.core.records import batches
 from grail.examples.world import example_world
 from grail.logs.reading import load
 from grail.text.prompts import situations
-from grail.training.recipes import Recipe, fit_policy
+from grail.training.fitting import fit_policy
+from grail.training.recipes import Recipe
 from tests.benchmarks.speed.inputs import default_precision
 from tests.benchmarks.speed.pairs import Pair, Side, agree
 from tests.cluster.vllm_server import ENVIRONMENT, PYTHON, ROOT

@@ -6,7 +6,7 @@ from typing import Any
 
 from grail.core.errors import InputError
 from grail.core.names import column_name
-from grail.logs.description import Description, Design, Roles
+from grail.logs.description import Description, Randomisation, Roles
 from grail.logs.reading import PEOPLE_LABELS, PEOPLE_NUMBERS
 from grail.logs.tables import Table
 
@@ -63,7 +63,7 @@ def without_their_names(description: Description, table: Table, renamed: Mapping
             "roles": Roles(
                 after=written(description.roles.after), categorical=written(description.roles.categorical)
             ),
-            "design": Design() if strata is None else Design(randomised_within=written(strata)),
+            "design": Randomisation() if strata is None else Randomisation(randomised_within=written(strata)),
         }
     )
 

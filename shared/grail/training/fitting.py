@@ -1,0 +1,57 @@
+"""From a recipe to a fitted policy."""
+
+from grail.action.counting import MostFrequentPolicy, PositionBySizePolicy
+from grail.action.logit import LogitPolicy
+from grail.action.neighbours import NeighbourPolicy
+from grail.action.position import PositionPolicy, UniformPolicy
+from grail.action.trees import TreePolicy
+from grail.core.errors import InputError
+from grail.core.records import Choices
+from grail.core.rollouts import Environment
+from grail.core.store import Store
+from grail.lm.spending import Budget
+from grail.training.networks import Fitted, fit_network
+from grail.training.pipeline import OpenRelay
+from grail.training.recipes import Recipe
+
+
+def fit_policy(
+    recipe: Recipe,
+    choices: Choices,
+    seed: int = 0,
+    scratch: Store | None = None,
+    environment: Environment | None = None,
+    budget: Budget | None = None,
+    open_relay: OpenRelay | None = None,
+) -> Fitted:
+    """With `scratch`, training leaves checkpoints there, and resumes from one that it finds.
+
+    With an `environment`, the policy also trains on rollouts in it. A server is paid from `budget`.
+    With `open_relay`, others collect and reward for a network, and this process only updates it.
+    """
+    if not len(choices):
+        raise InputError("No slate was recorded for these people, so no model of choices can be fitted.")
+    if recipe.policy == "uniform":
+        return Fitted(UniformPolicy(choices.can_decline))
+    if recipe.policy == "position":
+        return Fitted(PositionPolicy.fit(choices))
+    if recipe.policy == "logit":
+        return Fitted(LogitPolicy.fit(choices, recipe.embedding_model))
+    if recipe.policy == "most-frequent":
+        return Fitted(MostFrequentPolicy.fit(choices))
+    if recipe.policy == "position-by-size":
+        return Fitted(PositionBySizePolicy.fit(choices))
+    if recipe.policy == "knn":
+        return Fitted(NeighbourPolicy.fit(choices, recipe.knn, recipe.embedding_model, seed))
+    if recipe.policy == "xgboost":
+        return Fitted(TreePolicy.fit(choices, recipe.xgboost, recipe.embedding_model, seed))
+    if recipe.policy == "silicon":
+        from grail.action.silicon import SiliconPolicy  # slow to import
+
+        model, tokens = recipe.model_settings(), recipe.language.prompt_tokens
+        return Fitted(SiliconPolicy(model, choices.can_decline, tokens, seed, scratch, budget))
+    if recipe.policy == "reasoning":
+        from grail.training.reasoning.fitting import fit_reasoning  # slow to import
+
+        return Fitted(*fit_reasoning(recipe.reasoning_plan(len(choices), seed), choices, scratch))
+    return fit_network(recipe, choices, seed, scratch, environment, open_relay)
