@@ -142,7 +142,7 @@ def test_bad_requests(fitted, tmp_path):
         api.simulate(*fitted, tmp_path, people=0)
     with pytest.raises(InputError, match="neither a file nor an example"):
         api.simulate(*fitted, tmp_path, scenario="nowhere.toml")
-    with pytest.raises(InputError, match="Two scenarios are named 'balanced'"):
+    with pytest.raises(InputError, match="two scenarios named 'balanced'"):
         api.simulate(*fitted, tmp_path, scenario=["example-world", "example-world"])
 
 

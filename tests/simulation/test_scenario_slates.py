@@ -191,7 +191,7 @@ def test_a_shuffled_replay_keeps_each_item_with_its_offer():
         ({"filter": {"attribute": "length", "min": 8}}, "the filters leave 1"),
         ({"filter": {"attribute": "side", "min": 8}}, "holds text"),
         ({"quota": SAME | {"attribute": "sid"}}, "no attribute 'sid'. Did you mean 'side'"),
-        ({"quota": COUNTS | {"counts": {"r": 1}}}, "no item has the side 'r'. Did you mean 'R'"),
+        ({"quota": COUNTS | {"counts": {"Rt": 1}}}, "no item has the side 'Rt'. Did you mean 'R'"),
         ({"retriever": "random", "boost": BOOST | {"value": "z"}}, "no item has the topic 'z'. Use: x, y"),
         ({"retriever": "learned"}, "no fitted retriever"),
     ],

@@ -23,7 +23,7 @@ from grail.retrieval.content import Attributes, Content
 from grail.retrieval.fitting import fit_retriever, later_steps
 from grail.retrieval.learned import load_retriever
 from grail.retrieval.settings import RetrievalSettings
-from tests.benchmarks.scale.children import apart, figures
+from tests.benchmarks.children import apart, figures
 
 ITEMS = 1_000_000
 PEOPLE, STEPS, STATES = 20_000, 5, 10_000

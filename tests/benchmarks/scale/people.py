@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.scale.children import apart, measure_command
+from tests.benchmarks.children import apart, measure_command
 
 PEOPLE = 1_000_000
 

@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.scale.children import apart, measure_command
+from tests.benchmarks.children import apart, measure_command
 
 ROWS = 10_000_000
 OPTIONS, STEPS, SESSIONS = 5, 5, 2

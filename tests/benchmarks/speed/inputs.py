@@ -16,6 +16,10 @@ from grail.lm.devices import choose_device, choose_dtype
 from grail.training.rewards import untrained_discriminator
 from grail.training.trainer import Trainer
 
+# A peer's best setting. By default glibc hands large tensors back, and page faults double TRL's time.
+KEEP_FREED_MEMORY = {
+    "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**36}:glibc.malloc.hugetlb=1"
+}
 BACKSTORY_TOKENS = 1500
 WORDS = textwrap.dedent("""
     we moved north when the mill closed and my mother found work at a school near the river where I learned

@@ -19,7 +19,7 @@ from grail.logs.reading import load
 from grail.text.prompts import situations
 from grail.training.fitting import fit_policy
 from grail.training.recipes import Recipe
-from tests.benchmarks.speed.inputs import default_precision
+from tests.benchmarks.speed.inputs import KEEP_FREED_MEMORY, default_precision
 from tests.benchmarks.speed.pairs import Pair, Side, agree
 from tests.cluster.vllm_server import ENVIRONMENT, PYTHON, ROOT
 from tests.lm.doubles import TUNED
@@ -67,7 +67,7 @@ def scoring_vs_vllm(data):
         (ROOT / "build/bench-vllm.log").open("w") as log,
         subprocess.Popen(
             command,
-            env=ENVIRONMENT | threads,
+            env=ENVIRONMENT | KEEP_FREED_MEMORY | threads,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

@@ -11,7 +11,6 @@ import peft
 import torch
 import transformers
 import trl
-from peft.helpers import disable_input_dtype_casting
 
 from grail.core import weights
 from grail.examples.world import example_world
@@ -47,11 +46,13 @@ class Grpo:
 
     def __init__(self, policy, tokens, folder):
         self._policy, self._tokens, self._folder, self.clock = policy, tokens, folder, StepClock()
-        # On a processor, plain attention is faster than the fused kernel in training.
+        # On a processor, plain attention is the faster in training, and the fused kernel in long replies.
         base = transformers.AutoModelForCausalLM.from_pretrained(
-            policy.name, dtype=policy.model.dtype, attn_implementation="eager"
+            policy.name, dtype=policy.model.dtype, attn_implementation="eager" if tokens < 32 else "sdpa"
         )
-        self.network = peft.get_peft_model(base, policy.network.peft_config["default"])
+        # Float32 adapters, like ours, would make PEFT copy every layer's input.
+        lora = policy.network.peft_config["default"]
+        self.network = peft.get_peft_model(base, lora, autocast_adapter_dtype=False)
         weights.set_weights(self.network, weights.get_weights(policy.network))
 
     def step(self, batch):
@@ -87,8 +88,7 @@ class Grpo:
             callbacks=[self.clock],
         )
         trainer.remove_callback(transformers.PrinterCallback)
-        with disable_input_dtype_casting(self.network):  # autocast makes PEFT's copies needless
-            trainer.train()
+        trainer.train()
         assert trainer.state.log_history[0]["completions/min_length"] == self._tokens
         return len(batch)
 
