@@ -75,6 +75,22 @@ def test_and_when_passes_are_large_enough_to_compile(trained, device, precision,
     assert max(errors("qwen2", trained, device, precision)) < tolerance
 
 
+@pytest.mark.parametrize("device", sorted({place[0] for place in PLACES}))
+def test_scores_in_the_thousands_keep_their_differences_in_bfloat16(device):
+    tree, draws = TokenTree(), torch.Generator().manual_seed(0)
+    nodes = range(tree.add(list(range(100))) + 1)
+    queries, memory = (torch.randn(100, *shape, generator=draws) for shape in ((4, 64), (2, 2, 64)))
+    queries[..., :8], memory[:, 0, :, :8] = 30, 30  # as Qwen's biases do
+    queries, memory = queries.bfloat16(), memory.flatten(1).bfloat16()
+
+    def attend(place, dtype):
+        planned = attention.TreeAttention(tree, nodes, torch.device(place), dtype)
+        return planned(queries.to(place, dtype), memory.to(place, dtype), 1 / 8).cpu()
+
+    right = attend("cpu", torch.float32)
+    assert (attend(device, torch.bfloat16) - right).norm() / right.norm() < 0.01
+
+
 def test_a_tree_holds_shared_text_once_and_each_node_sees_its_own_prompt():
     tree, prompts = TokenTree(), branching_prompts()
     ends = [tree.add(prompt) for prompt in prompts]
