@@ -1,4 +1,4 @@
-"""The vLLM back ends against the real thing, which install-vllm puts in build/vllm."""
+"""The vLLM backends against the real thing, which install-vllm puts in build/vllm."""
 
 import json
 import re

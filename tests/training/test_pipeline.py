@@ -11,7 +11,7 @@ from grail.features.encoder import Encoder
 from grail.logs.reading import load
 from grail.training.fitting import fit_policy
 from grail.training.recipes import Recipe
-from grail.training.rewards import Critic, untrained_discriminator
+from grail.training.rewards import Adversary, untrained_discriminator
 from grail.training.signals import Collected, score
 from tests.worlds import shop
 
@@ -23,15 +23,17 @@ class InMemory:
     def __init__(self, policy, encoding, settings, max_staleness):
         self.max_staleness, self.signs, self.lags = max_staleness, [], []
         self._policy, self._versions, self._answers, self._states = copy.deepcopy(policy), {}, {}, {}
-        self._critic = Critic(untrained_discriminator(settings, Encoder(encoding), CHOICES, 0), settings)
+        self._adversary = Adversary(
+            untrained_discriminator(settings, Encoder(encoding), CHOICES, 0), settings
+        )
 
     def publish(self, version, weights):
         self._versions[version] = weights
 
     def request(self, task, version, *, with_reference):
         collected = Collected(self._score(task, version), self._score(task, 0) if with_reference else None)
-        self._answers[task.step] = collected, self._critic.judge(task, collected)
-        self._states[task.step + 1] = copy.deepcopy(self._critic.descent.state())
+        self._answers[task.step] = collected, self._adversary.judge(task, collected)
+        self._states[task.step + 1] = copy.deepcopy(self._adversary.descent.state())
         self.lags.append(task.step - version)
 
     def receive(self, step):
@@ -40,7 +42,7 @@ class InMemory:
     def report(self, step, signs):
         self.signs.append(signs)
 
-    def critic_state(self, step):
+    def discriminator_state(self, step):
         return self._states[step]
 
     def _score(self, task, version):

@@ -24,7 +24,7 @@ Files = Annotated[
         "--cluster",
         metavar="FILE",
         envvar="GRAIL_CLUSTER",
-        help="Settings, in TOML. A later file goes first.",
+        help="Settings, in TOML. A later file overrides an earlier one.",
     ),
 ]
 TokenFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Holds the bearer token.")]

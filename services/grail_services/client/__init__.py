@@ -5,6 +5,7 @@ from grail.core.extras import require
 require("cluster")
 
 from grail_services.client.client import Client  # noqa: E402
+from grail_services.settings import Cluster  # noqa: E402
 from grail_services.wire.describing import situation  # noqa: E402
 
-__all__ = ["Client", "situation"]
+__all__ = ["Client", "Cluster", "situation"]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from grail.core.errors import InputError
 from grail.features.encoder import Encoder, Encoding
-from grail.training.rewards import Critic, untrained_discriminator
+from grail.training.rewards import Adversary, untrained_discriminator
 from grail.training.signals import Task
 from grail.v1.events_pb2 import Signal
 from grail_services.bus.bus import Malformed
@@ -14,12 +14,12 @@ from grail_services.process import Process
 from grail_services.training.station import Station
 from grail_services.wire.signals import pack_verdict, read_collected, signal_key
 
-OPEN_CRITICS = 12
+OPEN_ADVERSARIES = 12
 
 
 @dataclass(frozen=True)
 class _Held:
-    critic: Critic
+    adversary: Adversary
     next_step: int
 
 
@@ -39,20 +39,20 @@ class Judge(Station):
             raise Malformed("It has not been scored.") from error
         course, key = self.course(signal), signal_key(signal)
         held = self._held.pop(key, None)
-        critic = held.critic if held and signal.step else self._untrained(signal, task)
+        adversary = held.adversary if held and signal.step else self._untrained(signal, task)
         if signal.step and not (held and held.next_step == signal.step):
-            critic.descent.restore(course.discriminator(signal.step))
-        signal.verdict.CopyFrom(pack_verdict(critic.judge(task, collected)))
-        course.write_discriminator(signal.step + 1, critic.descent.state())
-        self._held[key] = _Held(critic, signal.step + 1)
-        if len(self._held) > OPEN_CRITICS:
+            adversary.descent.restore(course.discriminator(signal.step))
+        signal.verdict.CopyFrom(pack_verdict(adversary.judge(task, collected)))
+        course.write_discriminator(signal.step + 1, adversary.descent.state())
+        self._held[key] = _Held(adversary, signal.step + 1)
+        if len(self._held) > OPEN_ADVERSARIES:
             del self._held[next(iter(self._held))]
         return REWARDS
 
-    def _untrained(self, signal: Signal, task: Task) -> Critic:
+    def _untrained(self, signal: Signal, task: Task) -> Adversary:
         terms, _, settings = self.job(signal.job_id)
         encoder = Encoder(Encoding.parse(self.course(signal).plan()["encoding"], signal.job_id))
         discriminator = untrained_discriminator(settings, encoder, task.choices, terms["seed"])
         if discriminator is None:
             raise Malformed("Its job has no discriminator.")
-        return Critic(discriminator, settings)
+        return Adversary(discriminator, settings)

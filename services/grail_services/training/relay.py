@@ -159,7 +159,7 @@ class KafkaRelay:
     def settle(self, step: int) -> None:
         self._course.settle(step, self.max_staleness)
 
-    def critic_state(self, step: int) -> State:
+    def discriminator_state(self, step: int) -> State:
         return self._course.discriminator(step)
 
     def _measure(self, signs: Mapping[str, float]) -> None:

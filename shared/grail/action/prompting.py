@@ -1,4 +1,4 @@
-"""Putting a situation to any back end, in the words that training uses."""
+"""Putting a situation to any backend, in the words that training uses."""
 
 import math
 from collections.abc import Sequence

@@ -16,7 +16,8 @@ Policy = Annotated[
     str | None,
     typer.Option(
         metavar="P",
-        help="position, logit, knn, xgboost, silicon, supervised, grpo, grail (the default) or reasoning.",
+        help="uniform, most-frequent, position, position-by-size, logit, knn, xgboost, silicon, supervised, "
+        "grpo, grail (the default) or reasoning.",
     ),
 ]
 Backbone = Annotated[
@@ -24,7 +25,7 @@ Backbone = Annotated[
     typer.Option(metavar="NAME", help="A language model to train in place of the compact network."),
 ]
 ConfigFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Settings, in TOML. Flags go before it.")
+    Path | None, typer.Option(metavar="FILE", help="Settings, in TOML. Flags override it.")
 ]
 Folds = Annotated[int | None, typer.Option(help="Folds of people. 5 by default.")]
 Split = Annotated[Literal["people", "time"], typer.Option(help="Test on other people, or on later steps.")]

@@ -1,1 +1,1 @@
-"""One interface to language models, and its back ends."""
+"""One interface to language models, and its backends."""

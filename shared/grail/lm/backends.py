@@ -1,4 +1,4 @@
-"""Opening the back end that the settings name."""
+"""Opening the backend that the settings name."""
 
 import logging
 

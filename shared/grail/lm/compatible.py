@@ -1,4 +1,4 @@
-"""The back ends for any OpenAI-compatible server: its completions, or its chat."""
+"""The backends for any OpenAI-compatible server: its completions, or its chat."""
 
 import logging
 import re

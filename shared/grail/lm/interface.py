@@ -1,4 +1,4 @@
-"""What every language-model back end offers."""
+"""What every language-model backend offers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class ModelFacts:
 
 class LanguageModel(Protocol):
     name: str
-    parameters: int | None  # None where the back end cannot count them
+    parameters: int | None  # None where the backend cannot count them
     is_tuned: bool  # to follow instructions; otherwise it is a base model
     samples: int  # 0 where answers can be scored; otherwise how many replies stand in for a distribution
 

@@ -1,4 +1,4 @@
-"""The transformers back end: a causal language model in this process."""
+"""The transformers backend: a causal language model in this process."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice

@@ -1,4 +1,4 @@
-"""From next-token probabilities to the probabilities of answers, for back ends that work in tokens."""
+"""From next-token probabilities to the probabilities of answers, for backends that work in tokens."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

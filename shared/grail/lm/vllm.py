@@ -1,4 +1,4 @@
-"""The vLLM back ends: an engine in this process, and a server. Both are sent token ids."""
+"""The vLLM backends: an engine in this process, and a server. Both are sent token ids."""
 
 from abc import abstractmethod
 from collections.abc import Sequence

@@ -142,7 +142,7 @@ def _fit_here(
     if course.chosen_step and (collapse := collapse_warning(recipe.policy, main.policy, main.batch(0))):
         warnings.append(collapse)
     record = {"settings": settings.model_dump(), **vars(course)}
-    return Fitted(main.policy, record, warnings, main.critic.discriminator if main.critic else None)
+    return Fitted(main.policy, record, warnings, main.adversary.discriminator if main.adversary else None)
 
 
 def _inner_splits(choices: Choices, settings: Training, seed: int) -> list[tuple[Choices, Choices]]:

@@ -34,7 +34,7 @@ class Relay(Protocol):
         """No earlier step will be asked for again."""
         ...
 
-    def critic_state(self, step: int) -> State:
+    def discriminator_state(self, step: int) -> State:
         """As it was before that step."""
         ...
 
@@ -74,8 +74,8 @@ class Pipeline:
 
     def finish(self, step: int) -> None:
         """Brings the discriminator home."""
-        if self._trainer.critic and step:
-            self._trainer.critic.descent.restore(self._relay.critic_state(step))
+        if self._trainer.adversary and step:
+            self._trainer.adversary.descent.restore(self._relay.discriminator_state(step))
 
     def settled_weights(self) -> State:
         return self._trainer.settled_weights()

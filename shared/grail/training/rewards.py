@@ -18,7 +18,7 @@ from grail.training.signals import Collected, Task, Verdict
 Examples = tuple[Choices, np.ndarray, np.ndarray]  # with the weights of positives and of negatives
 
 
-class Critic:
+class Adversary:
     """A discriminator that learns online."""
 
     def __init__(self, discriminator: TrainableDiscriminator, settings: Training) -> None:

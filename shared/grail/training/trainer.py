@@ -13,7 +13,7 @@ from grail.core.records import Choices, batches
 from grail.core.rollouts import Environment
 from grail.training.descent import Descent, State, branch, nest
 from grail.training.objective import Experience, centred, policy_loss
-from grail.training.rewards import Critic, shuffled
+from grail.training.rewards import Adversary, shuffled
 from grail.training.settings import Training
 from grail.training.signals import Collected, Task, Verdict, divergence, score
 from grail.training.team import ALONE, Team
@@ -38,7 +38,7 @@ class Trainer:
         self.policy, self.choices, self.settings, self.seed = policy, choices, settings, seed
         self._team = team
         self.descent = Descent(policy, settings.learning_rate, settings.max_gradient_norm, team)
-        self.critic = Critic(discriminator, settings) if discriminator else None
+        self.adversary = Adversary(discriminator, settings) if discriminator else None
         self.kl_weight = settings.kl
         order = _order(choices.states.person, settings.steps_together, generator(seed, "batches"))
         self._rows = np.array_split(order, -(-len(choices) // settings.batch_size))[: settings.steps]
@@ -54,7 +54,7 @@ class Trainer:
         """Depends on `number` and the stored state alone, so that a resumed run repeats nothing."""
         task = self.task(number)
         collected, logits = self.collect(task)
-        verdict = self._team.gather(self.critic.judge(task, collected) if self.critic else None)[0]
+        verdict = self._team.gather(self.adversary.judge(task, collected) if self.adversary else None)[0]
         return self.learn(task, collected, verdict, logits)
 
     def task(self, number: int) -> Task:
@@ -121,7 +121,7 @@ class Trainer:
     def state(self) -> State:
         return nest(
             policy=self.descent.state(),
-            critic=self.critic.descent.state() if self.critic else {},
+            adversary=self.adversary.descent.state() if self.adversary else {},
             average=self._average,
             references=self.references,
             kl={"weight": np.array([self.kl_weight], dtype=float)},
@@ -129,8 +129,8 @@ class Trainer:
 
     def restore(self, state: State) -> None:
         self.descent.restore(branch(state, "policy"))
-        if self.critic:
-            self.critic.descent.restore(branch(state, "critic"))
+        if self.adversary:
+            self.adversary.descent.restore(branch(state, "adversary"))
         self._average, self.references = branch(state, "average"), branch(state, "references")
         self.kl_weight = float(state["kl/weight"][0])
 

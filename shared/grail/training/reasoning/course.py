@@ -25,7 +25,7 @@ from grail.training.descent import State, branch, nest
 from grail.training.reasoning.judge import Judge
 from grail.training.reasoning.plan import Plan
 from grail.training.reasoning.trainer import ReasoningTrainer, configuration
-from grail.training.rewards import Critic
+from grail.training.rewards import Adversary
 
 CHECKPOINT = "checkpoint.safetensors"
 MEASURES = {
@@ -68,15 +68,15 @@ def recorded(state: State) -> Any:
 
 
 def _judge(plan: Plan, choices: Choices, device: str) -> Judge:
-    seed, settings, critic = derive_seed(plan.seed, "discriminator"), plan.training, None
+    seed, settings, adversary = derive_seed(plan.seed, "discriminator"), plan.training, None
     if plan.reasoning.reward != "accuracy" and settings.discriminator == "text":
-        critic = Critic(
+        adversary = Adversary(
             TextDiscriminator(settings.discriminator_model, choices.can_decline, seed, device), settings
         )
     elif plan.reasoning.reward != "accuracy":
         encoder = Encoder(Encoding.fit(choices.states, choices.slates, plan.embedding_model))
-        critic = Critic(CompactDiscriminator.untrained(encoder, choices, seed), settings)
-    return Judge(critic, DISCRIMINATOR_PENALTY / len(choices), mixed=plan.reasoning.reward == "mixture")
+        adversary = Adversary(CompactDiscriminator.untrained(encoder, choices, seed), settings)
+    return Judge(adversary, DISCRIMINATOR_PENALTY / len(choices), mixed=plan.reasoning.reward == "mixture")
 
 
 class _Recorder(transformers.TrainerCallback):

@@ -6,7 +6,7 @@ from scipy.special import expit
 from grail.core.records import DECLINED, Choices
 from grail.training.descent import State, branch, nest
 from grail.training.objective import Experience
-from grail.training.rewards import Critic
+from grail.training.rewards import Adversary
 
 UNPARSED = -1
 MIXTURE_RATE = 0.5
@@ -16,13 +16,13 @@ MIXTURE_LIMIT = 4.0  # as log odds, so that neither reward is ever lost for good
 class Judge:
     """An answer that names no option earns 0, which no other answer falls below."""
 
-    def __init__(self, critic: Critic | None, penalty: float, *, mixed: bool) -> None:
-        self.critic, self._penalty, self._mixed = critic, penalty, mixed
+    def __init__(self, adversary: Adversary | None, penalty: float, *, mixed: bool) -> None:
+        self.adversary, self._penalty, self._mixed = adversary, penalty, mixed
         self._odds = 0.0
 
     @property
     def accuracy_weight(self) -> float:
-        return float(expit(self._odds)) if self._mixed else float(self.critic is None)
+        return float(expit(self._odds)) if self._mixed else float(self.adversary is None)
 
     def rewards(self, choices: Choices, options: np.ndarray) -> tuple[np.ndarray, dict[str, float]]:
         """`options` [B, G] holds each reply's place among the options of its prompt, or UNPARSED."""
@@ -36,23 +36,23 @@ class Judge:
             self._rebalance(counts, choices.one_hot)
             measures["accuracy_weight"] = self.accuracy_weight
         table = self.accuracy_weight * choices.one_hot
-        if self.critic and (answered := parsed.any(axis=1)).any():
+        if self.adversary and (answered := parsed.any(axis=1)).any():
             shares = counts[answered] / counts[answered].sum(axis=1, keepdims=True)
-            examples = self.critic.examples(Experience(choices[answered], shares, shares))
-            measures["discriminator_loss"] = self.critic.learn([examples], self._penalty)
-            table = table + (1 - self.accuracy_weight) * self.critic.rewards(choices)
+            examples = self.adversary.examples(Experience(choices[answered], shares, shares))
+            measures["discriminator_loss"] = self.adversary.learn([examples], self._penalty)
+            table = table + (1 - self.accuracy_weight) * self.adversary.rewards(choices)
         return table[slate, columns] * parsed, {name: float(value) for name, value in measures.items()}
 
     def state(self) -> State:
         return nest(
             mixture={"odds": np.array([self._odds])},
-            critic=self.critic.descent.state() if self.critic else {},
+            adversary=self.adversary.descent.state() if self.adversary else {},
         )
 
     def restore(self, state: State) -> None:
         self._odds = float(state["mixture/odds"][0])
-        if self.critic:
-            self.critic.descent.restore(branch(state, "critic"))
+        if self.adversary:
+            self.adversary.descent.restore(branch(state, "adversary"))
 
     def _rebalance(self, counts: np.ndarray, one_hot: np.ndarray) -> None:
         """A calibrated policy agrees with itself as often as with people.
