@@ -7,7 +7,7 @@ import torch
 from grail.action.language import LanguagePolicy
 from grail.action.settings import LanguageSettings
 from grail.core import weights
-from grail.lm import attention, decoder, passes
+from grail.lm import attention, decoder, local, passes
 from grail.lm.tree import TokenTree
 from tests.lm.doubles import tiny_model
 
@@ -72,7 +72,18 @@ def test_so_they_are_when_a_batch_does_not_fit_in_memory(kind, device, precision
 @pytest.mark.parametrize("trained", ["lora", "all"])
 def test_and_when_passes_are_large_enough_to_compile(trained, device, precision, tolerance, monkeypatch):
     monkeypatch.setattr(decoder, "COMPILED_FROM", 1)
+    if device == "cpu":  # where nothing is compiled, so this traces the same graphs and makes no kernels
+        layers = (decoder._before, decoder._after)
+        traced = [torch.compile(each, dynamic=True, fullgraph=True, backend="aot_eager") for each in layers]
+        monkeypatch.setattr(decoder, "_compiled", lambda: traced)
+        monkeypatch.setattr(local, "can_compile", lambda _: True)
     assert max(errors("qwen2", trained, device, precision)) < tolerance
+    made, prompts = policy("qwen2", trained, device, precision), branching_prompts()
+    learning = made.model.next_token_logits(prompts, CANDIDATES)
+    with torch.no_grad():
+        assert (
+            made.model.next_token_logits(prompts, CANDIDATES) - learning
+        ).norm() < tolerance * learning.norm()
 
 
 @pytest.mark.parametrize("device", sorted({place[0] for place in PLACES}))
