@@ -92,16 +92,21 @@ def _plainly(
 ) -> torch.Tensor:
     """On a processor this beats the fused kernel."""
     grouped = queries.unflatten(1, (keys.shape[1], -1)).permute(1, 2, 0, 3)
-    rows, columns = grouped.flatten(1, 2), keys.permute(1, 2, 0).contiguous()
-    if queries.dtype == torch.bfloat16:
-        # Qwen's scores run into the thousands. With a row's largest taken off before rounding, those that
-        # matter keep their precision, and two products in bfloat16 are faster than one in float32.
-        rough = (rows.detach() @ columns.detach()).unflatten(1, (-1, len(queries))).add_(bias)
-        offsets = torch.sub(bias, rough.amax(-1, keepdim=True) * scale, out=rough).flatten(1, 2)
-    else:
-        offsets = bias.repeat(*grouped.shape[:2], 1)
-    attended = offsets.baddbmm_(rows, columns, alpha=scale).softmax(-1) @ values.transpose(0, 1)
+    scores = _product(grouped.flatten(1, 2), keys.permute(1, 2, 0)).unflatten(1, (-1, len(queries)))
+    chances = torch.add(bias.float(), scores, alpha=scale).softmax(-1)
+    attended = chances.to(values.dtype).flatten(1, 2) @ values.transpose(0, 1)
     return attended.view(grouped.shape).permute(2, 0, 1, 3).flatten(1, 2)
+
+
+def _product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """In float32, since Qwen's scores run into the thousands.
+
+    A bfloat16 product, and another for what it lost to rounding, are faster than one in float32.
+    """
+    rough = left @ right
+    if rough.dtype == torch.float32:
+        return rough
+    return rough.float().add_(torch.baddbmm(rough.detach(), left.detach(), right.detach(), beta=-1).float())
 
 
 def _gather(memory: torch.Tensor, rows: torch.Tensor, width: int) -> tuple[torch.Tensor, ...]:
