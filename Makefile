@@ -5,7 +5,10 @@ IMAGE ?= grail
 TARGET ?= cpu
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 
-.PHONY: install demo demo-game demo-cluster test test-browser test-cluster bench bench-gpu bench-scale lint protos image
+# Without cached bytecode, each of vLLM's processes takes twice as long to start.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install install-servers demo demo-game demo-cluster test test-browser test-cluster bench bench-gpu bench-scale lint protos image
 
 install: .venv/installed
 
@@ -13,6 +16,11 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable ".[dev]"
 	touch $@
+
+install-servers:
+	PYTHON=$(PYTHON) tools/install-vllm
+	tools/install-kafka
+	tools/install-programs
 
 demo: install
 	$(BIN)/grail import example --out build/demo/data --overwrite
@@ -37,10 +45,7 @@ test: install
 test-browser: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/browser
 
-test-cluster: install
-	PYTHON=$(PYTHON) tools/install-vllm
-	tools/install-kafka
-	tools/install-programs
+test-cluster: install install-servers
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/cluster --numprocesses 2 --dist loadgroup
 
 bench: install
