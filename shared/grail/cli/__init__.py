@@ -19,6 +19,7 @@ from grail.cli import (
     simulation,
     terminal,
 )
+from grail.core.ctrl_c import remember_ctrl_c
 from grail.core.errors import GrailError
 
 app = typer.Typer(
@@ -35,6 +36,7 @@ def main() -> None:
     # The libraries' own bar for loading weights would be drawn over ours at every load.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     terminal.prepare()
+    remember_ctrl_c()
     for plugin in entry_points(group="grail.commands"):
         app.add_typer(plugin.load(), name=plugin.name)
     try:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
+from grail.core.ctrl_c import stop_after_ctrl_c
 from grail.core.printable import printable
 
 Element = TypeVar("Element")
@@ -20,7 +21,9 @@ def hide_progress() -> None:
 
 
 def track(elements: Iterable[Element], description: str, total: int | None = None) -> Iterable[Element]:
-    return _bar(elements, description, total)
+    for element in _bar(elements, description, total):
+        stop_after_ctrl_c()
+        yield element
 
 
 @contextmanager
@@ -29,6 +32,7 @@ def meter(description: str) -> Iterator[Callable[[int, int], None]]:
     with _bar(None, description, 1) as bar:
 
         def show(done: int, total: int) -> None:
+            stop_after_ctrl_c()
             bar.total = total
             bar.update(done - bar.n)
 

@@ -16,6 +16,7 @@ import pandas as pd
 import pyarrow
 import safetensors.numpy
 
+from grail.core.ctrl_c import stop_after_ctrl_c
 from grail.core.errors import GrailError, InputError, NotFound
 from grail.core.extras import require
 
@@ -63,7 +64,7 @@ class Store:
             raise InputError(f"You may not write in {nearest}. Choose another --out.")
 
     def exists(self, name: str) -> bool:
-        return bool(self._files.exists(self._path(name)))
+        return self._has(self._path(name))
 
     def names(self) -> list[str]:
         """Every file below this folder, relative to it."""
@@ -117,7 +118,7 @@ class Store:
                 error.filename = path
             raise
         finally:
-            if self._files.exists(draft):
+            if self._has(draft):
                 self._files.rm_file(draft)
 
     def read_json(self, name: str) -> Any:
@@ -185,6 +186,7 @@ class Store:
         aside = f"replaced-{uuid.uuid4().hex}"
         earlier = [name for name in (manifest, *sorted({*entries, *stale} - {manifest})) if self.exists(name)]
         new = [*sorted(entries - {manifest}), manifest]
+        stop_after_ctrl_c()
         moves = [*self._moves(earlier, self / aside), *draft._moves(new, self)]
         begun = []
         try:
@@ -193,7 +195,7 @@ class Store:
                 self._move(source, target)
         except BaseException:
             for source, target in reversed(begun):
-                if self._files.exists(target):
+                if self._has(target):
                     self._move(target, source)
             self.remove(aside)
             raise
@@ -232,6 +234,10 @@ class Store:
     def _move(self, source: str, target: str) -> None:
         self._files.makedirs(target.rpartition("/")[0], exist_ok=True)
         self._files.mv(source, target)
+
+    def _has(self, path: str) -> bool:
+        # On a local disk, fsspec takes a Ctrl-C to mean that the file is missing.
+        return Path(path).exists() if "file" in self._files.protocol else bool(self._files.exists(path))
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"
