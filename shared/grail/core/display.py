@@ -1,6 +1,7 @@
 """How a result shows at a prompt and in a notebook, and becomes a DataFrame."""
 
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from html import escape
 from typing import Any
@@ -14,14 +15,14 @@ MOST_ROWS, MOST_NOTES, LONGEST_REPR = 20, 10, 300
 UNTYPESET = "tex2jax_ignore mathjax_ignore"  # or Jupyter sets what lies between two $ as mathematics
 
 
-class Displayed:
+class Displayed(ABC):
     """A subclass gives its tables, the main one first, and its sentences, the headline first."""
 
-    def _frames(self) -> dict[str, pd.DataFrame]:
-        raise NotImplementedError
+    @abstractmethod
+    def _frames(self) -> dict[str, pd.DataFrame]: ...
 
-    def _sentences(self) -> list[str]:
-        raise NotImplementedError
+    @abstractmethod
+    def _sentences(self) -> list[str]: ...
 
     @property
     def tables(self) -> list[str]:
