@@ -1,4 +1,4 @@
-"""The most that GRAIL reads from a user's files. Past a limit it refuses, with a message that gives it."""
+"""The most that GRAIL reads from a user's files, and the smallest group of people that it shows."""
 
 MOST_TABLE_BYTES = 8 * 2**30  # a CSV, TSV, JSON Lines or Parquet table, once unpacked
 MOST_DOCUMENT_BYTES = 2**30  # an Excel, Stata, SPSS or JSON table, once unpacked; these are parsed whole
@@ -34,3 +34,5 @@ MOST_HORIZON = 1000
 MOST_CANDIDATES = 100_000
 MOST_SHOWN_PER_PERSON = 50_000  # size times horizon, summed over the scenarios
 MOST_SIMULATED_PEOPLE = 100_000_000
+
+SMALLEST_GROUP = 5  # real people. No report, result or default model holds a value or group of fewer.

@@ -33,6 +33,7 @@ class Roles(Settings):
 
 class Randomisation(Settings):
     randomised_within: ColumnNames | None = None  # empty: among everyone; unset: not randomised
+    cluster: Annotated[str, pydantic.AfterValidator(column_name)] | None = None  # assigned as wholes
 
 
 class EventRules(Settings):
