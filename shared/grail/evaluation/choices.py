@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from grail.core.limits import SMALLEST_GROUP
 from grail.core.records import Choices
 from grail.evaluation.intervals import Bootstrap
-from grail.evaluation.levels import is_identifier, levels
+from grail.evaluation.levels import is_identifier, people_levels
 from grail.evaluation.measures import calibration, slate_measures
 from grail.evaluation.scoring import probabilities_of
 from grail.evaluation.shares import choice_shares
@@ -58,6 +59,7 @@ def compare_choices(
             {"by": name, "groups": list(_groups(level, person, measures, main, seed))}
             for name, level in _groupings(choices, people)
             if len(level.categories) > 1 or name in ("study", "slate size")
+            if bootstrap.people >= SMALLEST_GROUP
         ],
     }
 
@@ -67,11 +69,11 @@ def _groupings(choices: Choices, people: pd.DataFrame) -> Iterator[tuple[str, pd
     present, person = np.unique(choices.states.person, return_inverse=True)
     people = people.iloc[present].reset_index(drop=True)
     if "study" in people:
-        yield "study", pd.Categorical(people["study"].fillna("(missing)"))[person]
-    yield "slate size", levels(pd.Series(choices.slates.sizes))
+        yield "study", people_levels(people["study"], most=len(people))[person]
+    yield "slate size", people_levels(pd.Series(choices.slates.sizes), person=person)
     for name, cells in people.drop(columns=["study", *NOT_SUBGROUPS], errors="ignore").items():
         if not is_identifier(cells):
-            yield name, levels(cells, bins=3)[person]
+            yield name, people_levels(cells, bins=3)[person]
 
 
 def _groups(
