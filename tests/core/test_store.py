@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from grail.core.errors import InputError
+from grail.core.lock import locked
 from grail.core.store import Store
 
 
@@ -77,3 +78,59 @@ def test_brackets_in_a_folders_name_are_not_a_pattern(tmp_path):
     store.upload(tmp_path / "made [1]")
     store.download(tmp_path / "copy [3]")
     assert held(Store(tmp_path / "copy [3]")) == NEW
+
+
+def killed_at_each_change(monkeypatch, store, action):
+    """What the folder holds before each file or folder is moved or removed, as a kill would leave it."""
+    states = []
+
+    def watched(method):
+        def call(*arguments):
+            states.append({name: store.read_bytes(name) for name in store.names()})
+            return method(*arguments)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "_move", watched(Store._move))
+        patch.setattr(Store, "remove", watched(Store.remove))
+        action()
+    return states
+
+
+@pytest.mark.parametrize("bucket", ["", "memory://"], ids=["folder", "bucket"])
+@pytest.mark.parametrize("before", [OLD, {"notes.txt": b"mine"}], ids=["replacing", "first results"])
+def test_a_kill_at_any_move_is_recovered_and_so_is_a_kill_in_that(tmp_path, monkeypatch, bucket, before):
+    out = filled(Store(f"{bucket}{tmp_path}/out"), before)
+    draft, places, ends = filled(out / "draft", NEW), itertools.count(), []
+    for state in killed_at_each_change(monkeypatch, out, lambda: out.take(draft, "results.json", ["stale"])):
+        whole = NEW | {"notes.txt": b"mine"} if state.get("results.json") == b"new" else before
+        left = filled(Store(f"{bucket}{tmp_path}/{next(places)}"), state)
+        for again in killed_at_each_change(monkeypatch, left, left.recover):
+            with locked(place := f"{bucket}{tmp_path}/{next(places)}"):
+                filled(Store(place), again)
+            with locked(place):
+                pass
+            assert held(Store(place)) == whole
+        assert held(left) == whole
+        ends.append(whole == before)
+    assert sum(ends) >= 3 and not ends[-1]
+
+
+def test_files_put_aside_with_no_journal_come_back(tmp_path):
+    aside = f"replaced-{'a' * 32}"
+    mixed = {f"{aside}/{name}": content for name, content in OLD.items() if name != "notes.txt"}
+    out = filled(Store(tmp_path), mixed | {"model/c": b"new", "notes.txt": b"mine", "replaced-1/x": b"mine"})
+    out.recover()
+    assert held(out) == OLD | {"replaced-1/x": b"mine"}
+
+
+@pytest.mark.parametrize("name", ["../mine", "link/mine", ""])
+def test_a_journal_cannot_remove_what_is_outside_its_folder(tmp_path, name):
+    (tmp_path / "mine").write_text("mine")
+    out = Store(tmp_path / "out")
+    out.write_json(f"replaced-{'a' * 32}.json", {"manifest": "results.json", "earlier": [], "new": [name]})
+    (tmp_path / "out/link").symlink_to(tmp_path)
+    with pytest.raises(InputError, match="outside its folder"):
+        out.recover()
+    assert (tmp_path / "mine").exists()

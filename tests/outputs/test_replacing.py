@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 from grail import api
-from grail.core.errors import GrailError, InputError
+from grail.core.errors import GrailError, InputError, InUse
+from grail.core.lock import LOCK, locked, locked_file
 from tests import awkward
 from tests.lm.doubles import Scripted
 from tests.worlds import save, shop
@@ -90,7 +91,7 @@ def contents(folder):
     return {
         str(path): path.read_bytes()
         for path in paths
-        if not any(part == "unfinished" or part.endswith((".work", ".partial")) for part in path.parts)
+        if not any(part == "unfinished" or part.endswith((".work", ".partial", LOCK)) for part in path.parts)
     }
 
 
@@ -121,6 +122,13 @@ def test_a_place_that_cannot_be_written_is_refused_first(tmp_path, command):
     (tmp_path / "file").write_text("mine")
     with pytest.raises(InputError, match="is a file"):
         CALLS[command](NOWHERE, out=tmp_path / "file/out", overwrite=True)
+
+
+@pytest.mark.parametrize("command", CALLS)
+def test_a_place_that_another_command_is_writing_is_refused_first(tmp_path, command):
+    lock = locked if command in FOLDERS else locked_file
+    with lock(tmp_path / "out"), pytest.raises(InUse, match=r"Another command is writing to .*out\. Wait"):
+        CALLS[command](NOWHERE, out=tmp_path / "out", overwrite=True)
 
 
 @pytest.mark.parametrize("command", CALLS)

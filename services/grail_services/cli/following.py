@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from datetime import UTC, datetime
 
+from grail.core.lock import locked
 from grail.core.progress import meter
 from grail.v1.coordinator_pb2 import JOB_STATE_SUCCEEDED, Job, JobState
 from grail_services.client import Client
@@ -17,7 +19,8 @@ FIRST_CONTACT_SECONDS = 3
 def reach(cluster: Cluster, out: str | None = None, *, overwrite: bool = False) -> Coordinator:
     """A wrong address is reported at once. Only a coordinator that was there is waited for."""
     if out is not None:
-        reserve_for_results(out, overwrite=overwrite)
+        with locked(out):
+            reserve_for_results(out, overwrite=overwrite)
     hasty = cluster.grpc.model_copy(update={"patience_seconds": FIRST_CONTACT_SECONDS})
     Channel(cluster.model_copy(update={"grpc": hasty}), "coordinator").check_health()
     return Client(cluster).coordinator
@@ -30,14 +33,15 @@ def see_off(coordinator: Coordinator, job: Job, out: str | None, *, wait: bool, 
     if out is None and not wait:
         _say(f"It is {state(job)}. For its results: grail cluster fetch {job.job_id} --out DIR")
         return
-    warn(follow(coordinator, job.job_id).warnings[len(job.warnings) :])
+    warn(follow(coordinator, job.job_id, out).warnings[len(job.warnings) :])
     if out is not None:
         coordinator.download(job.job_id, out, overwrite=overwrite)
     _say(f"Wrote {out}" if out else "It has succeeded.")
 
 
-def follow(coordinator: Coordinator, job_id: str) -> Job:
-    with meter(job_id) as show:
+def follow(coordinator: Coordinator, job_id: str, out: str | None = None) -> Job:
+    """Waits for the job, and meanwhile holds the folder that its results are for."""
+    with nullcontext() if out is None else locked(out), meter(job_id) as show:
         return coordinator.wait(job_id, lambda job: show(job.done, job.total))
 
 

@@ -65,7 +65,7 @@ def fetch(cluster: "Cluster", job: JobId, out: OutFolder, overwrite: Overwrite =
     from grail_services.cli.following import follow, reach
 
     coordinator = reach(cluster, out, overwrite=overwrite)
-    follow(coordinator, job)
+    follow(coordinator, job, out)
     coordinator.download(job, out, overwrite=overwrite)
     print(f"Wrote {out}")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from grail.core.errors import GrailError, InputError
+from grail.core.lock import locks_out
 from grail.core.store import Store
 from grail.jobs.job import RESULTS, WORK, reserve
 from grail.jobs.model import MANIFEST, PARTS, Model
@@ -74,6 +75,7 @@ class Coordinator:
             raise GrailError(f"{job_id} {ending}\nFinished work is kept. Submit it again to resume.")
         return job
 
+    @locks_out
     def download(self, job_id: str, out: str | Path, *, overwrite: bool = False) -> None:
         """`out` then holds what the same command would have written without a cluster."""
         folder = reserve_for_results(out, overwrite=overwrite)

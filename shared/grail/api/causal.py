@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from grail.core.errors import InputError
+from grail.core.lock import locks_out_file
 from grail.core.records import Slates, States
 from grail.jobs.scenarios import chosen_scenarios, custom_retriever
 from grail.logs.dataset import Dataset
@@ -24,6 +25,7 @@ from grail.simulation.scenario import Scenario
 log = logging.getLogger(__name__)
 
 
+@locks_out_file
 def effects(
     data: Data,
     out: str | Path | None = None,

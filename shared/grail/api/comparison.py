@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from grail.core.errors import InputError
+from grail.core.lock import locks_out
 from grail.jobs import job
 from grail.jobs.comparison import Comparison
 from grail.jobs.cross_validation import SplitName, choose_split
@@ -24,6 +25,7 @@ from grail.report.results import Results
 log = logging.getLogger(__name__)
 
 
+@locks_out
 def compare(
     data: Data,
     policies: Policies,

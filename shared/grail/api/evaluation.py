@@ -10,6 +10,7 @@ import numpy as np
 from grail.action.notes import note_warnings, notes_of, pooled
 from grail.action.position import UniformPolicy
 from grail.core.errors import InputError
+from grail.core.lock import locks_out
 from grail.core.protocols import Policy
 from grail.core.randomness import id_keys
 from grail.evaluation.choices import compare_choices
@@ -34,6 +35,7 @@ ModelSource = str | Path | Model
 OTHER_PEOPLE = {"by": "people", "description": "Models that were fitted to other people were scored."}
 
 
+@locks_out
 def evaluate(
     models: ModelSource | Sequence[ModelSource],
     data: Data,

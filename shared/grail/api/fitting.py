@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from grail.core.lock import locks_out
 from grail.evaluation.outcomes import cross_validate_outcomes, split_obstacle
 from grail.evaluation.recall import cross_validate_retrieval, recall_obstacle
 from grail.jobs import job
@@ -25,6 +26,7 @@ from grail.report.run import run_report
 log = logging.getLogger(__name__)
 
 
+@locks_out
 def run(
     data: Data,
     out: str | Path,
@@ -85,6 +87,7 @@ def run(
     return job.publish(folder, results, run_report(results), draft)
 
 
+@locks_out
 def train(
     data: Data,
     out: str | Path,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from grail.api.models import critic_settings, estimate, open_critic, warn
 from grail.core.errors import InputError
+from grail.core.lock import locks_out
 from grail.core.store import Store
 from grail.evaluation.game_power import people_needed
 from grail.game.simulator import ModelSimulator
@@ -23,6 +24,7 @@ from grail.persona.mapping import MappingSource
 from grail.report.results import Results, SampleSize
 
 
+@locks_out
 def play_game(
     study: str | Path,
     *,

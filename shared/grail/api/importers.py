@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from grail.core.errors import InputError
+from grail.core.lock import locks_out
 from grail.logs.importers import prepared, sessions, wide
 from grail.logs.importers.columns import DescriptionSource, read_description
 from grail.logs.importers.summary import Summary
@@ -14,6 +15,7 @@ from grail.logs.importers.writing import check_out, write
 from grail.logs.tables import TableSource
 
 
+@locks_out
 def import_prepared(
     rows: TableSource,
     out: str | Path,
@@ -29,6 +31,7 @@ def import_prepared(
     return write(prepared.convert(rows, issue=issue, post=post, keep=keep, keep_appended=keep_appended), out)
 
 
+@locks_out
 def import_sessions(
     path: str | Path,
     out: str | Path,
@@ -49,6 +52,7 @@ def import_sessions(
     return write(sessions.convert(path, survey, described, repeats), out)
 
 
+@locks_out
 def import_wide(
     table: TableSource,
     out: str | Path,

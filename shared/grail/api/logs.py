@@ -5,6 +5,7 @@ from pathlib import Path
 import tomli_w
 
 from grail.core.errors import InputError
+from grail.core.lock import locked_file, locks_out
 from grail.core.store import Store
 from grail.examples.world import example_world
 from grail.logs import audit as checks
@@ -21,9 +22,10 @@ def init(folder: str | Path, out: str | Path | None = None, *, overwrite: bool =
         problem = "is a file" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {problem}. Give the folder that holds your tables.")
     path = Path(out or find_description(folder) or folder / "dataset.toml")
-    check_free(path, overwrite=overwrite)
-    drafted = draft(folder)
-    Store(path.parent).write_bytes(path.name, drafted.text.encode())
+    with locked_file(path):
+        check_free(path, overwrite=overwrite)
+        drafted = draft(folder)
+        Store(path.parent).write_bytes(path.name, drafted.text.encode())
     return drafted
 
 
@@ -32,6 +34,7 @@ def audit(data: Data) -> checks.Audit:
     return checks.audit(load(data))
 
 
+@locks_out
 def import_example(out: str | Path, *, people: int = 800, seed: int = 0, overwrite: bool = False) -> None:
     """Writes a synthetic log, with the true probability of each option in `truth.csv`."""
     if people < 1:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from grail.api.models import critic_settings, estimate, open_critic, warn
 from grail.core.errors import GrailError, InputError
+from grail.core.lock import locks_out_file
 from grail.core.personas import Persona
 from grail.core.store import Store
 from grail.jobs.job import run_job, work_folder
@@ -26,6 +27,7 @@ from grail.persona.matching import Matching, match
 from grail.report.results import BankResults, Results
 
 
+@locks_out_file
 def generate_personas(
     *,
     model: ModelSource,
@@ -57,6 +59,7 @@ def generate_personas(
     return recipe.fill(Path(out), kept, blanks, cache, Budget(max_cost))
 
 
+@locks_out_file
 def survey_personas(
     bank: str | Path,
     *,
@@ -85,6 +88,7 @@ def survey_personas(
     return recipe.fill(Path(out), [], personas, cache, Budget(max_cost))
 
 
+@locks_out_file
 def match_personas(
     pool: TableSource,
     bank: str | Path,

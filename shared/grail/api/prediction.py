@@ -8,6 +8,7 @@ import pandas as pd
 from grail.action.notes import log_warnings
 from grail.core import metrics
 from grail.core.errors import InputError
+from grail.core.lock import locks_out_file
 from grail.core.records import Choices
 from grail.evaluation.recall import predicted_slates
 from grail.jobs.model import Model
@@ -20,6 +21,7 @@ from grail.predictor.model import predicted_outcomes
 What = Literal["choices", "slates", "outcomes"]
 
 
+@locks_out_file
 def predict(
     model: str | Path | Model,
     data: Data,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from grail.action.notes import log_warnings
+from grail.core.lock import locks_out
 from grail.jobs import job
 from grail.jobs.model import Model
 from grail.jobs.scenarios import ScenarioSource, chosen_scenarios, custom_retriever
@@ -20,6 +21,7 @@ from grail.retrieval.custom import Recommend
 log = logging.getLogger(__name__)
 
 
+@locks_out
 def simulate(
     model: str | Path | Model,
     data: Data,

@@ -17,6 +17,10 @@ class NotFound(InputError):
     """Something that was named is not in the store."""
 
 
+class InUse(InputError):
+    """Another command is writing to the same place."""
+
+
 class Unsupported(InputError):
     """The request is sound, and what was fitted or set up cannot answer it."""
 

@@ -2,7 +2,9 @@
 
 import io
 import json
+import logging
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -21,6 +23,10 @@ from grail.core.errors import GrailError, InputError, NotFound
 from grail.core.extras import require
 
 PARTIAL = ".partial"
+ASIDE = r"replaced-[0-9a-f]{32}"  # holds earlier files while they are replaced, beside a journal of that name
+MANIFESTS = ("results.json", "model.json", "events.csv")  # what marks each kind of folder as whole
+
+log = logging.getLogger(__name__)
 
 
 def json_bytes(value: Any) -> bytes:
@@ -99,6 +105,10 @@ class Store:
             return
         with self.writing(name) as file:
             file.write(content)
+
+    def create(self, name: str, content: bytes) -> None:
+        """Raises `FileExistsError` if the name is taken. A bucket decides that in the same request."""
+        self._files.pipe_file(self._path(name), content, mode="create")
 
     @contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
@@ -181,15 +191,19 @@ class Store:
         """Moves in all that `draft` holds, and drops `stale`. If that stops midway, it is undone.
 
         The earlier manifest leaves first and the new one comes last, so a mixture never passes for whole.
+        A journal lists the moves, for `recover` to undo them if this process is killed.
         """
+        self.recover()
         entries = {name.partition("/")[0] for name in draft.names() if not name.endswith(PARTIAL)}
         aside = f"replaced-{uuid.uuid4().hex}"
-        earlier = [name for name in (manifest, *sorted({*entries, *stale} - {manifest})) if self.exists(name)]
-        new = [*sorted(entries - {manifest}), manifest]
+        held = [name for name in (manifest, *sorted({*entries, *stale} - {manifest})) if self.exists(name)]
+        earlier, new = self._movable(held), draft._movable([*sorted(entries - {manifest}), manifest])
         stop_after_ctrl_c()
-        moves = [*self._moves(earlier, self / aside), *draft._moves(new, self)]
+        moves = [(self._path(name), self._path(f"{aside}/{name}")) for name in earlier]
+        moves += [(draft._path(name), self._path(name)) for name in new]
         begun = []
         try:
+            self.write_json(f"{aside}.json", {"manifest": manifest, "earlier": earlier, "new": new})
             for source, target in moves:
                 begun.append((source, target))
                 self._move(source, target)
@@ -197,13 +211,62 @@ class Store:
             for source, target in reversed(begun):
                 if self._has(target):
                     self._move(target, source)
-            self.remove(aside)
+            self._discard(aside)
             raise
+        self._discard(aside)
+
+    def interrupted(self) -> list[str]:
+        """The replacements here that were begun and not cleared away."""
+        names = {name.removesuffix(".json") for name in self._entries()}
+        return sorted(name for name in names if re.fullmatch(ASIDE, name))
+
+    def recover(self) -> None:
+        """Puts back what a killed `take` had moved aside. Only the folder's one writer may call it."""
+        for aside in self.interrupted():
+            if not (journal := self._journal(aside)):
+                continue
+            manifest, earlier, new = journal
+            if not self.exists(manifest):  # with it, either no move was made or all were
+                for name in set(new) - set(earlier):
+                    self.remove(name)
+                for name in reversed(earlier):
+                    if self.exists(f"{aside}/{name}"):
+                        self.remove(name)
+                        self._move(self._path(f"{aside}/{name}"), self._path(name))
+                log.warning(
+                    "A command was killed while it moved results into %s. That has been undone.",
+                    self.location,
+                )
+            self._discard(aside)
+
+    def _journal(self, aside: str) -> tuple[str, list[str], list[str]] | None:
+        """The manifest's name, and the names that were to move out and in."""
+        if not self.exists(file := f"{aside}.json"):  # GRAIL 0.1.0 kept none, and moved the manifest first
+            held = (self / aside)._entries()
+            manifest = next((name for name in MANIFESTS if name in held), None)
+            if manifest is None:
+                return None
+            return manifest, (self / aside)._movable([manifest, *sorted(set(held) - {manifest})]), []
+        with self.decoding(file):
+            stored = self.read_json(file)
+            names = [stored["manifest"], *stored["earlier"], *stored["new"]]
+            if not all(self._is_within(name) and self._is_within(f"{aside}/{name}") for name in names):
+                raise self.damaged(file, "it names a file outside its folder")
+            return stored["manifest"], stored["earlier"], stored["new"]
+
+    def _is_within(self, name: str) -> bool:
+        if {"", ".", ".."} & set(name.split("/")):
+            return False
+        return not self.folder or (self.folder / name).parent.resolve().is_relative_to(self.folder.resolve())
+
+    def _discard(self, aside: str) -> None:
         self.remove(aside)
+        self.remove(f"{aside}.json")
 
     def write_together(self, files: Mapping[str, bytes], manifest: str, stale: Collection[str] = ()) -> None:
         """All of them or none, as `take` does it."""
-        draft = self / f"{uuid.uuid4().hex}{PARTIAL}"
+        draft = self / f"draft{PARTIAL}"
+        draft.remove("")  # a killed command's
         try:
             for name, content in files.items():
                 draft.write_bytes(name, content)
@@ -225,11 +288,18 @@ class Store:
             with self.reading(name) as source, other._files.open(other._path(name), "wb") as target:
                 shutil.copyfileobj(source, target)
 
-    def _moves(self, entries: Sequence[str], to: "Store") -> list[tuple[str, str]]:
-        if self.folder is None:  # a bucket has no folders to move
-            names = self.names()
-            entries = [name for entry in entries for name in names if name.partition("/")[0] == entry]
-        return [(self._path(entry), to._path(entry)) for entry in entries]
+    def _entries(self) -> list[str]:
+        """The files and folders directly in this one."""
+        try:
+            return [path.rstrip("/").rpartition("/")[2] for path in self._files.ls(self._root, detail=False)]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def _movable(self, entries: Sequence[str]) -> list[str]:
+        if self.folder:
+            return list(entries)
+        names = self.names()  # a bucket has no folders to move
+        return [name for entry in entries for name in names if name.partition("/")[0] == entry]
 
     def _move(self, source: str, target: str) -> None:
         self._files.makedirs(target.rpartition("/")[0], exist_ok=True)
