@@ -7,6 +7,14 @@ import pytest
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def key_file(tmp_path_factory):
+    """Keeps the tests out of the user's own configuration folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GRAIL_KEY_FILE", str(tmp_path_factory.mktemp("config") / "key"))
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not REAL_DATA.is_dir():
