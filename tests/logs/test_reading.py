@@ -200,3 +200,16 @@ def test_two_spellings_of_one_value_are_pointed_out(tmp_path):
         "'item_id' holds both 'Tea' and 'tea'",
         "'arm' holds both 'Control' and 'control.'",
     ]
+
+
+@pytest.mark.parametrize(
+    ("description", "message"),
+    [
+        ('[design]\ncluster = "school"', "names the column 'school'"),
+        ('[roles]\nbefore = ["prize"]', "names the column 'prize'"),
+        ('[roles]\nbefore = ["price"]\nafter = ["Price"]', "both before and after"),
+    ],
+)
+def test_a_description_that_does_not_fit_the_tables_is_refused(tmp_path, description, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, description=description)

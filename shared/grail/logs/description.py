@@ -11,7 +11,7 @@ from grail.core.settings import Settings
 ColumnNames = tuple[Annotated[str, pydantic.AfterValidator(column_name)], ...]
 Column = Literal[
     "person_id", "session", "step", "position", "item_id", "chosen", "time", "propensity",
-    "outcome_pre", "outcome_post", "arm", "study", "weight", "title",
+    "outcome_pre", "outcome_post", "arm", "study", "weight", "title", "available",
 ]  # fmt: skip
 
 
@@ -27,6 +27,7 @@ class Files(Settings):
 
 class Roles(Settings):
     after: ColumnNames = ()  # measured after the choice or the treatment
+    before: ColumnNames = ()  # known beforehand, however well they predict
     ignore: ColumnNames = ()
     categorical: ColumnNames = ()  # codes that look like numbers
 
@@ -34,6 +35,10 @@ class Roles(Settings):
 class Randomisation(Settings):
     randomised_within: ColumnNames | None = None  # empty: among everyone; unset: not randomised
     cluster: Annotated[str, pydantic.AfterValidator(column_name)] | None = None  # assigned as wholes
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*(self.randomised_within or ()), *filter(None, [self.cluster]))
 
 
 class EventRules(Settings):

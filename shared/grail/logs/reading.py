@@ -145,8 +145,8 @@ def _read_tables(sources: Mapping[str, TableSource], description: Description) -
     present = {column for table in tables.values() for column in table.cells}
     named = {
         "[columns]": tuple(map(column_name, renames.values())),
-        "[roles]": description.roles.after + description.roles.ignore + description.roles.categorical,
-        "[design]": description.design.randomised_within or (),
+        "[roles]": sum(description.roles.model_dump().values(), ()),
+        "[design]": description.design.columns,
     }
     for section, columns in named.items():
         for written, column in zip(columns, description.our_names(columns), strict=True):
@@ -155,6 +155,9 @@ def _read_tables(sources: Mapping[str, TableSource], description: Description) -
                     f"dataset.toml, {section}, names the column '{written}', which no table has. Correct or "
                     f"remove it. The columns are: {', '.join(sorted(present))}."
                 )
+    roles = description.roles
+    if both := set(description.our_names(roles.before)) & set(description.our_names(roles.after)):
+        raise InputError(f"dataset.toml, [roles], lists '{min(both)}' under both before and after. Keep one.")
     ignored = set(description.our_names(description.roles.ignore))
     for kind, table in tables.items():
         unused = {*ignored, *table.bookkeeping} - set(REQUIRED[kind])
