@@ -4,15 +4,17 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch.nn.functional import one_hot, pad
 
+from grail.action.curvature import Curvature
 from grail.core import weights
 from grail.core.progress import track
 from grail.core.records import Choices, Slates, States, batches
 from grail.core.store import Store
 from grail.features.encoder import Encoder, Encoding
 
-ITEM_CONSTANTS = 100
+DENSE_CONSTANTS = 100  # those of further items are sparse terms
 MOST_ROUNDS, SETTLED = 40, 1e-5
 OPTIONS_AT_ONCE = 20_000
 
@@ -34,7 +36,9 @@ class LogitPolicy:
     @classmethod
     def fit(cls, choices: Choices, embedding_model: str) -> Self:
         policy = cls(Encoding.fit(choices.states, choices.slates, embedding_model), [], choices.can_decline)
-        _, kinds = policy._terms(choices.states[:1], choices.slates[:1])
+        _, widths = policy._terms(choices.states[:1], choices.slates[:1])
+        widths += policy._tail_widths
+        kinds = torch.arange(len(widths)).repeat_interleave(torch.tensor(widths))
         best, penalties = torch.zeros(len(kinds)).double(), torch.ones(len(kinds)).double()
         policy.coefficients, lowest = best, np.inf
         for _ in track(range(MOST_ROUNDS), "Fitting the logit"):
@@ -49,14 +53,12 @@ class LogitPolicy:
                 break
             if best.any():
                 penalties = _likeliest_penalties(best, penalties, curvature, kinds)
-            step = torch.linalg.solve(curvature + penalties.diag(), gradient + penalties * best)
-            policy.coefficients = best - step
+            policy.coefficients = best - curvature.solve(penalties, gradient + penalties * best)
         policy.coefficients = best
         return policy
 
     def probabilities(self, states: States, slates: Slates) -> np.ndarray:
-        terms, _ = self._terms(states, slates)
-        return weights.probabilities(terms @ self.coefficients, slates.allowed(self.can_decline))
+        return weights.probabilities(self._logits(states, slates)[0], slates.allowed(self.can_decline))
 
     def save(self, store: Store) -> None:
         stored = {"coefficients": self.coefficients.tolist(), "can_decline": self.can_decline}
@@ -67,10 +69,20 @@ class LogitPolicy:
         stored = store.read_json("logit.json")
         return cls(Encoding.parse(stored.pop("encoding"), store.location), **stored)
 
-    def _terms(self, states: States, slates: Slates) -> tuple[torch.Tensor, torch.Tensor]:
-        """[B, M + 1, T], and the kind of each term."""
+    def _logits(self, states: States, slates: Slates) -> tuple[torch.Tensor, torch.Tensor, sparse.csr_array]:
+        """[B, M + 1], and the dense and the sparse terms behind them."""
+        terms, _ = self._terms(states, slates)
+        dense, rest = self.coefficients[: terms.shape[2]], self.coefficients[terms.shape[2] :].numpy()
+        logits = terms @ dense
+        if not len(rest):
+            return logits, terms, sparse.csr_array((logits.numel(), 0))
+        tail = self._tail_terms(states, slates)
+        return logits + torch.from_numpy(tail @ rest).view(logits.shape), terms, tail
+
+    def _terms(self, states: States, slates: Slates) -> tuple[torch.Tensor, list[int]]:
+        """[B, M + 1, T], and the number of terms of each kind."""
         features, encoding = self.encoder(states, slates), self.encoder.encoding
-        constants = min(len(encoding.items.known), ITEM_CONSTANTS)
+        constants = min(len(encoding.items.known), DENSE_CONSTANTS)
         place = one_hot(features.place, encoding.places + 1)[..., 1:]
         item = one_hot(features.slot.clamp(max=constants + 1), constants + 2)[..., 1:-1]
         terms = pad(torch.cat([features.options, place, item], dim=2).double(), (0, 0, 0, 1))
@@ -79,29 +91,53 @@ class LogitPolicy:
             declining = pad(pad(features.context, (1, 0), value=1)[:, None], (0, 0, place.shape[1], 0))
             terms = torch.cat([terms, declining], dim=2)
             widths += [1, features.context.shape[1]]
-        return terms, torch.arange(len(widths)).repeat_interleave(torch.tensor(widths))
+        return terms, widths
 
-    def _derivatives(self, choices: Choices) -> tuple[float, torch.Tensor, torch.Tensor]:
+    @property
+    def _tail_widths(self) -> list[int]:
+        """How many sparse terms of each kind: further constants, options' categories, and declining's."""
+        options, context = self.encoder.encoding.tail_kinds
+        constants = max(len(self.encoder.encoding.items.known) - DENSE_CONSTANTS, 0)
+        return [constants, *options, *(context if self.can_decline else [])]
+
+    def _tail_terms(self, states: States, slates: Slates) -> sparse.csr_array:
+        """[B × (M + 1), K]"""
+        features, (options, context) = self.encoder(states, slates), self.encoder.encoding.tail_kinds
+        count, size = slates.item.shape
+        rows, tails = np.arange(count * (size + 1)).reshape(count, size + 1, 1), features.tails
+        parts = [
+            (rows[:, :-1], features.slot[..., None] - DENSE_CONSTANTS, 1.0, self._tail_widths[0]),
+            (rows[:, :-1], tails.options, 1.0, sum(options)),
+            (rows[:, -1], tails.context, tails.weights.numpy(), sum(context)),
+        ]
+        blocks = []
+        for *cells, width in parts if self.can_decline else parts[:2]:
+            row, code, value = np.broadcast_arrays(*cells)
+            kept = code > 0
+            blocks.append(sparse.csr_array((value[kept], (row[kept], code[kept] - 1)), (rows.size, width)))
+        return sparse.hstack(blocks, format="csr")
+
+    def _derivatives(self, choices: Choices) -> tuple[float, torch.Tensor, Curvature]:
         """Of the summed log-loss."""
-        loss, gradient = 0.0, torch.zeros_like(self.coefficients)
-        curvature = gradient.diag()
+        loss, gradient, sparse_terms = 0.0, torch.zeros_like(self.coefficients), sum(self._tail_widths)
+        curvature = Curvature(len(gradient) - sparse_terms, sparse_terms)
         for rows in batches(len(choices), max(OPTIONS_AT_ONCE // choices.slates.item.shape[1], 1)):
             batch = choices[rows]
-            terms, _ = self._terms(batch.states, batch.slates)
-            logs = weights.log_probabilities(terms @ self.coefficients, batch.allowed)
-            chances, chosen = logs.exp()[..., None], torch.from_numpy(batch.one_hot)
-            centred = terms - (chances * terms).sum(dim=1, keepdim=True)
-            spread = (chances.sqrt() * centred).flatten(0, 1)
+            logits, terms, tail = self._logits(batch.states, batch.slates)
+            logs = weights.log_probabilities(logits, batch.allowed)
+            chances, chosen = logs.exp(), torch.from_numpy(batch.one_hot)
+            centred = terms - (chances[..., None] * terms).sum(dim=1, keepdim=True)
+            surprise = (batch.one_hot - chances.numpy()).ravel()
             loss -= float(logs[chosen].sum())
-            gradient -= centred[chosen].sum(dim=0)
-            curvature += spread.T @ spread
+            gradient -= torch.cat([centred[chosen].sum(dim=0), torch.from_numpy(tail.T @ surprise)])
+            curvature.add(chances, centred, tail)
         return loss, gradient, curvature
 
 
 def _likeliest_penalties(
-    coefficients: torch.Tensor, penalties: torch.Tensor, curvature: torch.Tensor, kinds: torch.Tensor
+    coefficients: torch.Tensor, penalties: torch.Tensor, curvature: Curvature, kinds: torch.Tensor
 ) -> torch.Tensor:
     """MacKay's update: the number of terms that the data determine, over their squared size."""
-    determined = 1 - penalties * torch.linalg.inv(curvature + penalties.diag()).diag()
+    determined = 1 - penalties * curvature.variances(penalties)
     updated = (kinds.bincount(determined) + 1e-3) / (kinds.bincount(coefficients**2) + 1e-6)
     return updated.clamp(1e-2, 1e4)[kinds]

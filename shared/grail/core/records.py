@@ -72,7 +72,11 @@ class Slates(Arrays):
 
     item: np.ndarray  # row of Tables.items
     offer: np.ndarray  # row of Tables.offers
-    position: np.ndarray  # from 1; 0 for padding
+    position: np.ndarray  # from 1; 0 for padding, and throughout once `without_order` has been applied
+
+    @property
+    def has_positions(self) -> bool:
+        return bool(self.position.any())
 
     @property
     def shown(self) -> np.ndarray:
@@ -147,6 +151,9 @@ class States:
     def __getitem__(self, rows: Rows) -> Self:
         return replace(self, person=self.person[rows], history=self.history[rows])
 
+    def without_positions(self) -> Self:
+        return replace(self, history=replace(self.history, position=np.zeros_like(self.history.position)))
+
     def after(self, slates: Slates, chosen: np.ndarray) -> Self:
         """The states that follow a choice from each slate."""
         return replace(self, history=self.history.then(History.of_choice(slates, chosen)))
@@ -160,6 +167,7 @@ class Choices:
     slates: Slates
     chosen: np.ndarray  # [B] column of the slate, or DECLINED
     can_decline: bool
+    ordered: bool = True  # false where the log has no positions, so that those of the slates only count rows
 
     def __post_init__(self) -> None:
         if not len(self.states) == len(self.slates.item) == len(self.chosen):

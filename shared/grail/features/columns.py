@@ -1,18 +1,23 @@
 """Attribute columns as numbers, with an encoding that is fitted once and stored as JSON."""
 
+from collections.abc import Collection
 from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import sparse, stats
 
 from grail.core.errors import InputError
+from grail.core.limits import SMALLEST_GROUP
 from grail.core.settings import Settings
 
-MOST_CATEGORIES = 20
-FEWEST_CASES = 3  # of a category, for it to get a column
+FEWEST_CASES = 2  # of a category that describes no person
+FLAGS = 20  # for each column, however large the table
+MOST_FLAG_CELLS = 2**25  # rows times flags, past which a column's rarer categories go to the tail
+POOL = "(other)"
 SKEWED = 2.0
 FURTHEST = 5.0  # standard deviations
+OUTLYING = 15.0  # standard deviations of the other values
 
 
 class Numbers(Settings):
@@ -40,31 +45,60 @@ class Numbers(Settings):
 
 
 class Columns(Settings):
-    """The encoded columns are the numbers, then the categories, then flags for missing numbers."""
+    """The encoded columns are the numbers, then a flag for each category, then flags for missing numbers.
+
+    In a column that is `pooled`, the last flag stands for every value without one of its own. Categories that
+    are too many for flags make up the `tail`, which is encoded apart, and sparsely.
+    """
 
     numbers: tuple[Numbers, ...] = ()
     categories: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
     sometimes_missing: tuple[str, ...] = ()
+    pooled: tuple[str, ...] = ()
+    tail: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
 
     @classmethod
-    def fit(cls, table: pd.DataFrame) -> Self:
-        """Leaves out what never varies. A long tail gets a logarithmic column beside its plain one."""
-        numbers, categories, sometimes_missing = [], {}, []
+    def fit(
+        cls,
+        table: pd.DataFrame,
+        person: np.ndarray | None = None,
+        *,
+        public: Collection[str] = (),
+        flags: int | None = None,
+    ) -> Self:
+        """Leaves out what never varies. A skewed number gets a logarithmic column beside its plain one.
+
+        `person` says whom each row is about, and by default each is about someone else. Nothing that is kept
+        rests on fewer than SMALLEST_GROUP people, except in the `public` columns, such as those of items.
+        `flags` is the most categories of one column that get a flag, by default as many as memory allows.
+        """
+        table = table.set_axis(pd.RangeIndex(len(table)) if person is None else person)
+        words = [name for name, cells in table.items() if not pd.api.types.is_float_dtype(cells)]
+        common = {name: _common(table[name], name in public) for name in words}
+        flags = flags or _room([len(values) for values in common.values()], len(table))
+        numbers, categories, sometimes_missing, pooled, tail = [], {}, [], [], {}
         for name, cells in table.items():
             if cells.nunique(dropna=False) < 2:
                 continue
-            if not pd.api.types.is_float_dtype(cells):
-                counts = cells.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-                if common := tuple(counts.index[counts >= FEWEST_CASES][:MOST_CATEGORIES]):
-                    categories[name] = common
-                continue
-            if cells.hasnans:
-                sometimes_missing.append(name)
-            if cells.nunique() > 1:
-                numbers.append(Numbers.fit(cells))
-            if cells.nunique() > 10 and cells.min() >= 0 and stats.skew(cells.dropna()) > SKEWED:
-                numbers.append(Numbers.fit(cells, log=True))
-        return cls(numbers=tuple(numbers), categories=categories, sometimes_missing=tuple(sometimes_missing))
+            fewest = 1 if name in public else SMALLEST_GROUP
+            if name not in common:
+                numbers += _numbers(cells.dropna() if name in public else _shared(cells.dropna()))
+                if min(_people(cells[cells.isna()]), _people(cells.dropna())) >= fewest:
+                    sometimes_missing.append(name)
+            elif values := common[name]:
+                categories[name] = values[:flags]
+                if _people(cells[cells.notna() & ~cells.isin(values[:flags])]) >= max(fewest, FEWEST_CASES):
+                    categories[name] += (POOL,)
+                    pooled.append(name)
+                if values[flags:]:
+                    tail[name] = values[flags:]
+        return cls(
+            numbers=tuple(numbers),
+            categories=categories,
+            sometimes_missing=tuple(sometimes_missing),
+            pooled=tuple(pooled),
+            tail=tail,
+        )
 
     @property
     def names(self) -> list[str]:
@@ -76,18 +110,89 @@ class Columns(Settings):
     def width(self) -> int:
         return len(self.numbers) + sum(map(len, self.categories.values())) + len(self.sometimes_missing)
 
+    @property
+    def tail_widths(self) -> list[int]:
+        return [len(values) for values in self.tail.values()]
+
     def encode(self, table: pd.DataFrame) -> np.ndarray:
-        """[N, width]. An absent column counts as missing, and an unseen category as none of the known."""
+        """[N, width]. An absent column counts as missing, and an unseen category as a rare one."""
         table = table.reindex(columns=self.names)
-        encoded = [number.encode(table[number.name]) for number in self.numbers]
+        encoded, start = np.zeros((len(table), self.width), dtype=np.float32), len(self.numbers)
+        for column, number in enumerate(self.numbers):
+            encoded[:, column] = number.encode(table[number.name])
         for name, values in self.categories.items():
-            cells = as_text(table[name])
-            encoded += [(cells == value).to_numpy() for value in values]
-        encoded += [table[name].isna().to_numpy() for name in self.sometimes_missing]
-        return np.array(encoded, dtype=np.float32).reshape(self.width, len(table)).T.copy()
+            place = _places(table[name], values[:-1] if name in self.pooled else values)
+            if name in self.pooled:
+                place[(place < 0) & table[name].notna().to_numpy()] = len(values) - 1
+            encoded[place >= 0, start + place[place >= 0]] = 1
+            start += len(values)
+        encoded[:, start:] = table[list(self.sometimes_missing)].isna().to_numpy()
+        return encoded
+
+    def tail_codes(self, table: pd.DataFrame) -> np.ndarray:
+        """[N, columns with a tail] each value's number, counted from 1 through all the tails, or 0."""
+        table = table.reindex(columns=list(self.tail))
+        codes, start = np.zeros(table.shape, dtype=np.int64), 1
+        for column, (name, values) in enumerate(self.tail.items()):
+            place = _places(table[name], values)
+            codes[:, column] = np.where(place < 0, 0, start + place)
+            start += len(values)
+        return codes
+
+    def encode_tail(self, table: pd.DataFrame) -> sparse.csr_array:
+        """[N, sum(tail_widths)] a flag for each category of the tail."""
+        codes = self.tail_codes(table)
+        row, column = codes.nonzero()
+        shape = len(table), sum(self.tail_widths)
+        return sparse.csr_array((np.ones(len(row)), (row, codes[row, column] - 1)), shape=shape)
 
 
 def as_text(cells: pd.Series) -> pd.Series:
     """A column of words in one log may hold only digits in the next, and so be read as numbers."""
     text = cells.astype("str")
     return text.str.removesuffix(".0") if pd.api.types.is_float_dtype(cells) else text
+
+
+def _places(cells: pd.Series, values: tuple[str, ...]) -> np.ndarray:
+    return pd.Index(values, dtype="str").get_indexer(as_text(cells))
+
+
+def _people(cells: pd.Series) -> int:
+    """Here and below, cells are indexed by person."""
+    return cells.index.nunique()
+
+
+def _common(cells: pd.Series, public: bool) -> tuple[str, ...]:
+    """The categories that may be used, commonest first."""
+    counts = cells.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    if public:
+        return tuple(counts.index[counts >= FEWEST_CASES])
+    people = cells.index.to_series().groupby(cells.array).nunique().reindex(counts.index)
+    return tuple(counts.index[people >= SMALLEST_GROUP])
+
+
+def _room(widths: list[int], rows: int) -> int:
+    """The most flags for any one column, if all of them are to fit in MOST_FLAG_CELLS."""
+    limits = np.arange(FLAGS, max([FLAGS, *widths]) + 1)
+    cells = rows * np.minimum.outer(limits, widths).sum(axis=1)
+    return int(limits[cells <= MOST_FLAG_CELLS].max(initial=FLAGS))
+
+
+def _numbers(cells: pd.Series) -> list[Numbers]:
+    if (distinct := cells.nunique()) < 2:
+        return []
+    is_skewed = distinct > 10 and cells.min() >= 0 and stats.skew(cells) > SKEWED
+    return [Numbers.fit(cells), Numbers.fit(cells, log=True)] if is_skewed else [Numbers.fit(cells)]
+
+
+def _shared(cells: pd.Series) -> pd.Series:
+    """The values whose mean and spread may be stored.
+
+    The two would give away a few people's values if those dwarfed the rest, or if all the rest were equal.
+    """
+    distance = (cells - cells.median()).abs()
+    others = ~cells.index.isin(distance.groupby(level=0).max().nlargest(SMALLEST_GROUP - 1).index)
+    if _people(cells[others]) >= SMALLEST_GROUP:
+        cells = cells[distance <= max(OUTLYING * cells[others].std(ddof=0), 2 * distance[others].max())]
+    varies = len(cells) and _people(cells[cells != cells.mode().iloc[0]]) >= SMALLEST_GROUP
+    return cells if varies else cells.iloc[:0]

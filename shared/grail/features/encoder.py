@@ -3,19 +3,21 @@
 import json
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
+import pandas as pd
 import torch
 
 from grail.core.records import ABSENT, History, Slates, States, Tables, row_counts
 from grail.core.settings import Settings
-from grail.features.columns import Columns
-from grail.features.habits import Earlier, likeness
+from grail.features.columns import FLAGS, Columns
+from grail.features.habits import Earlier, likenesses
 from grail.features.items import ItemEncoding, with_absent
+from grail.features.tails import TailCodes, Tails
 
 MOST_PLACES = 100  # later positions share the last bias
 FLAGGED_PLACES = 5  # positions whose pull may depend on the person
@@ -37,7 +39,8 @@ log = logging.getLogger(__name__)
 class Features:
     options: torch.Tensor  # [B, M, ·]
     context: torch.Tensor  # [B, ·] the person, their earlier choices and the slate as a whole
-    place: torch.Tensor  # [B, M] from 1
+    tails: Tails
+    place: torch.Tensor  # [B, M] from 1, or 0 where the model knows no positions
     slot: torch.Tensor  # [B, M] from 1 for a known item
     shown: torch.Tensor  # [B, M]
     option_kinds: tuple[int, ...]  # the width of each run of like columns in `options`
@@ -56,23 +59,30 @@ class Encoding(Settings):
     items: ItemEncoding
     offers: Columns
     offer_scales: tuple[float, ...]
-    places: int
+    places: int  # 0 for a log with no positions, and then the order of options changes nothing
 
     @classmethod
     def fit(cls, states: States, slates: Slates, embedding_model: str) -> Self:
         tables = states.tables
-        shown_offers = tables.offers.iloc[slates.offer[slates.shown & (slates.offer != ABSENT)]]
-        offers = Columns.fit(shown_offers)
+        slate, column = (slates.shown & (slates.offer != ABSENT)).nonzero()
+        shown = tables.offers.iloc[slates.offer[slate, column]]
+        offers = Columns.fit(shown, states.person[slate], public=_of_options(shown, slate), flags=FLAGS)
         numbers = with_absent(offers.encode(tables.offers))[:, : len(offers.numbers)][slates.offer]
         # A price matters by how it differs from the others in its slate, however much journeys differ.
         within = (numbers - _slate_means(numbers, slates.sizes)[:, None])[slates.shown].std(axis=0)
         return cls(
-            people=Columns.fit(tables.people.iloc[np.unique(states.person)]),
+            people=Columns.fit(tables.people.iloc[np.unique(states.person)], flags=FLAGS),
             items=ItemEncoding.fit(tables.items, slates, embedding_model),
             offers=offers,
             offer_scales=(1 / within.clip(min=0.05)).tolist(),
             places=min(int(slates.position.max()), MOST_PLACES),
         )
+
+    @property
+    def tail_kinds(self) -> tuple[list[int], list[int]]:
+        """The number of categories of each kind in `Tails.options`, and in `Tails.context`."""
+        items, offers = self.items.tail_widths, self.offers.tail_widths
+        return [*items, *offers], [*self.people.tail_widths, *offers, *items, *items]
 
     def lacking(self, tables: Tables) -> list[str]:
         """A warning for each table that is short of columns."""
@@ -97,6 +107,7 @@ class _Vectors:
     items: np.ndarray
     slots: np.ndarray
     offers: np.ndarray
+    tails: TailCodes
 
 
 class Encoder:
@@ -121,9 +132,12 @@ class Encoder:
         people = encoding.people.encode(tables.people)
         people[:, : len(encoding.people.numbers)] /= 2
         offers = with_absent(encoding.offers.encode(tables.offers))
-        return _Vectors(people, *encoding.items.encode(tables.items), offers)
+        tails = TailCodes.of(tables, encoding.people, encoding.items, encoding.offers)
+        return _Vectors(people, *encoding.items.encode(tables.items), offers, tails)
 
     def _encode(self, vectors: _Vectors, states: States, slates: Slates) -> Features:
+        if not self.encoding.places:
+            states, slates = states.without_positions(), replace(slates, position=0 * slates.position)
         history, sizes = states.history.recent(), slates.sizes
         items, offers = vectors.items.take(slates.item, axis=0), vectors.offers.take(slates.offer, axis=0)
         offer_means = _slate_means(offers, sizes)
@@ -134,11 +148,13 @@ class Encoder:
         earlier = _earlier(vectors, history, chosen)
         last_item, item_share = chosen.matches(slates.item, history.item)
         columns, title = self.encoding.items.columns, slice(*np.cumsum(self.encoding.items.widths[:2]))
+        item_codes = vectors.tails.items[slates.item], vectors.tails.items[history.item]
+        offer_codes = vectors.tails.offers[slates.offer], vectors.tails.offers[history.offer]
         habits: list[Any] = [
             Earlier(history.position > 0).matches(slates.position, history.position),
             [last_item, item_share, item_share > 0],
-            [column for each in earlier[0] for column in likeness(items, each, columns)],
-            [column / 2 for each in earlier[1] for column in likeness(offers, each, self.encoding.offers)],
+            likenesses(items, earlier[0], item_codes, chosen, columns),
+            [row / 2 for row in likenesses(offers, earlier[1], offer_codes, chosen, self.encoding.offers)],
             (items[..., title] @ np.stack(earlier[0], axis=1)[..., title].transpose(0, 2, 1)).T,
         ]
         places = _places(slates, sizes)
@@ -153,11 +169,12 @@ class Encoder:
             *(part for item, offer, manner in actions for part in (item / 2, offer / 4, manner / 2)),
             offer_means / 2,
             np.log1p(np.column_stack([taken.count, row_counts(history.same_session)])) / 2,
-            np.log(sizes[:, None].clip(min=1) / self.encoding.places),
+            np.log(sizes[:, None].clip(min=1) / max(self.encoding.places, 1)),
         ]
         return Features(
             options=torch.from_numpy(np.concatenate(kinds, axis=2, out=options)),
             context=torch.from_numpy(np.concatenate(context, axis=1, dtype=np.float32)),
+            tails=vectors.tails.encode(states.person, history, slates),
             place=torch.from_numpy(slates.position.clip(max=self.encoding.places).astype(np.int64)),
             slot=torch.from_numpy(vectors.slots[slates.item]),
             shown=torch.from_numpy(slates.shown),
@@ -173,6 +190,13 @@ def shared_encoder(stored: Mapping[str, Any], source: str) -> Encoder:
     """One for a policy and all its refits, which then read their encoding, and encode a table, only once."""
     key = json.dumps(stored)
     return _encoders.get(key) or _encoders.setdefault(key, Encoder(Encoding.parse(stored, source)))
+
+
+def _of_options(offers: pd.DataFrame, slate: np.ndarray) -> list[str]:
+    """The numbers that differ within a slate. They describe options, as a price does, and not people."""
+    numbers = offers.select_dtypes("float")
+    differ = (numbers.diff().abs() > 0)[np.diff(slate, prepend=-1) == 0].any()
+    return list(numbers.columns[differ.to_numpy(dtype=bool)])
 
 
 def _earlier(vectors: _Vectors, history: History, which: Earlier) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -194,7 +218,7 @@ def _manners(history: History) -> np.ndarray:
 def _places(slates: Slates, sizes: np.ndarray) -> np.ndarray:
     position = np.ascontiguousarray(slates.position.T)
     flags = position == np.arange(1, FLAGGED_PLACES + 1)[:, None, None]
-    is_last = np.arange(len(position))[:, None] == sizes - 1
+    is_last = (np.arange(len(position))[:, None] == sizes - 1) & (position > 0)
     return np.array([*flags, is_last, np.log(position.clip(min=1))], dtype=np.float32).T
 
 

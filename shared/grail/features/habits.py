@@ -3,6 +3,8 @@
 People go on the last axis of the small arrays, since NumPy is slow over a short one.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from torch.nn.functional import embedding_bag
@@ -51,6 +53,31 @@ def likeness(options: np.ndarray, earlier: np.ndarray, columns: Columns) -> np.n
     """[attributes, M, B] how far `options` [B, M, ·] agree with `earlier` [B, ·] in their first columns."""
     widths = [1] * len(columns.numbers) + [len(values) for values in columns.categories.values()]
     attribute_of_column = np.eye(len(widths), dtype=np.float32).repeat(widths, axis=0)
+    # Two values are not alike just for being pooled.
+    attribute_of_column[np.cumsum(widths, dtype=int)[_attributes(columns, columns.pooled)] - 1] = 0
     count, size, used = *options.shape[:2], len(attribute_of_column)
     products = (options[..., :used] * earlier[:, None, :used]).reshape(count * size, used)
     return (products @ attribute_of_column).reshape(count, size, len(widths)).T
+
+
+def likenesses(
+    options: np.ndarray,
+    earlier: tuple[np.ndarray, np.ndarray],
+    codes: tuple[np.ndarray, np.ndarray],
+    chosen: Earlier,
+    columns: Columns,
+) -> list[np.ndarray]:
+    """[M, B] for each attribute: its `likeness` to the last choice, and then to the mean one.
+
+    `codes` are the tail's, of the options [B, M, ·] and of the history [B, H, ·].
+    """
+    alike = [likeness(options, each, columns) for each in earlier]
+    for column, attribute in enumerate(_attributes(columns, columns.tail)):
+        own, before = (each[..., column] for each in codes)
+        for table, matches in zip(alike, chosen.matches(own, before), strict=True):
+            table[attribute] += matches * (own.T > 0)
+    return [row for table in alike for row in table]
+
+
+def _attributes(columns: Columns, names: Iterable[str]) -> list[int]:
+    return [len(columns.numbers) + list(columns.categories).index(name) for name in names]

@@ -7,12 +7,12 @@ import pandas as pd
 
 from grail.core.records import Slates, batches
 from grail.core.settings import Settings
-from grail.features.columns import Columns
+from grail.features.columns import FLAGS, Columns
 from grail.text.embeddings import embed, titles
 
 TITLE_DIMENSIONS = 16
 STAPLE_SHARE = 0.15  # of the slates
-MOST_STAPLES, MOST_KNOWN, FEWEST_SHOWINGS = 20, 20_000, 5
+FEWEST_SHOWINGS = 5
 MOST_KEPT_TITLES = 3000
 
 
@@ -59,19 +59,36 @@ class ItemEncoding(Settings):
     titles: Titles | None
     known: tuple[str, ...]  # ids that were shown often enough to get a bias, most shown first
     staples: int  # how many of them are in so many slates that they act as labels, such as "train"
+    more_staples: int = 0  # that are too many for flags, and so are in the tail
 
     @classmethod
     def fit(cls, items: pd.DataFrame, slates: Slates, embedding_model: str) -> Self:
         showings = np.bincount(slates.item[slates.shown], minlength=len(items))
-        shown = items[showings > 0]
-        texts = titles(shown).dropna().drop_duplicates()
-        known = np.argsort(-showings, kind="stable")[: min((showings >= FEWEST_SHOWINGS).sum(), MOST_KNOWN)]
+        # Without positions the order of the ids must decide nothing, not even a tie.
+        rows = np.flatnonzero(showings) if slates.has_positions else pd.unique(slates.item[slates.shown])
+        attributes = items.iloc[rows].drop(columns="title", errors="ignore")
+        texts = titles(items.iloc[rows]).dropna().drop_duplicates()
+        known = rows[np.argsort(-showings[rows], kind="stable")][: (showings >= FEWEST_SHOWINGS).sum()]
+        staples = int((showings[known] >= STAPLE_SHARE * len(slates.item)).sum())
         return cls(
-            columns=Columns.fit(shown.drop(columns="title", errors="ignore")),
+            columns=Columns.fit(attributes, public=attributes.columns, flags=FLAGS),
             titles=Titles.fit(texts, embedding_model).keeping(titles(items)) if len(texts) > 1 else None,
             known=tuple(items.index[known]),
-            staples=min(int((showings[known] >= STAPLE_SHARE * len(slates.item)).sum()), MOST_STAPLES),
+            staples=min(staples, FLAGS),
+            more_staples=max(staples - FLAGS, 0),
         )
+
+    @property
+    def tail_widths(self) -> list[int]:
+        return [*self.columns.tail_widths, *filter(None, [self.more_staples])]
+
+    def tail_codes(self, items: pd.DataFrame) -> np.ndarray:
+        """As `Columns.tail_codes`, with the further staples as one more column."""
+        codes = self.columns.tail_codes(items)
+        if not self.more_staples:
+            return codes
+        place = pd.Index(self.known[self.staples :][: self.more_staples]).get_indexer(items.index)
+        return np.column_stack([codes, np.where(place < 0, 0, sum(self.columns.tail_widths) + 1 + place)])
 
     @property
     def widths(self) -> tuple[int, int, int]:
