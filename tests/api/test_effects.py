@@ -127,9 +127,8 @@ def test_the_command_writes_contrasts_or_estimates_and_keeps_earlier_results(tmp
         return CliRunner().invoke(app, [str(tmp_path), "--out", str(out), *options], catch_exceptions=False)
 
     assert "leans_for" in run("--by", "interest").stdout
-    assert out.read_text().startswith(
-        "group,treatment,reference,estimate,se,low,high,n,p,p_holm,basis\nenergy,"
-    )
+    assert out.read_text().startswith("group,treatment,reference,estimate,se,low,high,n,p,p_holm,basis,")
+    assert pd.read_csv(out)["group"][0] == "energy"
     with pytest.raises(InputError, match="already exists"):
         run()
     run("--scenario", str(tmp_path / "tilt.toml"), "--overwrite")

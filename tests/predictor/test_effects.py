@@ -119,13 +119,14 @@ def test_people_without_an_earlier_answer_are_kept(people):
 def test_a_small_arm_widens_the_interval_however_large_the_other_is():
     after = np.random.default_rng(0).normal(size=500)
     people = pd.DataFrame({"arm": ["a"] * 497 + ["b"] * 3, "outcome_post": after})
-    [row] = effects(people.rename_axis("person_id"))["contrasts"]
+    [row] = effects(people.rename_axis("person_id"), smallest_group=1)["contrasts"]
     assert (row["high"] - row["estimate"]) / row["se"] == pytest.approx(4.3, abs=0.1)  # t on 2 degrees
 
 
 def test_an_arm_of_one_person_has_no_interval(people):
     people.loc[0, "arm"] = "d"
-    table = contrasts(people)
+    table = contrasts(people, smallest_group=1)
+    assert table["se"].isna().sum() == 3
     assert table["se"].isna().tolist() == (table["treatment"] == "d").tolist()
 
 
@@ -152,6 +153,6 @@ def test_the_report_claims_an_effect_only_for_randomised_arms_and_keeps_text_as_
         section("effects.html", effects(people, each, by="site")) for each in (RANDOMISED, {})
     )
     clear = (contrasts(people, by="site")["p_holm"] < 0.05).sum()
-    assert f"The arm changed outcome in {clear} of 9 randomised contrasts" in randomised
+    assert f"The arm changed outcome in {clear} of 6 randomised contrasts" in randomised
     assert "b&lt;i&gt;" in randomised
     assert "They are not effects" in descriptive

@@ -1,6 +1,7 @@
-"""Whether the arms began alike, and lost people alike.
+"""Whether the arms began alike.
 
-Both checks shuffle arms within strata, which is exact for rare categories and small arms.
+The check shuffles arms as they were assigned, within strata and by whole clusters, which is exact for rare
+categories and small arms.
 """
 
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from grail.core.limits import SMALLEST_GROUP
 from grail.core.progress import track
 from grail.core.randomness import generator
 from grail.features.columns import Columns
@@ -21,41 +23,46 @@ ALARM = 0.05
 
 def balance(trial: Trial, attributes: pd.DataFrame, seed: int) -> dict[str, Any]:
     """For each attribute: the widest gap between arms in standard deviations, and a p-value that allows
-    for the number of attributes."""
+    for the number of attributes. Arms and traits of only a few people are left out."""
     people = trial.analysed
-    attributes = attributes.loc[people.index].drop(columns=trial.strata or [], errors="ignore")
+    people = people[people.groupby("arm")["arm"].transform("size") >= SMALLEST_GROUP]
+    design = attributes.columns.intersection([*(trial.strata or ()), trial.cluster])
+    attributes = attributes.loc[people.index].drop(columns=design)
     columns = Columns.fit(attributes)
-    tests = _unevenness(columns.encode(attributes), people, seed).assign(attribute=sources(columns))
+    values = columns.encode(attributes)
+    common = [len(column) - np.unique_counts(column).counts.max() >= SMALLEST_GROUP for column in values.T]
+    if people["arm"].nunique() < 2 or not any(common):
+        return {"attributes": [], "uneven": []}
+    tests = _unevenness(values[:, common], people, seed).assign(attribute=np.array(sources(columns))[common])
     worst = tests.groupby("attribute", sort=False, as_index=False).agg({"gap": "max", "p": "min"})
     return {"attributes": worst.to_dict("records"), "uneven": worst["attribute"][worst["p"] < ALARM].tolist()}
 
 
-def attrition(trial: Trial, seed: int) -> dict[str, Any]:
-    """How many people of each arm have no `outcome_post`."""
-    lost = trial.people["after"].isna()
-    p = float(_unevenness(lost.to_numpy(float)[:, None], trial.people, seed)["p"].iloc[0])
-    arms = lost.groupby(trial.people["arm"]).agg(people="size", lost="sum", share="mean").reset_index()
-    return {"arms": arms.to_dict("records"), "lost": int(lost.sum()), "p": p, "uneven": p < ALARM}
-
-
 def _unevenness(values: np.ndarray, people: pd.DataFrame, seed: int) -> pd.DataFrame:
     """`gap` and `p` for each column of `values` [N, K]. Each is judged against the worst of a shuffle."""
-    people = people.reset_index(drop=True).sort_values("stratum", kind="stable")
-    table, strata = pd.DataFrame(values[people.index], dtype=float), people["stratum"].to_numpy()
-    centred = (table - table.groupby(strata).transform("mean")).to_numpy()
-    spread = centred.std(axis=0)
-    scores = centred / np.where(spread > 1e-9, spread, np.inf)
-    arm = pd.factorize(people["arm"])[0]
-    sizes = np.bincount(arm)
+    table = pd.DataFrame(values, people.index, dtype=float)
+    centred = table - table.groupby(people["stratum"]).transform("mean")
+    spread = centred.std(ddof=0)
+    clusters = (centred / spread.where(spread > 1e-9, np.inf)).groupby(
+        [people["stratum"], people["cluster"], people["arm"]]
+    )
+    sums, sizes = clusters.sum(), clusters.size().to_numpy()
+    scores, strata = sums.to_numpy(), sums.index.get_level_values("stratum").to_numpy()
+    arm = pd.factorize(sums.index.get_level_values("arm"))[0]
+    # A trait of whole clusters varies more between arms than a person's own, and would hide the others.
+    scale = np.sqrt(np.sum(scores**2, axis=0) / len(people)).clip(min=1e-9)
 
     def arm_means(arms: np.ndarray) -> np.ndarray:
-        return sparse.coo_array((1 / sizes[arms], (arms, np.arange(len(arms))))) @ scores
+        shares = 1 / np.bincount(arms, sizes)[arms]
+        return sparse.csc_array((shares, arms, np.arange(len(arms) + 1))) @ scores
+
+    def unevenness(arms: np.ndarray) -> np.ndarray:
+        return np.bincount(arms, sizes) @ (arm_means(arms) / scale) ** 2
 
     draws = generator(seed, "balance")
     shuffles = (
         arm[np.argsort(strata + draws.random(len(arm)))] for _ in track(range(SHUFFLES), "Shuffling arms")
     )
-    worst = np.array([(sizes @ arm_means(shuffled) ** 2).max(initial=0) for shuffled in shuffles])
-    means = arm_means(arm)
-    as_uneven = (worst[:, None] >= sizes @ means**2 - 1e-9).sum(axis=0)
-    return pd.DataFrame({"gap": np.ptp(means, axis=0), "p": (1 + as_uneven) / (1 + SHUFFLES)})
+    worst = np.array([unevenness(shuffled).max() for shuffled in shuffles])
+    as_uneven = (worst[:, None] >= unevenness(arm) - 1e-9).sum(axis=0)
+    return pd.DataFrame({"gap": np.ptp(arm_means(arm), axis=0), "p": (1 + as_uneven) / (1 + SHUFFLES)})

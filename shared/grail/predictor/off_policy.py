@@ -47,7 +47,7 @@ class OffPolicy:
 
     def __init__(self, dataset: Dataset, by: str | None = None, seed: int = 0) -> None:
         self._trial, self._seed = read_trial(dataset, by, needs_arm=False), seed
-        if not self._trial.groups_precede_arms:
+        if self._trial.by in self._trial.measured_after:
             raise InputError(
                 f"'{by}' was measured afterwards, so a scenario could change it. Choose another --by."
             )

@@ -1,12 +1,14 @@
-"""The people of a log as a trial: who is in which arm, stratum and group."""
+"""The people of a log as a trial: who is in which arm, stratum, cluster and group."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
 from grail.features.columns import as_text
+from grail.logs.clusters import undeclared_cluster_column
 from grail.logs.dataset import Dataset
 from grail.logs.tables import column_name
 from grail.predictor.trajectories import numbers
@@ -17,18 +19,26 @@ NOT_GROUPS = ("arm", "outcome_post")
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    people: pd.DataFrame  # everyone with an arm: arm, stratum, group, weight, before, after
+    people: pd.DataFrame  # everyone with an arm: arm, stratum, cluster, group, weight, before, after, lost
     by: str | None
     strata: list[str] | None  # the columns within which arms were drawn; None if they were not
-    groups_precede_arms: bool
+    cluster: str | None  # the column whose groups were assigned whole, as declared or as found
+    measured_after: list[str]  # those of `by`, the strata and the weight that followed the treatment
     weighted: bool
     without_arm: int
 
     @property
     def randomised(self) -> bool:
-        return self.strata is not None and self.groups_precede_arms
+        """By design. Dropout can still cost a contrast that label."""
+        return self.strata is not None and not self.measured_after
 
-    @property
+    @cached_property
+    def assigned(self) -> pd.DataFrame:
+        """The people for whom a contrast speaks. One who was lost with no weight counts as an average one."""
+        people = self.people[self.people["weight"] != 0].dropna(subset="group")
+        return people.fillna({"weight": people["weight"].mean()})
+
+    @cached_property
     def analysed(self) -> pd.DataFrame:
         return self.people[self.people["weight"] > 0].dropna(subset=["after", "group"])
 
@@ -41,9 +51,17 @@ class Trial:
             "arm": self.without_arm,
             "outcome_post": len(self.people) - len(answered),
             str(self.by): len(answered) - len(grouped),
-            "weight above 0": len(grouped) - len(self.analysed),
+            "weight": int(grouped["weight"].isna().sum()),
+            "weight above 0": int((grouped["weight"] == 0).sum()),
         }
         return {lacking: count for lacking, count in counts.items() if count}
+
+    def require_weights(self) -> None:
+        if blank := self.left_out.get("weight"):
+            raise InputError(
+                f"The weight is blank for {blank:,} of the people who have an outcome. Fill it in, with 0 "
+                "for anyone who is to be left out, or list weight in dataset.toml, under [roles], as ignore."
+            )
 
 
 def read_trial(dataset: Dataset, by: str | None = None, *, needs_arm: bool = True) -> Trial:
@@ -51,30 +69,36 @@ def read_trial(dataset: Dataset, by: str | None = None, *, needs_arm: bool = Tru
     description = dataset.description
     people = dataset.people.iloc[dataset.members]
     by = None if by is None else _group_column(dataset, by)
-    within = description.design.randomised_within
+    within, declared = description.design.randomised_within, description.design.cluster
     strata = None if within is None else description.our_names(within)
-    if absent := [column for column in strata or () if column not in people]:
+    cluster = (
+        undeclared_cluster_column(dataset) if declared is None else description.our_names((declared,))[0]
+    )
+    if absent := [column for column in [*(strata or ()), cluster] if column and column not in people]:
         raise InputError(
             f"dataset.toml, [design], names '{absent[0]}', which is not a column of the people table, or is "
-            "ignored. Arms are drawn within levels of a person's attribute."
+            "ignored. Strata and clusters are levels of a person's attribute."
         )
+    later = description.our_names(description.roles.after)
     arms = people.reindex(columns=["arm"])["arm"].astype("str")
     table = pd.DataFrame(
         {
             "arm": arms if needs_arm else arms.fillna(""),
             "stratum": people.groupby(strata, dropna=False).ngroup() if strata else 0,
+            "cluster": _clusters(people[cluster], arms) if cluster else np.arange(len(people)),
             "group": _in_order(people[by]) if by else EVERYONE,
             "weight": people.get("weight", 1.0),
-            "before": numbers(dataset, "outcome_pre"),
+            "before": np.nan if "outcome_pre" in later else numbers(dataset, "outcome_pre"),
             "after": numbers(dataset, "outcome_post"),
         },
         index=people.index,
     )
     return Trial(
-        people=table.dropna(subset="arm"),
+        people=table.assign(lost=table["after"].isna() | table["weight"].isna()).dropna(subset="arm"),
         by=by,
         strata=strata,
-        groups_precede_arms=by not in description.our_names(description.roles.after),
+        cluster=cluster,
+        measured_after=[name for name in later if name in people and name in (by, "weight", *(strata or ()))],
         weighted="weight" in people,
         without_arm=int(table["arm"].isna().sum()),
     )
@@ -110,3 +134,8 @@ def _group_column(dataset: Dataset, written: str) -> str:
 def _in_order(cells: pd.Series) -> pd.Categorical:
     """As text, with 2 before 10."""
     return pd.Categorical(as_text(cells), as_text(cells.dropna().drop_duplicates().sort_values()))
+
+
+def _clusters(cells: pd.Series, arms: pd.Series) -> pd.Series:
+    """Numbered from 0. People whose cluster is blank may all be in one, so each arm's count as one."""
+    return cells.groupby([cells, arms.where(cells.isna())], dropna=False).ngroup()
