@@ -1,6 +1,6 @@
 """The rows of an events table as arrays, sorted by person, session, step and position."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from grail.logs.tables import Table
 from grail.logs.times import read_times
 
 MAX_POSITION = 1_000_000
+AVAILABLE = ("available", "availability", "avail", "av")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,25 @@ class Rows:
             self.table.refuse(pd.Series(True, marked), column, problem)
 
 
+def available_rows(table: Table) -> Table:
+    """Without the options that a choice table lists as not offered. A count of stock stays an attribute."""
+    for column in table.cells.columns.intersection(AVAILABLE):
+        given = table.codes.get(column, table.cells[column]).dropna()
+        if len(given) and given.str.lower().isin(values.FLAGS).all():
+            # A blank is refused, but for a chosen row, which may be a step with no slate.
+            chosen = values.flags(table, "chosen")
+            stated = table.cells[column].notna() | ~chosen
+            offered = values.flags(_part(table, stated), column).reindex(stated.index, fill_value=True)
+            problem = "this option was chosen, yet is not available. Correct the row, or rename the column."
+            table.check(chosen & ~offered, column, problem)
+            table = _part(replace(table, cells=table.cells.drop(columns=column)), offered)
+    return table
+
+
+def _part(table: Table, kept: pd.Series) -> Table:
+    return replace(table, cells=table.cells[kept], codes=table.codes.reindex(kept.index[kept]))
+
+
 def read_rows(table: Table, people: pd.Index, items: pd.Index, rules: EventRules) -> Rows:
     """The order of the file decides nothing."""
     cells = table.cells
@@ -45,13 +65,11 @@ def read_rows(table: Table, people: pd.Index, items: pd.Index, rules: EventRules
     time = read_times(table, "time", rules.day_first).to_numpy() if "time" in cells else absent
     session = _sessions(table)
     session_number = _session_numbers(person, session, time)
-    step = _steps(table, session_number, time)
+    chosen = values.flags(table, "chosen").to_numpy()
+    step = _steps(table, session_number, time, chosen)
     position = _positions(table, rules.first_position) if "position" in cells else absent
     propensity = values.probabilities(table, "propensity").to_numpy() if "propensity" in cells else absent
-    chosen = values.flags(table, "chosen").to_numpy()
-    order = np.lexsort([item if np.isnan(position).all() else position, step, session_number]).astype(
-        np.int32
-    )
+    order = np.lexsort([np.where(np.isnan(position), item, position), step, session_number]).astype(np.int32)
     columns = (person, session, session_number, step, position, item, chosen, time, propensity)
     return Rows(table, order, *(column if column is absent else column[order] for column in columns))
 
@@ -97,7 +115,7 @@ def _session_numbers(person: np.ndarray, session: pd.Categorical, time: np.ndarr
     return _ranks(pairs[1], rank, began, pairs[0])[codes] + 1
 
 
-def _steps(table: Table, session_number: np.ndarray, time: np.ndarray) -> np.ndarray:
+def _steps(table: Table, session_number: np.ndarray, time: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """As the table numbers them. Where it has no steps, or names them by ids, they go by time."""
     if "step" in table.cells:
         numbers, is_id = values.parse_numbers(table, "step")
@@ -109,6 +127,8 @@ def _steps(table: Table, session_number: np.ndarray, time: np.ndarray) -> np.nda
         slate = pd.factorize(values.ids(table, "step"), sort=True)[0]
     elif "time" in table.cells:
         slate = pd.factorize(time, use_na_sentinel=False)[0]
+    elif np.bincount(session_number, chosen).max() == 1:
+        return np.ones(len(chosen))  # one choice for each person and session
     else:
         raise InputError(
             f"{table.name} has no column 'step' or 'time', only: {', '.join(table.cells.columns)[:300]}. "

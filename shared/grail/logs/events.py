@@ -14,7 +14,7 @@ from grail.logs.remarks import about_events
 from grail.logs.tables import Table
 
 REQUIRED = ("person_id", "item_id", "chosen")
-OPTIONAL = ("session", "step", "position", "time", "propensity")  # a log needs step or time
+OPTIONAL = ("session", "step", "position", "time", "propensity")
 ACTION_COLUMNS = (
     *("person", "session", "session_number", "start", "size", "propensity", "step"),
     *("chosen", "item", "offer", "position", "time", "repeat", "earlier"),
@@ -29,7 +29,7 @@ class Events:
     start, size             the slate's rows of `options`; size is 0 where no slate was recorded
     chosen                  the column of the slate, or DECLINED
     item, offer, position   what was chosen, as History holds it
-    repeat                  0, or which further click on the same slate this is
+    repeat                  0, or which further choice of the same step this is
     earlier                 how many actions the person took before this step
     propensity              the chance that the platform would show the slate
     time                    when, or NaN; dates are seconds since 1970
@@ -56,13 +56,15 @@ def read_events(
     clicks = np.add.reduceat(rows.chosen, starts, dtype=np.int32)
     has_positions = not np.isnan(rows.position).all()
     slates = pd.DataFrame({"start": starts, "size": sizes, "clicks": clicks})
-    slates["unrecorded"] = (sizes == 1) & np.isnan(rows.position[starts])
+    # Rows that share a time or a day and were all chosen, as ratings are, were not offered side by side.
+    tied = (clicks == sizes) & (has_positions or "step" not in table.cells or rows.chosen.all())
+    slates["unrecorded"] = ((sizes == 1) | tied) & np.isnan(np.fmax.reduceat(rows.position, starts))
     _check_slates(rows, slates, has_positions, rules.several)
     slates["propensity"] = _slate_propensities(rows, starts, sizes)
 
     offer = np.arange(len(rows.step), dtype=np.int32)
     position = rows.position.copy() if has_positions else offer + 1 - np.repeat(starts, sizes)
-    position[starts[slates["unrecorded"]]] = 0
+    position[np.repeat(slates["unrecorded"], sizes)] = 0
     options = Slates(rows.item, offer, position.astype(np.int32))
     events = Events(options, _actions(rows, slates, options, rules.several), has_positions)
     return events, rows.order, list(about_events(rows, starts))
@@ -90,7 +92,8 @@ def _check_slates(rows: Rows, slates: pd.DataFrame, has_positions: bool, several
         f"this slate has more options than the limit of {MOST_SLATE_OPTIONS:,}. Give each slate a step of "
         "its own, and keep only the options that were shown.",
     )
-    if "step" not in rows.table.cells:
+    unrecorded = of_rows(slates["unrecorded"])
+    if "step" not in rows.table.cells and "time" in rows.table.cells:
         lone = slates["size"] == 1
         only_lone_clicks = not lone.all() and not slates["clicks"][~lone].any()
         rows.check(
@@ -99,12 +102,11 @@ def _check_slates(rows: Rows, slates: pd.DataFrame, has_positions: bool, several
             "no other row of this slate has the time {value}. Without a step column, the rows of a slate "
             "need one time. Give them that of the slate, or add a step column.",
         )
-    unrecorded = of_rows(slates["unrecorded"])
     rows.check(
         unrecorded & ~rows.chosen,
         "chosen",
-        "this step has one row, no position and nothing chosen. Give it a position if the item was shown "
-        "and declined, or remove the row.",
+        "this step has one row, no position and nothing chosen. If items were shown or rated one at a time, "
+        "give every row position 1 and a step of its own. Otherwise, remove the row.",
     )
     if has_positions:
         rows.check(
@@ -121,7 +123,7 @@ def _check_slates(rows: Rows, slates: pd.DataFrame, has_positions: bool, several
     )
     if several is None:
         rows.check(
-            rows.chosen & of_rows(slates["clicks"] > 1),
+            rows.chosen & ~unrecorded & of_rows(slates["clicks"] > 1),
             "chosen",
             "several options of this slate are chosen. Say what that means in dataset.toml, under [events]: "
             'several = "first" keeps the first click, and several = "each" counts every one.',
@@ -138,7 +140,8 @@ def _actions(rows: Rows, slates: pd.DataFrame, options: Slates, several: str | N
     row = row[np.lexsort([rows.time[row], slate])]
     repeat = np.arange(len(slate)) - np.searchsorted(slate, slate)
     if several == "first":
-        row, slate, repeat = (values[repeat == 0] for values in (row, slate, repeat))
+        kept = (repeat == 0) | slates["unrecorded"].to_numpy()[slate]
+        row, slate, repeat = (values[kept] for values in (row, slate, repeat))
     clicked, person, time = rows.chosen[row], rows.person[row].astype(np.int64), rows.time[row]
     actions = {
         "person": person,

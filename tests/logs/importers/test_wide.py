@@ -170,3 +170,35 @@ def test_real_travel_choices_come_back_as_their_long_table(tmp_path, monkeypatch
     assert (events[["chosen", "invc", "invt"]].to_numpy() == long[["choice", "invc", "invt"]]).all(axis=None)
     audit = api.audit(tmp_path / "out")
     assert (audit.people, audit.slates, audit.errors) == (210, 210, [])
+
+
+@pytest.mark.parametrize("code", ["0", "-99", "999", "None", "no choice", "Don't know"])
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        ("person_id,choice,price_a,price_b\n1,1,5,6\n2,{},5,6\n", {"options": ["1=a", "2=b"]}),
+        ("person_id,choice,item_1,item_2\n1,a,a,b\n2,{},a,b\n", {}),
+    ],
+)
+def test_a_code_for_no_choice_is_no_item(convert, tmp_path, text, settings, code):
+    summary = convert(text.format(code), **settings)
+    assert list(load(tmp_path / "out").tables.items.index) == ["a", "b"]
+    assert (summary["steps"], summary[f"no_choice_{code}"]) == (1, 1)
+    convert(text.format(code), "declined", declined=code, **settings)
+    assert steps(tmp_path / "declined", "2") == ["a b"]
+
+
+def test_zeros_that_pad_short_slates_are_no_item_and_a_real_item_0_stays(convert, tmp_path):
+    header = "person_id,item_1,item_2,item_3,choice\n"
+    convert(header + "1,7,8,0,8\n1,7,0,0,7\n1,7,8,9,0\n")
+    assert steps(tmp_path / "out", "1") == ["7 [8]", "[7]"]
+    convert(header + "1,0,7,8,0\n1,7,8,0,8\n", "real")
+    assert steps(tmp_path / "real", "1") == ["[0] 7 8", "7 [8] 0"]
+
+
+def test_the_design_and_what_is_known_before_are_written_with_the_new_names(convert, tmp_path):
+    described = {"roles": {"before": ["time"]}, "design": {"randomised_within": [], "cluster": "age"}}
+    convert(TRIPS, description=described)
+    description = load(tmp_path / "out").description
+    assert description.roles.before == ("time_attribute",)
+    assert description.design.model_dump() == described["design"] | {"randomised_within": ()}

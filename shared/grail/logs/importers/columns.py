@@ -39,9 +39,8 @@ def find_parts(table: Table, description: Description, parts: Iterable[str]) -> 
 
 
 def check_roles(table: Table, description: Description, known: Collection[str]) -> None:
-    roles = description.roles
-    for column in (*roles.after, *roles.ignore, *roles.categorical):
-        if column not in known:
+    for column in (column for _, names in description.roles for column in names):
+        if column not in known and column != "position":
             raise InputError(
                 f"The description names '{column}' under [roles], and {table.name} has no such column. "
                 f"Correct or remove it. The columns are: {', '.join(table.cells.columns)[:300]}."
@@ -56,16 +55,12 @@ def without_their_names(description: Description, table: Table, renamed: Mapping
         kept = (column for column in columns if column not in left_out)
         return tuple(dict.fromkeys(renamed.get(column, column) for column in kept))
 
-    strata = description.design.randomised_within
-    return description.model_copy(
-        update={
-            "columns": {},
-            "roles": Roles(
-                after=written(description.roles.after), categorical=written(description.roles.categorical)
-            ),
-            "design": Randomisation() if strata is None else Randomisation(randomised_within=written(strata)),
-        }
+    roles = {role: written(names) for role, names in description.roles if role != "ignore"}
+    strata, cluster = description.design.randomised_within, description.design.cluster
+    design = Randomisation(
+        randomised_within=strata and written(strata), cluster=cluster and renamed.get(cluster, cluster)
     )
+    return description.model_copy(update={"columns": {}, "roles": Roles(**roles), "design": design})
 
 
 def attribute_name(column: str, reserved: Collection[str]) -> str:

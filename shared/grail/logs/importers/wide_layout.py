@@ -8,11 +8,11 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.core.names import column_name
+from grail.logs.event_rows import AVAILABLE
 from grail.logs.tables import Table
 
 Options = Sequence[str] | Mapping[str, str]
 ITEM_NAMES = ("item", "item_id", "option")
-AVAILABLE_NAMES = ("available", "avail", "av")
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,8 @@ def find_layout(
     labels = {spelling(label): label for label in given.values()}
     attributes = _by_attribute(table, columns, labels)
     items = _take(table, attributes, item_names, "--item" if item else None)
-    offered = _take(
-        table,
-        attributes,
-        [column_name(available)] if available else AVAILABLE_NAMES,
-        available and "--available",
-    )
+    available_names = [column_name(available)] if available else AVAILABLE
+    offered = _take(table, attributes, available_names, available and "--available")
     if items and (missing := [label for label in labels if label not in items]):
         raise InputError(f"{table.name} has no item column for option '{missing[0]}'. Correct --options.")
     codes = {spelling(code): spelling(label) for code, label in given.items()}

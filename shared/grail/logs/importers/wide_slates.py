@@ -16,6 +16,12 @@ from grail.logs.importers.summary import Summary
 from grail.logs.importers.wide_layout import Layout, spelling
 from grail.logs.tables import Table
 
+NO_CHOICE = (
+    r"9{2,}[78]?|0+|-\d*|\.|n/?a|no|none(_of_.*)?|neither|nothing|no_?(choice|click|purchase|answer)|"
+    r"not_?chosen|opt_?out|skip(ped)?|missing|null|nan|unknown|refused|do.?n.?t_know"
+)
+FEWEST_PADDED = 20  # rows; in fewer, a real item 0 could be last each time by chance
+
 
 @dataclass(frozen=True, eq=False)
 class Slates:
@@ -46,6 +52,10 @@ def read_slates(
     attributes.pop("position", None)
     picked, chosen_items = _picked(table, layout, items, choices, choice_is)
     picked &= shown
+    coded = _no_choice_codes(layout, items, chosen_items)
+    for code, rows in chosen_items[coded].groupby(chosen_items).groups.items():
+        what = f"rows whose choice, {code}, is no option; --declined={code} keeps them as declines"
+        summary.add_rows(f"no_choice_{code}", "dropped", what, rows)
     if not picked.any(axis=None):
         problem = (
             "neither {value} nor any other choice is in its slate. For codes, write --options 1=car,2=bus."
@@ -55,7 +65,8 @@ def read_slates(
     rows, clicks = table.cells.index, picked.sum(axis="columns")
     # With no position, a slate of one could not be told from a step whose slate was not recorded.
     enough = shown.sum(axis="columns") >= (2 if positions is None else 1)
-    scored, history = enough & (declined | (clicks == 1)), choices.notna() & ~(enough & (clicks == 1))
+    scored = enough & (declined | (clicks == 1))
+    history = choices.notna() & ~coded & ~scored
     summary.add_rows("declined", "kept", "slates from which nothing was chosen", rows[scored & declined])
     summary.add_rows(
         "outside_slate", "history", "choices that were not in their slate", rows[history & (clicks == 0)]
@@ -103,7 +114,19 @@ def _attribute(table: Table, group: Mapping[str, str], name: str, roles: Roles) 
 def _items(table: Table, layout: Layout) -> pd.DataFrame:
     if not layout.items:
         return pd.DataFrame(layout.labels, index=table.cells.index)
-    return pd.DataFrame({label: optional_ids(table, layout.items[label]) for label in layout.labels})
+    items = pd.DataFrame({label: optional_ids(table, layout.items[label]) for label in layout.labels})
+    # Short slates are often padded with 0 or -1. No real item ever follows such a code.
+    coded = items.apply(lambda place: place.str.fullmatch(r"0|-\d+"))
+    followed = coded.cummax(axis="columns") & items.notna() & ~coded
+    often = coded.any(axis="columns").sum() >= FEWEST_PADDED or coded.sum(axis="columns").max() > 1
+    return items.mask(coded) if often and not followed.any(axis=None) else items
+
+
+def _no_choice_codes(layout: Layout, items: pd.DataFrame, chosen_items: pd.Series) -> pd.Series:
+    """Choices such as 0, -99 or "none" that no row offers. Among fixed options, any unlisted number."""
+    pattern = NO_CHOICE if layout.items else rf"{NO_CHOICE}|\d+"
+    words = chosen_items.str.lower().str.replace(r"(?<=\w)[ -]", "_", regex=True)
+    return words.str.fullmatch(pattern) & ~chosen_items.isin(items.stack().unique())
 
 
 def _offered(
@@ -174,5 +197,6 @@ def _picked(
     if choice_is == "item":
         return by_item, choices
     chosen = items.where(by_place).bfill(axis="columns").iloc[:, 0]
-    table.check(choices.notna() & chosen.isna(), column, "no item is shown at place {value}. Correct it.")
+    problem = "no item is shown at place {value}. Count from 1 or, if it means none, give it with --declined."
+    table.check(choices.notna() & chosen.isna(), column, problem)
     return by_place, chosen
