@@ -1,9 +1,13 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from grail import api
+from grail.logs import attribute_checks
+from grail.logs.reading import load
+from tests.benchmarks.audit_study import HONEST, LEAKY, verdict
 from tests.worlds import shop, world
 
 
@@ -73,3 +77,63 @@ def test_the_wage_log_passes_with_a_warning(grail, real_data):
     [warning] = [finding for finding in audit["findings"] if finding["severity"] == "warning"]
     assert (result.returncode, audit["people"], audit["slates"]) == (0, 195, 810)
     assert warning["message"].startswith("8 slates appear to leak")
+
+
+UNDECIDABLE = {"a price effect of 8 in a one-item feed"}  # docs/audit.md gives it as a limit
+
+
+@pytest.mark.parametrize("name", LEAKY)
+def test_a_leak_is_an_error(name):
+    assert verdict(LEAKY[name], 1000, 400) == "error"
+
+
+@pytest.mark.parametrize("name", sorted(HONEST.keys() - UNDECIDABLE))
+def test_an_honest_log_is_not_stopped(name):
+    assert verdict(HONEST[name], 1000, 400) != "error"
+
+
+@pytest.mark.parametrize(
+    ("make", "column"),
+    [
+        (HONEST["a price effect of 8 in a one-item feed"], "price"),
+        (LEAKY["the choice put last in 85% of slates"], "position"),
+        (LEAKY["the outcome rescaled"], "extra"),
+    ],
+)
+def test_a_column_that_is_declared_as_known_before_is_kept_and_passes(make, column):
+    table = make(np.random.default_rng(0), 400)
+    data = {"events" if "chosen" in table else "people": table}
+    [error] = api.audit(data).errors
+    assert "before" in error.message
+    assert error.column == (None if column == "position" else column)
+    declared = load({**data, "description": {"roles": {"before": [column]}}})
+    assert not api.audit(declared).errors
+    assert declared.tables.offers.equals(load(data).tables.offers)
+    assert declared.tables.people.equals(load(data).tables.people)
+
+
+def test_a_large_log_is_sampled_by_person_and_its_leak_is_found(monkeypatch):
+    monkeypatch.setattr(attribute_checks, "MOST_OPTIONS", 2000)
+    dataset = load(LEAKY["noisy dwell time"](np.random.default_rng(0), 400))
+    slates, _, rows = attribute_checks.sample_slates(dataset)
+    assert (len(set(rows)), set(slates["person"].value_counts())) == (2000, {5})
+    assert found(dataset, "error") == {"attribute_leak"}
+
+
+def test_a_finding_quotes_no_value_of_a_column():
+    events = shop()
+    events["note"] = np.where(events["chosen"], "ordered by " + events["person_id"], "shown")
+    [error] = api.audit(events).errors
+    assert (error.column, "ordered by" in error.message, "s0-" in error.message) == ("note", False, False)
+
+
+def test_an_outcome_that_nobody_changed_is_pointed_out():
+    people = pd.DataFrame({"person_id": range(50), "outcome_pre": np.arange(50) % 7})
+    assert found(people.assign(outcome_post=people["outcome_pre"]), "warning") == {"unchanged_outcome"}
+
+
+@pytest.mark.parametrize(
+    "name", ["canada-travel", "electricity", "immigration-conjoint", "wage-panel", "youtube-gun-sessions"]
+)
+def test_honest_real_logs_show_no_leak(real_data, name):
+    assert not [finding for finding in api.audit(real_data / name).findings if "leak" in finding.check]

@@ -13,8 +13,9 @@ from grail.core.randomness import id_keys
 from grail.core.records import DECLINED
 from grail.logs.attribute_checks import attribute_leaks
 from grail.logs.dataset import Dataset
-from grail.logs.findings import Finding
-from grail.logs.position_checks import decline_leak, position_bias, position_leak
+from grail.logs.findings import SEVERITIES, Finding
+from grail.logs.outcome_checks import outcome_leaks
+from grail.logs.position_checks import position_bias, position_leak
 
 ENOUGH_PEOPLE, ENOUGH_SLATES, PLENTY_OF_SLATES = 50, 300, 2000
 
@@ -50,25 +51,24 @@ class Audit(DisplayedRecord):
 def audit(dataset: Dataset, trained_on: Mapping[str, np.ndarray] | None = None) -> Audit:
     """`trained_on` gives, for each model to be evaluated here, the keys of the people it learned from."""
     findings = [*dataset.remarks, *_shared_people(dataset, trained_on or {}), *_amount(dataset)]
+    description = dataset.description
+    before = description.our_names((*description.roles.before, *description.design.columns))
     if len(dataset.scored):
-        slates = dataset.actions.iloc[dataset.scored]
-        findings += [*_leaks(dataset), *decline_leak(slates), *_coverage(dataset)]
-    findings += _missing_titles(dataset)
-    order = ("error", "warning", "note")
-    findings.sort(key=lambda finding: order.index(finding.severity))
+        findings += [*_leaks(dataset, before), *_coverage(dataset)]
+    findings += [*outcome_leaks(dataset, before), *_missing_titles(dataset)]
+    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     slate_count = int((dataset.actions["repeat"].iloc[dataset.scored] == 0).sum())
     return Audit(len(dataset.members), slate_count, tuple(findings))
 
 
-def _leaks(dataset: Dataset) -> list[Finding]:
-    if not dataset.events.has_positions:
-        return list(attribute_leaks(dataset))
-    slates = dataset.actions.iloc[dataset.scored]
-    findings = list(position_leak(slates))
-    if any(finding.severity == "error" for finding in findings):
-        # Options that were appended differ from the rest in other ways too, which would mislead here.
-        return findings
-    return [*findings, *attribute_leaks(dataset), *position_bias(slates)]
+def _leaks(dataset: Dataset, before: list[str]) -> Iterator[Finding]:
+    if dataset.events.has_positions:
+        findings = [] if "position" in before else list(position_leak(dataset))
+        yield from findings
+        if any(finding.severity == "error" for finding in findings):
+            return  # options that were appended differ from the rest in other ways too, which would mislead
+        yield from position_bias(dataset.actions.iloc[dataset.scored])
+    yield from attribute_leaks(dataset, before)
 
 
 def _shared_people(dataset: Dataset, trained_on: Mapping[str, np.ndarray]) -> Iterator[Finding]:
@@ -78,7 +78,7 @@ def _shared_people(dataset: Dataset, trained_on: Mapping[str, np.ndarray]) -> It
             yield Finding(
                 "shared_people",
                 "error",
-                f"{len(shared):,} of these {len(dataset.members):,} people, such as '{shared[0]}', are on "
+                f"{len(shared):,} of these {len(dataset.members):,} people are on "
                 f"both sides of the evaluation: '{name}' was trained on them, so its scores would flatter "
                 "it. Evaluate on other people. If they only share ids, give them ids of their own.",
             )
