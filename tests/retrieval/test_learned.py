@@ -33,7 +33,7 @@ def test_a_saved_retriever_ranks_as_it_did(fitted, tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("retriever.json", '{"format_version": 2}', "Upgrade"),
+        ("retriever.json", '{"format_version": 99}', "Upgrade"),
         ("trees.json", "", "trees.json is damaged"),
         ("trees.json", "{}", "trees.json is damaged"),
     ],

@@ -10,7 +10,7 @@ from grail.core.records import ABSENT, History, States, batches
 from grail.core.retrieval import Query, Ranking, among, seen_items
 from grail.retrieval.cells import Cells
 from grail.retrieval.content import Content
-from grail.retrieval.counts import NEARBY, Counts, Followers, places
+from grail.retrieval.counts import CONTEXTS, NEARBY, Counts, Followers, places
 from grail.retrieval.selection import item_rows, permitted, strongest, top_items
 from grail.retrieval.settings import RetrievalSettings
 
@@ -33,7 +33,7 @@ class Candidates:
             shown=shown.astype(np.float32),
         )
         self._departures = counts.followed.sum(axis=1)
-        self._followers = [Followers(counts, context) for context in ("previous", "depth")]
+        self._followers = [Followers(counts, context) for context in CONTEXTS]
         self._after_current = strongest(followed + SIDE_WEIGHT * shown, STRONGEST)
         self._after_recent = strongest(SIDE_WEIGHT * together, STRONGEST)
 

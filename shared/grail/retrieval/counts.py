@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from grail.core.limits import SMALLEST_GROUP
 from grail.core.records import ABSENT, History
 from grail.core.retrieval import among, seen_items
 from grail.core.store import Store
@@ -16,8 +17,9 @@ from grail.logs.dataset import Dataset
 from grail.retrieval.cells import Cells
 
 NEARBY = 4  # steps apart, at most, for two choices to count as made together
-ELSEWHERE = -2  # in a path: an item that this catalogue lacks
-PATH_ITEMS = ("previous", "current", "item")
+ELSEWHERE = -2  # in a move: an item that this catalogue lacks
+MOVE = ["current", "item"]
+CONTEXTS = ("previous", "depth")  # of `places`
 PAIRS = ("together", "shown")
 RARE_RETURNS = 0.1  # of those that chance would give
 FEWEST_EXPECTED_RETURNS = 3  # with fewer, seeing none says nothing
@@ -25,10 +27,15 @@ FEWEST_EXPECTED_RETURNS = 3  # with fewer, seeing none says nothing
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """An axis of items has one entry more than there are items, always zero, so that ABSENT indexes it."""
+    """An axis of items has one entry more than there are items, always zero, so that ABSENT indexes it.
+
+    What links one move to another is counted only where SMALLEST_GROUP people share it. Rarer links would
+    let a reader chain the moves into someone's session.
+    """
 
     ids: pd.Index
-    paths: pd.DataFrame  # the columns of `places`, the `item` chosen there, and its `count`
+    moves: pd.DataFrame  # the `current` item, the `item` chosen next, and their `count`
+    contexts: dict[str, pd.DataFrame]  # for each of CONTEXTS, the moves with that column too
     together: sparse.csr_array  # both were chosen within a few steps of one session
     shown: sparse.csr_array  # the column was on the slate when the row was the current item
 
@@ -36,14 +43,19 @@ class Counts:
     def of(cls, dataset: Dataset) -> Self:
         ids, item = dataset.tables.items.index, dataset.actions["item"].to_numpy()
         history = dataset.states(np.arange(len(item))).history
-        paths = pd.DataFrame(places(history) | {"item": item})[item != ABSENT]
-        earlier = pair_counts(seen_items(history.recent(NEARBY)), item[:, None], len(ids) + 1)
+        steps = pd.DataFrame(places(history) | {"item": item, "person": dataset.actions["person"].to_numpy()})
+        chosen = steps[item != ABSENT]
         return cls(
             ids=ids,
-            paths=paths.value_counts().sort_index().reset_index(),
-            together=earlier + earlier.T,
+            moves=_counted(chosen[MOVE]),
+            contexts={name: _counted(_shared(chosen[["person", name, *MOVE]])) for name in CONTEXTS},
+            together=_together(steps, seen_items(history.recent(NEARBY)), len(ids) + 1),
             shown=_shown(dataset, history.current_item, len(ids) + 1),
         )
+
+    @property
+    def paths(self) -> pd.DataFrame:
+        return self.moves
 
     @property
     def width(self) -> int:
@@ -52,8 +64,8 @@ class Counts:
     @cached_property
     def followed(self) -> sparse.csr_array:
         """How often the column was chosen when the row was the current item."""
-        paths = self.paths[self.paths["current"] >= 0]
-        return self.tally(paths, paths["current"].to_numpy(), self.width)
+        moves = self.moves[self.moves["current"] >= 0]
+        return self.tally(moves, moves["current"].to_numpy(), self.width)
 
     @cached_property
     def popularity(self) -> np.ndarray:
@@ -61,7 +73,7 @@ class Counts:
 
         Sessions often open with items that are never chosen later. Shares are under 1, so they break ties.
         """
-        counts = self.tally(self.paths, (self.paths["current"] == ABSENT).to_numpy(int), 2).toarray()
+        counts = self.tally(self.moves, (self.moves["current"] == ABSENT).to_numpy(int), 2).toarray()
         return counts / (counts.sum(axis=1, keepdims=True) + 1)
 
     @cached_property
@@ -69,10 +81,10 @@ class Counts:
         """[2, N] the items in the order of each row of `popularity`."""
         return np.argsort(-self.popularity[:, :-1], kind="stable")
 
-    def tally(self, paths: pd.DataFrame, rows: np.ndarray, height: int) -> sparse.csr_array:
-        """[height, N + 1] the counts of these paths, each added to its row."""
-        cells = rows, paths["item"].to_numpy()
-        return sparse.csr_array((paths["count"].to_numpy(float), cells), shape=(height, self.width))
+    def tally(self, moves: pd.DataFrame, rows: np.ndarray, height: int) -> sparse.csr_array:
+        """[height, N + 1] the counts of these moves, each added to its row."""
+        cells = rows, moves["item"].to_numpy()
+        return sparse.csr_array((moves["count"].to_numpy(float), cells), shape=(height, self.width))
 
     def over(self, ids: pd.Index) -> Self:
         """The same counts for the rows of another catalogue. An item that is new has none."""
@@ -80,27 +92,39 @@ class Counts:
             return self
         old, new = np.append(self.ids.get_indexer(ids), ABSENT), ids.get_indexer(self.ids)
         new = np.append(np.where(new == ABSENT, ELSEWHERE, new), ABSENT)
-        paths = self.paths.assign(**{name: new[self.paths[name]] for name in PATH_ITEMS})
+
+        def aligned(moves: pd.DataFrame) -> pd.DataFrame:
+            moves = moves.assign(**{name: new[moves[name]] for name in ("previous", *MOVE) if name in moves})
+            return moves[moves["item"] != ELSEWHERE]
+
+        contexts = {name: aligned(moves) for name, moves in self.contexts.items()}
         pairs = {name: getattr(self, name)[old][:, old].sorted_indices() for name in PAIRS}
-        return type(self)(ids, paths[paths["item"] != ELSEWHERE], **pairs)
+        return type(self)(ids, aligned(self.moves), contexts, **pairs)
 
     def save(self, store: Store) -> None:
         """The tables hold rows of items.json, the list of ids."""
+        store.remove("paths.parquet")  # of an earlier format, which held sessions
         store.write_json("items.json", list(self.ids))
-        store.write_table("paths.parquet", self.paths)
+        store.write_table("moves.parquet", self.moves)
+        for name, moves in self.contexts.items():
+            store.write_table(f"moves-by-{name}.parquet", moves)
         for name in PAIRS:
             pairs = getattr(self, name).tocoo()
             table = pd.DataFrame({"item": pairs.row, "other": pairs.col, "count": pairs.data})
             store.write_table(f"{name}.parquet", table)
 
     @classmethod
-    def load(cls, store: Store) -> Self:
+    def load(cls, store: Store, format_version: int) -> Self:
         ids, pairs = pd.Index(store.read_json("items.json"), dtype="str"), {}
         for name in PAIRS:
             table = store.read_table(f"{name}.parquet")
             cells = table["item"].to_numpy(), table["other"].to_numpy()
             pairs[name] = sparse.csr_array((table["count"].to_numpy(), cells), shape=(len(ids) + 1,) * 2)
-        return cls(ids, store.read_table("paths.parquet"), **pairs)
+        if format_version == 1:  # one table had every context
+            moves = store.read_table("paths.parquet")
+            return cls(ids, moves, dict.fromkeys(CONTEXTS, moves), **pairs)
+        contexts = {name: store.read_table(f"moves-by-{name}.parquet") for name in CONTEXTS}
+        return cls(ids, store.read_table("moves.parquet"), contexts, **pairs)
 
 
 class Followers:
@@ -108,9 +132,10 @@ class Followers:
 
     def __init__(self, counts: Counts, context: str) -> None:
         self._context, self._base = context, counts.width - ELSEWHERE
-        rows, keys = pd.factorize(self._key(counts.paths))
+        moves = counts.contexts[context]
+        rows, keys = pd.factorize(self._key(moves))
         self._keys = pd.Index(keys)
-        times = counts.tally(counts.paths, rows, len(keys) + 1)
+        times = counts.tally(moves, rows, len(keys) + 1)
         self.cells, self.totals = Cells(times=times), times.sum(axis=1)
 
     def rows(self, place: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -147,6 +172,28 @@ def people_return(dataset: Dataset) -> bool:
     return bool(
         expected < FEWEST_EXPECTED_RETURNS or among(item[:, None], seen).sum() > RARE_RETURNS * expected
     )
+
+
+def _counted(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.value_counts().sort_index().reset_index()
+
+
+def _shared(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows whose other columns are the same for SMALLEST_GROUP of `person`, without that column."""
+    others = list(rows.columns.drop("person"))
+    return rows.loc[rows.groupby(others, sort=False)["person"].transform("nunique") >= SMALLEST_GROUP, others]
+
+
+def _together(steps: pd.DataFrame, recent: np.ndarray, width: int) -> sparse.csr_array:
+    """Every move, and the pairs further apart that enough people share. Each counts in both directions."""
+    item, seen = steps["item"].to_numpy(), recent != ABSENT
+    from_last = seen[:, ::-1].cumsum(axis=1)[:, ::-1]
+    step, column = np.nonzero(seen & (from_last > 1) & (item != ABSENT)[:, None])
+    ends = np.sort([recent[step, column], item[step]], axis=0)
+    apart = _shared(pd.DataFrame({"person": steps["person"].to_numpy()[step], "a": ends[0], "b": ends[1]}))
+    pairs = pair_counts(np.where(seen & (from_last == 1), recent, ABSENT), item[:, None], width)
+    pairs += pair_counts(apart["a"].to_numpy(), apart["b"].to_numpy(), width)
+    return pairs + pairs.T
 
 
 def _shown(dataset: Dataset, current: np.ndarray, width: int) -> sparse.csr_array:

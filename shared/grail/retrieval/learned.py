@@ -15,7 +15,7 @@ from grail.retrieval.counts import Counts
 from grail.retrieval.selection import in_batches, with_repeats
 from grail.retrieval.settings import RetrievalSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "retriever.json"
 CANDIDATES_AT_ONCE = 32_000
 
@@ -74,7 +74,7 @@ def load_retriever(store: Store) -> LearnedRetriever:
     return LearnedRetriever(
         settings=RetrievalSettings.parse(manifest["settings"], source),
         repeats=manifest["repeats"],
-        counts=Counts.load(store),
+        counts=Counts.load(store, manifest["format_version"]),
         attributes=Attributes.parse(manifest["attributes"], source),
         vectors=dict(zip(store.read_json("titles.json"), vectors, strict=True)),
         trees=read_booster(store, "trees.json"),
