@@ -1,18 +1,15 @@
 """Fitted models on other people, or on later steps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from grail.action.notes import note_warnings, notes_of, pooled
 from grail.action.position import UniformPolicy
 from grail.core.errors import InputError
 from grail.core.lock import locks_out
 from grail.core.protocols import Policy
-from grail.core.randomness import id_keys
 from grail.evaluation.choices import compare_choices
 from grail.evaluation.outcomes import score_outcomes
 from grail.evaluation.scoring import score
@@ -33,6 +30,7 @@ from grail.report.run import run_report
 
 ModelSource = str | Path | Model
 OTHER_PEOPLE = {"by": "people", "description": "Models that were fitted to other people were scored."}
+UNCHECKED = {"by": "people", "description": "The models may have been fitted to some of these people."}
 
 
 @locks_out
@@ -57,21 +55,28 @@ def evaluate(
     named = _named([models] if isinstance(models, ModelSource) else models)
     dataset = load(data)
     first = next(iter(named.values()))
-    trained_on = {model.store.location: model.trained_on for model in named.values()}
     later = ByTime.after(_trained_until(named), dataset, test_from) if split == "time" else None
-    findings = audit(dataset, None if later else trained_on).enforce(override_audit)
+    overlap = [] if later else list(_shared_people(named, dataset))
+    unchecked = [finding.message for finding in overlap if finding.check == "unchecked_people"]
+    findings = audit(replace(dataset, remarks=(*dataset.remarks, *overlap))).enforce(override_audit)
     results: dict[str, Any] = {"command": "evaluate", "data": describe(dataset), "audit": findings}
-    results["split"] = later.describe(dataset) if later else dict(OTHER_PEOPLE)
+    results["split"] = later.describe(dataset) if later else dict(UNCHECKED if unchecked else OTHER_PEOPLE)
     results["unseen"] = tell_unseen(first, dataset)
     findings["findings"] += [asdict(Finding("unseen", "note", note)) for note in results["unseen"]["notes"]]
     if first.has("predictor") and "outcome_post" in dataset.people:
         scored = _newcomers(dataset, later, first) if later else dataset
-        if dataset.people["outcome_post"].iloc[scored.members].notna().any():
+        if scored is not None and dataset.people["outcome_post"].iloc[scored.members].notna().any():
             results["outcomes"] = score_outcomes(first.predictor, scored, seed)
         if later:
             results["split"]["description"] += " Outcomes are scored only for people new to the model."
+        if scored is None:
+            if not first.has("policy"):
+                raise InputError(f"{_no_key(first)} Without that, no outcome can be scored by time.")
+            results["split"]["description"] += f" Here none was. {_no_key(first)}"
     if "outcomes" not in results or (first.has("policy") and len(dataset.scored)):
-        results["choices"] = _compare(named, dataset, later, seed)
+        tested_on = "people that it may have been trained on" if unchecked else (later or ByPeople).tested_on
+        results["choices"] = _compare(named, dataset, later, seed, tested_on)
+        results["choices"]["verdict"]["reasons"] += unchecked
     fitted = {name: model.manifest | {"folder": model.store.location} for name, model in named.items()}
     results |= {"models": fitted, "seed": seed, "versions": versions()}
     return job.publish(folder, results, run_report(results))
@@ -88,6 +93,29 @@ def _named(sources: Sequence[ModelSource]) -> dict[str, Model]:
     return dict(zip(names, models, strict=True))
 
 
+def _shared_people(models: dict[str, Model], dataset: Dataset) -> Iterator[Finding]:
+    for model in models.values():
+        known = model.people.among(dataset.person_ids)
+        if known is None:
+            doubt = "This is its own training log, so" if model.was_fitted_to(dataset) else "If any are here,"
+            yield Finding("unchecked_people", "warning", f"{_no_key(model)} {doubt} its scores flatter it.")
+        elif known.any():
+            yield Finding(
+                "shared_people",
+                "error",
+                f"{known.sum():,} of these {len(known):,} people are on both sides of the evaluation: "
+                f"'{model.store.location}' was trained on them, so its scores would flatter it. Evaluate on "
+                "other people. If they only share ids, give them ids of their own.",
+            )
+
+
+def _no_key(model: Model) -> str:
+    return (
+        f"GRAIL could not check for people seen in training by '{model.store.location}': that takes the key "
+        "that it was trained with, which GRAIL_KEY_FILE can point to."
+    )
+
+
 def _trained_until(models: dict[str, Model]) -> float:
     for model in models.values():
         if model.manifest["trained_until"] is None:
@@ -98,13 +126,17 @@ def _trained_until(models: dict[str, Model]) -> float:
     return max(model.manifest["trained_until"] for model in models.values())
 
 
-def _newcomers(dataset: Dataset, later: ByTime, model: Model) -> Dataset:
-    """A person has one outcome, and the model may have learned it if it knows them."""
+def _newcomers(dataset: Dataset, later: ByTime, model: Model) -> Dataset | None:
+    """A person has one outcome, and the model may have learned it if it knows them. None without its key."""
+    if (known := model.knows(dataset)) is None:
+        return None
     tested = later.of_people(dataset)[dataset.members] != UNTESTED
-    return dataset.subset(dataset.members[tested & ~np.isin(id_keys(dataset.person_ids), model.trained_on)])
+    return dataset.subset(dataset.members[tested & ~known])
 
 
-def _compare(models: dict[str, Model], dataset: Dataset, later: ByTime | None, seed: int) -> dict[str, Any]:
+def _compare(
+    models: dict[str, Model], dataset: Dataset, later: ByTime | None, seed: int, tested_on: str
+) -> dict[str, Any]:
     if not len(dataset.scored):
         raise InputError(f"{dataset.name} has no recorded slates to evaluate on. Give a log that has them.")
     main, first = next(iter(models.items()))
@@ -122,7 +154,7 @@ def _compare(models: dict[str, Model], dataset: Dataset, later: ByTime | None, s
     policies: dict[str, Policy] = {"uniform": UniformPolicy(can_decline)}
     policies |= {name: first.baseline(name) for name in BASELINES} | own
     scores = {name: score(policy, choices, seed) for name, policy in policies.items()}
-    results = compare_choices(choices, dataset.people, scores, main, seed, (later or ByPeople).tested_on)
+    results = compare_choices(choices, dataset.people, scores, main, seed, tested_on)
     for name, described in results["policies"].items():
         manifest = models[name].manifest if name in models else {}
         notes = pooled([notes_of(policies[name])])

@@ -10,7 +10,6 @@ from grail.action.position import PositionPolicy
 from grail.action.storage import save_policy
 from grail.core.errors import InputError
 from grail.core.metrics import log_losses, predict
-from grail.core.randomness import id_keys
 from grail.core.records import Choices
 from grail.core.rollouts import Environment
 from grail.core.store import Store
@@ -18,6 +17,7 @@ from grail.discriminator.storage import save_discriminator
 from grail.evaluation.intervals import Bootstrap, Estimate
 from grail.jobs import model
 from grail.jobs.config import Config
+from grail.jobs.people import TrainingPeople
 from grail.jobs.scenarios import training_environment
 from grail.jobs.unseen import save_seen
 from grail.logs.dataset import Dataset
@@ -31,6 +31,11 @@ from grail.training.networks import Fitted
 from grail.training.pipeline import OpenRelay
 from grail.training.recipes import Recipe
 from grail.training.refits import refit
+
+KEEPS_ROWS = (
+    "The {part} is knn, which keeps {rows}. People could be recognised from this model's folder, so protect "
+    "it as you would the log."
+)
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +71,7 @@ def fit_model(
     `scenario` is the one that `config.rollouts` names, if that has been read already.
     """
     stages, draft = supported_stages(dataset), work / f"draft-{uuid.uuid4().hex}"
+    people = TrainingPeople.of(dataset.person_ids, dataset.fingerprint)  # first, as a bad key is refused
     manifest: dict[str, Any] = {
         "format_version": model.FORMAT_VERSION,
         "stages": stages,
@@ -76,6 +82,7 @@ def fit_model(
         "seed": seed,
         "versions": versions(),
         "refits": 0,
+        "personal_data": [],
     }
     if "policy" in stages:
         log.info("Fitting %s to all %s slates", config.policy, f"{len(dataset.scored):,}")
@@ -84,16 +91,25 @@ def fit_model(
         fitted = fit_policy(config, choices, seed, work / "policy", environment, open_relay=open_relay)
         manifest |= _complete(fitted, choices, environment, config, refits, seed, draft)
         manifest["minus_position"] = minus_position or manifest["minus_position"]
+        if fitted.policy.kind == "knn":
+            rows = "every training choice, with its person's attributes and earlier steps"
+            manifest["personal_data"].append(KEEPS_ROWS.format(part="policy", rows=rows))
     if "retriever" in stages:
         log.info("Fitting the retriever")
         fit_retriever(dataset, config.retrieval, seed).save(draft / "retriever")
     if "predictor" in stages:
         log.info("Fitting the outcome predictor")
-        fit_predictor(dataset, config.predictor, seed).save(draft / "predictor")
-    draft.write_arrays("people.safetensors", {"keys": np.sort(id_keys(dataset.person_ids))})
+        predictor = fit_predictor(dataset, config.predictor, seed)
+        predictor.save(draft / "predictor")
+        if predictor.manifest.model == "knn":
+            rows = "a row of each person's attributes, exposure and outcome"
+            manifest["personal_data"].append(KEEPS_ROWS.format(part="outcome model", rows=rows))
+    people.save(draft)
     save_seen(dataset, draft)
     draft.write_json(model.MANIFEST, manifest)
     out.take(draft, model.MANIFEST, stale=model.PARTS)
+    for notice in manifest["personal_data"]:
+        log.warning("Warning: %s", notice)
     return manifest
 
 

@@ -13,14 +13,16 @@ from grail.core.errors import NoSuchStage
 from grail.core.protocols import Discriminator, Policy
 from grail.core.store import Store
 from grail.core.strangers import check_links, check_weights
+from grail.jobs.people import TrainingPeople
 
 if TYPE_CHECKING:
     from grail.action.serving import Served
+    from grail.logs.dataset import Dataset
     from grail.predictor.model import OutcomeModel
     from grail.retrieval.learned import LearnedRetriever
 
 MANIFEST = "model.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BASELINES = ("position", "logit")
 # All that a model folder may hold
 PARTS = (
@@ -131,11 +133,23 @@ class Model(Displayed):
         with self.store.decoding("predictor"):
             return load_predictor(self.folder("predictor"))
 
+    @cached_property
+    def people(self) -> TrainingPeople:
+        manifest = self.manifest
+        return TrainingPeople.load(self.store, manifest["data"]["fingerprint"], manifest["format_version"])
+
     @property
     def trained_on(self) -> np.ndarray:
-        """Keys of the people's ids. The ids themselves are not stored."""
-        with self.store.decoding("people.safetensors"):
-            return self.store.read_arrays("people.safetensors")["keys"]
+        """Keyed hashes of the people's ids. The ids themselves are not stored."""
+        return self.people.hashes
+
+    def was_fitted_to(self, dataset: "Dataset") -> bool:
+        return bool(dataset.fingerprint == self.manifest["data"]["fingerprint"])
+
+    def knows(self, dataset: "Dataset") -> np.ndarray | None:
+        """Whether it was trained on each of the log's people. None if that takes a missing key."""
+        known = self.people.among(dataset.person_ids)
+        return np.ones(len(dataset.members), bool) if known is None and self.was_fitted_to(dataset) else known
 
     def folder(self, stage: str) -> Store:
         if not self.has(stage):
@@ -152,6 +166,7 @@ class Model(Displayed):
         return [
             " ".join([f"{fitted}, in {self.store.location}.", *doubts]),
             *map(str, manifest.get("warnings", [])),
+            *map(str, manifest.get("personal_data", [])),
         ]
 
     def _frames(self) -> dict[str, pd.DataFrame]:

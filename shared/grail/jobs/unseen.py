@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from grail.core.limits import SMALLEST_GROUP
 from grail.core.randomness import id_keys
+from grail.core.records import ABSENT
 from grail.core.store import Store
-from grail.features.columns import FEWEST_CASES, as_text
+from grail.features.columns import as_text
 from grail.jobs.model import Model
 from grail.logs.dataset import Dataset
 
@@ -21,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def save_seen(dataset: Dataset, store: Store) -> None:
-    """Ids and categories are stored as hashes."""
+    """Items and categories are stored as plain hashes, which hide nothing. So rare ones are left out."""
     tables = _tables(dataset)
     tables["items"] = tables["items"].iloc[np.unique(dataset.events.options.item)]
     keys = {"items": id_keys(tables["items"].index)}
@@ -31,34 +33,41 @@ def save_seen(dataset: Dataset, store: Store) -> None:
         if cells.nunique(dropna=False) < 2:
             continue
         is_text = not pd.api.types.is_float_dtype(cells) and name != "title"
-        if is_text and cells.value_counts().max() < FEWEST_CASES:
-            continue  # such as an address, which is new for everyone
-        empty_shares[table][name] = float(cells.isna().mean())
         if is_text:
-            keys[f"{table}/{name}"] = id_keys(cells.dropna().unique())
+            values = _public_values(table, cells, dataset)
+            if cells[cells.isin(values)].is_unique:
+                continue  # such as an address, which is new for everyone
+            keys[f"{table}/{name}"] = id_keys(values)
+        empty_shares[table][name] = float(cells.isna().mean())
     store.write_arrays(KEYS, {name: np.sort(values) for name, values in keys.items()})
     store.write_json(COLUMNS, empty_shares)
 
 
 def unseen(model: Model, dataset: Dataset) -> dict[str, Any]:
-    """Counts of new `people` and `items`, of what is new or missing in `columns`, and `notes` that say so."""
+    """Counts of new `people` and `items`, of what is new or missing in `columns`, and `notes` that say so.
+
+    Without the model's key, the count of new people is None.
+    """
     keys = model.store.read_arrays(KEYS)
     with model.store.decoding(KEYS):
         known_items = keys["items"]
     with model.store.decoding(COLUMNS):
         columns = list(_columns(model.store.read_json(COLUMNS), keys, dataset))
-    new_people = ~np.isin(id_keys(dataset.person_ids), model.trained_on)
+    known_people = model.knows(dataset)
     new_items, shown = (
         ~np.isin(id_keys(dataset.tables.items.index), known_items),
         dataset.events.options.item,
     )
     found = {
-        "people": {"unseen": int(new_people.sum()), "of": len(new_people)},
+        "people": {
+            "unseen": None if known_people is None else int((~known_people).sum()),
+            "of": len(dataset.members),
+        },
         "items": {"unseen": int(new_items.sum()), "of": len(new_items)},
         "events": {"unseen": int(new_items[shown].sum()), "of": len(shown)},
         "columns": columns,
     }
-    return found | {"notes": list(_notes(found))}
+    return found | {"notes": [] if model.was_fitted_to(dataset) else list(_notes(found))}
 
 
 def tell_unseen(model: Model, dataset: Dataset) -> dict[str, Any]:
@@ -73,6 +82,27 @@ def _tables(dataset: Dataset) -> dict[str, pd.DataFrame]:
     return {"people": tables.people.iloc[dataset.members], "items": tables.items, "events": tables.offers}
 
 
+def _public_values(kind: str, cells: pd.Series, dataset: Dataset) -> pd.Index:
+    """Those of a column that may be stored or quoted: any of an item's, and what enough people have."""
+    if kind == "items":
+        return pd.Index(cells.dropna().unique())
+    if kind == "people":
+        people = cells.value_counts()
+    else:
+        # A person's attribute may be repeated on each of their events.
+        people = pd.Series(_person_of_offer(dataset)).replace(ABSENT, np.nan).groupby(cells).nunique()
+    return people.index[people >= SMALLEST_GROUP]
+
+
+def _person_of_offer(dataset: Dataset) -> np.ndarray:
+    slates = dataset.actions.drop_duplicates("start")
+    sizes = slates["size"].clip(lower=1).to_numpy()
+    rows = np.repeat(slates["start"].to_numpy() - sizes.cumsum() + sizes, sizes) + np.arange(sizes.sum())
+    person = np.full(len(dataset.tables.offers), ABSENT)
+    person[dataset.events.options.offer[rows]] = slates["person"].to_numpy().repeat(sizes)
+    return person
+
+
 def _columns(
     empty_shares: dict[str, dict[str, float]], keys: dict[str, np.ndarray], dataset: Dataset
 ) -> Iterator[dict[str, Any]]:
@@ -82,6 +112,9 @@ def _columns(
             known = keys.get(f"{kind}/{name}")
             counts = as_text(cells.head(0) if known is None else cells).value_counts()
             new = counts[~np.isin(id_keys(counts.index), [] if known is None else known)]
+            quotable = (
+                new.index.intersection(_public_values(kind, as_text(cells), dataset)) if len(new) else []
+            )
             yield {
                 "table": kind,
                 "column": name,
@@ -90,13 +123,15 @@ def _columns(
                 "empty": len(table) - len(cells),
                 "empty_share_in_training": share,
                 "unseen": int(new.sum()),
-                "example": new.index[0][:60] if len(new) else None,
+                "example": quotable[0][:60] if len(quotable) else None,
             }
 
 
 def _notes(found: dict[str, Any]) -> Iterator[str]:
     people, items, events = found["people"], found["items"], found["events"]
-    if people["unseen"]:
+    if people["unseen"] is None:
+        yield "Which people are new to the model is not known, because the key to its hashed ids is not here."
+    elif people["unseen"]:
         yield (
             f"{people['unseen']:,} of the {people['of']:,} people are new to the model. It goes by their "
             "attributes and earlier steps."
@@ -118,7 +153,9 @@ def _notes(found: dict[str, Any]) -> Iterator[str]:
                 f"{usual:.1%} in training. It counts as unknown there."
             )
         if column["unseen"]:
+            example = f", such as '{column['example']}'" if column["example"] else ""
+            had = "never had" if column["table"] == "items" else "had seldom or never"
             yield (
                 f"{column['unseen']:,} of the {column['of']:,} {rows} have a value of '{name}' that training "
-                f"never had, such as '{column['example']}'. It counts as none of the known ones."
+                f"{had}{example}. It counts as none of the known ones."
             )
