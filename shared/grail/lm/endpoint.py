@@ -85,6 +85,28 @@ class Endpoint:
         with self._explaining():
             return [model.id for model in self._client.models.list()]
 
+    def listing(self) -> dict[str, Any]:
+        """What the server's /models says of this model. It is empty where a server has no such list."""
+
+        def is_passing(error: BaseException) -> bool:
+            status = getattr(error, "status_code", None)
+            return isinstance(error, openai.APIConnectionError) or status in (429, 502, 503, 504)
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(is_passing),
+            stop=tenacity.stop_after_attempt(self._settings.retries + 1),
+            wait=tenacity.wait_exponential(0.5, max=8),
+            reraise=True,
+        )
+        with self._explaining():
+            try:
+                text = retrying(self._client.with_options(max_retries=0).get, "/models", cast_to=bytes)
+                return next((one for one in json.loads(text)["data"] if one["id"] == self._settings.name), {})
+            except (openai.APIStatusError, ValueError, LookupError, TypeError) as error:
+                if is_passing(error):
+                    raise
+                return {}
+
     def command(self, path: str, body: dict[str, Any]) -> None:
         """For a request that changes the server, and whose reply holds nothing."""
         with self._explaining():
