@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from grail.core.errors import InputError
-from grail.core.lock import locked
+from grail.core.lock import locked, recover
 from grail.core.store import Store
 
 
@@ -117,11 +117,11 @@ def test_a_kill_at_any_move_is_recovered_and_so_is_a_kill_in_that(tmp_path, monk
     assert sum(ends) >= 3 and not ends[-1]
 
 
-def test_files_put_aside_with_no_journal_come_back(tmp_path):
+def test_files_put_aside_with_no_journal_come_back_for_a_reader(tmp_path):
     aside = f"replaced-{'a' * 32}"
     mixed = {f"{aside}/{name}": content for name, content in OLD.items() if name != "notes.txt"}
     out = filled(Store(tmp_path), mixed | {"model/c": b"new", "notes.txt": b"mine", "replaced-1/x": b"mine"})
-    out.recover()
+    recover(tmp_path)
     assert held(out) == OLD | {"replaced-1/x": b"mine"}
 
 

@@ -10,9 +10,9 @@ from typing import ParamSpec, TypeVar
 
 from filelock import FileLock, Timeout
 
-from grail.core.errors import InUse
+from grail.core.errors import InputError, InUse
 from grail.core.lease import leased
-from grail.core.store import Store
+from grail.core.store import MANIFESTS, Store
 
 LOCK = ".grail.lock"
 
@@ -29,6 +29,14 @@ def locked(out: str | Path) -> Iterator[None]:
     with _holding(store.folder / LOCK, out) if store.folder else leased(store / LOCK, out):
         store.recover()
         yield
+
+
+def recover(folder: str | Path) -> None:
+    """For a reader, so that results that a killed command was replacing open without another command."""
+    store = Store(folder)
+    if not any(map(store.exists, MANIFESTS)) and store.interrupted():
+        with suppress(InputError), locked(folder):  # in use or read-only, which reading it will show
+            pass
 
 
 @contextmanager

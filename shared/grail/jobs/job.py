@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -44,17 +44,40 @@ class Job(Protocol[Result]):
         ...
 
 
-def run_job(job: Job[Result], work: Store) -> Result:
-    """Runs the units that have no part in `work` yet, then finishes."""
+def run_job(
+    job: Job[Result],
+    work: Store,
+    *,
+    recheck: bool = False,
+    on_part: Callable[[pd.DataFrame], None] | None = None,
+) -> Result:
+    """Runs the units that have no part in `work` yet, then finishes.
+
+    `recheck` is for a job that runs a user's code, which may read anything. The first and last finished units
+    are then run again, and the earlier work is kept only if they come out the same. `on_part` is given each
+    part as soon as it is stored.
+    """
     units = job.plan()
+    if recheck and not _repeats(job, [unit for unit in units if work.exists(f"{unit}.parquet")], work):
+        log.warning("%s: the recommender now answers differently, so this starts again.", job.description)
+        work.remove("")
     waiting = [unit for unit in units if not work.exists(f"{unit}.parquet")]
     if len(waiting) < len(units):
         log.info(
             "%s: %d of %d units were already done", job.description, len(units) - len(waiting), len(units)
         )
     for unit in track(waiting, job.description):
-        work.write_table(f"{unit}.parquet", job.run(unit, work / unit))
+        work.write_table(f"{unit}.parquet", part := job.run(unit, work / unit))
+        if on_part:
+            on_part(part)
     return job.finish(work.read_table(f"{unit}.parquet") for unit in units)
+
+
+def _repeats(job: Job[Any], done: Sequence[str], work: Store) -> bool:
+    return all(
+        job.run(unit, work / unit).to_parquet() == work.read_bytes(f"{unit}.parquet")
+        for unit in dict.fromkeys([*done[:1], *done[-1:]])
+    )
 
 
 def reserve(out: str | Path, writes: Sequence[str], *, overwrite: bool) -> Store:
@@ -87,7 +110,18 @@ def work_folder(out: Store, request: Mapping[str, Any]) -> Store:
     `request` holds whatever decides the result: settings, seed and fingerprints of the inputs.
     """
     described = json.dumps([version("grail-sim"), request], sort_keys=True)
-    return out / WORK / hashlib.sha256(described.encode()).hexdigest()[:16]
+    name = hashlib.sha256(described.encode()).hexdigest()[:16]
+    begun = {path.partition("/")[0] for path in (out / WORK).names()} - {"draft", "download", "replies"}
+    if name not in begun and any(not other.startswith(".") for other in begun):
+        log.info(
+            "The unfinished work in %s had other inputs, settings or models, and is not used.", out.location
+        )
+    return out / WORK / name
+
+
+def replies_folder(out: Store) -> Store:
+    """For what language-model servers have said, until the command ends."""
+    return out / WORK / "replies"
 
 
 def new_draft(out: Store) -> Store:

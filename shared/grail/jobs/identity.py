@@ -1,0 +1,77 @@
+"""The revisions of the models that a job uses, which keep it from resuming on other models."""
+
+from typing import Any
+
+from grail.core.revisions import Sightings, files_digest, pretrained_revisions
+from grail.core.store import Store
+from grail.jobs.config import Config
+from grail.jobs.model import PARTS, Model
+from grail.lm.revisions import probe, revision_of
+from grail.lm.settings import SERVERS
+from grail.lm.spending import Budget
+from grail.logs.dataset import Dataset
+from grail.text.embeddings import DEFAULT_MODEL, titles
+from grail.training.recipes import Recipe
+
+
+def recipe_revisions(
+    recipe: Recipe, dataset: Dataset, replies: Store, budget: Budget | None = None
+) -> dict[str, Any]:
+    """Of every pretrained model that fitting may load or ask. `replies` keeps what is known of a server."""
+    revisions = pretrained_revisions(pretrained_names(recipe, dataset))
+    if recipe.policy != "silicon":
+        return revisions
+    settings = recipe.model_settings()
+    return revisions | {"silicon": revision_of(settings, replies, budget).identity()}
+
+
+def pretrained_names(recipe: Recipe, dataset: Dataset) -> list[str | None]:
+    """The models that fitting may load in this process."""
+    names = [recipe.model]
+    if recipe.policy == "silicon":
+        settings = recipe.model_settings()
+        names = [None if settings.backend in SERVERS else settings.name]
+    if _has_titles(dataset):
+        names.append(recipe.embedding_model)
+        names.append(recipe.retrieval.embedding_model if isinstance(recipe, Config) else None)
+    if recipe.training.discriminator == "text":
+        names.append(recipe.training.discriminator_model)
+    return names
+
+
+def model_revision(model: Model, dataset: Dataset, replies: Store) -> dict[str, Any]:
+    """Of a model's own files, and of what they name and do not hold."""
+    revision: dict[str, Any] = {
+        "files": files_digest(model.store, PARTS),
+        **embedding_revisions(model, dataset),
+    }
+    if not model.manifest.get("backbone"):
+        return revision
+
+    from grail.action.silicon import SiliconPolicy  # slow to import
+    from grail.lm.vllm import VllmServer
+
+    # Loading the policy also refuses a folder that may not choose a server.
+    policy = model.policy
+    if isinstance(policy, SiliconPolicy):
+        return revision | {"backbone": revision_of(policy.settings, replies).identity()}
+    if isinstance(served := getattr(policy, "model", None), VllmServer):
+        return revision | {"backbone": Sightings(replies, served.name).recognise(None, probe(served.score))}
+    return revision | {"backbone": pretrained_revisions([model.served.base], ask_hub=False)}
+
+
+def embedding_revisions(model: Model, dataset: Dataset) -> dict[str, str | None]:
+    """A model embeds the titles that it has not seen with whatever now has its embedding model's name."""
+    if not _has_titles(dataset):
+        return {}
+    config = model.manifest["config"]
+    tables = (config, config.get("retrieval", {}))
+    names = [table.get("embedding_model", DEFAULT_MODEL) for table in tables]
+    # Most logs have no new title, so one that has never been downloaded is no reason to need the network.
+    return pretrained_revisions(
+        name for name, at_hand in pretrained_revisions(names, ask_hub=False).items() if at_hand
+    )
+
+
+def _has_titles(dataset: Dataset) -> bool:
+    return bool(titles(dataset.tables.items).notna().any())
