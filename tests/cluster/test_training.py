@@ -1,11 +1,13 @@
 """Training with Kafka between the workers, the discriminator and the learner."""
 
 import json
+import signal
 
 import numpy as np
 import pytest
 
 from grail import api
+from grail.core.errors import NotFound
 from grail.core.metrics import predict
 from grail.examples.world import example_world
 from grail.logs.reading import load
@@ -106,6 +108,26 @@ def test_the_default_bound_closes_the_gap_and_every_version_is_served(cluster, t
     announced = [one.model_version for one in messages(cluster, POLICIES, PolicyAnnouncement, job_id)]
     snapshots = [f"{job_id}.0.{step}" for step in range(trained.manifest["training"]["step"] + 1)]
     assert announced == [*snapshots, coordinator.status(job_id).model_version]
+
+
+def test_a_job_that_is_cancelled_as_it_ends_deploys_nothing(cluster, data):
+    coordinator, action = cluster.client.coordinator, cluster.running["action"]
+    config = json.dumps({"policy": "position", "refits": 0, "retrieval": QUICK["retrieval"]})
+    request = pb.TrainingJob(data_id=coordinator.upload_data(data), config_json=config, deploy_as="late")
+    action.send_signal(signal.SIGSTOP)  # which holds the job at its last step, the trial before deployment
+    try:
+        job_id = coordinator.submit(request).job_id
+        lease = cluster.folder / f"store/jobs/{job_id}/work/leases/finish.json"
+        until(lease.exists, "the job is finishing")
+        assert coordinator.cancel(job_id).state == pb.JOB_STATE_CANCELLED
+    finally:
+        action.send_signal(signal.SIGCONT)
+    until(lambda: not lease.exists(), "the trial has ended")
+    for name in ("late", job_id):
+        with pytest.raises(NotFound):
+            cluster.client.policy(name).predict([situation(slate=["a"])])
+    version = coordinator.wait(coordinator.submit(request).job_id).model_version
+    assert cluster.client.policy("late").predict([situation(slate=["a"])]).model_version == version
 
 
 def test_a_job_that_is_its_own_learner_resumes_after_preemption_and_deploys(cluster, data, tmp_path):

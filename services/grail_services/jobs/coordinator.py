@@ -10,6 +10,7 @@ from pathlib import Path
 import grpc
 
 from grail.core.errors import InputError, NotFound, Unsupported
+from grail.core.store import ASIDE, PARTIAL
 from grail.v1 import coordinator_pb2 as pb
 from grail.v1.events_pb2 import DeadLetter
 from grail_services.bus.consuming import Consumer
@@ -106,6 +107,9 @@ class CoordinatorService:
         )
         if not has_results(results):
             raise NotFound(f"The results of {job.job_id} have been deleted. Submit it again.")
-        for name in results.names():
+        # Not what a killed process left of its journal or its drafts.
+        for name in (
+            one for one in results.names() if not re.match(ASIDE, one) and not one.endswith(PARTIAL)
+        ):
             with results.reading(name) as file:
                 yield from (pb.DownloadResponse(chunk=chunk) for chunk in chunks(name, file))

@@ -23,12 +23,17 @@ def finished_model(name: str, data_id: str, site: Site) -> tuple[Release, Model]
     return release, model
 
 
-def deploy(name: str, model_name: str, data_id: str, site: Site) -> DeployResponse:
-    """Only once the action service has answered from it, so that a name never points at what cannot run."""
-    checked(name, NAME)
+def checked_release(model_name: str, data_id: str, site: Site) -> tuple[Release, Model]:
+    """Once the action service has answered from it, so that a name never points at what cannot run."""
     release, model = finished_model(model_name, data_id, site)
     if model.has("policy"):
         site.client.policy(release.version, release.data_id).predict([situation(slate=["trial"])])
+    return release, model
+
+
+def deploy(name: str, model_name: str, data_id: str, site: Site) -> DeployResponse:
+    checked(name, NAME)
+    release, model = checked_release(model_name, data_id, site)
     # The services go on without a column that the log lacks, as one process does, but could tell nobody.
     warnings = unseen(model, load_dataset(site.storage.inputs.folder(release.data_id, DATA)))["notes"]
     site.storage.names.announce(name, release, site.bus)

@@ -6,7 +6,7 @@ import threading
 import time
 from importlib.metadata import version
 
-from grail.core.errors import InputError, NotFound
+from grail.core.errors import InputError, NotFound, Unsupported
 from grail.v1 import coordinator_pb2 as pb
 from grail.v1.events_pb2 import DeadLetter, Unit
 from grail_services.bus.lag import is_drained
@@ -25,6 +25,7 @@ ENDS = {
     pb.JOB_STATE_FAILED: "failed",
     pb.JOB_STATE_CANCELLED: "cancelled",
 }
+COMMITTED = "committed-{}.json"  # by attempt
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class Foreman:
 
     def __init__(self, process: Process, site: Site) -> None:
         self._process, self._site, self._ledger = process, site, site.storage.ledger
-        self._changing = threading.Lock()
+        self._changing = threading.RLock()
         self._orders = {kind: order_class(kind) for kind in KINDS}
         for kind in KINDS:
             metrics.JOBS.labels(kind)
@@ -79,8 +80,14 @@ class Foreman:
         return job
 
     def cancel(self, job_id: str) -> pb.Job:
-        self._change(job_id, self._ledger.status(job_id).attempt, pb.Job(state=pb.JOB_STATE_CANCELLED))
-        return self._ledger.status(job_id)
+        with self._changing:
+            job = self._ledger.status(job_id)
+            if is_running(job, job.attempt) and self._ledger.work(job_id).exists(
+                COMMITTED.format(job.attempt)
+            ):
+                raise Unsupported(f"It is too late to cancel {job_id}: its model is being deployed.")
+            self._change(job_id, job.attempt, pb.Job(state=pb.JOB_STATE_CANCELLED))
+            return self._ledger.status(job_id)
 
     def fail(self, letter: DeadLetter) -> bool:
         if not letter.job_id:
@@ -120,9 +127,24 @@ class Foreman:
             time.sleep(0 if is_ready else min(0.25 + total / 2000, 10))
         with lease(order.work, "finish", job.attempt, self._process, lambda: True):
             ending = order.finish()
-        if self._change(job.job_id, job.attempt, pb.Job(state=pb.JOB_STATE_SUCCEEDED, **vars(ending))):
+        if ending.releases and not self._commit(job):
+            return False
+        for name, release in ending.releases.items():
+            self._site.storage.names.announce(name, release, self._site.bus)
+        news = pb.Job(
+            state=pb.JOB_STATE_SUCCEEDED, warnings=ending.warnings, model_version=ending.model_version
+        )
+        if self._change(job.job_id, job.attempt, news):
             order.work.remove("")
         return True
+
+    def _commit(self, job: pb.Job) -> bool:
+        """False if that attempt has ended. Otherwise it can no longer be cancelled, even after a restart."""
+        with self._changing:
+            if not is_running(self._ledger.status(job.job_id), job.attempt):
+                return False
+            self._ledger.work(job.job_id).write_json(COMMITTED.format(job.attempt), True)
+            return True
 
     def _hand_out(self, job: pb.Job, order: Order) -> None:
         units = [Unit(job_id=job.job_id, attempt=job.attempt, name=name) for name in order.waiting()]

@@ -10,6 +10,7 @@ from grail.jobs.playing import NoValidAnswer, Playing, prepare_game, publish_gam
 from grail.lm.interface import ModelFacts
 from grail.v1 import coordinator_pb2
 from grail_services.jobs.order import DRAWING, Ending, OrderOfJobs, Site, Terms
+from grail_services.jobs.revisions import check_unchanged, served_revisions
 from grail_services.wire.language import read_facts
 
 PLAYING = pydantic.TypeAdapter(Playing)
@@ -45,12 +46,16 @@ class GameOrder(OrderOfJobs):
         return {
             "playing": PLAYING.dump_python(playing, mode="json"),
             "model_version": models.model_version,
+            "served": served_revisions(models, site),
             "model": asdict(facts),
             "critic": models.critic or None,
             "warnings": [*models.warnings, *playing.cautions(facts)],
         }
 
     def finish(self) -> Ending:
+        if self.terms.get("served"):
+            models = self.site.client.simulator().describe(with_critic=self._playing.needs_critic)
+            check_unchanged(self, served_revisions(models, self.site))
         table, terms = self.finished()["game"], self.terms
         try:
             results = self._playing.results(

@@ -21,6 +21,7 @@ from grail_services.bus.topics import UNITS, Topic
 from grail_services.client import Client
 from grail_services.settings import Cluster
 from grail_services.storage.inputs import without_prefix
+from grail_services.storage.names import Release
 from grail_services.storage.storage import Storage
 
 Terms = dict[str, Any]  # as JSON, all that decides a job's result
@@ -69,6 +70,7 @@ class Files:
 class Ending:
     warnings: list[str] = field(default_factory=list)
     model_version: str = ""
+    releases: dict[str, Release] = field(default_factory=dict)  # by name, to announce unless it is cancelled
 
 
 class Order(ABC):

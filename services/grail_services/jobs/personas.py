@@ -9,6 +9,7 @@ from grail.persona.binder import ModelBinder
 from grail.persona.interview import Interview, read_interview
 from grail.v1.coordinator_pb2 import PersonasJob
 from grail_services.jobs.order import Ending, OrderOfJobs, Site, Terms
+from grail_services.jobs.revisions import check_unchanged, served_revisions
 from grail_services.wire.language import read_facts
 
 BANK = "personas.jsonl"
@@ -44,12 +45,15 @@ class PersonasOrder(OrderOfJobs):
             "seed": seed,
             "concurrency": binder.concurrency,
             "model_version": binder.models.model_version,
+            "served": served_revisions(binder.models, site),
             "samples": binder.models.model.samples,
             "warnings": [*binder.models.warnings, *interview_cautions(read_facts(binder.models.model))],
         }
 
     def finish(self) -> Ending:
         """Personas that failed are a warning: the others are worth having, and a rerun draws the same."""
+        if self.terms.get("served"):
+            check_unchanged(self, served_revisions(self.site.client.binder().describe().models, self.site))
         made, terms = self.finished()["personas"], self.terms
         shortfall = [made.shortfall(terms["limits"]["attempts"], "are in the bank")] if made.failed else []
         if made.failed and not made.personas:

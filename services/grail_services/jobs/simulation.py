@@ -14,6 +14,7 @@ from grail.v1.coordinator_pb2 import SimulationJob
 from grail.v1.events_pb2 import RolloutBatch
 from grail_services.bus.topics import ROLLOUTS
 from grail_services.jobs.order import DRAWING, Ending, OrderOfJobs, Site, Terms
+from grail_services.jobs.revisions import check_unchanged, policy_revisions
 from grail_services.monitoring import metrics
 from grail_services.storage.ids import DATA
 from grail_services.wire.rollouts import rollout_batches
@@ -47,6 +48,7 @@ class SimulationOrder(OrderOfJobs):
     @classmethod
     def accept(cls, request: SimulationJob, seed: int, site: Site) -> Terms:
         # These load PyTorch, and only the coordinator accepts jobs.
+        from grail.jobs.identity import embedding_revisions
         from grail.jobs.scenarios import chosen_scenarios
         from grail_services.jobs.deploying import finished_model
 
@@ -69,7 +71,10 @@ class SimulationOrder(OrderOfJobs):
             raise InputError(
                 f"That is more than {MOST_UNITS:,} units. Lower --people, or raise --batch-size."
             )
+        dataset = load_dataset(site.storage.inputs.folder(release.data_id, DATA))
         return {
+            "served": policy_revisions(release.version, release.data_id, site),
+            "embeddings": embedding_revisions(model, dataset),
             "model_version": release.version,
             "data_id": release.data_id,
             "scenarios": [scenario.model_dump(mode="json", exclude_unset=True) for scenario in scenarios],
@@ -95,6 +100,7 @@ class SimulationOrder(OrderOfJobs):
         metrics.ROLLOUTS.inc(sum(len(batch.rollouts) for batch in batches))
 
     def finish(self) -> Ending:
+        check_unchanged(self, policy_revisions(self.terms["model_version"], self.terms["data_id"], self.site))
         results = self._whole.results(self.finished())
         with DRAWING:
             publish(self.results, results, simulation_report(results), self._draft)

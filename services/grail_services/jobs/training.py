@@ -6,9 +6,11 @@ from functools import cached_property
 
 from grail.core.errors import InputError, NotFound
 from grail.core.pretrained import check_permitted
+from grail.core.revisions import pretrained_revisions
 from grail.examples.scenarios import example_files, load_scenarios
 from grail.jobs.config import Config
 from grail.jobs.fitting import fit_model, supported_stages
+from grail.jobs.identity import pretrained_names
 from grail.jobs.model import MANIFEST
 from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
@@ -18,7 +20,7 @@ from grail.training.settings import OBJECTIVES
 from grail.v1.coordinator_pb2 import TrainingJob
 from grail_services.bus.bus import Malformed
 from grail_services.bus.topics import TRAININGS
-from grail_services.jobs.deploying import deploy
+from grail_services.jobs.deploying import checked_release
 from grail_services.jobs.order import Ending, Order, Site, Terms
 from grail_services.layout import MOST_STALENESS
 from grail_services.storage.ids import DATA, NAME, checked
@@ -27,6 +29,7 @@ from grail_services.training.relay import PROGRESS, Relays
 from grail_services.wire.language import json_object
 
 UNIT = "learn"
+REVISIONS = "revisions.json"
 
 
 class TrainingOrder(Order):
@@ -73,6 +76,7 @@ class TrainingOrder(Order):
             "data_id": request.data_id,
             "config": config.given(),
             "scenario": scenario.model_dump(mode="json", exclude_unset=True) if scenario else None,
+            "revisions": _revisions(config, dataset),
             "seed": seed,
             "audit": findings,
             "max_staleness": request.max_staleness
@@ -98,6 +102,7 @@ class TrainingOrder(Order):
             raise Malformed("Its job has no such unit.")
         if self.results.exists(MANIFEST):
             return False
+        self._check_same_models()
         terms, staged = self.terms, self.work / f"model-{uuid.uuid4().hex}"
         with Relays(self.job_id, attempt, terms, self.dataset.tables, self.site) as relays:
             fit_model(
@@ -126,13 +131,30 @@ class TrainingOrder(Order):
     def finish(self) -> Ending:
         site, data_id = self.site, self.terms["data_id"]
         warnings = site.storage.inputs.model(self.model_id).manifest.get("warnings", [])
-        site.storage.names.announce(self.job_id, Release(self.model_id, data_id), site.bus)
+        names = [self.job_id]
         if name := self.terms["deploy_as"]:
             try:
-                deploy(name, self.model_id, data_id, site)
+                checked_release(self.model_id, data_id, site)
+                names.append(name)
             except InputError as error:
                 warnings = [*warnings, f"The model is trained, and was not deployed as '{name}'. {error}"]
-        return Ending(warnings, self.model_id)
+        return Ending(warnings, self.model_id, dict.fromkeys(names, Release(self.model_id, data_id)))
+
+    def _check_same_models(self) -> None:
+        """A learner loads models from its own disk, which the coordinator may not see."""
+        now = _revisions(self.config, self.dataset)
+        if not self.work.exists(REVISIONS):
+            self.work.write_json(REVISIONS, now)
+        earlier = self.work.read_json(REVISIONS)
+        if changed := [name for name, revision in now.items() if earlier.get(name) not in (None, revision)]:
+            raise InputError(
+                f"The model '{changed[0]}' has changed since this job began, so it cannot resume. Submit it "
+                "again, with another --seed if that finds this job."
+            )
+
+
+def _revisions(config: Config, dataset: Dataset) -> dict[str, str | None]:
+    return pretrained_revisions(pretrained_names(config, dataset))
 
 
 def _goes_through_kafka(config: Config) -> bool:

@@ -1,13 +1,13 @@
 """The language models of the persona and game services."""
 
-import hashlib
-import json
 from functools import cached_property
 
 from grail.api.models import open_critic
 from grail.core.errors import Unsupported
+from grail.core.revisions import digest
 from grail.lm.backends import open_model
 from grail.lm.interface import LanguageModel, ModelFacts
+from grail.lm.revisions import ask_server, local_identity
 from grail.lm.settings import SERVERS, ModelSettings
 from grail.lm.spending import Budget
 from grail.persona.critic import ModelCritic
@@ -22,10 +22,8 @@ class LanguageModels:
     def __init__(self, roles: Models) -> None:
         self._roles = roles
         self._model = open_model(roles.persona) if roles.persona else None
-        identities = json.dumps([one and one.identity for one in (roles.persona, roles.critic)])
-        self.version = (
-            f"{self._model and self._model.name}@{hashlib.sha256(identities.encode()).hexdigest()[:12]}"
-        )
+        identities = [one and local_identity(one) for one in (roles.persona, roles.critic)]
+        self.version = f"{self._model and self._model.name}@{digest(identities)[:12]}"
 
     @property
     def is_in_process(self) -> bool:
@@ -57,6 +55,15 @@ class LanguageModels:
     def describe(self, *, with_critic: bool) -> language_pb2.LanguageModels:
         facts = ModelFacts.of(self.model(), self.settings.backend)
         critic, warnings = (self.critic[0].model.name, self.critic[1]) if with_critic else ("", [])
+        used = [self._roles.persona, self._roles.critic if with_critic else None]
+        asked = [ask_server(one) for one in used if one and one.backend in SERVERS]
+        served = [
+            language_pb2.ServedModel(listing=listing, log_probabilities=answers) for listing, answers in asked
+        ]
         return language_pb2.LanguageModels(
-            model_version=self.version, model=facts_message(facts), critic=critic, warnings=warnings
+            model_version=self.version,
+            model=facts_message(facts),
+            critic=critic,
+            warnings=warnings,
+            served=served,
         )

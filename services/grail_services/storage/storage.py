@@ -24,3 +24,4 @@ class Storage:
             ) from error
         store.read_manifest(MANIFEST, FORMAT_VERSION)
         self.inputs, self.names, self.ledger = Inputs(store / "inputs"), Names(store / "names"), Ledger(store)
+        self.sightings = store / "sightings"  # of the models that language-model servers have had

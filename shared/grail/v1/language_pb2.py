@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17grail/v1/language.proto\x12\x08grail.v1\"y\n\rLanguageModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x02 \x01(\t\x12\x17\n\nparameters\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x10\n\x08is_tuned\x18\x04 \x01(\x08\x12\x0f\n\x07samples\x18\x05 \x01(\rB\r\n\x0b_parameters\"q\n\x0eLanguageModels\x12\x15\n\rmodel_version\x18\x01 \x01(\t\x12&\n\x05model\x18\x02 \x01(\x0b\x32\x17.grail.v1.LanguageModel\x12\x0e\n\x06\x63ritic\x18\x03 \x01(\t\x12\x10\n\x08warnings\x18\x04 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17grail/v1/language.proto\x12\x08grail.v1\"y\n\rLanguageModel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x62\x61\x63kend\x18\x02 \x01(\t\x12\x17\n\nparameters\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x10\n\x08is_tuned\x18\x04 \x01(\x08\x12\x0f\n\x07samples\x18\x05 \x01(\rB\r\n\x0b_parameters\"\x98\x01\n\x0eLanguageModels\x12\x15\n\rmodel_version\x18\x01 \x01(\t\x12&\n\x05model\x18\x02 \x01(\x0b\x32\x17.grail.v1.LanguageModel\x12\x0e\n\x06\x63ritic\x18\x03 \x01(\t\x12\x10\n\x08warnings\x18\x04 \x03(\t\x12%\n\x06served\x18\x05 \x03(\x0b\x32\x15.grail.v1.ServedModel\"9\n\x0bServedModel\x12\x0f\n\x07listing\x18\x01 \x01(\t\x12\x19\n\x11log_probabilities\x18\x02 \x03(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,6 +33,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_LANGUAGEMODEL']._serialized_start=37
   _globals['_LANGUAGEMODEL']._serialized_end=158
-  _globals['_LANGUAGEMODELS']._serialized_start=160
-  _globals['_LANGUAGEMODELS']._serialized_end=273
+  _globals['_LANGUAGEMODELS']._serialized_start=161
+  _globals['_LANGUAGEMODELS']._serialized_end=313
+  _globals['_SERVEDMODEL']._serialized_start=315
+  _globals['_SERVEDMODEL']._serialized_end=372
 # @@protoc_insertion_point(module_scope)

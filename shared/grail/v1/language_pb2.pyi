@@ -21,13 +21,23 @@ class LanguageModel(_message.Message):
     def __init__(self, name: _Optional[str] = ..., backend: _Optional[str] = ..., parameters: _Optional[int] = ..., is_tuned: _Optional[bool] = ..., samples: _Optional[int] = ...) -> None: ...
 
 class LanguageModels(_message.Message):
-    __slots__ = ("model_version", "model", "critic", "warnings")
+    __slots__ = ("model_version", "model", "critic", "warnings", "served")
     MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     CRITIC_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    SERVED_FIELD_NUMBER: _ClassVar[int]
     model_version: str
     model: LanguageModel
     critic: str
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, model_version: _Optional[str] = ..., model: _Optional[_Union[LanguageModel, _Mapping]] = ..., critic: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    served: _containers.RepeatedCompositeFieldContainer[ServedModel]
+    def __init__(self, model_version: _Optional[str] = ..., model: _Optional[_Union[LanguageModel, _Mapping]] = ..., critic: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., served: _Optional[_Iterable[_Union[ServedModel, _Mapping]]] = ...) -> None: ...
+
+class ServedModel(_message.Message):
+    __slots__ = ("listing", "log_probabilities")
+    LISTING_FIELD_NUMBER: _ClassVar[int]
+    LOG_PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    listing: str
+    log_probabilities: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, listing: _Optional[str] = ..., log_probabilities: _Optional[_Iterable[float]] = ...) -> None: ...
