@@ -12,7 +12,6 @@ from grail.api import sample_size
 from grail.cli import app
 from grail.core.errors import InputError
 from grail.evaluation.game_analysis import analyse
-from grail.evaluation.game_contrasts import average, contrast, difference
 from grail.evaluation.game_power import spread
 from grail.examples.study_files import load_study
 from grail.game.design import Design
@@ -96,42 +95,36 @@ def test_the_regressions_are_those_of_a_statsmodels_formula(factorial):
     )
     as_run = rows.query("Year == Framing == Pool").rename(columns={"Pool": "Study"})
     for name, table, others in [("factorial", rows, "Year + Framing + Pool"), ("studies", as_run, "Study")]:
-        fit = smf.ols(f"y ~ SameP * (SelfP + {others})", table).fit(
-            cov_type="cluster", cov_kwds={"groups": table["person"]}
-        )
+        fit = smf.ols(f"y ~ SameP * (SelfP + {others})", table).fit()
         terms = results["factorial"]["regressions"][name]
         assert [term["term"].replace(" × ", ":") for term in terms] == list(fit.params.index)
         assert [term["value"] for term in terms] == pytest.approx(fit.params.tolist(), abs=1e-9)
-        errors = np.sqrt(np.diag(fit.cov_params()).clip(min=0))  # a variance of zero may round below it
-        assert [term["se"] or 0 for term in terms] == pytest.approx(errors.tolist(), abs=1e-7)
     human = values(results["factorial"]["regressions"]["human"], "term")
     assert human["SameP × Study"] == pytest.approx((2.46 + 2.33) / 2 - (0.68 + 0.65) / 2)
 
 
-def test_intervals_cover_the_truth_95_times_in_100(factorial, record_property):
-    """A sample is 20 people of each party in each pool, each listed twice as in a stand-in."""
-    decisions, _ = factorial
-    decisions = decisions.assign(same=decisions["party"] == decisions["partner_party"])
-    levels = {name: list(decisions[name].unique()) for name in ("pool", "study_framing", "study_year")}
-    gap = {name: average(listed) for name, listed in levels.items()}
-    gap |= {"party": average(PARTIES), "same": difference(True, False)}
-    truths = {
-        "gap": (gap, known.GAP + (known.POOL + known.FRAMING + known.YEAR) / 2 + known.FRAMING_BY_YEAR / 4),
-        "pool": (gap | {"pool": difference("pool 1", "pool 0")}, known.POOL),
-        "year": (gap | {"study_year": difference(2019, 2014)}, known.YEAR + known.FRAMING_BY_YEAR / 2),
-    }
-    trials = np.arange(len(decisions)).reshape(400, 8)  # [person, trial]
+def test_the_errors_are_those_of_studies_that_draw_people_and_their_answers(factorial):
+    """A study is 200 people in each pool, half of each party, who give one answer in each condition."""
+    decisions, results = factorial
+    below = (
+        decisions.filter(regex="^p_").to_numpy().cumsum(axis=1).reshape(400, 8, 11)
+    )  # [person, trial, answer]
     strata = list(decisions[::8].reset_index().groupby(["pool", "party"]).indices.values())
-    random, covered = np.random.default_rng(0), []
-    for _ in range(300):
-        drawn = np.concatenate([random.choice(stratum, 20) for stratum in strata])
-        sample = decisions[[*gap, "mean"]].iloc[np.tile(trials[drawn], 2).ravel()]
-        sample = sample.assign(source_id=np.arange(80).repeat(16))
-        intervals = [(contrast(sample, weights), truth) for weights, truth in truths.values()]
-        covered.append([found["low"] < truth < found["high"] for found, truth in intervals])
-    coverage = dict(zip(truths, np.mean(covered, axis=0).tolist(), strict=True))
-    record_property("coverage", coverage)
-    assert coverage == pytest.approx(dict.fromkeys(truths, 0.95), abs=0.038)  # three standard errors
+    same = np.where(decisions["party"] == decisions["partner_party"], 1, -1)
+    later, second = (
+        np.where(is_so, 1, -1) for is_so in (decisions["study_year"] == 2019, decisions["pool"] == "pool 1")
+    )
+    signs = np.column_stack([same * second, same * later]).reshape(400, 8, 2) / 800
+    random, estimates = np.random.default_rng(0), []
+    for _ in range(1000):
+        drawn = np.concatenate([random.choice(stratum, 100) for stratum in strata])
+        answers = (random.random((400, 8, 1)) > below[drawn]).sum(axis=2)
+        estimates.append(np.einsum("pt,pte->e", answers, signs[drawn]))
+    errors = {effect["effect"]: effect["se"] for effect in results["factorial"]["effects"]}
+    terms = {term["term"]: term["se"] for term in results["factorial"]["regressions"]["factorial"]}
+    expected = pytest.approx(np.std(estimates, axis=0).tolist(), rel=0.07)  # three standard errors
+    assert [errors["pool"], errors["year"]] == expected
+    assert [terms["SameP × Pool"], terms["SameP × Year"]] == expected
 
 
 def test_the_ablation_and_the_rewordings_find_what_the_respondent_reacts_to():
@@ -153,13 +146,19 @@ def test_the_spread_is_that_of_answers_drawn_from_the_distributions(factorial):
     below = rows.filter(regex="^p_").to_numpy().cumsum(axis=1)
     drawn = (np.random.default_rng(0).random((200, len(rows), 1)) > below).sum(axis=2)
     drawn = drawn - rows.groupby(["party", "partner_party"])["mean"].transform("mean").to_numpy()
-    expected = {"sd": drawn.std(), "sd_difference": (drawn[:, ::2] - drawn[:, 1::2]).std()}
+    expected = {
+        "sd": drawn.std(),
+        "sd_difference": (drawn[:, ::2] - drawn[:, 1::2]).std(),
+        "design_effect": 1,
+    }
     assert spread(rows, load_study("dictator-2014"), "mean") == pytest.approx(expected, rel=0.02)
 
 
 @pytest.fixture
 def stored(factorial, tmp_path):
-    (tmp_path / "results.json").write_text(json.dumps({"format_version": 1, "kind": "game", **factorial[1]}))
+    studies = {"dictator-2014": load_study("dictator-2014").model_dump()}
+    results = {"format_version": 1, "kind": "game", "studies": studies, **factorial[1]}
+    (tmp_path / "results.json").write_text(json.dumps(results))
     return tmp_path
 
 

@@ -1,9 +1,12 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from scipy import linalg, stats
 
-from grail.evaluation.game_contrasts import average, contrast, difference, regression
+from grail.evaluation.game_contrasts import average, contrast, difference, factorial_effects, regression
 
 
 @pytest.fixture
@@ -22,22 +25,63 @@ def rows():
     return table.assign(mean=table["mean"].mask(random.random(150) < 0.1))
 
 
-def assert_as_least_squares(estimate, rows, terms, combination):
-    clusters = {"groups": pd.factorize(rows["source_id"])[0]}
-    fit = sm.OLS(rows["mean"], terms.astype(float)).fit(cov_type="cluster", cov_kwds=clusters, use_t=True)
-    test = fit.t_test(combination)
-    expected = [test.effect.item(), test.sd.item(), *test.conf_int()[0], test.pvalue.item()]
-    assert [estimate[key] for key in ("value", "se", "low", "high", "p")] == pytest.approx(expected, rel=1e-9)
+def cr2(rows, terms, combination, weights):
+    """From the definition, with whole matrices: the estimate, its error, the interval and p."""
+    x, y = terms.to_numpy(float), rows["mean"].to_numpy()
+    solver = np.linalg.solve(x.T * weights @ x, x.T * weights)
+    residual_maker = np.eye(len(x)) - x @ solver
+    pulls = []  # each person's, as a linear function of all the answers
+    for inside in rows.groupby("source_id").indices.values():
+        own = residual_maker[inside]
+        pulls.append((combination @ solver)[inside] @ linalg.inv(linalg.sqrtm(own @ own.T)) @ own)
+    pulls = np.array(pulls)
+    spectrum = linalg.eigvalsh(pulls @ pulls.T)
+    value, se = combination @ solver @ y, np.linalg.norm(pulls @ y)
+    t = stats.t(spectrum.sum() ** 2 / (spectrum**2).sum())
+    return [value, se, value - t.ppf(0.975) * se, value + t.ppf(0.975) * se, 2 * t.sf(abs(value) / se)]
 
 
-def test_a_contrast_is_that_of_a_clustered_regression_on_the_cells(rows):
+def figures(estimate):
+    return [estimate[key] for key in ("value", "se", "low", "high", "p")]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_contrast_has_the_cr2_error_of_a_regression_on_the_cells(rows, weighted):
+    rows = rows.assign(survey_weight=1 + weighted * rows["source_id"].astype(int) % 5)
     estimate = contrast(rows, {"tone": difference("warm", "cold"), "late": average([False, True])})
-    rows = rows[rows["tone"] != "other"].dropna()
-    cells = pd.get_dummies(rows["tone"] + rows["late"].astype(str))
-    assert_as_least_squares(estimate, rows, cells, [-0.5, -0.5, 0.5, 0.5])
+    means = (
+        rows[rows["tone"] != "other"]
+        .dropna()
+        .groupby(["source_id", "tone", "late"], as_index=False)
+        .agg(mean=("mean", "mean"), weight=("survey_weight", "sum"))
+    )
+    cells = pd.get_dummies(means["tone"] + means["late"].astype(str))
+    expected = cr2(means, cells, np.array([-0.5, -0.5, 0.5, 0.5]), means["weight"].to_numpy())
+    assert figures(estimate) == pytest.approx(expected, rel=1e-9)
 
 
-def test_a_coefficient_is_tested_as_statsmodels_tests_it(rows):
+def test_a_coefficient_has_its_cr2_error(rows):
+    rows = rows.dropna().drop_duplicates(["source_id", "late"])
     _, estimate = regression(rows, {"Late": rows["late"]})
-    rows = rows.dropna()
-    assert_as_least_squares(estimate, rows, sm.add_constant(rows["late"].astype(float)), [0, 1])
+    expected = cr2(rows, sm.add_constant(rows["late"].astype(float)), np.array([0, 1]), np.ones(len(rows)))
+    assert figures(estimate) == pytest.approx(expected, rel=1e-9)
+
+
+def test_answers_that_are_certain_give_the_paired_t_test():
+    first, second = np.random.default_rng(0).integers(11, size=(2, 9))
+    rows = pd.DataFrame(
+        {"source_id": [*range(9)] * 2, "f": np.repeat(["a", "b"], 9), "mean": [*first, *second]}
+    )
+    test, estimate = stats.ttest_rel(second, first), contrast(rows, {"f": difference("b", "a")})
+    assert figures(estimate)[2:] == pytest.approx([*test.confidence_interval(), test.pvalue])
+
+
+def test_an_empty_cell_blanks_only_the_effects_that_need_it():
+    factors = {"f": [0, 1], "g": [0, 1], "h": [0, 1]}
+    rows = pd.DataFrame(list(itertools.product(*factors.values())) * 3, columns=list(factors))
+    rows = rows.assign(source_id=rows.index, mean=rows @ [1, 2, 3] + rows.index // 8)
+    effects = factorial_effects(rows.query("f + g + h < 3"), factors)
+    assert [effect["value"] for effect in effects[:-1]] == pytest.approx([1, 2, 3, 0, 0, 0])
+    assert all(effect["low"] < effect["high"] for effect in effects[:-1])
+    assert [effect["left_out"] for effect in effects[:-1]] == [["1 / 1"]] * 3 + [["1"]] * 3
+    assert effects[-1]["value"] is None

@@ -138,9 +138,9 @@ def test_studies_of_different_shapes_are_not_crossed():
 
 
 def test_those_outside_a_study_are_named_and_a_subset_keeps_the_groups_shares():
-    pool = people(43).assign(party=["dem"] * 30 + ["GOP"] * 10 + ["Green", "Green", None])
+    pool = people(46).assign(party=["dem"] * 30 + ["GOP"] * 10 + ["Green"] * 5 + [None])
     recruits = recruit(load_study("dictator-2019"), [pool], None, people=12, mapping=None, seed=0)
-    assert "3 people" in recruits.cautions[0] and "(Green 2, no answer 1)" in recruits.cautions[0]
+    assert "6 people" in recruits.cautions[0] and "(Green 5)" in recruits.cautions[0]
     parties = [person.traits["party"] for person in recruits.pools["pool 1"]]
     assert parties == ["Democrat"] * 9 + ["Republican"] * 3
     with pytest.raises(InputError, match="in both pools"):

@@ -139,9 +139,13 @@ def test_a_pool_that_cannot_be_matched_is_explained(bank, people, message):
 def test_codes_and_poor_fits_are_pointed_out(bank):
     personas = bank(*({"income": option} for option in OPTIONS["income"]))
     cautions = " ".join(match_personas(pool(income=[1, 2, 12]), personas).cautions)
-    assert "Every answer for income counts as 'Under $30k'" in cautions
+    assert "Every answer for income counts as one category" in cautions
     assert "differ from the pool by over 15% in a category of income" in cautions
     assert "2 people have a persona that rules out" in cautions
+    cautions = " ".join(
+        match_personas(pool(income=[1, 2, 3, 4, 12]), bank(*[{"income": "Under $30k"}] * 5)).cautions
+    )
+    assert "Every answer for income counts as 'Under $30k'" in cautions
 
 
 def test_a_footer_that_would_count_as_a_person_is_pointed_out(bank, tmp_path, caplog):

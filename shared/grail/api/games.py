@@ -8,7 +8,7 @@ from grail.api.models import critic_settings, estimate, open_critic, warn
 from grail.core.errors import InputError
 from grail.core.lock import locks_out
 from grail.core.store import Store
-from grail.evaluation.game_power import people_needed
+from grail.evaluation.game_power import Pilot, people_needed
 from grail.game.simulator import ModelSimulator
 from grail.jobs.games import DECISIONS, GameJob
 from grail.jobs.job import FORMAT_VERSION, REPORTED, RESULTS, WORK, reserve, run_job, work_folder
@@ -104,6 +104,7 @@ def sample_size(
     power: float = 0.8,
     alpha: float = 0.05,
     sd: float | None = None,
+    correlation: float | None = None,
 ) -> Results:
     """People needed to detect `effect`, given a game's folder or its `results.json`."""
     folder, _, name = str(results).rpartition("/")
@@ -115,15 +116,8 @@ def sample_size(
         question, questions = question or stored["target"]["question"], stored["questions"]
         if question not in questions:
             raise InputError(f"There is no question '{question}'. Use one of: {', '.join(questions)}.")
-        found = questions[question]["spread"] or {"sd": 0, "sd_difference": 0}
-        spread = {key: float(found[key]) for key in ("sd", "sd_difference")}
-    if sd is not None:  # keeps how far one person's answers agreed in the simulation
-        spread = {
-            "sd": sd,
-            "sd_difference": sd * (spread["sd_difference"] / spread["sd"] if spread["sd"] else 2**0.5),
-        }
-    plan = people_needed(effect, spread["sd"], spread["sd_difference"], power, alpha)
-    return SampleSize({"question": question} | plan)
+        pilot = Pilot.read(stored, question)
+    return SampleSize({"question": question} | people_needed(pilot, effect, power, alpha, sd, correlation))
 
 
 def _estimate(playing: Playing, model: ModelSettings, critic: ModelSettings | None) -> Results:

@@ -62,13 +62,15 @@ def game(
     if dry_run:
         models.print_estimate(results)
         return
-    found = results["questions"][results["target"]["question"]]
-    print(f"{results['title']}: '{results['target']['question']}' on {results['model']['name']}")
+    name = results["target"]["question"]
+    found = results["questions"][name]
+    print(f"{results['title']}: '{name}' on {results['model']['name']}")
     for cell in found["cells"]:
-        print(_line(", ".join(f"{name} {level}" for name, level in cell["cell"].items()) or "Everyone", cell))
-    for gap in found["gaps"]:
-        print(_line(f"Gap, {gap['group']}", gap))
-    _print_changes(results, "average gap" if results["target"]["is_gap"] else found["measure"])
+        label = ", ".join(f"{key} {level}" for key, level in cell["cell"].items()) or "Everyone"
+        for one in cell["shares"] or [cell]:
+            print(_line(f"{label}, '{one['option']}'" if cell["shares"] else label, one))
+    _print_comparisons(results)
+    print(f"Intervals are those of a study of {results['people']:,} people who each give one answer.")
     print(f"Report: {out.rstrip('/')}/report.html")
 
 
@@ -80,37 +82,66 @@ def power(
     power: Annotated[float, typer.Option(help="The chance of detecting the effect.")] = 0.8,
     alpha: Annotated[float, typer.Option(help="The two-sided significance level.")] = 0.05,
     sd: Annotated[float | None, typer.Option(help="The spread of real answers, if you know it.")] = None,
+    correlation: Annotated[
+        float | None, typer.Option(help="Of one real person's answers in two conditions, if you know it.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Work out how many people the real study needs."""
-    plan = api.sample_size(results, effect=effect, question=question, power=power, alpha=alpha, sd=sd)
+    plan = api.sample_size(
+        results, effect=effect, question=question, power=power, alpha=alpha, sd=sd, correlation=correlation
+    )
     if as_json:
         print(json.dumps(plan, indent=1))
         return
-    print(f"To detect {effect:g} in '{plan['question']}' with power {power:g} at alpha {alpha:g}:")
     print(
-        f"  one condition each:   {plan['between']} people, {plan['per_group']} a group (SD {plan['sd']:.3g})"
+        f"To detect {effect:g} in '{plan['question']}', between two of {plan['conditions']:,} conditions, "
+        f"with power {power:g} at alpha {alpha:g}:"
+    )
+    print(f"  as the study is designed: {plan['as_designed']:,} people")
+    if plan["conditions"] > 2:
+        print(
+            f"    with Holm's adjustment for each condition against the first: {plan['as_designed_holm']:,}"
+        )
+    print(
+        f"  one condition each:       {plan['between']:,} people, {plan['per_group']:,} a group "
+        f"(SD {plan['sd']:.3g})"
     )
     print(
-        f"  both conditions each: {plan['within']} people (SD of the difference {plan['sd_difference']:.3g})"
+        f"  every condition each:     {plan['within']:,} people (if one person's answers correlate "
+        f"{plan['correlation']:z.2f}; SD of the difference {plan['sd_difference']:.3g})"
     )
+    if round(plan["design_effect"], 2) > 1:
+        print(
+            f"These allow for weights like the pool's, which take {plan['design_effect']:.2f} times as many."
+        )
     print(f"Warning: {plan['warning']}")
 
 
-def _print_changes(results: dict[str, Any], measure: str) -> None:
-    """How much of the finding is method, wording, year or pool."""
-    effects = results["factorial"]["effects"] if results["factorial"] else []
-    changes = [(f"{effect['effect']}, {effect['change']}", effect) for effect in effects]
-    for rows in (results["methods"], results["ablation"], results["sensitivity"]):
-        changes += [(f"{rows[0]['name']} → {row['name']}", row["change"]) for row in rows[1:]]
-    if changes:
-        print(f"Change in the {measure}:")
-    for label, change in changes:
-        print(_line(label, change))
+def _print_comparisons(results: dict[str, Any]) -> None:
+    """The main question's gaps, every clear effect, and how much is method, wording, year or pool."""
+    from grail.evaluation.game_findings import comparisons, is_clear
+
+    main, tested = results["target"]["question"], list(comparisons(results))
+    for one in tested:
+        is_gap = one.question == main and "group" in one.estimate
+        if not one.of_variants and (is_gap or is_clear(one.estimate)):
+            print(_line(one.name if one.question == main else f"{one.question}: {one.name}", one.estimate))
+    if changes := [one for one in tested if one.of_variants]:
+        print(f"Change in the {'average gap' if results['target']['is_gap'] else 'mean answer or share'}:")
+        for one in changes:
+            print(_line(one.name, one.estimate))
+    if tested:
+        clear = sum(is_clear(one.estimate) for one in tested)
+        print(
+            f"Differences that are clear after Holm's adjustment: {clear:,} of {results['tests']:,} tested."
+        )
 
 
 def _line(label: str, estimate: dict[str, Any]) -> str:
     value = "no answers" if estimate["value"] is None else f"{estimate['value']:z.2f}"
     interval = "" if estimate["low"] is None else f" ({estimate['low']:z.2f} to {estimate['high']:z.2f})"
+    p = "" if estimate.get("p_holm") is None else f", Holm's p {estimate['p_holm']:.2g}"
     human = "" if estimate.get("human") is None else f"; people {estimate['human']:z.2f}"
-    return f"  {label}: {value}{interval}{human}"
+    partial = "; some conditions left out" if estimate.get("left_out") else ""
+    return f"  {label}: {value}{interval}{p}{human}{partial}"

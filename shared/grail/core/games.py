@@ -19,6 +19,7 @@ class Participant:
     traits: dict[str, str]
     persona_id: str | None = None
     backstory: str = ""
+    weight: float | None = None  # their survey weight, in a pool that has them
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,11 @@ from grail.core.settings import NamedOnce, Settings
 from grail.core.templates import UPPER, filled_length, placeholders
 from grail.core.tidying import as_text
 
+WEIGHT = "survey_weight"  # in the decisions of a weighted pool
 # The other columns of a table of decisions.
 RESERVED = {"person_id", "source_id", "persona_id", "question", "mean", "variance", "valid_mass", "reply"}
 RESERVED |= {"pool", "method", "study_framing", "study_year", "consistency", "paraphrase", "scale"}
-RESERVED |= {"same_group", "rejections"}
+RESERVED |= {"same_group", "rejections", WEIGHT}
 
 
 def _checked_name(typed: str) -> str:

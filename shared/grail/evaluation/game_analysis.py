@@ -5,19 +5,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from grail.core.games import Variant
-from grail.core.study import Question, Study
+from grail.core.study import WEIGHT, Question, Study
+from grail.evaluation.game_cells import Estimate, survey_weights
 from grail.evaluation.game_contrasts import (
-    Estimate,
     Weights,
     average,
+    cell_means,
     contrast,
     difference,
     factorial_effects,
     regression,
 )
+from grail.evaluation.game_findings import adjust, comparisons
 from grail.evaluation.game_power import spread
 from grail.game.design import Design
 
@@ -26,92 +29,128 @@ def analyse(decisions: pd.DataFrame, design: Design) -> dict[str, Any]:
     study = design.study
     if study.gap:
         decisions = decisions.assign(same_group=decisions[study.gap.trait] == decisions[study.gap.factor])
+    if WEIGHT in decisions:  # each pool's are on a scale of its own
+        decisions = decisions.assign(
+            **{WEIGHT: decisions[WEIGHT] / decisions.groupby("pool")[WEIGHT].transform("mean")}
+        )
     pools = list(decisions["pool"].unique())
     closed = [question for question in study.questions if not question.free_text]
     rows = {question.name: decisions[decisions["question"] == question.name] for question in closed}
     main = {name: _under(table, design.main, pools[0]) for name, table in rows.items()}
     target = _Target(study, closed)
-    asked = rows[target.question.name]
-    comparisons = {
+    name = target.question.name
+    variants = {
         "methods": design.by_method() if len(design.methods) > 1 else {},
         "ablation": design.ablated(),
         "sensitivity": design.reworded(),
     }
-    return {
-        "target": {"question": target.question.name, "outcome": target.outcome, "is_gap": bool(study.gap)},
+    results: dict[str, Any] = {
+        "target": {"question": name, "outcome": target.outcome, "is_gap": bool(study.gap)},
+        "people": int(main[name]["source_id"].nunique()),
+        "weighted": WEIGHT in decisions,
         "questions": {question.name: _question(main[question.name], study, question) for question in closed},
-        **{name: _compare(asked, variants, pools[0], target) for name, variants in comparisons.items()},
-        "factorial": _factorial(asked, design, pools, target) if len(design.studies) > 1 else None,
+        **{kind: _compare(rows[name], each, pools[0], target) for kind, each in variants.items()},
+        "factorial": _factorial(rows[name], design, pools, target) if len(design.studies) > 1 else None,
     }
+    return results | {"tests": adjust([one.estimates for one in comparisons(results)])}
 
 
 class _Target:
-    """The one figure by which variants are compared: the study's gap, or else its first question's mean."""
+    """What variants are compared by: the study's gap, or else its first question's mean or shares."""
 
     def __init__(self, study: Study, closed: Sequence[Question]) -> None:
         self.study = study
         self.question = next(q for q in closed if not study.gap or q.name == study.gap.question)
-        self.outcome = _outcome(self.question)
+        self.outcome = next(iter(_outcomes(self.question).values()))
         self.weights = _gap_weights(study) if study.gap else {}
 
     def measure(self, rows: pd.DataFrame, beside: Study | None) -> dict[str, Any]:
         """`beside` is the real study that the rows repeat, if there is one."""
-        factors = {name: list(factor.levels) for name, factor in self.study.factors.items()}
+        means = self.contrasts(rows, {})
         return {
-            "mean": contrast(rows, {}, self.outcome),
-            "gaps": _gaps(rows, self.study, self.outcome, beside),
-            "effects": [] if self.study.gap else factorial_effects(rows, factors, outcome=self.outcome),
+            "mean": means[0],
+            "means": means,
+            "gaps": _gaps(rows, self.study, self.question, beside),
+            "effects": [] if self.study.gap else _effects(rows, _factors(self.study), self.question),
             "valid_mass": float(rows["valid_mass"].mean()),
         }
 
+    def contrasts(self, rows: pd.DataFrame, weights: Weights) -> list[Estimate]:
+        outcomes = _outcomes(self.question).items()
+        return [{"option": option, **contrast(rows, weights, outcome)} for option, outcome in outcomes]
+
 
 def _question(rows: pd.DataFrame, study: Study, question: Question) -> dict[str, Any]:
-    outcome, columns = _outcome(question), [f"p_{value}" for value in question.values]
-    factors = {name: list(factor.levels) for name, factor in study.factors.items()}
-    levels = {name: groups for name, groups in study.traits.items() if groups} | factors
-    human = study.human if study.gap and study.gap.question == question.name else None
-    cells, members = [], rows.groupby(["question", *levels]).indices if levels else {}
-    for combination in itertools.product(*levels.values()):
-        cell = dict(zip(levels, combination, strict=True))
-        inside = rows.iloc[members.get((question.name, *combination), [])] if cell else rows
-        shares = inside[columns].dropna().mean()
-        cells.append(
-            {
-                "cell": cell,
-                **contrast(inside, {}, outcome),
-                "distribution": None if shares.isna().any() else shares.tolist(),
-                "human": human.means[cell[study.gap.trait]][cell[study.gap.factor]]
-                if human and study.gap
-                else None,
-            }
-        )
+    factors = _factors(study)
+    is_published = bool(study.human and study.gap and study.gap.question == question.name)
+    spreads = filter(None, (spread(rows, study, outcome) for outcome in _outcomes(question).values()))
     return {
         "values": question.values,
         "is_numeric": question.is_numeric,
         "measure": "mean answer" if question.is_numeric else f"share answering '{question.values[0]}'",
-        "cells": cells,
-        "gaps": _gaps(rows, study, outcome, study if human else None),
-        "effects": []
-        if study.gap and len(factors) == 1
-        else factorial_effects(rows, factors, outcome=outcome),
-        "regression": regression(rows, _partisan(rows, study), intervals=_enough(rows, study))
-        if human
-        else [],
+        "cells": _cells(rows, study, question, is_published),
+        "gaps": _gaps(rows, study, question, study if is_published else None),
+        "effects": [] if study.gap and len(factors) == 1 else _effects(rows, factors, question),
+        "regression": regression(rows, _partisan(rows, study)) if is_published else [],
         "valid_mass": float(rows["valid_mass"].mean()),
-        "spread": spread(rows, study, outcome),
+        "spread": max(spreads, key=lambda one: one["sd"], default=None),
     }
 
 
-def _gaps(rows: pd.DataFrame, study: Study, outcome: str, beside: Study | None = None) -> list[Estimate]:
-    """Each group's gap, and last their unweighted average."""
+def _cells(rows: pd.DataFrame, study: Study, question: Question, is_published: bool) -> list[dict[str, Any]]:
+    levels = {name: groups for name, groups in study.traits.items() if groups} | _factors(study)
+    means = {option: cell_means(rows, levels, outcome) for option, outcome in _outcomes(question).items()}
+    combinations, columns = list(itertools.product(*levels.values())), [f"p_{v}" for v in question.values]
+    answered = rows.dropna(subset=columns)
+    chances, weights = answered[columns].to_numpy(float), survey_weights(answered)
+    members = answered.groupby(list(levels)).indices if levels else {(): np.arange(len(answered))}
+    cells = []
+    for number, combination in enumerate(combinations):
+        cell, alone = dict(zip(levels, combination, strict=True)), np.eye(1, len(combinations), number)[0]
+        found = {option: each.contrast(alone) for option, each in means.items()}
+        inside = members.get(combination[0] if len(combination) == 1 else combination, [])
+        cells.append(
+            {
+                "cell": cell,
+                **next(iter(found.values())),
+                "shares": [{"option": option, **one} for option, one in found.items() if option is not None],
+                "distribution": np.average(chances[inside], 0, weights[inside]).tolist()
+                if len(inside)
+                else None,
+                "human": study.human.means[cell[study.gap.trait]][cell[study.gap.factor]]
+                if is_published and study.human and study.gap
+                else None,
+            }
+        )
+    return cells
+
+
+def _effects(
+    rows: pd.DataFrame,
+    factors: Mapping[str, Sequence[Any]],
+    question: Question,
+    within: Weights | None = None,
+) -> list[Estimate]:
+    return [
+        {"option": option, **effect}
+        for option, outcome in _outcomes(question).items()
+        for effect in factorial_effects(rows, factors, within, outcome)
+    ]
+
+
+def _gaps(rows: pd.DataFrame, study: Study, question: Question, beside: Study | None) -> list[Estimate]:
+    """Each group's gap, and last their unweighted average, for one option after another."""
     if not study.gap:
         return []
     groups, human = study.traits[study.gap.trait], _human_rows(beside) if beside and beside.human else None
     gaps = []
-    for name, chosen in [*((group, [group]) for group in groups), ("Average", groups)]:
-        weights = _gap_weights(study, chosen)
-        people = None if human is None else contrast(human, weights)["value"]
-        gaps.append({"group": name, **contrast(rows, weights, outcome), "human": people})
+    for option, outcome in _outcomes(question).items():
+        for name, chosen in [*((group, [group]) for group in groups), ("Average", groups)]:
+            weights = _gap_weights(study, chosen)
+            people = None if human is None else contrast(human, weights)["value"]
+            gaps.append(
+                {"option": option, "group": name, **contrast(rows, weights, outcome), "human": people}
+            )
     return gaps
 
 
@@ -122,11 +161,12 @@ def _compare(
     tables = {name: _under(rows, variant, pool).assign(_variant=name) for name, variant in variants.items()}
     compared = []
     for name, table in tables.items():
-        first, change = next(iter(tables)), None
+        first, changes = next(iter(tables)), []
         if name != first:
             weights = {"_variant": difference(name, first), **target.weights}
-            change = contrast(pd.concat([tables[first], table]), weights, target.outcome)
-        compared.append({"name": name, **target.measure(table, target.study), "change": change})
+            changes = target.contrasts(pd.concat([tables[first], table]), weights)
+        measured = target.measure(table, target.study)
+        compared.append({"name": name, **measured, "change": next(iter(changes), None), "changes": changes})
     return compared
 
 
@@ -147,7 +187,7 @@ def _factorial(rows: pd.DataFrame, design: Design, pools: list[str], target: _Ta
         "study_year": design.years,
     }
     factors = {name: levels for name, levels in columns.items() if len(levels) > 1}
-    effects = factorial_effects(crossed, factors, target.weights, target.outcome)
+    effects = _effects(crossed, factors, target.question, target.weights)
     return {
         "cells": cells,
         "effects": [effect | {"effect": effect["effect"].replace("study_", "")} for effect in effects],
@@ -158,39 +198,31 @@ def _factorial(rows: pd.DataFrame, design: Design, pools: list[str], target: _Ta
 def _regressions(rows: pd.DataFrame, design: Design, factors: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
     """The two real designs against each other, in simulation and in people, and then the whole factorial."""
     study = design.study
-    enough = all(_enough(table, study) for _, table in rows.groupby("pool"))
 
-    def by_study(table: pd.DataFrame, intervals: bool) -> list[Estimate]:
-        return regression(
-            table, _partisan(table, study) | {"Study": table["_study"] != 0}, intervals=intervals
-        )
+    def by_study(table: pd.DataFrame) -> list[Estimate]:
+        return regression(table, _partisan(table, study) | {"Study": table["_study"] != 0})
 
     human = []
     if all(each.human for each in design.studies.values()):
         means = [
             _human_rows(each).assign(_study=number) for number, each in enumerate(design.studies.values())
         ]
-        human = by_study(pd.concat(means, ignore_index=True), intervals=False)
+        human = by_study(pd.concat(means, ignore_index=True))
     names = {"study_year": "Year", "study_framing": "Framing", "pool": "Pool"}
     context = {
         name: rows[column] == factors[column][1] for column, name in names.items() if column in factors
     }
-    whole = regression(rows, _partisan(rows, study) | context, intervals=enough)
+    whole = regression(rows, _partisan(rows, study) | context)
     between_people = ("Intercept", "SelfP", "Pool")
     for term in whole:
         within = term["p"] is not None and not term["term"].endswith(between_people)
         term["p_one_sided"] = (term["p"] / 2 if term["value"] > 0 else 1 - term["p"] / 2) if within else None
-    return {"studies": by_study(rows[rows["_study"].notna()], enough), "human": human, "factorial": whole}
+    return {"studies": by_study(rows[rows["_study"].notna()]), "human": human, "factorial": whole}
 
 
 def _partisan(rows: pd.DataFrame, study: Study) -> dict[str, pd.Series]:
     assert study.gap
     return {"SameP": rows["same_group"], "SelfP": rows[study.gap.trait] == study.traits[study.gap.trait][0]}
-
-
-def _enough(rows: pd.DataFrame, study: Study) -> bool:
-    assert study.gap
-    return bool(rows.dropna(subset="mean").groupby(study.gap.trait)["source_id"].nunique().min() >= 2)
 
 
 def _gap_weights(study: Study, groups: Sequence[str] = ()) -> Weights:
@@ -210,8 +242,13 @@ def _human_rows(study: Study) -> pd.DataFrame:
     )
 
 
-def _outcome(question: Question) -> str:
-    return "mean" if question.is_numeric else f"p_{question.values[0]}"
+def _factors(study: Study) -> dict[str, list[str]]:
+    return {name: list(factor.levels) for name, factor in study.factors.items()}
+
+
+def _outcomes(question: Question) -> dict[str | None, str]:
+    """The column that is analysed for each option. A number has one, under None."""
+    return {None: "mean"} if question.is_numeric else {option: f"p_{option}" for option in question.values}
 
 
 def _under(rows: pd.DataFrame, variant: Variant, pool: str) -> pd.DataFrame:

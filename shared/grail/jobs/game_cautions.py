@@ -32,7 +32,7 @@ def design_cautions(
         )
     fewest = min(len({person.source_id for person in pool}) for pool in pools.values())
     if fewest < FEW_PEOPLE:
-        cautions.append(f"With a pool of only {fewest}, the intervals are rough and tend to be too narrow.")
+        cautions.append(f"With a pool of only {fewest}, a study can detect only large effects.")
     if len(design.studies) > 1 and len(pools) == 1:
         cautions.append(
             "Both studies use one pool (two draws from the stand-in would be one pool too), so there is no "

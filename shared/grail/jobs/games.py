@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from grail.core.games import Decisions, GameSimulator, Participant, Trial, Variant
-from grail.core.study import Question
+from grail.core.study import WEIGHT, Question
 from grail.game.design import Design, assign_conditions
 
 DECISIONS = "decisions.csv"
@@ -26,6 +26,8 @@ class GameJob:
     ) -> None:
         self._simulator, self._design, self._seed = simulator, design, seed
         self._pools = list(pools)
+        # Beside a weighted pool, the people of one without weights count equally.
+        self._is_weighted = any(person.weight is not None for people in pools.values() for person in people)
         self._people = [
             (person, between, number)
             for number, people in enumerate(pools.values())
@@ -52,7 +54,8 @@ class GameJob:
         person = trial.participant
         ids = {"person_id": person.person_id, "source_id": person.source_id, "persona_id": person.persona_id}
         traits = {name: person.traits[name] for name in self._design.study.traits}
-        return ids | {"pool": pool} | asdict(trial.variant) | traits | trial.condition
+        weight = {WEIGHT: 1.0 if person.weight is None else person.weight} if self._is_weighted else {}
+        return ids | weight | {"pool": pool} | asdict(trial.variant) | traits | trial.condition
 
 
 def decisions_for_users(table: pd.DataFrame) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from grail.core.games import METHODS, Participant
 from grail.core.store import Store
 from grail.core.tidying import keyword
 from grail.evaluation.game_analysis import analyse
+from grail.evaluation.game_privacy import pooled_balance, without_small_counts
 from grail.examples.study_files import load_study
 from grail.game.design import Design
 from grail.jobs.game_cautions import answer_cautions, count_answers, design_cautions
@@ -76,7 +77,7 @@ class Playing:
             "balance": self.balance,
             "answers": answers,
             "warnings": [*cautions, *answer_cautions(answers)],
-            **analyse(table, design),
+            **without_small_counts(analyse(table, design), table, design.study),
             "spent": spent,
             "seed": self.seed,
             "versions": versions("statsmodels"),
@@ -112,7 +113,7 @@ def prepare_game(
     pools = [pool] if versus_pool is None else [pool, versus_pool]
     recruits = recruit(design.study, pools, bank, people=people, mapping=mapping, seed=seed)
     design.check_size([len(members) for members in recruits.pools.values()])
-    balance = recruits.matching.balance.to_dict("records") if recruits.matching else []
+    balance = pooled_balance(recruits.matching.balance) if recruits.matching else []
     return Playing(design, recruits.pools, balance, recruits.cautions, seed)
 
 

@@ -9,15 +9,17 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.core.games import DEMOGRAPHICS, Participant
+from grail.core.limits import SMALLEST_GROUP
 from grail.core.personas import Persona
 from grail.core.randomness import id_keys, uniform
-from grail.core.study import Study
+from grail.core.study import WEIGHT, Study
 from grail.examples import anes96
 from grail.logs.pool import read_pool
 from grail.logs.tables import Table, TableSource
+from grail.logs.values import numbers
 from grail.persona.categories import overlaps, same_category
 from grail.persona.mapping import MappingSource, read_mapped_pool, refuse_unknown
-from grail.persona.matching import Matching, match
+from grail.persona.matching import Matching, match, real_people
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,12 @@ def recruit(
             name = f"pool {number}" if isinstance(source, pd.DataFrame) else Path(source).name
             name = f"{name} ({number})" if name in tables else name
             table = read_mapped_pool(source, mapping)
-        eligible = _eligible(study, table)
+        eligible = _eligible(study, table).drop(columns=WEIGHT, errors="ignore")
         if len(left_out := table.cells.drop(eligible.index)):
-            counts = left_out[list(study.traits)].fillna("no answer").agg(" / ".join, axis=1).value_counts()
-            listed = ", ".join(f"{answer} {count:,}" for answer, count in counts.head(8).items())
-            cautions.append(
-                f"{len(left_out):,} people in {name} are outside the study's [traits], and were left out "
-                f"({listed}). --mapping can put an answer in one of its groups."
-            )
+            cautions.append(_outsiders(study, left_out, name))
+        if _is_weighted(study, table):
+            eligible, remarks = _weighted(replace(table, cells=eligible), name)
+            cautions += remarks
         if coded := _coded(eligible):
             cautions.append(
                 f"In {name}, {', '.join(coded)} seems to hold a survey's codes, and the model is told them "
@@ -104,6 +104,45 @@ def _eligible(study: Study, table: Table) -> pd.DataFrame:
     return cells
 
 
+def _outsiders(study: Study, left_out: pd.DataFrame, name: str) -> str:
+    """Says who was left out, in groups that are large enough to show."""
+    answers = left_out[list(study.traits)].fillna("no answer").agg(" / ".join, axis=1)
+    counts = real_people(left_out).groupby(answers).nunique().sort_values(ascending=False, kind="stable")
+    common = [f"{answer} {count:,}" for answer, count in counts[counts >= SMALLEST_GROUP].head(8).items()]
+    listed = f" ({', '.join(common)})" if common else ""
+    return (
+        f"{_how_many(left_out)} people in {name} are outside the study's [traits], and were left out"
+        f"{listed}. --mapping can put an answer in one of its groups."
+    )
+
+
+def _how_many(cells: pd.DataFrame) -> str:
+    count = real_people(cells).nunique()
+    return f"{count:,}" if count >= SMALLEST_GROUP else f"Fewer than {SMALLEST_GROUP}"
+
+
+def _is_weighted(study: Study, table: Table) -> bool:
+    """`weight` is a survey weight, as in a log, unless the study makes it a trait."""
+    return "weight" in table.cells and "weight" not in study.traits
+
+
+def _weighted(table: Table, name: str) -> tuple[pd.DataFrame, list[str]]:
+    """The people who have a weight above 0, with it as a number, and what to say of the rest."""
+    weights = numbers(table, "weight")
+    table.check(weights < 0, "weight", "found {value}. A survey weight cannot be negative.")
+    if not (weights > 0).any():
+        raise InputError(
+            f"No one who can take part in {table.name} has a weight above 0. Fill the column 'weight' in, "
+            "or remove it."
+        )
+    cautions = [
+        f"{_how_many(table.cells[lacking])} people in {name} have {what}, and were left out."
+        for what, lacking in {"a blank weight": weights.isna(), "a weight of 0": weights == 0}.items()
+        if lacking.any()
+    ]
+    return table.cells.assign(**{WEIGHT: weights})[weights > 0], cautions
+
+
 def _coded(cells: pd.DataFrame) -> list[str]:
     given = {name: cells[name].dropna() for name in DEMOGRAPHICS if name != "age" and name in cells}
     return [name for name, told in given.items() if len(told) and told.str.fullmatch(r"-?\d{1,2}").all()]
@@ -137,7 +176,8 @@ def _participants(study: Study, cells: pd.DataFrame, matched: Mapping[str, Perso
     for _, row in cells.iterrows():
         known = row.dropna()
         traits = {name: known[name] for name in (*DEMOGRAPHICS, *study.traits) if name in known}
-        person = Participant(row["person_id"], known.get("source_id", row["person_id"]), traits)
+        source = known.get("source_id", row["person_id"])
+        person = Participant(row["person_id"], source, traits, weight=known.get(WEIGHT))
         if persona := matched.get(person.person_id):
             person = replace(person, persona_id=persona.persona_id, backstory=persona.backstory)
         participants.append(person)

@@ -44,7 +44,20 @@ PART_OF = {
         "phd": "graduate degree",
     },
 }
-AMOUNT = r"[$€£]?(\d{1,3}(?:,\d{3})+|\d+(?:[.,]\d{1,2})?)(k?)"
+UNITS = {"": 1, **dict.fromkeys(["k", "thousand"], 1e3), **dict.fromkeys(["m", "mn", "million"], 1e6)}
+CURRENCY = r"(?:(?:us|ca?|au?)?[$€£]|usd|eur|gbp|dollars|euros?|pounds)"
+DIGITS = r"[1-9]\d{0,2}(?:[ '.,]\d{3})+(?!\d)(?:[.,]\d\d)?|\d+(?:[.,]\d{1,2})?"
+AMOUNT = rf"(?:{CURRENCY} ?)?({DIGITS})(?: ?(k|thousand|million|mn|m)(?![a-z]))?(?: ?{CURRENCY})?"
+# The words of a bracket, with # for an amount.
+FILLER = r"^aged? | (?:years(?: old| of age)?|(?:a|per) year|annually)\b"
+RANGE = r"(?:from |between )?# ?(?:[-\u2010\u2212–—]|to|and|through) ?#"
+UP_TO_BELOW = r"(?:from |at least )?#,? ?(?:[-–—]|to|but) ?(?:under|below|less than|<) ?#"
+BELOW = r"(?:under|below|less than|younger than|<) ?#"
+AT_MOST = r"(?:up to|at most|<=|≤) ?#|# (?:or|and) (?:less|under|below|younger)"
+ABOVE = (
+    r"# ?(?:\+|plus|(?:or|and) (?:more|over|older|above|higher|up))"
+    r"|(?:over|above|more than|greater than|older than|at least|>=?|≥) ?#"
+)
 
 
 def spellings(trait: str, category: str) -> list[str]:
@@ -63,17 +76,22 @@ def same_category(trait: str, value: str, categories: Sequence[str]) -> list[str
 
 
 def bracket(text: str) -> tuple[float, float] | None:
-    """From and up to, for `34`, `18-29`, `65+`, `Under $30k` or `$30,000 to $39,999`."""
-    text = re.sub(r" (?:years(?: old)?|a year)\b", "", fold(text))
-    amounts = [_amount(*found) for found in re.findall(AMOUNT, text)]
-    shape = re.sub(AMOUNT, "#", text)
+    """From and up to, for `34`, `18-29`, `65+`, `Under $30k`, `$50-75k` or `$30,000 to $39,999`."""
+    text = re.sub(FILLER, "", fold(text)).strip()
+    found = re.findall(AMOUNT, text)
+    amounts, shape = [_amount(*one) for one in found], re.sub(AMOUNT, "#", text)
     if shape == "#":
-        return amounts[0], amounts[0] + 1
-    if re.fullmatch(r"# ?(?:-|–|—|to) ?#", shape):
-        return amounts[0], amounts[1] + (amounts[1] < 1000 or amounts[1] % 1000 > 0)  # $60k starts the next
-    if re.fullmatch(r"(?:under|below|less than|<) ?#", shape):
+        is_ambiguous = re.fullmatch(r"\d+\.\d{3}", text)  # 34.125 may be an age or an income
+        return None if is_ambiguous else (amounts[0], amounts[0] + 1)
+    if (is_open := re.fullmatch(UP_TO_BELOW, shape)) or re.fullmatch(RANGE, shape):
+        low, high = _ends(*found)
+        starts_next = is_open or (high >= 1000 and high % 1000 == 0)  # as $60k does
+        return (low, high + (not starts_next)) if low <= high else None
+    if re.fullmatch(BELOW, shape):
         return -math.inf, amounts[0]
-    if re.fullmatch(r"# ?(?:\+|(?:or|and) (?:more|over|older|above))|(?:over|above|more than|>) ?#", shape):
+    if re.fullmatch(AT_MOST, shape):
+        return -math.inf, amounts[0] + (amounts[0] < 1000 or amounts[0] % 1000 > 0)
+    if re.fullmatch(ABOVE, shape):
         return amounts[0], math.inf
     return None
 
@@ -90,7 +108,23 @@ def overlaps(value: str, categories: Sequence[str]) -> dict[str, float]:
     return shares
 
 
-def _amount(digits: str, thousands: str) -> float:
-    number = float(re.sub(r",(?=\d{3})", "", digits).replace(",", "."))
-    number *= 1000 if thousands else 1
-    return math.floor(number) if math.isfinite(number) else number
+def _ends(lower: tuple[str, str], upper: tuple[str, str]) -> tuple[float, float]:
+    """Two numbers may share one unit, as in `$50-75k`, `1 to 2 million`, `$70-79,999` and `$50k-75`.
+
+    The first takes the largest unit that keeps it below the second. In `$500-1,000` or `$500 to $30k`, that
+    is none.
+    """
+    low, high = _amount(*lower), _amount(*upper)
+    if lower[1]:
+        return low, _amount(upper[0], lower[1]) if high < low and not upper[1] else high
+    is_whole = low >= 1000 and not (upper[1] and "." in lower[0])
+    if is_whole or (low == 1 and not upper[1]):  # `$1 to $9,999` is the bracket after `None`
+        return low, high
+    return next((each for unit in ("m", "k") if (each := _amount(lower[0], unit)) < high), low), high
+
+
+def _amount(digits: str, unit: str) -> float:
+    if not (unit and re.fullmatch(r"\d+\.\d+", digits)):  # in 1.125 million, the point parts no thousands
+        digits = re.sub(r"[ ',.](?=\d{3})", "", digits).replace(",", ".")
+    number = float(digits) * UNITS[unit]
+    return math.floor(round(number, 6)) if math.isfinite(number) else number

@@ -16,6 +16,8 @@ from scipy.optimize import linear_sum_assignment
 
 from grail.core.display import DisplayedRecord
 from grail.core.errors import InputError
+from grail.core.limits import SMALLEST_GROUP
+from grail.core.names import fold
 from grail.core.personas import Distribution, Persona
 from grail.logs.tables import Table
 from grail.persona.categories import AMOUNT, bracket, overlaps, same_category
@@ -28,7 +30,7 @@ POOR_BALANCE = 0.15
 @dataclass(frozen=True, eq=False, repr=False)
 class Matching(DisplayedRecord):
     pairs: pd.DataFrame  # person_id, persona_id, weight
-    balance: pd.DataFrame  # pool_name, trait, category, and its shares: pool, matched, bank
+    balance: pd.DataFrame  # pool_name, trait, category, and its shares (pool, matched, bank) and people
     cautions: list[str]
 
 
@@ -44,17 +46,18 @@ class _Trait:
         """[answers + 1, personas]. The last row, for no answer, leaves the weight as it is."""
         return np.vstack([self.answers @ self.personas.T, np.ones(len(self.personas))])
 
-    def balance(self, chosen: np.ndarray, answered: np.ndarray) -> pd.DataFrame:
-        """For the people in the mask `answered`."""
+    def balance(self, chosen: np.ndarray, answered: np.ndarray, sources: np.ndarray) -> pd.DataFrame:
+        """For the people in the mask `answered`. Those with one source are one real person."""
         people = (self.answers / self.answers.sum(axis=1, keepdims=True))[self.codes[answered]]
         shares = {"pool": people, "matched": self.personas[chosen[answered]], "bank": self.personas}
         means = {name: table.mean(axis=0) for name, table in shares.items()}
-        return pd.DataFrame({"trait": self.name, "category": self.categories, **means})
+        counts = pd.DataFrame(people).groupby(sources[answered]).mean().sum().to_numpy()
+        return pd.DataFrame({"trait": self.name, "category": self.categories, **means, "people": counts})
 
 
 def match(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching:
     """Pools are matched together, so that no persona serves two people."""
-    people = pd.concat([pool.cells for pool in pools])
+    people = pd.concat([pool.cells for pool in pools], ignore_index=True)
     if len(personas) < len(people):
         raise InputError(
             f"There are {len(people):,} people and only {len(personas):,} personas, and each person needs "
@@ -92,9 +95,11 @@ def match(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching:
         cautions.append(f"The pool has no {', '.join(unused)}, so matching used only {', '.join(shared)}.")
     for trait in traits:
         if len(trait.answers) > 2 and len(lumped := np.flatnonzero(trait.answers.any(axis=0))) == 1:
+            is_common = real_people(people)[trait.codes >= 0].nunique() >= SMALLEST_GROUP
+            category = f"'{trait.categories[lumped[0]]}'" if is_common else "one category"
             cautions.append(
-                f"Every answer for {trait.name} counts as '{trait.categories[lumped[0]]}'. If they are codes "
-                "or in other units, translate them with --mapping."
+                f"Every answer for {trait.name} counts as {category}. If they are codes or in other units, "
+                "translate them with --mapping."
             )
     if misfits := int((weights == 0).sum()):
         cautions.append(
@@ -102,6 +107,11 @@ def match(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching:
             "would fit them better."
         )
     return Matching(pairs, balance, cautions)
+
+
+def real_people(cells: pd.DataFrame) -> pd.Series:
+    """The id of the real person behind each row of a pool."""
+    return cells["source_id"].fillna(cells["person_id"]) if "source_id" in cells else cells["person_id"]
 
 
 def assign(likelihoods: Sequence[np.ndarray], codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -127,13 +137,15 @@ def _balance(traits: Sequence[_Trait], pools: Sequence[Table], chosen: np.ndarra
     if len(set(names)) < len(names):
         names = [f"pool {number + 1}" for number in range(len(pools))]
     pool_of = np.repeat(names, [len(pool.cells) for pool in pools])
+    sources = np.concatenate([real_people(pool.cells) for pool in pools])
     tables = [
-        trait.balance(chosen, answered).assign(pool_name=name)
+        trait.balance(chosen, answered, sources).assign(pool_name=name)
         for name in names
         for trait in traits
         if (answered := (pool_of == name) & (trait.codes >= 0)).any()
     ]
-    return pd.concat(tables, ignore_index=True)[["pool_name", "trait", "category", "pool", "matched", "bank"]]
+    columns = ["pool_name", "trait", "category", "pool", "matched", "bank", "people"]
+    return pd.concat(tables, ignore_index=True)[columns]
 
 
 def _trait(name: str, cells: pd.Series, pools: Sequence[Table], personas: Sequence[Persona]) -> _Trait:
@@ -170,10 +182,10 @@ def _bank_table(name: str, personas: Sequence[Persona]) -> tuple[list[str], np.n
 def _bracketed(name: str, distributions: list[Distribution]) -> tuple[list[Distribution], list[str]]:
     """With each number moved to its bracket: one of the bank's own, or else a built-in one."""
     categories = dict.fromkeys(itertools.chain(*distributions))
-    numbers = [category for category in categories if re.fullmatch(AMOUNT, category)]
+    numbers = {category for category in categories if re.fullmatch(AMOUNT, fold(category))}
     if not numbers:
         return distributions, []
-    brackets = [each for each in categories if not re.fullmatch(AMOUNT, each) and bracket(each)]
+    brackets = [each for each in categories if each not in numbers and bracket(each)]
     brackets = brackets or read_interview().traits[name].options
     places = {number: next(iter(overlaps(number, brackets)), number) for number in numbers}
     moved = []

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from grail.core.limits import SMALLEST_GROUP
 from grail.core.templates import fill
-from grail.report.figures import COLOURS, WIDE, Mark, embedded_wide, intervals, short, sign
+from grail.evaluation.game_findings import comparisons, is_clear
+from grail.report.figures import COLOURS, GREY, WIDE, Mark, embedded_wide, intervals, short, sign
 from grail.report.page import render
 
 MOST_CURVES = len(COLOURS)
 MOST_DRAWN = 6 * MOST_CURVES  # cells of one question
+MOST_MARKS = 30  # effects in one figure
 
 
 def game_report(results: Mapping[str, Any]) -> str:
@@ -25,9 +28,11 @@ def game_report(results: Mapping[str, Any]) -> str:
         most_curves=MOST_CURVES,
         most_drawn=MOST_DRAWN,
         distributions=lambda question, cells: _distributions(question, cells, model),
-        intervals=lambda estimates, key, axis: intervals(
-            [Mark(one[key], one) for one in estimates], axis, model
-        ),
+        intervals=lambda estimates, axis: intervals(_marks(estimates), axis, model),
+        most_marks=MOST_MARKS,
+        smallest_group=SMALLEST_GROUP,
+        is_clear=is_clear,
+        **_findings(results),
     )
 
 
@@ -37,6 +42,29 @@ def model_label(model: Mapping[str, Any]) -> str:
         return f"{model['name']}, size not known"
     unit, letter = (1e9, "B") if count >= 1e9 else (1e6, "M")
     return f"{model['name']}, {count / unit:.3g}{letter} parameters"
+
+
+def _findings(results: Mapping[str, Any]) -> dict[str, Any]:
+    """The differences that are clear after Holm's adjustment, the clearest first."""
+    tested = [one for one in comparisons(results) if one.estimate["p"] is not None]
+    clear = sorted((one for one in tested if is_clear(one.estimate)), key=lambda one: one.estimate["p"])
+    return {
+        "own_tests": sum(not one.of_variants for one in tested),
+        "findings": [one for one in clear if not one.of_variants],
+        "shifts": [one for one in clear if one.of_variants],
+    }
+
+
+def _marks(estimates: Sequence[Mapping[str, Any]]) -> list[Mark]:
+    """Gaps or effects, in their order. Of too many, those with the smallest p."""
+    is_named = len({(one["option"], one.get("effect")) for one in estimates}) == len(estimates)
+    order = sorted(range(len(estimates)), key=lambda i: 2 if estimates[i]["p"] is None else estimates[i]["p"])
+    marks = []
+    for one in (estimates[index] for index in sorted(order[:MOST_MARKS])):
+        label = one.get("group") or one["effect" if is_named else "change"]
+        label = label if one["option"] is None else f"{one['option']}: {label}"
+        marks.append(Mark(label, one, COLOURS[0] if is_clear(one) else GREY))
+    return marks
 
 
 def _wordings(study: Mapping[str, Any]) -> dict[str, str]:

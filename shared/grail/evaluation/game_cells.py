@@ -1,0 +1,161 @@
+"""Cell means of simulated decisions, with the errors that a study of as many people would have.
+
+A decision is a distribution, and a real person gives one answer from it. So the variance of a contrast is
+the cluster-robust variance of the expected answers (CR2, with the degrees of freedom of Bell and McCaffrey,
+2002) plus the variance of drawing the answers.
+
+Where a model is sampled, the noise in a decision's mean is as much as its variance falls short by, so the sum
+needs no correction.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, stats
+
+from grail.core.study import WEIGHT
+
+Estimate = dict[str, Any]  # value, se, low, high, p and people; None for what cannot be estimated
+
+
+class CellMeans:
+    """Weighted means of `outcome` in `count` cells. `cell` has each row's cell, or -1 to leave it out."""
+
+    def __init__(self, rows: pd.DataFrame, cell: np.ndarray, count: int, outcome: str) -> None:
+        self._is_share = outcome != "mean"
+        table = pd.DataFrame(
+            {
+                "cell": cell,
+                "source": pd.factorize(rows["source_id"])[0],
+                "persona": pd.factorize(rows.get("person_id", rows["source_id"]))[0],
+                "weight": survey_weights(rows),
+                "answer": rows[outcome].to_numpy(float),
+                "variance": own_variances(rows, outcome),
+            }
+        )[cell >= 0]
+        table = table.assign(arm=table.groupby("persona")["cell"].transform("min")).dropna(subset="answer")
+        cell, weight, answer = (table[name].to_numpy() for name in ("cell", "weight", "answer"))
+        self.weights = np.bincount(cell, weight, count)
+        share = weight / self.weights[cell]
+        self.means = np.bincount(cell, share * answer, count)
+        table = table.assign(share=share, pull=share * (answer - self.means[cell]))
+        self._clusters = _Clusters(table, count)
+        self._draws = _Draws(table, count)
+        self.people = self._clusters.people
+
+    def contrast(self, coefficients: np.ndarray) -> Estimate:
+        """A weighted sum of the means. It needs a person in each of its cells, and two for an interval."""
+        used = coefficients != 0
+        estimate = dict.fromkeys(["value", "se", "low", "high", "p"]) | {"people": self._clusters.count(used)}
+        if (fewest := self.people[used].min()) == 0:
+            return estimate
+        estimate["value"] = value = float(coefficients @ self.means)
+        if fewest == 1:
+            return estimate
+        variance = self._clusters.variance(coefficients) + self._draws.variance(coefficients)
+        se = math.sqrt(max(variance, self._least_variance(coefficients)))
+        freedom = self._clusters.degrees_of_freedom(coefficients)
+        margin = float(stats.t.ppf(0.975, freedom)) * se
+        low, high = value - margin, value + margin
+        if self._is_share and used.sum() == 1:
+            low, high = _wilson(value, variance, 1 / self._clusters.concentration[used].item())
+        p = float(2 * stats.t.sf(abs(value) / se, freedom))
+        return estimate | {"se": se, "low": low, "high": high, "p": p}
+
+    def _least_variance(self, coefficients: np.ndarray) -> float:
+        """That of one answer moving by one step in each of two cells.
+
+        A few people who all agree do not show that everyone would, so their spread of 0 is not believed.
+        """
+        steps = coefficients * self._clusters.concentration * self._draws.answer_share
+        return float(np.sort(steps**2)[-2:].sum())
+
+
+class _Clusters:
+    """The CR2 variance over real people, each of whom has one mean in a cell. Matrices are [people, cells].
+
+    The hat matrix of cell means has a block for each cell, so CR2's adjustment is one number for each person
+    and cell, and no matrix of people by people is needed.
+    """
+
+    def __init__(self, table: pd.DataFrame, count: int) -> None:
+        sums = table.groupby(["source", "cell"], as_index=False)[["share", "pull"]].sum()
+        cell, share = sums["cell"].to_numpy(), sums["share"].to_numpy()
+        self.people = np.bincount(cell, minlength=count)
+        self.concentration = np.bincount(cell, share**2, count)  # one over Kish's effective size
+        left = 1 - 2 * share + self.concentration[cell]  # of an error's variance, in its residual
+        adjustment = np.where(left > 0, left, np.inf) ** -0.5
+
+        def matrix(values: np.ndarray) -> sparse.csr_array:
+            return _matrix(values, sums["source"], cell, count)
+
+        self._shares, self._pulls = matrix(share), matrix(sums["pull"].to_numpy() * adjustment)
+        # For independent errors, people's pulls have the covariance diag(q² c²) + q C² r' + r C² q'.
+        q = matrix(share * adjustment)
+        r = matrix(share * adjustment * (self.concentration[cell] / 2 - share))
+        self._diagonal, self._rest_diagonal = q * q, 2 * q * r
+        self._rest_squared = 2 * ((q.T @ q) * (r.T @ r) + (q.T @ r) * (r.T @ q))
+
+    def count(self, used: np.ndarray) -> int:
+        return int(np.count_nonzero(self._shares @ used))
+
+    def variance(self, coefficients: np.ndarray) -> float:
+        return float(((self._pulls @ coefficients) ** 2).sum())
+
+    def degrees_of_freedom(self, coefficients: np.ndarray) -> float:
+        """Satterthwaite's: that covariance's squared trace, over the trace of its square."""
+        squares = coefficients**2
+        diagonal, rest = self._diagonal @ squares, self._rest_diagonal @ squares
+        of_square = diagonal @ (diagonal + 2 * rest) + squares @ (self._rest_squared @ squares)
+        return float((diagonal + rest).sum() ** 2 / of_square)
+
+
+class _Draws:
+    """The variance from each real person giving one answer in a condition. Matrices are [personas, cells].
+
+    Personas with one source and one arm are one person, who answers as one of them, taken at random.
+    Copies of a person therefore add weight, and no precision.
+    """
+
+    def __init__(self, table: pd.DataFrame, count: int) -> None:
+        persona, cell = pd.factorize(table["persona"])[0], table["cell"].to_numpy()
+        personas = table.drop_duplicates("persona")
+        self._person = personas.groupby(["source", "arm"]).ngroup().to_numpy()
+        weight = personas["weight"].to_numpy()
+        self._chance = weight / np.bincount(self._person, weight)[self._person]
+        self._pulls = _matrix(table["pull"].to_numpy(), persona, cell, count)
+        self._own = _matrix((table["share"] ** 2 * table["variance"]).to_numpy(), persona, cell, count)
+        present = np.bincount(table.drop_duplicates(["persona", "cell"])["cell"], minlength=count)
+        # One answer's part in a persona's mean for a cell, which may hold several conditions.
+        self.answer_share = present / np.bincount(cell, minlength=count).clip(min=1)
+
+    def variance(self, coefficients: np.ndarray) -> float:
+        pulls, own = self._pulls @ coefficients, self._own @ coefficients**2
+        return float(((pulls**2 + own) / self._chance).sum() - (np.bincount(self._person, pulls) ** 2).sum())
+
+
+def survey_weights(rows: pd.DataFrame) -> np.ndarray:
+    return rows[WEIGHT].to_numpy(float) if WEIGHT in rows else np.ones(len(rows))
+
+
+def own_variances(rows: pd.DataFrame, outcome: str) -> np.ndarray:
+    """Of one answer drawn from each decision. Rows without a `variance` are answers already."""
+    if outcome != "mean":
+        return (rows[outcome] * (1 - rows[outcome])).to_numpy(float)
+    return rows["variance"].to_numpy(float) if "variance" in rows else np.zeros(len(rows))
+
+
+def _matrix(values: np.ndarray, row: Any, cell: np.ndarray, count: int) -> sparse.csr_array:
+    return sparse.csr_array((values, (row, cell)), shape=(np.max(np.asarray(row), initial=0) + 1, count))
+
+
+def _wilson(share: float, variance: float, people: float) -> tuple[float, float]:
+    """Wilson's interval, which stays between 0 and 1, for the people whom the variance is worth."""
+    share = min(max(share, 0), 1)  # rounding
+    if variance > 1e-12:
+        people = min(people, share * (1 - share) / variance)
+    added = stats.norm.ppf(0.975) ** 2 / people
+    centre, margin = share + added / 2, math.sqrt(added * (share * (1 - share) + added / 4))
+    return max(float((centre - margin) / (1 + added)), 0), min(float((centre + margin) / (1 + added)), 1)
