@@ -4,7 +4,9 @@ import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from grail.action.traces import sample_traces
 from grail.core.protocols import Policy
+from grail.core.records import Choices
 
 COUNTS = ("prompts", "valid_mass", "replies", "unparsed")
 SHOWN_TRACES = 10
@@ -13,8 +15,10 @@ LITTLE_MASS = 0.5
 log = logging.getLogger(__name__)
 
 
-def notes_of(policy: Policy) -> dict[str, Any]:
-    return dict(getattr(policy, "notes", dict)())
+def notes_of(policy: Policy, choices: Choices | None = None) -> dict[str, Any]:
+    """Without its traces of real people. Given the `choices` that it answered, others take their place."""
+    notes = dict(getattr(policy, "notes", dict)())
+    return notes | {"traces": sample_traces(policy, choices) if choices else []}
 
 
 def pooled(notes: Iterable[Mapping[str, Any]]) -> dict[str, Any]:

@@ -90,7 +90,8 @@ class TreePolicy:
     def fit(cls, choices: Choices, settings: TreeSettings, embedding_model: str, seed: int) -> Self:
         """A fifth of the people decide the grid, the stop and the calibration. The last fit uses everyone."""
         documents = Documents.of(choices.states, choices.slates, choices.can_decline)
-        vectors = fit_vectors(settings.features, documents.corpus, embedding_model, seed)
+        allowed = documents.shareable(choices.states)
+        vectors = fit_vectors(settings.features, documents.corpus, embedding_model, seed, allowed)
         form: _Ranker | _Classifier = _Ranker(vectors)
         if settings.objective == "multi-class":
             picked = documents.item_id[choices.one_hot[documents.allowed]]

@@ -9,6 +9,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 from grail.core.records import Choices
 from grail.evaluation.intervals import Bootstrap
+from grail.evaluation.levels import people_levels
 from grail.evaluation.measures import calibration, slate_measures
 
 EVERYONE = "Everyone"
@@ -47,9 +48,12 @@ def _studies(
 ) -> Iterator[tuple[str, np.ndarray]]:
     yield EVERYONE, sample
     if "study" in people:
-        study = people["study"].astype("str").fillna("(missing)").to_numpy()[person]
-        if len(names := np.unique(study[sample])) > 1:
-            yield from ((name, sample & (study == name)) for name in names)
+        cells = people["study"].astype("str").iloc[person[sample]]
+        study = people_levels(cells, person=person[sample], most=len(cells))
+        for name in study.categories if len(study.categories) > 1 else ():
+            rows = sample.copy()
+            rows[sample] = study == name
+            yield name, rows
 
 
 def _group(

@@ -8,8 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from grail.core.records import Slates, States
-from grail.text.prompts import situations
-from grail.text.vectors import Vectors
+from grail.text.prompts import item_texts, situations
+from grail.text.vectors import Vectors, shared_terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +45,12 @@ class Documents:
     @property
     def corpus(self) -> list[str]:
         return list(dict.fromkeys([*self.people, *self.histories, *self.options]))
+
+    def shareable(self, states: States) -> set[str]:
+        """The terms that a model may store: those of items, and those that enough people have."""
+        person = np.concatenate([states.person, states.person, states.person[self.slate]])
+        texts = [*self.people, *self.histories, *self.options]
+        return shared_terms(texts, person, item_texts(states.tables.items))
 
     def encode(self, vectors: Vectors) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
         """[B, 2D] and [O, D]. Encoded as one text, a long history would drown the person."""

@@ -95,6 +95,14 @@ def situations(states: States, slates: Slates, can_decline: bool) -> Iterator[Si
         )
 
 
+def item_texts(items: pd.DataFrame) -> list[str]:
+    """Each item as an option, without what belongs to one offer of it."""
+    rows = _rows(items, np.arange(len(items)))
+    return [
+        _option(_name(items.index[item], row.pop("title", None)), _facts(row)) for item, row in rows.items()
+    ]
+
+
 def _rows(table: pd.DataFrame, numbers: np.ndarray) -> dict[int, Row]:
     """Without their missing values. A table of offers with no columns may also have no rows."""
     wanted = np.unique(numbers[numbers != ABSENT])
