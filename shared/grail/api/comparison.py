@@ -7,6 +7,7 @@ from typing import Any
 
 from grail.core.errors import InputError
 from grail.core.lock import locks_out
+from grail.evaluation.baseline import baseline_name, renamed
 from grail.jobs import job
 from grail.jobs.comparison import Comparison
 from grail.jobs.cross_validation import SplitName, choose_split
@@ -54,12 +55,18 @@ def compare(
     findings = audit(dataset).enforce(override_audit)
     if not len(dataset.scored):
         raise InputError(f"{dataset.name} has no recorded slates, so there are no policies to compare.")
+    if not dataset.events.has_positions:
+        del recipes["position-by-size"]
     chosen = choose_split(dataset, split, folds, test_from, seed)
     described = chosen.describe(dataset)
     request = {"data": dataset.fingerprint, "split": described, "same_within": same_within, "seed": seed}
     work = job.work_folder(folder, request)
     comparison = Comparison(dataset, recipes, subsample or {}, chosen, seed, same_within, Budget(max_cost))
-    log.info("Comparing %s in a split by %s", ", ".join(recipes), split)
+    log.info(
+        "Comparing %s in a split by %s",
+        ", ".join(renamed(recipes, baseline_name(dataset.events.has_positions))),
+        split,
+    )
     results: dict[str, Any] = {
         "command": "compare",
         "data": describe(dataset),

@@ -4,11 +4,14 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
+from grail.evaluation.baseline import as_shown
+
 
 def print_summary(results: Mapping[str, Any]) -> None:
     if results["audit"]["overridden"]:
         print("\nThe audit failed and was overridden. These scores cannot be trusted.")
-    if choices := results.get("choices"):
+    if results.get("choices"):
+        choices = as_shown(results["choices"])
         width = max(map(len, choices["policies"]))
         print(f"\n{'':{width}}  log-loss  top-1")
         for name, policy in choices["policies"].items():

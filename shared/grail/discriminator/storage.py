@@ -5,7 +5,7 @@ from grail.core.protocols import TrainableDiscriminator
 from grail.core.store import Store
 from grail.discriminator.compact import CompactDiscriminator
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "discriminator.json"
 
 
@@ -22,6 +22,8 @@ def load_discriminator(store: Store, device: str = "auto") -> TrainableDiscrimin
     else:
         from grail.discriminator.text import TextDiscriminator  # slow to import
 
-        discriminator = TextDiscriminator(shape["name"], shape["can_decline"], 0, device)
+        discriminator = TextDiscriminator(
+            shape["name"], shape["can_decline"], 0, device, ordered=shape.get("ordered", True)
+        )
     weights.set_weights(discriminator.network, store.read_arrays("weights.safetensors"))
     return discriminator

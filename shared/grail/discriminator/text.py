@@ -1,5 +1,6 @@
 """The paper's discriminator: a small Transformer that reads a choice in its context."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,11 @@ TEXTS_AT_ONCE = 16
 
 
 class TextDiscriminator:
-    def __init__(self, name: str, can_decline: bool, seed: int, device: str = "auto") -> None:
+    def __init__(
+        self, name: str, can_decline: bool, seed: int, device: str = "auto", *, ordered: bool = True
+    ) -> None:
+        """Unless `ordered`, it is never told where an option stood."""
+        self._ordered = ordered
         self._name, self._can_decline, self._device = name, can_decline, choose_device(device)
         with loading(name), weights.seeded(seed):
             self._tokenizer = AutoTokenizer.from_pretrained(name, split_special_tokens=True)
@@ -29,7 +34,8 @@ class TextDiscriminator:
         self.network: torch.nn.Module = modules.to(self._device).eval()
 
     def human_logits(self, states: States, slates: Slates) -> torch.Tensor:
-        texts = [text for seen in situations(states, slates, self._can_decline) for text in _texts(seen)]
+        states, write = (states, _texts) if self._ordered else (states.without_positions(), _unordered_texts)
+        texts = [text for seen in situations(states, slates, self._can_decline) for text in write(seen)]
         # There is a text for every option, so activations are recomputed and not kept.
         logits = [
             checkpoint(self._read, texts[rows], use_reentrant=False)
@@ -39,7 +45,12 @@ class TextDiscriminator:
         return torch.zeros(allowed.shape).masked_scatter(torch.from_numpy(allowed), torch.cat(logits).cpu())
 
     def shape(self) -> dict[str, Any]:
-        return {"kind": "text", "name": lasting_name(self._name), "can_decline": self._can_decline}
+        return {
+            "kind": "text",
+            "name": lasting_name(self._name),
+            "can_decline": self._can_decline,
+            "ordered": self._ordered,
+        }
 
     def penalty(self) -> torch.Tensor:
         return torch.zeros(())
@@ -61,3 +72,8 @@ def _texts(situation: Situation) -> list[str]:
         f"Picked {number} of {len(numbers)}: {option}\n{context}"
         for number, option in zip(numbers, situation.options, strict=True)
     ]
+
+
+def _unordered_texts(situation: Situation) -> list[str]:
+    context = replace(situation, options=tuple(sorted(situation.options))).text("-" * len(situation.options))
+    return [f"Picked: {option}\n{context}" for option in situation.options]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from grail.core.records import Choices
 from grail.evaluation.intervals import Bootstrap
-from grail.evaluation.levels import MOST_LEVELS, is_identifier, levels
+from grail.evaluation.levels import MOST_LEVELS, is_identifier, levels, people_levels
 
 LISTED_POSITIONS = 10
 
@@ -49,15 +49,19 @@ def by_level(values: np.ndarray, codes: np.ndarray, count: int) -> np.ndarray:
 
 
 def _sortings(choices: Choices) -> Iterator[tuple[str, pd.Categorical]]:
-    """A level for each option that was shown. Position comes first."""
+    """A level for each option that was shown. Position comes first, if the log has any."""
     tables, shown = choices.states.tables, choices.slates[choices.slates.shown]
-    places = [*map(str, range(1, LISTED_POSITIONS + 1)), f"{LISTED_POSITIONS + 1} or later"]
-    position = pd.Categorical.from_codes(shown.position.clip(max=len(places)) - 1, places)
-    yield "position", position.remove_unused_categories()
+    if choices.ordered:
+        places = [*map(str, range(1, LISTED_POSITIONS + 1)), f"{LISTED_POSITIONS + 1} or later"]
+        position = pd.Categorical.from_codes(shown.position.clip(max=len(places)) - 1, places)
+        yield "position", position.remove_unused_categories()
     if len(np.unique(shown.item)) <= MOST_LEVELS:
         yield "item", levels(tables.items.index.to_series().iloc[shown.item])
-    items = tables.items.drop(columns="title", errors="ignore")
-    for table, rows in ((items, shown.item), (tables.offers, shown.offer)):
-        for name, cells in table.items():
-            if not is_identifier(cells.iloc[rows]):
-                yield name, levels(cells.iloc[rows].reset_index(drop=True))
+    for name, cells in tables.items.drop(columns="title", errors="ignore").items():
+        if not is_identifier(cells.iloc[shown.item]):
+            yield name, levels(cells.iloc[shown.item].reset_index(drop=True))
+    # An offer's column may describe the person, as a query does.
+    person = choices.states.person.repeat(choices.slates.sizes)
+    for name, cells in tables.offers.items():
+        if not is_identifier(cells.iloc[shown.offer]):
+            yield name, people_levels(cells.iloc[shown.offer], person=person)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from grail.evaluation.baseline import POSITION, renamed
 from grail.evaluation.intervals import Estimate
 
 SIMPLE = ("uniform", "position", "logit")
@@ -21,17 +22,22 @@ def in_words(difference: Mapping[str, Any]) -> str:
     return ("{value:+z.3f}" + interval).format(**difference).replace("-", "−")
 
 
-def verdict(main: str, policies: Mapping[str, Mapping[str, Any]], tested_on: str) -> dict[str, Any]:
+def verdict(
+    main: str, policies: Mapping[str, Mapping[str, Any]], tested_on: str, simplest: str = POSITION
+) -> dict[str, Any]:
+    """`simplest` is the name of the baseline that `policies` holds under `position`."""
+    policies = renamed(policies, simplest)
+    main, *simple = (simplest if name == POSITION else name for name in (main, *SIMPLE))
     losses = {name: results["log_loss"]["value"] for name, results in policies.items()}
-    rivals = [name for name in SIMPLE if name in policies and name != main]
+    rivals = [name for name in simple if name in policies and name != main]
     best = min(rivals, key=losses.__getitem__)
     differences = policies[main]["minus"]
     against = {name: standing(differences[name]["log_loss"]) for name in rivals}
     reasons = [
         f"On {tested_on}, {main} has a log-loss of {losses[main]:.3f}. Lower is better.",
         *(
-            _sentence(name, name == best, losses[name], differences[name]["log_loss"])
-            for name in dict.fromkeys(["position", best])
+            _sentence(_subject(name, best, simplest), losses[name], differences[name]["log_loss"])
+            for name in dict.fromkeys([simplest, best])
             if name in rivals
         ),
     ]
@@ -39,32 +45,42 @@ def verdict(main: str, policies: Mapping[str, Mapping[str, Any]], tested_on: str
     if leader not in (main, best) and standing(differences[leader]["log_loss"]) == "worse":
         reasons.append(f"{leader} does better than {main}, with {losses[leader]:.3f}.")
     return {
-        "headline": _headline(main, best, against),
+        "headline": _headline(main, best, simplest, against),
         "reasons": reasons,
-        "best_baseline": best,
-        "beats_position": against.get("position") == "better",
+        "best_baseline": POSITION if best == simplest else best,
+        "beats_position": against.get(simplest) == "better",
         "beats_best_baseline": against[best] == "better",
     }
 
 
-def _headline(main: str, best: str, against: Mapping[str, str]) -> str:
+def with_baseline(choices: Mapping[str, Any], simplest: str, tested_on: str) -> dict[str, Any]:
+    """A comparison of policies that names its simplest baseline."""
+    words = verdict(choices["main"], choices["policies"], tested_on, simplest)
+    return {**choices, "baseline": simplest, "verdict": words}
+
+
+def _headline(main: str, best: str, simplest: str, against: Mapping[str, str]) -> str:
     baseline = f"the best simple baseline, {best}"
-    if against[best] == "better" and against.get("position", "better") == "better":
+    if against[best] == "better" and against.get(simplest, "better") == "better":
         return f"{main} beats {baseline}."
     short = f"is worse than {baseline}" if against[best] == "worse" else f"does not beat {baseline}"
-    if "position" not in against:
+    if simplest not in against:
         return f"{main} {short}."
-    if against["position"] == "better":
-        return f"{main} beats position alone, but {short}."
-    if best == "position":
+    if against[simplest] == "better":
+        return f"{main} beats {simplest} alone, but {short}."
+    if best == simplest:
         rank = "worse" if against[best] == "worse" else "no better"
-        return f"{main} is {rank} than position alone, which is the best simple baseline."
-    return f"{main} is no better than position alone, and {short}."
+        return f"{main} is {rank} than {simplest} alone, which is the best simple baseline."
+    return f"{main} is no better than {simplest} alone, and {short}."
 
 
-def _sentence(name: str, is_best: bool, loss: float, difference: Estimate) -> str:
-    subject = "Position alone" if name == "position" else name
-    subject = f"The best simple baseline, {subject.lower()}," if is_best else subject
+def _subject(name: str, best: str, simplest: str) -> str:
+    if name == best:
+        return f"The best simple baseline, {name}{' alone' if name == simplest else ''},"
+    return "Position alone" if name == POSITION else f"The baseline of {name} alone"
+
+
+def _sentence(subject: str, loss: float, difference: Estimate) -> str:
     if difference["low"] is None:
         return f"{subject} has {loss:.3f}. One person is too few to say whether that differs."
     meaning = {"better": "a real gain", "worse": "a real loss", "tied": "which could be chance"}

@@ -15,6 +15,7 @@ from grail.action.notes import notes_of
 from grail.core.errors import InputError
 from grail.core.randomness import derive_seed, id_keys, uniform
 from grail.core.store import Store
+from grail.evaluation.baseline import baseline_name
 from grail.evaluation.directions import ANSWERERS, NO_CHANGE, Directions, direction_obstacle
 from grail.evaluation.scoring import probabilities_of
 from grail.evaluation.standings import standings
@@ -90,6 +91,7 @@ class Comparison:
         chances = {name: probabilities_of(pd.concat(own).reindex(rows)) for name, own in fits.items()}
         return {
             "folds": self._folds.count,
+            "baseline": baseline_name(self._choices.ordered),
             "policies": {name: self._described(name, own) for name, own in fits.items()},
             "choices": standings(self._choices, chances, people, self._seed),
             "opinions": self._opinions(done, fits),
@@ -135,12 +137,13 @@ class Comparison:
         policy, part = self._folds.fit_and_score(recipe, fold, scratch, slates, self._budget)
         if recipe.model and self._directions and not self._obstacle:
             states, began = self._directions.choices.states, time.monotonic()
+            states = states if self._choices.ordered else states.without_positions()
             rows = np.flatnonzero((self._opinion_fold == fold) & asked[states.person])
             chances = opinions.directions(policy, states[rows])
             part.attrs |= {
                 "opinion_rows": rows.tolist(),
                 "opinions": chances.tolist(),
-                "notes": notes_of(policy),
+                "notes": notes_of(policy) | {"traces": part.attrs["notes"]["traces"]},
             }
             part.attrs["seconds"] += time.monotonic() - began
         return part

@@ -13,8 +13,10 @@ from grail.core.errors import InputError
 from grail.core.protocols import StoredPolicy
 from grail.core.randomness import derive_seed
 from grail.core.store import Store
+from grail.evaluation.baseline import baseline_name
 from grail.evaluation.choices import compare_choices
 from grail.evaluation.scoring import score
+from grail.evaluation.verdict import with_baseline
 from grail.jobs.scenarios import training_environment
 from grail.lm.spending import Budget
 from grail.logs.dataset import Dataset
@@ -75,7 +77,7 @@ class Folds:
         part.attrs = {
             "training": fitted.training,
             "warnings": [f"Fold {fold + 1}: {text}" if self.count > 1 else text for text in fitted.warnings],
-            "notes": notes_of(fitted.policy),
+            "notes": notes_of(fitted.policy, self.choices if fold == 0 else None),
             "seconds": time.monotonic() - began,
         }
         return fitted.policy, part
@@ -120,9 +122,9 @@ class CrossValidation:
         for (name, _), part in zip(self._units.values(), parts, strict=True):
             tables[name].append(part)
         scores = {name: pd.concat(parts).sort_index() for name, parts in tables.items()}
-        results = compare_choices(
-            self._folds.choices, self._dataset.people, scores, self._main, self._seed, self._split.tested_on
-        )
+        choices, tested_on = self._folds.choices, self._split.tested_on
+        results = compare_choices(choices, self._dataset.people, scores, self._main, self._seed, tested_on)
+        results = with_baseline(results, baseline_name(choices.ordered), tested_on)
         for name, recipe in self._recipes.items():
             results["policies"][name] |= describe_fits(name, recipe, tables[name])
         return {"folds": self._folds.count, **results}

@@ -1,4 +1,4 @@
-"""The plots of a comparison of policies. Each takes the `choices` part of the results."""
+"""The plots of a comparison of policies. Each takes the `choices` part of the results, `as_shown`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,23 +14,24 @@ NO_GAP = {"value": 0, "low": None}
 
 def featured(choices: Results) -> dict[str, str]:
     """The colours of the policy in question and of its rivals. More would hide one another."""
-    others = [choices["verdict"]["best_baseline"], "position"]
+    others = [choices["verdict"]["best_baseline"], choices["baseline"]]
     colours = {choices["main"]: COLOURS[0]}
     for name in others:
-        colours.setdefault(name, GREY if name == "position" else COLOURS[1])
+        colours.setdefault(name, GREY if name == choices["baseline"] else COLOURS[1])
     return colours
 
 
 def gains(choices: Results) -> Picture:
+    baseline = choices["baseline"]
     marks = [
         Mark(
             name,
-            NO_GAP if name == "position" else saved(policy["minus"]["position"]["log_loss"]),
+            NO_GAP if name == baseline else saved(policy["minus"][baseline]["log_loss"]),
             COLOURS[0] if name == choices["main"] else GREY,
         )
         for name, policy in choices["policies"].items()
     ]
-    return intervals(marks, "Log-loss saved over position alone (right is better)")
+    return intervals(marks, f"Log-loss saved over {baseline} alone (right is better)")
 
 
 @embedded

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from grail.evaluation.baseline import renamed
 from grail.evaluation.verdict import standing
 from grail.report.comparison_tables import MEASURES, Table, choice_tables, opinion_tables, ranking
 from grail.report.figures import COLOURS, GREY, Mark, Picture, intervals, saved
 from grail.report.page import render
-from grail.report.run import MEANINGS
+from grail.report.run import meanings
 
 SHADES = {"better": COLOURS[2], "tied": GREY, "worse": COLOURS[5]}
 
@@ -15,11 +16,11 @@ SHADES = {"better": COLOURS[2], "tied": GREY, "worse": COLOURS[5]}
 def comparison_report(results: Mapping[str, Any]) -> str:
     return render(
         "compare.html",
-        results=results,
+        results={**results, "policies": renamed(results["policies"], results["baseline"])},
         choice_tables=choice_tables(results),
         opinion_tables=opinion_tables(results),
         measures=MEASURES,
-        meanings=MEANINGS,
+        meanings=meanings(results["baseline"]),
         standing=standing,
         ranking=ranking,
         gains=gains,

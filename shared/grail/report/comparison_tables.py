@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from grail.core.printable import printable
+from grail.evaluation.baseline import POSITION, renamed
 from grail.evaluation.verdict import standing
 
 Results = Mapping[str, Any]
@@ -56,7 +57,8 @@ class Table:
 
 
 def choice_tables(results: Results) -> list[Table]:
-    return [Table("Next choice", "slates", "position", **table) for table in results["choices"]]
+    baseline = results.get("baseline", POSITION)
+    return [Table("Next choice", "slates", baseline, **one) for one in renamed(results["choices"], baseline)]
 
 
 def opinion_tables(results: Results) -> list[Table]:
@@ -91,7 +93,7 @@ def long_table(results: Results) -> pd.DataFrame:
     ]
     rows += [
         {"task": "Time and cost", "method": name, "measure": key, "value": policy[key]}
-        for name, policy in results["policies"].items()
+        for name, policy in renamed(results["policies"], results.get("baseline", POSITION)).items()
         for key in ("seconds", "cost")
     ]
     counts = dict.fromkeys(["people", "cases"], "Int64")

@@ -5,6 +5,7 @@ from typing import Any
 
 import tomli_w
 
+from grail.evaluation.baseline import POSITION, as_shown
 from grail.report import choice_figures
 from grail.report.page import render
 
@@ -22,11 +23,23 @@ MEANINGS = {
     "grpo": "accuracy reward",
     "grail": "discriminator reward",
 }
+WITHOUT_POSITIONS = {
+    "position": "a constant for each item",
+    "position-by-size": "a constant for each item",
+    "logit": "item, attributes and habit",
+}
+
+
+def meanings(baseline: str) -> dict[str, str]:
+    return MEANINGS if baseline == POSITION else MEANINGS | WITHOUT_POSITIONS
 
 
 def run_report(results: Mapping[str, Any]) -> str:
     config = tomli_w.dumps(_without_none(results.get("config", {})))
-    return render("run.html", results=results, plots=choice_figures, meanings=MEANINGS, config=config)
+    if "choices" in results:
+        results = {**results, "choices": as_shown(results["choices"])}
+    named = meanings(results.get("choices", {}).get("baseline", POSITION))
+    return render("run.html", results=results, plots=choice_figures, meanings=named, config=config)
 
 
 def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,14 @@
 """From a recipe to a fitted policy."""
 
+from dataclasses import replace
+
 from grail.action.counting import MostFrequentPolicy, PositionBySizePolicy
+from grail.action.item_shares import ItemSharesPolicy
 from grail.action.logit import LogitPolicy
 from grail.action.neighbours import NeighbourPolicy
 from grail.action.position import PositionPolicy, UniformPolicy
 from grail.action.trees import TreePolicy
+from grail.action.unordered import LANGUAGE_ORDERS, Unordered, without_order
 from grail.core.errors import InputError
 from grail.core.records import Choices
 from grail.core.rollouts import Environment
@@ -28,9 +32,32 @@ def fit_policy(
 
     With an `environment`, the policy also trains on rollouts in it. A server is paid from `budget`.
     With `open_relay`, others collect and reward for a network, and this process only updates it.
+    A policy that is fitted to a log with no positions ignores the order of any slate.
     """
     if not len(choices):
         raise InputError("No slate was recorded for these people, so no model of choices can be fitted.")
+    if choices.ordered:
+        return _fit(recipe, choices, seed, scratch, environment, budget, open_relay)
+    choices = without_order(choices, seed)
+    if recipe.policy in ("position", "position-by-size"):
+        return Fitted(ItemSharesPolicy.fit(choices))
+    fitted = _fit(recipe, choices, seed, scratch, environment, budget, open_relay)
+    if recipe.model:
+        return replace(fitted, policy=Unordered(fitted.policy, LANGUAGE_ORDERS))
+    # The others see no text, and their encoding knows no positions.
+    reads_text = recipe.policy in ("knn", "xgboost")
+    return replace(fitted, policy=Unordered(fitted.policy, 1)) if reads_text else fitted
+
+
+def _fit(
+    recipe: Recipe,
+    choices: Choices,
+    seed: int,
+    scratch: Store | None,
+    environment: Environment | None,
+    budget: Budget | None,
+    open_relay: OpenRelay | None,
+) -> Fitted:
     if recipe.policy == "uniform":
         return Fitted(UniformPolicy(choices.can_decline))
     if recipe.policy == "position":

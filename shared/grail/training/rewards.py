@@ -74,7 +74,8 @@ def untrained_discriminator(
         return CompactDiscriminator.untrained(encoder, example, seed)
     from grail.discriminator.text import TextDiscriminator  # slow to import
 
-    return TextDiscriminator(settings.discriminator_model, example.can_decline, seed, device)
+    ordered = example.slates.has_positions
+    return TextDiscriminator(settings.discriminator_model, example.can_decline, seed, device, ordered=ordered)
 
 
 def shuffled(rewards: np.ndarray, allowed: np.ndarray, draws: np.random.Generator) -> np.ndarray:

@@ -47,6 +47,8 @@ class RolloutTrainer(Trainer):
         self._value_descent = Descent(value, VALUE_LEARNING_RATE, settings.max_gradient_norm)
         history = choices.states.history
         under_way = (history.same_session & ((history.position > 0) | history.declined)).any(axis=1)
+        if not choices.slates.has_positions:  # and so none in the history, to show which steps had a slate
+            under_way = history.same_session[:, -1] & (np.diff(choices.states.person, prepend=-1) == 0)
         self._starts = choices.states[np.flatnonzero(~under_way)]
         self._rollouts: list[tuple[Experience, np.ndarray]] = []
 

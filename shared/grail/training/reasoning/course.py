@@ -70,9 +70,9 @@ def recorded(state: State) -> Any:
 def _judge(plan: Plan, choices: Choices, device: str) -> Judge:
     seed, settings, adversary = derive_seed(plan.seed, "discriminator"), plan.training, None
     if plan.reasoning.reward != "accuracy" and settings.discriminator == "text":
-        adversary = Adversary(
-            TextDiscriminator(settings.discriminator_model, choices.can_decline, seed, device), settings
-        )
+        name, ordered = settings.discriminator_model, choices.slates.has_positions
+        reader = TextDiscriminator(name, choices.can_decline, seed, device, ordered=ordered)
+        adversary = Adversary(reader, settings)
     elif plan.reasoning.reward != "accuracy":
         encoder = Encoder(Encoding.fit(choices.states, choices.slates, plan.embedding_model))
         adversary = Adversary(CompactDiscriminator.untrained(encoder, choices, seed), settings)
