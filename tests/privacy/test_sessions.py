@@ -2,9 +2,13 @@
 
 import pandas as pd
 
+from grail.core.retrieval import Query
 from grail.core.store import Store
+from grail.logs.reading import load
 from grail.retrieval.fitting import fit_retriever
-from tests.retrieval.logs import QUICK, sequences
+from grail.retrieval.learned import load_retriever
+from tests.compatibility.store import STORED
+from tests.retrieval.logs import QUICK, everyone, sequences
 
 USUAL = [list("abcd")] * 5
 
@@ -29,4 +33,11 @@ def test_what_five_people_share_is_kept(tmp_path):
 
 def test_one_persons_habit_is_not_taken_for_many_peoples(tmp_path):
     habit, plain = stored([*USUAL, list("xyz" * 8)], tmp_path / "habit"), stored(USUAL, tmp_path / "plain")
-    assert all(habit[name] == plain[name] for name in ("moves-by-previous", "moves-by-depth"))
+    assert all(habit[name] == plain[name] for name in ("moves-by-previous", "moves-by-depth", "depths"))
+
+
+def test_a_retriever_of_the_first_format_can_be_saved_again(tmp_path):
+    first, states = load_retriever(Store(STORED / "1/run/model/retriever")), everyone(load(STORED / "1/log"))
+    first.save(Store(tmp_path))
+    before, after = (one.retrieve(states, Query(4)) for one in (first, load_retriever(Store(tmp_path))))
+    assert (before.item == after.item).all() and (before.score == after.score).all()

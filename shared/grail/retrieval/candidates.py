@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
-from grail.core.records import ABSENT, History, States, batches
+from grail.core.records import ABSENT, HISTORY_WINDOW, History, States, batches
 from grail.core.retrieval import Query, Ranking, among, seen_items
 from grail.retrieval.cells import Cells
 from grail.retrieval.content import Content
@@ -34,6 +35,7 @@ class Candidates:
         )
         self._departures = counts.followed.sum(axis=1)
         self._followers = [Followers(counts, context) for context in CONTEXTS]
+        self._depths = None if counts.depths is None else _depth_shares(counts, counts.depths)
         self._after_current = strongest(followed + SIDE_WEIGHT * shown, STRONGEST)
         self._after_recent = strongest(SIDE_WEIGHT * together, STRONGEST)
 
@@ -62,6 +64,8 @@ class Candidates:
             *self._from_titles(history, items),
             *self._from_attributes(history, items),
         ]
+        if self._depths:
+            columns += self._depths.at(places(history)["depth"][:, None], items, "share")
         features = np.empty((len(columns), *items.shape), dtype=np.float32)
         for feature, column in zip(features, columns, strict=True):
             feature[:] = column
@@ -126,6 +130,12 @@ def _share_alike(codes: np.ndarray, others: np.ndarray) -> np.ndarray:
         alike += codes == column[:, None]
     known = (others != ABSENT).sum(axis=1, keepdims=True)
     return np.where((codes != ABSENT) & (known > 0), alike / known.clip(min=1), np.nan)
+
+
+def _depth_shares(counts: Counts, depths: pd.DataFrame) -> Cells:
+    """By depth in the session, the share of each item's choices that came there."""
+    times = counts.tally(depths, depths["depth"].to_numpy(), HISTORY_WINDOW + 1)
+    return Cells(share=_shares(times.T).T.tocsr())
 
 
 def _shares(counts: sparse.csr_array) -> sparse.csr_array:

@@ -36,6 +36,7 @@ class Counts:
     ids: pd.Index
     moves: pd.DataFrame  # the `current` item, the `item` chosen next, and their `count`
     contexts: dict[str, pd.DataFrame]  # for each of CONTEXTS, the moves with that column too
+    depths: pd.DataFrame | None  # the `count` of each `item` at each `depth`. Format 1 had none.
     together: sparse.csr_array  # both were chosen within a few steps of one session
     shown: sparse.csr_array  # the column was on the slate when the row was the current item
 
@@ -49,6 +50,7 @@ class Counts:
             ids=ids,
             moves=_counted(chosen[MOVE]),
             contexts={name: _counted(_shared(chosen[["person", name, *MOVE]])) for name in CONTEXTS},
+            depths=_counted(_shared(chosen[["person", "depth", "item"]])),
             together=_together(steps, seen_items(history.recent(NEARBY)), len(ids) + 1),
             shown=_shown(dataset, history.current_item, len(ids) + 1),
         )
@@ -98,16 +100,21 @@ class Counts:
             return moves[moves["item"] != ELSEWHERE]
 
         contexts = {name: aligned(moves) for name, moves in self.contexts.items()}
+        depths = None if self.depths is None else aligned(self.depths)
         pairs = {name: getattr(self, name)[old][:, old].sorted_indices() for name in PAIRS}
-        return type(self)(ids, aligned(self.moves), contexts, **pairs)
+        return type(self)(ids, aligned(self.moves), contexts, depths, **pairs)
 
     def save(self, store: Store) -> None:
         """The tables hold rows of items.json, the list of ids."""
-        store.remove("paths.parquet")  # of an earlier format, which held sessions
         store.write_json("items.json", list(self.ids))
-        store.write_table("moves.parquet", self.moves)
-        for name, moves in self.contexts.items():
-            store.write_table(f"moves-by-{name}.parquet", moves)
+        if self.depths is None:  # trees of format 1 need their own counts
+            store.write_table("paths.parquet", self.moves)
+        else:
+            store.remove("paths.parquet")
+            store.write_table("moves.parquet", self.moves)
+            store.write_table("depths.parquet", self.depths)
+            for name, moves in self.contexts.items():
+                store.write_table(f"moves-by-{name}.parquet", moves)
         for name in PAIRS:
             pairs = getattr(self, name).tocoo()
             table = pd.DataFrame({"item": pairs.row, "other": pairs.col, "count": pairs.data})
@@ -122,9 +129,11 @@ class Counts:
             pairs[name] = sparse.csr_array((table["count"].to_numpy(), cells), shape=(len(ids) + 1,) * 2)
         if format_version == 1:  # one table had every context
             moves = store.read_table("paths.parquet")
-            return cls(ids, moves, dict.fromkeys(CONTEXTS, moves), **pairs)
+            return cls(ids, moves, dict.fromkeys(CONTEXTS, moves), None, **pairs)
         contexts = {name: store.read_table(f"moves-by-{name}.parquet") for name in CONTEXTS}
-        return cls(ids, store.read_table("moves.parquet"), contexts, **pairs)
+        return cls(
+            ids, store.read_table("moves.parquet"), contexts, store.read_table("depths.parquet"), **pairs
+        )
 
 
 class Followers:

@@ -52,7 +52,7 @@ class LearnedRetriever:
         arrays = {"vectors": np.array([*self.vectors.values()], np.float32)}
         store.write_arrays("titles.safetensors", arrays | (vars(self.searched) if self.searched else {}))
         manifest = {
-            "format_version": FORMAT_VERSION,
+            "format_version": 1 if self.counts.depths is None else FORMAT_VERSION,
             "settings": self.settings.model_dump(),
             "repeats": self.repeats,
             "attributes": self.attributes.model_dump(),
