@@ -13,6 +13,7 @@ from grail.jobs.comparison import Comparison
 from grail.jobs.cross_validation import SplitName, choose_split
 from grail.jobs.entrants import Policies, entrants
 from grail.jobs.fitting import describe
+from grail.jobs.identity import recipe_revisions
 from grail.lm.spending import Budget
 from grail.logs.audit import audit
 from grail.logs.export import csv_bytes
@@ -61,12 +62,11 @@ def compare(
     described = chosen.describe(dataset)
     request = {"data": dataset.fingerprint, "split": described, "same_within": same_within, "seed": seed}
     work = job.work_folder(folder, request)
-    comparison = Comparison(dataset, recipes, subsample or {}, chosen, seed, same_within, Budget(max_cost))
-    log.info(
-        "Comparing %s in a split by %s",
-        ", ".join(renamed(recipes, baseline_name(dataset.events.has_positions))),
-        split,
-    )
+    budget, replies = Budget(max_cost), job.replies_folder(folder)
+    revisions = {name: recipe_revisions(recipe, dataset, replies, budget) for name, recipe in recipes.items()}
+    comparison = Comparison(dataset, recipes, subsample or {}, chosen, seed, same_within, budget, revisions)
+    names = renamed(recipes, baseline_name(dataset.events.has_positions))
+    log.info("Comparing %s in a split by %s", ", ".join(names), split)
     results: dict[str, Any] = {
         "command": "compare",
         "data": describe(dataset),

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from grail.core.lock import locks_out
+from grail.core.store import Store
 from grail.evaluation.outcomes import cross_validate_outcomes, split_obstacle
 from grail.evaluation.recall import cross_validate_retrieval, recall_obstacle
 from grail.jobs import job
 from grail.jobs.config import Config, ConfigSource
 from grail.jobs.cross_validation import CrossValidation, SplitName, choose_split
 from grail.jobs.fitting import describe, fit_model, supported_stages
+from grail.jobs.identity import recipe_revisions
 from grail.jobs.model import PARTS, Model
 from grail.jobs.scenarios import chosen_scenarios
 from grail.logs.audit import audit
@@ -54,7 +56,7 @@ def run(
     stages = supported_stages(dataset)
     folds = choose_split(dataset, split, chosen.given().get("folds"), test_from, seed)
     described = folds.describe(dataset)
-    work = job.work_folder(folder, _request(dataset, chosen, seed) | {"split": described})
+    work = job.work_folder(folder, _request(dataset, chosen, seed, folder) | {"split": described})
     obstacles = {
         "retriever": recall_obstacle(dataset, folds) if "retriever" in stages else None,
         "predictor": split_obstacle(dataset, folds) if "predictor" in stages else None,
@@ -105,12 +107,18 @@ def train(
     folder = job.reserve(out, PARTS, overwrite=overwrite)
     dataset = load(data)
     findings = audit(dataset).enforce(override_audit)
-    work = job.work_folder(folder, _request(dataset, chosen, seed))
+    work = job.work_folder(folder, _request(dataset, chosen, seed, folder))
     fit_model(dataset, chosen, seed, findings, folder, work)
     folder.remove(job.WORK)
     return Model(out)
 
 
-def _request(dataset: Dataset, config: Config, seed: int) -> dict[str, Any]:
+def _request(dataset: Dataset, config: Config, seed: int, out: Store) -> dict[str, Any]:
     rollouts = [one.model_dump(mode="json") for one in chosen_scenarios(config.rollouts or [])]
-    return {"data": dataset.fingerprint, "config": config.identity(), "seed": seed, "rollouts": rollouts}
+    return {
+        "data": dataset.fingerprint,
+        "config": config.identity(),
+        "models": recipe_revisions(config, dataset, job.replies_folder(out)),
+        "seed": seed,
+        "rollouts": rollouts,
+    }

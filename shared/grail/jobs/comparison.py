@@ -44,6 +44,7 @@ class Comparison:
         seed: int,
         same_within: float | None,
         budget: Budget,
+        revisions: Mapping[str, Any],
     ) -> None:
         self._dataset, self._recipes, self._seed, self._budget = dataset, recipes, seed, budget
         self._folds = Folds(dataset, split, seed, reorder=False)
@@ -55,7 +56,8 @@ class Comparison:
             self._obstacle = opinions.scale_obstacle(dataset.tables.scale)
         # An id follows from the policy's own settings, so a repeated command may add or drop others.
         ids = {
-            name: _digest(name, _identity(recipe), subsamples.get(name)) for name, recipe in recipes.items()
+            name: _digest(name, _identity(recipe), revisions[name], subsamples.get(name))
+            for name, recipe in recipes.items()
         }
         self._units = {
             f"{ids[name]}-fold{fold}": (name, fold)
