@@ -81,6 +81,14 @@ def balanced(draws, shape):
     return draws.random(shape).argsort(axis=1) + 1.0
 
 
+def partly_balanced(draws, shape):
+    return np.where(draws.random((shape[0], 1)) < 0.5, balanced(draws, shape), draws.integers(1, 5, shape))
+
+
+def one_offer(draws, shape):
+    return 2.0 - ((balanced(draws, shape) == 1) & (draws.random((shape[0], 1)) < 0.5))
+
+
 def panel(column, change=0.35, pre_known=True):
     """People with one more attribute, made from the draws and their opinions before and after."""
 
@@ -146,6 +154,8 @@ HONEST = {
     "a price effect of 3 in a one-item feed": priced(size=1, pull=3, decline=-7),
     "a price effect of 8 in a one-item feed": priced(size=1, pull=8, decline=-20),
     "each price level once in a slate": priced(balanced, pull=2.5),
+    "the same in half the slates": priced(partly_balanced, pull=2.5),
+    "one discount in half the slates, taken 90% of the time": priced(one_offer, pull=3.3),
     "each mode with its own range of prices": priced(
         lambda draws, shape: draws.uniform(0, 2, shape) + 0.4 * np.arange(4), pull=6, fixed=True
     ),

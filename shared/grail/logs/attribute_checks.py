@@ -6,6 +6,7 @@ choice, so a slate may hold two bargains or none. Dwell times follow the choice,
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from grail.logs.findings import REMEDY, SEVERITIES, Finding, Severity
 
 MOST_OPTIONS, FEWEST_SLATES = 200_000, 300  # in the sample
 FEWEST_IN_CELL = 20
+FEW_LEVELS = 0.08  # the share of the commonest value, in a column of about a dozen
 SUSPECT, STRONG, DECISIVE = 0.25, 0.5, 0.7  # shares of the log-loss that item and position leave
 FALSE_ALARMS = 0.002  # for each rule
 VERBS = {"error": "leaks", "warning": "may leak", "note": "nearly decides"}
@@ -80,14 +82,12 @@ class Target:
             return None
         codes = self._cells(cells)
         gain = 1 - self._loss(self._fit(codes, self._baseline)) / self._loss(self._baseline)
-        explains = f"for held-out people, it explains {gain:.0%} of what item and position leave open"
-        follows, could_follow = self._follows_choice(codes) if gain > SUSPECT else (False, True)
-        if follows:
-            return "error", f"{explains}, and it singles out the chosen option whatever its rivals are like"
-        if could_follow and gain > DECISIVE:
+        explains = f"for held-out people, it removes {gain:.0%} of the log-loss left by item and position"
+        origin = self._origin(cells, codes) if gain > SUSPECT else "unknown"
+        if origin == "choice" or (origin == "unknown" and gain > DECISIVE):
             return "error", explains
-        found: list[tuple[Severity, str]] = [("warning", explains)] if could_follow and gain > STRONG else []
-        for rule, marks, honest in self._rules(cells, codes if could_follow else None):
+        found: list[tuple[Severity, str]] = [("warning", explains)] * (origin != "chance" and gain > STRONG)
+        for rule, marks, honest in self._rules(cells, codes if origin == "unknown" else None):
             count, hits = int(marks.sum()), int(self.chosen[marks].sum())
             if count and hits >= 0.9 * count and _beyond(hits, count, expit(self._baseline[marks]).mean()):
                 leaks = count - hits <= count * (1 - honest) / 4 and _beyond(hits, count, honest)
@@ -117,11 +117,13 @@ class Target:
                 alone = contested & (np.bincount(self.slate, marks) == 1)
                 yield f"the {rule} of its slate", marks & alone[self.slate], 0.97
 
-    def _follows_choice(self, codes: np.ndarray) -> tuple[bool, bool]:
-        """Whether the options of a slate are as unlike as the choice alone would make them; and could be.
+    def _origin(
+        self, cells: pd.Series, codes: np.ndarray
+    ) -> Literal["chance", "choice", "design", "unknown"]:
+        """What made the values, going by how unlike one another the options of a slate are.
 
-        A column that is set beforehand leaves them no less alike than any two options. One that a designer
-        balanced, with each level once in a slate, makes them more unlike than the choice can explain.
+        Drawn by chance, they are like any two options. Caused by the choice, they are just as unlike as the
+        choice explains. A design, such as each level once in a slate, makes them more unlike than that.
         """
         score, chosen = _cell_means(self.chosen, codes), self.chosen
         for known in self.known:
@@ -130,9 +132,14 @@ class Target:
         expected = self._contrast(caused)[0]
         found, error = self._contrast(score)
         rest, rest_error = self._contrast(score - caused)
-        balanced = rest > max(0.3 * np.sum((score - caused) ** 2), 3 * rest_error)
-        follows = found > max(0.6 * expected, 4 * error) and expected > 0.25 * (caused @ caused)
-        return follows and not balanced, found + 3 * error >= expected and not balanced
+        levels = cells.value_counts(normalize=True, dropna=False)
+        # Designs have few levels. People's own paces make a measurement's rivals a little more unlike too.
+        if rest > max(3 * rest_error, 0.3 * np.sum((score - caused) ** 2) * (levels.max() < FEW_LEVELS)):
+            return "design"
+        if found > max(0.6 * expected, 4 * error) and expected > 0.25 * (caused @ caused):
+            # Levels that are used evenly, and sometimes twice in a slate, can look just the same.
+            return "unknown" if FEW_LEVELS < levels.max() < 1.3 * levels.min() else "choice"
+        return "chance" if found + 3 * error < expected else "unknown"
 
     def _contrast(self, values: np.ndarray) -> tuple[float, float]:
         """Minus the products of rivals' values, less those across a person's slates; and its error."""
