@@ -1,7 +1,7 @@
 """The checks that run before any fit."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from grail.core.display import DisplayedRecord
 from grail.core.errors import AuditError
-from grail.core.randomness import id_keys
 from grail.core.records import DECLINED
 from grail.logs.attribute_checks import attribute_leaks
+from grail.logs.clusters import undeclared_clusters
 from grail.logs.dataset import Dataset
 from grail.logs.findings import SEVERITIES, Finding
 from grail.logs.outcome_checks import outcome_leaks
@@ -48,9 +48,8 @@ class Audit(DisplayedRecord):
         return {**asdict(self), "findings": [asdict(finding) for finding in self.findings]}
 
 
-def audit(dataset: Dataset, trained_on: Mapping[str, np.ndarray] | None = None) -> Audit:
-    """`trained_on` gives, for each model to be evaluated here, the keys of the people it learned from."""
-    findings = [*dataset.remarks, *_shared_people(dataset, trained_on or {}), *_amount(dataset)]
+def audit(dataset: Dataset) -> Audit:
+    findings = [*dataset.remarks, *_amount(dataset), *undeclared_clusters(dataset)]
     description = dataset.description
     before = description.our_names((*description.roles.before, *description.design.columns))
     if len(dataset.scored):
@@ -69,19 +68,6 @@ def _leaks(dataset: Dataset, before: list[str]) -> Iterator[Finding]:
             return  # options that were appended differ from the rest in other ways too, which would mislead
         yield from position_bias(dataset.actions.iloc[dataset.scored])
     yield from attribute_leaks(dataset, before)
-
-
-def _shared_people(dataset: Dataset, trained_on: Mapping[str, np.ndarray]) -> Iterator[Finding]:
-    for name, keys in trained_on.items():
-        shared = dataset.person_ids[np.isin(id_keys(dataset.person_ids), keys)]
-        if len(shared):
-            yield Finding(
-                "shared_people",
-                "error",
-                f"{len(shared):,} of these {len(dataset.members):,} people are on "
-                f"both sides of the evaluation: '{name}' was trained on them, so its scores would flatter "
-                "it. Evaluate on other people. If they only share ids, give them ids of their own.",
-            )
 
 
 def _amount(dataset: Dataset) -> Iterator[Finding]:
@@ -107,18 +93,13 @@ def _amount(dataset: Dataset) -> Iterator[Finding]:
 def _coverage(dataset: Dataset) -> Iterator[Finding]:
     actions = dataset.actions
     if not dataset.events.has_positions:
-        message = (
-            "The log has no positions. Options are put in the order of their ids, which stands in for them."
-        )
-        yield Finding("no_positions", "note", message)
+        yield Finding("no_positions", "note", "The log has no positions, so the options have no order.")
     if unrecorded := len(actions) - len(dataset.scored):
         message = f"{unrecorded:,} steps have no recorded slate. They count as history, and are not scored."
         yield Finding("unrecorded_slates", "note", message)
     if dataset.can_decline:
         share = (actions["chosen"].iloc[dataset.scored] == DECLINED).mean()
-        message = (
-            f"Nothing was chosen from {share:.0%} of the slates. Declining is modelled as one more option."
-        )
+        message = f"Nothing was chosen from {share:.0%} of the slates. Declining counts as one more option."
         yield Finding("declines", "note", message)
 
 

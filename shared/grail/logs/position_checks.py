@@ -27,7 +27,8 @@ def position_leak(dataset: Dataset) -> Iterator[Finding]:
     for place in [-1, *places] if len(places) else []:
         hits = (counts * (chosen == (size - 1 if place < 0 else place))).groupby(size).sum()
         readable, strength = _readable_sizes(hits, totals, place)
-        if len(readable) and place and _earns_its_place(dataset, place, readable):
+        # An option that was added because it was chosen is never passed over, whatever it is.
+        if place and (hits < totals)[readable].any() and _earns_its_place(dataset, place, readable):
             readable, strength = _readable_sizes(hits, totals, 0)
         readable = readable.difference(list(leaked))
         strength += np.log(0.5 if place < 0 else 0.5 / len(places))

@@ -4,7 +4,6 @@ A row carries the whole survey, later waves included, so only columns known to c
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import pandas as pd
 
@@ -17,30 +16,21 @@ from grail.logs.importers.summary import Summary
 from grail.logs.reading import people_part
 from grail.logs.tables import Table
 
-
-@dataclass(frozen=True)
-class Issue:
-    pre: str
-    post: str | None
-    name: str
-    low: str
-    high: str
-
-
+OPINIONS = {"minimum_wage": ("mw_index_w1", "mw_index_w2"), "gun_control": ("gun_index", None)}  # pre, post
 ISSUES = {
-    "minimum_wage": Issue(
-        "mw_index_w1",
-        "mw_index_w2",
-        "opinion on raising the minimum wage",
-        "strongly supports raising it",
-        "strongly opposes raising it",
+    "minimum_wage": Scale(
+        name="opinion on raising the minimum wage",
+        min=0,
+        max=1,
+        low="strongly supports raising it",
+        high="strongly opposes raising it",
     ),
-    "gun_control": Issue(
-        "gun_index",
-        None,
-        "opinion on gun policy",
-        "strongly favours gun control",
-        "strongly favours gun rights",
+    "gun_control": Scale(
+        name="opinion on gun policy",
+        min=0,
+        max=1,
+        low="strongly favours gun control",
+        high="strongly favours gun rights",
     ),
 }
 BOTH_ISSUES = Scale(
@@ -81,7 +71,7 @@ def people(
         answers[column] = values.numbers(table, column)
     answers = answers.join(values.attributes(table, [column for column in keep if column not in answers]))
     issues = _issues(table, answers)
-    scale = BOTH_ISSUES if len(issues) > 1 else _scale(issues)
+    scale = BOTH_ISSUES if len(issues) > 1 else ISSUES[issues[0]] if issues else Scale()
     answers = answers.join(_opinions(table, answers["issue"], post, scale))
     _explain(summary, issues, post)
 
@@ -112,19 +102,12 @@ def _issues(table: Table, answers: pd.DataFrame) -> list[str]:
     return sorted(issue.dropna().unique())
 
 
-def _scale(issues: list[str]) -> Scale:
-    if not issues:
-        return Scale()
-    issue = ISSUES[issues[0]]
-    return Scale(name=issue.name, min=0, max=1, low=issue.low, high=issue.high)
-
-
 def _opinions(table: Table, issues: pd.Series, post: str | None, scale: Scale) -> pd.DataFrame:
     if post and issues.nunique() != 1:
         raise InputError("--post names the later opinion on one issue. Choose that issue with --issue.")
     opinions = pd.DataFrame(index=issues.index, columns=["outcome_pre", "outcome_post"], dtype="float64")
-    for name, issue in ISSUES.items():
-        for ours, column in (("outcome_pre", issue.pre), ("outcome_post", post or issue.post)):
+    for name, (before, after) in OPINIONS.items():
+        for ours, column in (("outcome_pre", before), ("outcome_post", post or after)):
             if column in table.cells and column:
                 opinions[ours] = opinions[ours].mask(issues == name, people_part(table, ours, column, scale))
     return opinions

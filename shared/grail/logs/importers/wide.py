@@ -15,7 +15,7 @@ from grail.logs.importers import columns
 from grail.logs.importers.ids import optional_ids, required_ids
 from grail.logs.importers.summary import Summary
 from grail.logs.importers.wide_layout import Layout, Options, find_layout, spelling
-from grail.logs.importers.wide_slates import Slates, read_slates
+from grail.logs.importers.wide_slates import read_slates
 from grail.logs.importers.writing import Converted
 from grail.logs.reading import people_part
 from grail.logs.tables import Table, TableSource, read_table
@@ -59,7 +59,7 @@ def convert(source: TableSource, description: Description, reading: Reading) -> 
     layout = find_layout(table, choices, free, reading.options, reading.item, reading.available)
     columns.check_roles(table, description, [*table.cells, *layout.attributes])
     slates = read_slates(table, layout, choices, declined, reading.choice_is, description.roles, summary)
-    offers, items, renamed = _offers(slates, layout, summary)
+    offers, items, renamed = _offers(*slates, layout, summary)
     others = [name for name in free if name not in layout.columns]
     people, context, names = _others(
         table, decisions["person_id"], others, parts, description, offers.columns
@@ -129,18 +129,18 @@ def _decisions(
 
 
 def _offers(
-    slates: Slates, layout: Layout, summary: Summary
+    options: pd.DataFrame, attributes: pd.DataFrame, layout: Layout, summary: Summary
 ) -> tuple[pd.DataFrame, pd.DataFrame | None, dict[str, str]]:
     """The options with their attributes, the items' titles if any, and the attributes' new names."""
-    attributes, items = slates.attributes, None
+    items = None
     if "title" in attributes:
-        items = attributes["title"].groupby(slates.options["item_id"].to_numpy()).first()
+        items = attributes["title"].groupby(options["item_id"].to_numpy()).first()
         items = items.rename_axis("item_id").reset_index()
         attributes = attributes.drop(columns="title")
     names = {name: columns.attribute_name(name, RESERVED) for name in attributes}
     summary.note_columns("Places" if layout.items else "Options", layout.labels.values())
     summary.note_columns("Attributes of options", names.values())
-    offers = slates.options.assign(**{names[name]: cells.to_numpy() for name, cells in attributes.items()})
+    offers = options.assign(**{names[name]: cells.to_numpy() for name, cells in attributes.items()})
     by_column = {column: names[name] for name in names for column in layout.attributes[name].values()}
     return offers, items, names | by_column
 

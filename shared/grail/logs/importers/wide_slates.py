@@ -1,7 +1,6 @@
 """From the rows of a wide table to one row for each option that was shown."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -23,14 +22,6 @@ NO_CHOICE = (
 FEWEST_PADDED = 20  # rows; in fewer, a real item 0 could be last each time by chance
 
 
-@dataclass(frozen=True, eq=False)
-class Slates:
-    """Both tables have a row for each option, indexed by the row of its decision."""
-
-    options: pd.DataFrame  # position where known, item_id, chosen
-    attributes: pd.DataFrame
-
-
 def read_slates(
     table: Table,
     layout: Layout,
@@ -39,7 +30,8 @@ def read_slates(
     choice_is: Literal["item", "place"] | None,
     roles: Roles,
     summary: Summary,
-) -> Slates:
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each option's position, item_id and chosen, and its attributes, indexed by the row of its decision."""
     # Until they are stacked, frames have a row for each decision and a column for each option.
     attributes = {
         name: _attribute(table, group, name, roles).reindex(columns=list(layout.labels))
@@ -88,7 +80,7 @@ def read_slates(
     known = {} if positions is None else {"position": positions}
     options = stacked({**known, "item_id": items, "chosen": picked.astype(int)})
     unscored = pd.DataFrame({"item_id": chosen_items[history], "chosen": 1})
-    return Slates(pd.concat([options, unscored]), pd.concat([stacked(attributes), unscored[[]]]))
+    return pd.concat([options, unscored]), pd.concat([stacked(attributes), unscored[[]]])
 
 
 def _attribute(table: Table, group: Mapping[str, str], name: str, roles: Roles) -> pd.DataFrame:
