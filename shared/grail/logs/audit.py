@@ -93,7 +93,10 @@ def _amount(dataset: Dataset) -> Iterator[Finding]:
 def _coverage(dataset: Dataset) -> Iterator[Finding]:
     actions = dataset.actions
     if not dataset.events.has_positions:
-        yield Finding("no_positions", "note", "The log has no positions, so the options have no order.")
+        message = (
+            "The log has no positions, so no policy that is fitted to it depends on the order of options."
+        )
+        yield Finding("no_positions", "note", f"{message} The simplest baseline is each item's share.")
     if unrecorded := len(actions) - len(dataset.scored):
         message = f"{unrecorded:,} steps have no recorded slate. They count as history, and are not scored."
         yield Finding("unrecorded_slates", "note", message)
