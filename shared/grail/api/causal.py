@@ -14,7 +14,9 @@ from grail.logs.dataset import Dataset
 from grail.logs.export import check_free, write_csv
 from grail.logs.reading import Data, load
 from grail.predictor.effects import arm_effects
+from grail.predictor.effects_audit import audit_for_effects
 from grail.predictor.off_policy import OffPolicy, Target
+from grail.predictor.trial import read_trial
 from grail.retrieval.custom import Recommend
 from grail.retrieval.fitting import fit_retriever
 from grail.retrieval.settings import RetrievalSettings
@@ -35,37 +37,44 @@ def effects(
     scenario: str | Path | Scenario | None = None,
     recommender: str | Recommend | None = None,
     seed: int = 0,
+    override_audit: bool = False,
     overwrite: bool = False,
 ) -> pd.DataFrame:
     """Contrasts between arms or, with a scenario, off-policy estimates of its mean outcome.
 
-    What the checks find goes to the `grail` logger. `recommender` serves a custom retriever.
+    What the checks find goes to the `grail` logger. The audit stops it only for an error that bears on the
+    estimate. `recommender` serves a custom retriever.
     """
     if out is not None:
         check_free(out, overwrite=overwrite)
+    if scenario is None and recommender is not None:
+        raise InputError('--recommender needs a --scenario with retriever = "custom". Add one.')
+    if scenario is not None and reference is not None:
+        raise InputError(
+            "--reference names an arm, and a scenario is compared with the whole log. Remove it."
+        )
+    dataset = load(data)
+    trial = read_trial(dataset, by) if scenario is None else None
+    findings = audit_for_effects(dataset, trial).enforce(override_audit)
     if scenario is None:
-        if recommender is not None:
-            raise InputError('--recommender needs a --scenario with retriever = "custom". Add one.')
-        table = _contrasts(load(data), by, reference, seed)
+        table = _contrasts(dataset, by, reference, seed)
     else:
-        if reference is not None:
-            raise InputError(
-                "--reference names an arm, and a scenario is compared with the whole log. Remove it."
-            )
-        table = _off_policy(load(data), chosen_scenarios(scenario), by, recommender, seed)
+        table = _off_policy(dataset, chosen_scenarios(scenario), by, recommender, seed)
+    table["audit_overridden"] = findings["overridden"]
     if out is not None:
         write_csv(table, out)
     return table
 
 
 def _contrasts(dataset: Dataset, by: str | None, reference: str | None, seed: int) -> pd.DataFrame:
-    results = arm_effects(dataset, by, reference, seed)
+    read_trial(dataset, by).require_weights()
+    results = arm_effects(dataset, by, reference, seed, smallest_group=1)  # a table that was asked for
     log.info(_checks(results))
     for warning in results["warnings"]:
         log.warning(warning)
-    return pd.DataFrame(results["contrasts"]).astype(
-        dict.fromkeys(["estimate", "se", "low", "high", "p", "p_holm"], float)
-    )
+    table = pd.DataFrame(results["contrasts"])
+    empty = table.columns[table.isna().all()]
+    return table.astype(dict.fromkeys(empty, float) | {"caveat": "str"})
 
 
 def _checks(results: dict[str, Any]) -> str:

@@ -1,16 +1,21 @@
 """`grail effects`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from grail import api
-from grail.cli.options import Data, OutFile, Overwrite, Recommender, Seed
+from grail.cli.options import Data, OutFile, OverrideAudit, Overwrite, Recommender, Seed
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 app = typer.Typer()
 
 ONLY_IN_THE_FILE = ["se", "p", "logged_mean", "difference_low", "difference_high", "mean_weight"]
+ONLY_IN_THE_FILE += ["df", "n_treatment", "n_reference", "blank_propensity", "caveat", "audit_overridden"]
+PAIR = ["group", "treatment", "reference"]
 
 
 @app.command()
@@ -29,6 +34,7 @@ def effects(
     ] = None,
     recommender: Recommender = None,
     seed: Seed = 0,
+    override_audit: OverrideAudit = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Compare the outcomes of arms, or judge a scenario from the log."""
@@ -40,8 +46,16 @@ def effects(
         scenario=scenario,
         recommender=recommender,
         seed=seed,
+        override_audit=override_audit,
         overwrite=overwrite,
     )
-    shown = table.drop(columns=ONLY_IN_THE_FILE, errors="ignore")
-    print(shown.to_string(index=False, float_format="{:.4f}".format, na_rep="", max_rows=60))
+    dropout = table.filter(regex="^(attrition|bound)_")
+    _show(table.drop(columns=[*ONLY_IN_THE_FILE, *dropout], errors="ignore"))
+    if "bound_low" in table and (bounded := table["bound_low"].notna()).any():
+        print("\nWhat dropout leaves possible (Lee bounds, and a 95% interval around them):")
+        _show(table.loc[bounded, [*PAIR, *dropout.filter(like="bound")]])
     print(f"Wrote {out}")
+
+
+def _show(table: "pd.DataFrame") -> None:
+    print(table.to_string(index=False, float_format="{:.4f}".format, na_rep="", max_rows=60))

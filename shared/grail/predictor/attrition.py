@@ -5,9 +5,9 @@ from itertools import starmap
 
 import numpy as np
 import pandas as pd
-from statsmodels.stats.multitest import multipletests
 
 from grail.predictor.difference import Difference, Pair, covariates
+from grail.predictor.holm import holm
 from grail.predictor.robust_errors import Estimate
 from grail.predictor.trial import EVERYONE, Trial
 
@@ -36,8 +36,8 @@ def unequal_losses(trial: Trial, pairs: list[Pair]) -> pd.DataFrame:
 
 def _tests(people: pd.DataFrame, pairs: list[Pair]) -> pd.DataFrame:
     """Once any pair is unequal after Holm's correction, each is judged by its own p-value."""
-    own = np.array([_p_value(people, pair) for pair in pairs])
-    corrected = multipletests(own, method="holm")[1] if (own < 1).any() else own
+    own = pd.Series([_p_value(people, pair) for pair in pairs])
+    corrected = holm(own)
     return pd.DataFrame({"p": corrected, "unequal": (own < ALARM) & (corrected.min() < ALARM)})
 
 

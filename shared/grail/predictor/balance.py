@@ -19,6 +19,7 @@ from grail.predictor.trial import Trial
 
 SHUFFLES = 999
 ALARM = 0.05
+MOST_FLAGS = 20  # the commonest categories of an attribute. The rest are tested as one.
 
 
 def balance(trial: Trial, attributes: pd.DataFrame, seed: int) -> dict[str, Any]:
@@ -28,7 +29,7 @@ def balance(trial: Trial, attributes: pd.DataFrame, seed: int) -> dict[str, Any]
     people = people[people.groupby("arm")["arm"].transform("size") >= SMALLEST_GROUP]
     design = attributes.columns.intersection([*(trial.strata or ()), trial.cluster])
     attributes = attributes.loc[people.index].drop(columns=design)
-    columns = Columns.fit(attributes)
+    columns = Columns.fit(attributes, flags=MOST_FLAGS)
     values = columns.encode(attributes)
     common = [len(column) - np.unique_counts(column).counts.max() >= SMALLEST_GROUP for column in values.T]
     if people["arm"].nunique() < 2 or not any(common):

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.stats.multitest import multipletests
 
 from grail.core.errors import InputError
 from grail.core.progress import track
 from grail.predictor.attrition import unequal_losses
 from grail.predictor.difference import Difference, Pair
+from grail.predictor.holm import holm
 from grail.predictor.trial import Trial
 
 COLUMNS = ["group", "treatment", "reference", "estimate", "se", "low", "high", "n", "p", "p_holm", "basis"]
@@ -42,10 +42,8 @@ def arm_contrasts(trial: Trial, reference: str | None = None) -> pd.DataFrame:
         _contrast(trial, pair, unequal)
         for pair, unequal in zip(track(pairs, "Comparing arms"), losses["unequal"], strict=True)
     ]
-    table = pd.DataFrame(rows).assign(attrition_p=losses["p"], p_holm=np.nan)
-    if (tested := table["p"].notna()).any():
-        table.loc[tested, "p_holm"] = multipletests(table.loc[tested, "p"], method="holm")[1]
-    return table[COLUMNS]
+    table = pd.DataFrame(rows).assign(attrition_p=losses["p"])
+    return table.assign(p_holm=holm(table["p"]))[COLUMNS]
 
 
 def _contrast(trial: Trial, pair: Pair, unequal: bool) -> dict[str, Any]:

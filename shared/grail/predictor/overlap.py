@@ -20,24 +20,27 @@ def effective_size(weights: np.ndarray) -> float:
     return float(scaled.sum() ** 2 / np.sum(scaled**2))
 
 
-def astray(weights: np.ndarray | pd.Series) -> bool:
+def astray(weights: np.ndarray, survey: np.ndarray, tolerance: float = TOLERANCE) -> bool:
     """Weights average 1 if the log can show all that the scenario shows, and the propensities are right."""
-    chance = STANDARD_ERRORS * weights.std() / np.sqrt(len(weights))
-    return bool(abs(weights.mean() - 1) > max(TOLERANCE, chance))
+    shares = survey / survey.sum()
+    mean = shares @ weights
+    return bool(abs(mean - 1) > max(tolerance, STANDARD_ERRORS * np.linalg.norm(shares * (weights - mean))))
 
 
 def arm_factors(weights: pd.Series, arms: pd.Series, strata: pd.Series) -> pd.Series:
     """Randomised arms are alike, so those that cover the scenario can stand in for those that do not."""
-    uncovered = weights.groupby(arms).transform(lambda arm: float(astray(arm) and arm.mean() < 1))
+    uncovered = weights.groupby(arms).transform(
+        lambda arm: float(astray(arm.to_numpy(), np.ones(len(arm))) and arm.mean() < 1)
+    )
     covers = 1 - uncovered
     if not covers.any():
         return pd.Series(1.0, weights.index)
     return (covers / covers.groupby(strata).transform("mean")).fillna(0)
 
 
-def check_overlap(weights: np.ndarray, subject: str, source: str) -> None:
+def check_overlap(weights: np.ndarray, survey: np.ndarray, subject: str, source: str) -> None:
     """`subject` opens the message."""
-    effective, people = effective_size(weights), len(weights)
+    effective, people = effective_size(weights * survey), len(weights)
     if not weights.any():
         problem = f"none of the {people:,} people saw only slates that it could have shown"
     elif effective < FEWEST_EFFECTIVE:
@@ -46,10 +49,11 @@ def check_overlap(weights: np.ndarray, subject: str, source: str) -> None:
             f"shown, and once weighted they count as {effective:.1f} (the effective sample size), where "
             f"{FEWEST_EFFECTIVE} are needed"
         )
-    elif astray(weights):
+    elif astray(weights, survey):
         problem = (
-            f"the weights average {weights.mean():.3g} and should average 1. Either it shows slates that the "
-            f"platform never does, or the {source} propensities are not those of whole, ordered slates"
+            f"the weights average {np.average(weights, weights=survey):.3g} and should average 1. Either it "
+            f"shows slates that the platform never does, or the {source} propensities are not those of "
+            "whole, ordered slates, or the people left out saw other slates than the rest"
         )
     else:
         return

@@ -3,18 +3,38 @@
 import numpy as np
 import pandas as pd
 
+from grail.core.errors import InputError
 from grail.core.records import ABSENT
 from grail.logs.dataset import Dataset
+from grail.predictor.overlap import FEWEST_EFFECTIVE
 
 ROUNDS = 50
 REPEATED = 0.5  # the share of slates that must recur for their frequencies to be used
 
 
+def people_with_blanks(dataset: Dataset) -> np.ndarray:
+    """The rows of `dataset.people` who have a slate with no propensity, if any slate has one."""
+    slates = dataset.actions.iloc[dataset.scored]
+    blank = slates["propensity"].isna()
+    return slates["person"][blank & ~blank.all()].unique()
+
+
+def require_complete(complete: int, blank: int) -> None:
+    if blank and complete < FEWEST_EFFECTIVE:
+        raise InputError(
+            f"{blank:,} people have a slate with a blank propensity, which leaves {complete:,}, where "
+            f"{FEWEST_EFFECTIVE} are needed. Fill in the blanks, with 1 for a slate that was certain. To "
+            "have all of them estimated, list propensity in dataset.toml, under [roles], as ignore."
+        )
+
+
 def slate_propensities(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, str, str]:
-    """For these actions: the propensities, `logged` or `estimated`, and a sentence that says how."""
+    """For these actions: the propensities, `logged` or `estimated`, and a sentence that says how.
+
+    Estimates never stand in for logged ones, so leave out `people_with_blanks` first.
+    """
     actions = dataset.actions.iloc[rows]
-    blank = int(actions["propensity"].isna().sum())
-    if not blank:
+    if actions["propensity"].notna().any():
         return actions["propensity"].to_numpy(), "logged", "The propensities were logged."
     history, slates = dataset.states(rows).history, dataset.slates(rows)
     arm = pd.factorize(dataset.people.reindex(columns=["arm"])["arm"].iloc[actions["person"]])[0]
@@ -28,8 +48,8 @@ def slate_propensities(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, 
         for each in np.unique(arm):
             chances[arm == each] = _drawn_in_turn(slates.item[arm == each], seen[arm == each])
     sentence = (
-        f"The propensities were estimated, because {blank:,} of {len(rows):,} slates have none: {how}, in "
-        "each arm apart. If the platform also chose by something else, the estimates can be biased."
+        f"The propensities were estimated, because the log has none: {how}, in each arm apart. If the "
+        "platform also chose by something else, the estimates can be biased."
     )
     return chances, "estimated", sentence
 

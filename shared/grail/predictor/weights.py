@@ -1,5 +1,6 @@
 """Inverse-propensity weights for fitting a predictor."""
 
+import logging
 from typing import Literal
 
 import numpy as np
@@ -9,16 +10,32 @@ from sklearn.linear_model import LogisticRegression
 from grail.core.errors import InputError
 from grail.features.columns import Columns
 from grail.logs.dataset import Dataset
+from grail.predictor.propensities import people_with_blanks, require_complete
 
 HEAVIEST = 10.0  # times the median weight
+MOST_FLAGS = 20
+
+log = logging.getLogger(__name__)
 
 
 def inverse_propensity_weights(dataset: Dataset) -> tuple[np.ndarray, Literal["logged", "estimated"]]:
-    """A weight for each member, with mean 1, and whether the propensities were `logged` or `estimated`."""
+    """A weight for each member, with mean 1, and whether the propensities were `logged` or `estimated`.
+
+    A person with a blank among logged propensities gets no weight.
+    """
     slates = dataset.actions.iloc[dataset.scored].drop_duplicates("start")
-    if len(slates) and slates["propensity"].notna().all():
-        return _capped(_from_slates(slates).reindex(dataset.members, fill_value=0).to_numpy()), "logged"
-    return _capped(_from_arms(dataset)), "estimated"
+    if slates["propensity"].isna().all():
+        return _capped(_from_arms(dataset)), "estimated"
+    blank = people_with_blanks(dataset)
+    slates, complete = slates[~slates["person"].isin(blank)], ~np.isin(dataset.members, blank)
+    require_complete(slates["person"].nunique(), len(blank))
+    if len(blank):
+        log.warning("Left out of the predictor, with a blank propensity: %d of the people.", len(blank))
+    weights = np.zeros(len(complete))
+    weights[complete] = _capped(
+        _from_slates(slates).reindex(dataset.members[complete], fill_value=0).to_numpy()
+    )
+    return weights / weights.mean(), "logged"
 
 
 def _capped(log_weights: np.ndarray) -> np.ndarray:
@@ -43,6 +60,8 @@ def _from_arms(dataset: Dataset) -> np.ndarray:
         )
     arm = pd.factorize(people["arm"], use_na_sentinel=False)[0]
     attributes = dataset.tables.people.iloc[dataset.members]
-    inputs = np.column_stack([np.ones(len(arm)), Columns.fit(attributes).encode(attributes)])
+    inputs = np.column_stack(
+        [np.ones(len(arm)), Columns.fit(attributes, flags=MOST_FLAGS).encode(attributes)]
+    )
     chances = LogisticRegression(max_iter=1000).fit(inputs, arm).predict_proba(inputs)
     return np.log(np.bincount(arm)[arm] / len(arm) / chances[np.arange(len(arm)), arm])
