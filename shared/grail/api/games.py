@@ -6,16 +6,17 @@ from pathlib import Path
 
 from grail.api.models import critic_settings, estimate, open_critic, warn
 from grail.core.errors import InputError
-from grail.core.lock import locks_out
+from grail.core.lock import locks_out, recover
 from grail.core.store import Store
 from grail.evaluation.game_power import Pilot, people_needed
 from grail.game.simulator import ModelSimulator
 from grail.jobs.games import DECISIONS, GameJob
-from grail.jobs.job import FORMAT_VERSION, REPORTED, RESULTS, WORK, reserve, run_job, work_folder
+from grail.jobs.job import FORMAT_VERSION, REPORTED, RESULTS, replies_folder, reserve, run_job, work_folder
 from grail.jobs.playing import NoValidAnswer, Playing, prepare_game, publish_game
 from grail.lm.backends import open_model
 from grail.lm.interface import ModelFacts
 from grail.lm.rehearsal import Rehearsal
+from grail.lm.revisions import revision_of
 from grail.lm.settings import ModelSettings, ModelSource, model_settings
 from grail.lm.spending import Budget
 from grail.logs.tables import TableSource
@@ -73,15 +74,16 @@ def play_game(
         return _estimate(playing, settings, screener)
 
     budget = Budget(max_cost)
+    replies = Store(cache) if cache else replies_folder(store)
+    revisions = [revision_of(one, replies, budget) for one in (settings, screener) if one]
+    player = open_model(settings, revisions[0].replies, budget)
+    judge, cautions = open_critic(screener, revisions[1].replies, budget) if screener else (None, [])
     request = {
         "inputs": hashlib.sha256(repr((playing.design, playing.pools)).encode()).hexdigest(),
-        "models": [settings.identity, screener and screener.identity],
+        "models": [revision.identity() for revision in revisions],
         "seed": seed,
     }
     work = work_folder(store, request)
-    replies = Store(cache) if cache else store / WORK / "replies"
-    player = open_model(settings, replies, budget)
-    judge, cautions = open_critic(screener, replies, budget) if screener else (None, [])
     facts = ModelFacts.of(player, settings.backend)
     cautions += playing.cautions(facts)
     warn(cautions)
@@ -90,7 +92,7 @@ def play_game(
         results = playing.results(table, facts, screener.name if screener else None, cautions, budget.spent)
     except NoValidAnswer:
         work.remove("")
-        store.remove(f"{WORK}/replies")
+        replies_folder(store).remove("")
         raise
     warn(results["warnings"][len(cautions) :])
     return publish_game(store, table, results)
@@ -109,6 +111,7 @@ def sample_size(
     """People needed to detect `effect`, given a game's folder or its `results.json`."""
     folder, _, name = str(results).rpartition("/")
     store, name = (Store(folder or "."), name) if name.endswith(".json") else (Store(results), RESULTS)
+    recover(store.location)
     stored = store.read_manifest(name, FORMAT_VERSION)
     if stored.get("kind") != "game":
         raise InputError(f"{results} does not hold a game's results. Give the --out folder of 'grail game'.")

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from grail.core.personas import Distribution, Persona, exchange
 from grail.core.progress import track
 from grail.core.randomness import derive_seed
+from grail.core.revisions import digest
+from grail.core.store import Store
 from grail.lm.answers import LETTER_OPENING, LETTERS, continuation
 from grail.lm.interface import LanguageModel
-from grail.lm.screening import draw_replies
+from grail.lm.screening import Screened, draw_replies
 from grail.persona.choices import Choice, Chosen, choose
 from grail.persona.critic import ModelCritic
 from grail.persona.interview import Interview
@@ -30,6 +32,7 @@ class ModelBinder:
     script: Interview
     answer_tokens: int = 200
     attempts: int = 8
+    checkpoints: Store | None = None  # keeps each question's answers, for an interview that is cut short
 
     def interview(self, persona_ids: Sequence[str], seed: int) -> list[Persona]:
         stories: dict[str, str] = {}
@@ -70,13 +73,9 @@ class ModelBinder:
         """The transcripts of those who got through every question."""
         stories = dict.fromkeys(ids, "")
         for number, question in enumerate(track(self.script.questions, "Interviewing")):
-            replies = draw_replies(
-                self.model,
-                self.critic,
+            replies = self._replies(
                 [(story, question) for story in stories.values()],
                 [derive_seed(seed, persona_id, number) for persona_id in stories],
-                max_tokens=self.answer_tokens,
-                attempts=self.attempts,
             )
             for persona_id, reply in zip(list(stories), replies, strict=True):
                 rejections[persona_id] += reply.rejections
@@ -85,6 +84,17 @@ class ModelBinder:
                 else:
                     stories[persona_id] = exchange(stories[persona_id], question, reply.text)
         return stories
+
+    def _replies(self, asked: list[tuple[str, str]], seeds: list[int]) -> list[Screened]:
+        name = f"{digest([asked, seeds])}.json"
+        if self.checkpoints and self.checkpoints.exists(name):
+            return [Screened(text, Counter(counts)) for text, counts in self.checkpoints.read_json(name)]
+        replies = draw_replies(
+            self.model, self.critic, asked, seeds, max_tokens=self.answer_tokens, attempts=self.attempts
+        )
+        if self.checkpoints:
+            self.checkpoints.write_json(name, [[reply.text, reply.rejections] for reply in replies])
+        return replies
 
     def _stated(self, personas: Sequence[Persona], slots: list[Slot]) -> dict[Slot, Distribution]:
         """Plain statements are found by rule, and the critic looks for the rest."""
