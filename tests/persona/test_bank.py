@@ -81,6 +81,44 @@ def test_an_interrupted_run_goes_on_from_its_finished_personas(tmp_path, model):
     assert [path.name for path in tmp_path.iterdir()] == ["bank.jsonl"]
 
 
+def interrupt(model, after, /, **arguments):
+    say = model.say
+
+    def interrupted(prompt, seed):
+        if len(model.continued) > after:
+            raise KeyboardInterrupt
+        return say(prompt, seed)
+
+    model.say, model.continued = interrupted, []
+    with pytest.raises(KeyboardInterrupt):
+        generate_personas(**arguments)
+    model.say, model.continued = say, []
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_an_interrupted_run_leaves_a_bank_and_repeats_no_answer(tmp_path, model, overwrite):
+    asked = {"model": "any", "count": 20, "out": tmp_path / "bank.jsonl", "overwrite": overwrite}
+    interrupt(model, 2 * 80 + 3 * 4, **asked)  # two batches of 8, and three questions of the last 4
+    assert len(read_bank(tmp_path / "bank.jsonl")) == 16
+    generate_personas(**asked)
+    assert len(model.continued) == 7 * 4
+    generate_personas(**asked | {"out": tmp_path / "whole.jsonl"})
+    assert (tmp_path / "bank.jsonl").read_text() == (tmp_path / "whole.jsonl").read_text()
+
+
+def test_an_interrupted_bank_is_not_finished_by_another_model_of_the_same_name(tmp_path, model):
+    (folder := tmp_path / "model").mkdir()
+    (folder / "config.json").write_text("1")
+    (out := tmp_path / "bank.jsonl").write_text(LINE)
+    interrupt(model, 80 + 4, model=folder, count=11, out=out)
+    assert len(read_bank(out)) == 9
+    (folder / "config.json").write_text("2")
+    model.say = lambda prompt, seed: "I am new."
+    generate_personas(model=folder, count=11, out=out)
+    own, *made = read_bank(out)
+    assert own.backstory == "Hello." and [one.backstory.count("I am new.") for one in made] == [10] * 10
+
+
 def test_a_shortfall_is_an_error_that_keeps_the_rest(tmp_path, model):
     (tmp_path / "bank.jsonl").write_text(LINE)
     model.say = lambda prompt, seed: "<div>"

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from grail.api.models import critic_settings, estimate, open_critic, warn
 from grail.core.errors import GrailError, InputError
 from grail.core.lock import locks_out_file
 from grail.core.personas import Persona
+from grail.core.revisions import digest
 from grail.core.store import Store
 from grail.jobs.job import run_job, work_folder
 from grail.jobs.personas import PersonaJob, blank_personas, check_counts, interview_cautions
 from grail.lm.backends import open_model
 from grail.lm.interface import ModelFacts
 from grail.lm.rehearsal import Rehearsal
+from grail.lm.revisions import revision_of
 from grail.lm.settings import ModelSettings, ModelSource, model_settings
 from grail.lm.spending import Budget
 from grail.logs.export import check_free, write_csv
@@ -21,6 +24,7 @@ from grail.logs.tables import TableSource
 from grail.persona.bank import read_bank, write_bank
 from grail.persona.binder import ModelBinder
 from grail.persona.critic import ModelCritic
+from grail.persona.growing import GrowingBank
 from grail.persona.interview import Interview, read_interview
 from grail.persona.mapping import MappingSource, read_mapped_pool
 from grail.persona.matching import Matching, match
@@ -49,14 +53,17 @@ def generate_personas(
     check_counts(count, answer_tokens, attempts)
     check_free(out, overwrite=True)
     kept = read_bank(out) if Path(out).exists() and not overwrite else []
-    blanks = blank_personas(kept, count, seed)
     settings = model_settings(model, backend=backend, base_url=base_url)
     recipe = _Recipe(
         settings, critic_settings(critic), read_interview(interview), seed, answer_tokens, attempts
     )
     if dry_run:
-        return recipe.estimate(blanks)
-    return recipe.fill(Path(out), kept, blanks, cache, Budget(max_cost))
+        return recipe.estimate(blank_personas(kept, count, seed))
+    if len(kept) >= count:
+        return BankResults(personas=len(kept), added=0, rejections={}, spent=0.0, warnings=[])
+    session = recipe.begin(Path(out), cache, Budget(max_cost))
+    bank = GrowingBank(Path(out), kept, session.folder / digest(recipe.request), session.revisions)
+    return session.fill(bank.kept, blank_personas(bank.kept, count, seed), bank)
 
 
 @locks_out_file
@@ -85,7 +92,7 @@ def survey_personas(
     recipe = _Recipe(settings, critic_settings(critic), read_interview(interview), seed)
     if dry_run:
         return recipe.estimate(personas)
-    return recipe.fill(Path(out), [], personas, cache, Budget(max_cost))
+    return recipe.begin(Path(out), cache, Budget(max_cost)).fill([], personas)
 
 
 @locks_out_file
@@ -125,40 +132,65 @@ class _Recipe:
             job.run(unit)
         return estimate([model, critic], len(personas) / max(len(some), 1), screened=bool(self.attempts))
 
-    def fill(
-        self, out: Path, kept: list[Persona], wanted: list[Persona], cache: str | Path | None, budget: Budget
-    ) -> Results:
-        if not wanted:
-            return BankResults(personas=len(kept), added=0, rejections={}, spent=0.0, warnings=[])
-        folder = Store(out.with_name(f"{out.name}.work"))
-        request = {
+    @property
+    def request(self) -> dict[str, Any]:
+        return {
             "models": [self.model.identity, self.critic.identity],
             "script": self.script.model_dump(),
             "draws": [self.seed, self.answer_tokens, self.attempts],
         }
-        work, replies = work_folder(folder, request), Store(cache) if cache else folder / "replies"
-        model = open_model(self.model, replies, budget)
-        critic, cautions = open_critic(self.critic, replies, budget)
+
+    def begin(self, out: Path, cache: str | Path | None, budget: Budget) -> "_Session":
+        folder = Store(out.with_name(f"{out.name}.work"))
+        replies = Store(cache) if cache else folder / "replies"
+        telling, judging = (revision_of(one, replies, budget) for one in (self.model, self.critic))
+        model = open_model(self.model, telling.replies, budget)
+        critic, cautions = open_critic(self.critic, judging.replies, budget)
         if self.attempts:
             cautions += interview_cautions(ModelFacts.of(model, self.model.backend))
         warn(cautions)
-        binder = ModelBinder(model, critic, self.script, self.answer_tokens, self.attempts)
-        made = run_job(PersonaJob(binder, wanted, self.seed, self.model.concurrency), work)
-        warn(late := made.cautions(model.samples))
+        revisions = [telling.identity(), judging.identity()]
+        work = work_folder(folder, self.request | {"revisions": revisions})
+        binder = ModelBinder(model, critic, self.script, self.answer_tokens, self.attempts, work / "answers")
+        return _Session(self, binder, revisions, out, folder, work, budget, cautions)
+
+
+@dataclass(frozen=True)
+class _Session:
+    """A recipe with its models open, and the folder beside `out` that holds its unfinished work."""
+
+    recipe: _Recipe
+    binder: ModelBinder
+    revisions: list[str]
+    out: Path
+    folder: Store
+    work: Store
+    budget: Budget
+    cautions: list[str]
+
+    def fill(self, kept: list[Persona], wanted: list[Persona], bank: GrowingBank | None = None) -> Results:
+        out, recipe = self.out, self.recipe
         # A whole earlier bank is not given up for part of a new one.
         replaces = not kept and out.exists() and out.stat().st_size > 0
+        job = PersonaJob(self.binder, wanted, recipe.seed, recipe.model.concurrency)
+        if bank and not replaces:
+            with bank:
+                made = run_job(job, self.work, on_part=lambda part: bank.add(job.finish([part]).personas))
+        else:
+            made = run_job(job, self.work)
+        warn(late := made.cautions(self.binder.model.samples))
         is_written = bool(made.personas) and not (made.failed and replaces)
         if is_written:
             write_bank(out, [*kept, *made.personas])
         if made.failed:
-            work.remove("")  # a server's replies stay, so that the next try pays only for what is new
+            self.work.remove("")  # a server's replies stay, so that the next try pays only for what is new
             fate = f"were added to {out}" if is_written else f"were made, and {out} is left as it was"
-            raise GrailError(made.shortfall(self.attempts, fate))
-        Store(out.parent).remove(f"{out.name}.work")
+            raise GrailError(made.shortfall(recipe.attempts, fate))
+        self.folder.remove("")
         return BankResults(
             personas=len(kept) + len(made.personas),
             added=len(made.personas),
             rejections=dict(made.rejections.most_common()),
-            spent=budget.spent,
-            warnings=[*cautions, *late],
+            spent=self.budget.spent,
+            warnings=[*self.cautions, *late],
         )
