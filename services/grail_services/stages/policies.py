@@ -8,6 +8,7 @@ from functools import cache, cached_property, lru_cache
 from grail.action.compact import CompactPolicy
 from grail.action.serving import Served
 from grail.action.storage import load_policy, policy_kind
+from grail.action.unordered import as_stored
 from grail.core import weights
 from grail.core.errors import InputError, Unsupported
 from grail.core.protocols import Policy
@@ -53,10 +54,12 @@ class PolicyLoader:
             return load_policy(folder, "cpu")
         served = Served(folder)
         self._models.check_serves(kind, served.base)
+        adapter = None
         if kind == "language" and served.stored["settings"]["weights"] == "lora":
             trained = (folder / "weights").read_arrays(ADAPTER_WEIGHTS)
-            return VllmPolicy(self._vllm, served, adapter_files(folder / "weights", trained))
-        return VllmPolicy(self._vllm, served, None)
+            adapter = adapter_files(folder / "weights", trained)
+        stored: Policy = as_stored(VllmPolicy(self._vllm, served, adapter), folder)
+        return stored
 
     def _read_snapshot(self, job_id: str, trainer: str, version: str) -> Policies:
         course = Course(self._storage.ledger.work(job_id), int(trainer))

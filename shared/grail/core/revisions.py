@@ -69,7 +69,7 @@ class Sightings:
         known = {name.removesuffix(".json"): self._store.read_json(name) for name in self._names()}
         same = (revision for revision, earlier in known.items() if _is_same(earlier, met))
         if (revision := next(same, None)) is None:
-            revision = digest([self._place, met])
+            revision = digest([self._place, met, sorted(known)])
             self._store.write_json(f"{revision}.json", met)
         if not known:
             self._store.write_json("first", revision)

@@ -48,12 +48,11 @@ def model_revision(model: Model, dataset: Dataset, replies: Store) -> dict[str, 
     if not model.manifest.get("backbone"):
         return revision
 
-    from grail.action.silicon import SiliconPolicy  # slow to import
-    from grail.lm.vllm import VllmServer
+    from grail.lm.vllm import VllmServer  # slow to import
 
     # Loading the policy also refuses a folder that may not choose a server.
-    policy = model.policy
-    if isinstance(policy, SiliconPolicy):
+    policy: Any = model.policy
+    if getattr(policy, "kind", None) == "silicon":
         return revision | {"backbone": revision_of(policy.settings, replies).identity()}
     if isinstance(served := getattr(policy, "model", None), VllmServer):
         return revision | {"backbone": Sightings(replies, served.name).recognise(None, probe(served.score))}
