@@ -10,6 +10,7 @@ import pandas as pd
 
 from grail.core.display import Displayed
 from grail.core.errors import NoSuchStage
+from grail.core.lock import recover
 from grail.core.protocols import Discriminator, Policy
 from grail.core.store import Store
 from grail.core.strangers import check_links, check_weights
@@ -74,6 +75,7 @@ class Model(Displayed):
     def __init__(
         self, location: str | Path, device: str = "auto", server: str | None = None, *, trusted: bool = False
     ) -> None:
+        recover(location)
         store = Store(location)
         self.store = store / "model" if store.exists(f"model/{MANIFEST}") else store
         self.manifest: dict[str, Any] = self.store.read_manifest(MANIFEST, FORMAT_VERSION)
