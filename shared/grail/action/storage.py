@@ -2,18 +2,20 @@
 
 import pkgutil
 
+from grail.action.unordered import as_stored
 from grail.core.errors import InputError
 from grail.core.protocols import StoredPolicy
 from grail.core.store import Store
 from grail.core.strangers import check_finite, check_stays_here, check_weights
 from grail.lm.settings import ModelSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "policy.json"
 # By name, so that opening a small policy does not import a language model's libraries.
 CLASSES = {
     "uniform": "grail.action.position:UniformPolicy",
     "position": "grail.action.position:PositionPolicy",
+    "item-shares": "grail.action.item_shares:ItemSharesPolicy",
     "logit": "grail.action.logit:LogitPolicy",
     "compact": "grail.action.compact:CompactPolicy",
     "language": "grail.action.language:LanguagePolicy",
@@ -48,7 +50,7 @@ def load_policy(store: Store, device: str = "auto", *, trusted: bool = False) ->
             # As they will be read, since a key has many spellings.
             settings = ModelSettings.layer(store.read_json("silicon.json")["model"], store.location)
             check_stays_here(settings, store.location)
-        policy: StoredPolicy = policy_class.load(store, device=device)
+        policy: StoredPolicy = as_stored(policy_class.load(store, device=device), store)
         if kind == "compact":
             check_finite(store, "weights.safetensors")
     return policy

@@ -10,9 +10,11 @@ from grail.action.position import UniformPolicy
 from grail.core.errors import InputError
 from grail.core.lock import locks_out
 from grail.core.protocols import Policy
+from grail.evaluation.baseline import baseline_name
 from grail.evaluation.choices import compare_choices
 from grail.evaluation.outcomes import score_outcomes
 from grail.evaluation.scoring import score
+from grail.evaluation.verdict import with_baseline
 from grail.jobs import job
 from grail.jobs.cross_validation import SplitName, check_split
 from grail.jobs.fitting import describe
@@ -140,7 +142,8 @@ def _compare(
     if not len(dataset.scored):
         raise InputError(f"{dataset.name} has no recorded slates to evaluate on. Give a log that has them.")
     main, first = next(iter(models.items()))
-    own = {name: model.policy for name, model in models.items()}
+    ordered = dataset.events.has_positions
+    own = {name: model.adapted(model.policy, has_positions=ordered) for name, model in models.items()}
     for model in models.values():
         if dataset.can_decline and not model.manifest["can_decline"]:
             raise InputError(
@@ -152,12 +155,13 @@ def _compare(
     if later:
         choices = choices[later.of_actions(dataset)[dataset.scored] != UNTESTED]
     policies: dict[str, Policy] = {"uniform": UniformPolicy(can_decline)}
-    policies |= {name: first.baseline(name) for name in BASELINES} | own
+    policies |= {name: first.adapted(first.baseline(name), has_positions=ordered) for name in BASELINES} | own
     scores = {name: score(policy, choices, seed) for name, policy in policies.items()}
     results = compare_choices(choices, dataset.people, scores, main, seed, tested_on)
+    results = with_baseline(results, baseline_name(first.manifest.get("has_positions", True)), tested_on)
     for name, described in results["policies"].items():
         manifest = models[name].manifest if name in models else {}
-        notes = pooled([notes_of(policies[name])])
+        notes = pooled([notes_of(policies[name], choices)])
         described |= {
             "policy": manifest.get("policy", name),
             "backbone": manifest.get("backbone"),

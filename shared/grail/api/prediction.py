@@ -50,7 +50,7 @@ def predict(
 
 
 def _choices(model: Model, dataset: Dataset) -> pd.DataFrame:
-    policy = model.policy
+    policy = model.adapted(model.policy, has_positions=dataset.events.has_positions)
     rows = dataset.scored[dataset.actions["repeat"].to_numpy()[dataset.scored] == 0]
     if not len(rows):
         raise InputError(f"{dataset.name} has no slates to predict choices from. Give events with positions.")

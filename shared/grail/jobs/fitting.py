@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from grail.action.position import PositionPolicy
 from grail.action.storage import save_policy
 from grail.core.errors import InputError
 from grail.core.metrics import log_losses, predict
@@ -64,11 +63,13 @@ def fit_model(
     *,
     scenario: Scenario | None = None,
     open_relay: OpenRelay | None = None,
+    kept: dict[str, str] | None = None,
 ) -> dict[str, Any]:
     """Returns the manifest. Training resumes from a checkpoint in `work`.
 
     `minus_position` is the policy's cross-validated lead. Without it, the people left out of refits give one.
     `scenario` is the one that `config.rollouts` names, if that has been read already.
+    `kept` says why `config` names another policy than the default.
     """
     stages, draft = supported_stages(dataset), work / f"draft-{uuid.uuid4().hex}"
     people = TrainingPeople.of(dataset.person_ids, dataset.fingerprint)  # first, as a bad key is refused
@@ -91,6 +92,7 @@ def fit_model(
         fitted = fit_policy(config, choices, seed, work / "policy", environment, open_relay=open_relay)
         manifest |= _complete(fitted, choices, environment, config, refits, seed, draft)
         manifest["minus_position"] = minus_position or manifest["minus_position"]
+        manifest["kept"] = kept
         if fitted.policy.kind == "knn":
             rows = "every training choice, with its person's attributes and earlier steps"
             manifest["personal_data"].append(KEEPS_ROWS.format(part="policy", rows=rows))
@@ -144,7 +146,8 @@ def _complete(
     for index, (policy, inside, outside) in enumerate(refitted):
         save_policy(policy, draft / f"refits/{index}")
         if len(outside):
-            ours, position = predict(policy, outside), predict(PositionPolicy.fit(inside), outside)
+            simplest = fit_policy(Recipe(policy="position"), inside).policy
+            ours, position = predict(policy, outside), predict(simplest, outside)
             people.append(outside.states.person)
             gaps.append(log_losses(ours, outside.chosen) - log_losses(position, outside.chosen))
     minus_position: Estimate | None = None
@@ -154,6 +157,7 @@ def _complete(
         "policy": config.policy,
         "backbone": config.model,
         "can_decline": choices.can_decline,
+        "has_positions": choices.ordered,
         "training": fitted.training,
         "warnings": fitted.warnings,
         "refits": refits,

@@ -89,7 +89,10 @@ class Model(Displayed):
     @cached_property
     def policy(self) -> Policy:
         if self._server:
-            return self.served.policy(self._server)
+            from grail.action.unordered import as_stored
+
+            served: Policy = as_stored(self.served.policy(self._server), self.folder("policy"))
+            return served
         return self._load_policy(self.folder("policy"))
 
     @cached_property
@@ -111,6 +114,12 @@ class Model(Displayed):
 
     def baseline(self, name: str) -> Policy:
         return self._load_policy(self.store / f"baselines/{name}")
+
+    def adapted(self, policy: Policy, *, has_positions: bool) -> Policy:
+        """One of its policies, for a log. If only training had positions, it is averaged over orders."""
+        from grail.action.unordered import over_orders
+
+        return over_orders(policy) if self.manifest.get("has_positions") and not has_positions else policy
 
     @cached_property
     def discriminator(self) -> Discriminator:
@@ -167,6 +176,7 @@ class Model(Displayed):
         doubts = ["The audit of its log failed and was overridden."] * manifest["audit"]["overridden"]
         return [
             " ".join([f"{fitted}, in {self.store.location}.", *doubts]),
+            *([str(manifest["kept"]["reason"])] if manifest.get("kept") else []),
             *map(str, manifest.get("warnings", [])),
             *map(str, manifest.get("personal_data", [])),
         ]

@@ -52,8 +52,8 @@ class RunResults(Results):
 
 class ComparisonResults(Results):
     def _sentences(self) -> list[str]:
-        found = ranking(choice_tables(self)[0])
-        better = f"Clearly better than position: {', '.join(found['better']) or 'none'}."
+        found = ranking(table := choice_tables(self)[0])
+        better = f"Clearly better than {table.reference}: {', '.join(found['better']) or 'none'}."
         return _doubted(
             self, [f"{found['leader']} has the lowest log-loss, {found['log_loss']:.3f}.", better]
         )
