@@ -102,13 +102,20 @@ class GameResults(Results):
                 {"question": name, **row["cell"], **_ends(row), "people": row["people"]}
                 for name, row in rows("cells")
             ),
+            shares=(
+                {"question": name, **row["cell"], "option": share["option"], **_ends(share)}
+                for name, row in rows("cells")
+                for share in row.get("shares", ())
+            ),
             **{kind: [{"question": name, **row} for name, row in rows(kind)] for kind in ("gaps", "effects")},
             variants=(
                 {"varied": kind, "variant": row["name"], "measure": measure, **_ends(estimate)}
+                | {key: estimate.get(key) for key in ("option", "p_holm")}
                 for kind in ("methods", "ablation", "sensitivity")
                 for row in self[kind]
                 for measure in ("mean", "change")
-                if (estimate := row[measure])
+                for estimate in row.get(f"{measure}s", [row[measure]])
+                if estimate
             ),
             factorial=self["factorial"]["effects"] if self["factorial"] else [],
         )
@@ -117,8 +124,9 @@ class GameResults(Results):
 class SampleSize(Results):
     def _sentences(self) -> list[str]:
         return [
-            f"An effect of {self['effect']:g} in '{self['question']}' takes {self['between']:,} people "
-            f"with one condition each, or {self['within']:,} with both.",
+            f"An effect of {self['effect']:g} in '{self['question']}' takes {self['as_designed']:,} people "
+            f"as the study is designed: {self['between']:,} with one condition each, or {self['within']:,} "
+            "with every condition.",
             self["warning"],
         ]
 
