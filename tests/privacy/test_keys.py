@@ -123,3 +123,13 @@ def test_a_method_that_keeps_rows_says_so(model, tmp_path, caplog):
     assert "policy is knn" in policy and "outcome model is knn" in outcomes
     assert all(notice in caplog.text for notice in (policy, outcomes))
     assert "policy is knn" in keeping._repr_html_()
+
+
+def test_an_id_in_an_old_models_audit_is_not_passed_on(tmp_path):
+    path = shutil.copytree(STORED / "1/run/model", tmp_path / "model") / "model.json"
+    manifest = json.loads(path.read_text())
+    finding = {"check": "unlisted_people", "severity": "warning", "message": "such as 'ann@example.org'"}
+    manifest["audit"]["findings"] = [finding]
+    path.write_text(json.dumps(manifest))
+    [kept] = api.Model(path.parent).manifest["audit"]["findings"]
+    assert kept == finding | {"message": "The audit of the training log found unlisted people."}

@@ -58,6 +58,7 @@ POLICY_ENTRIES = {
     "warnings": list,
     "minus_position": dict | None,
 }
+QUOTING_CHECKS = ("unlisted_people", "mixed_column", "similar_values")  # in format 1
 NEEDS = {
     "policy": "recorded slates",
     "retriever": "sessions of several steps",
@@ -81,6 +82,9 @@ class Model(Displayed):
         self.manifest: dict[str, Any] = self.store.read_manifest(MANIFEST, FORMAT_VERSION)
         _check_manifest(self.manifest, self.store)
         check_links(self.store)
+        if self.manifest["format_version"] == 1:
+            with self.store.decoding(MANIFEST):
+                _drop_examples(self.manifest["audit"]["findings"])
         self._device, self._server, self._trusted = device, server, trusted
 
     def has(self, stage: str) -> bool:
@@ -192,6 +196,13 @@ class Model(Displayed):
         from grail.action.storage import load_policy
 
         return load_policy(store, self._device, trusted=self._trusted)
+
+
+def _drop_examples(findings: list[dict[str, str]]) -> None:
+    """An old finding may quote someone's id or rare value, and new results would copy it."""
+    for finding in findings:
+        if finding["check"] in QUOTING_CHECKS:
+            finding["message"] = f"The audit of the training log found {finding['check'].replace('_', ' ')}."
 
 
 def _check_manifest(manifest: dict[str, Any], store: Store) -> None:
