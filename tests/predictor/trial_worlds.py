@@ -94,6 +94,13 @@ def dropout(draws, worst=False, by_school=False):
     return trial(treated, outcome, cluster=by_school and "school", school=school, outcome_pre=before), 0.2
 
 
+def slight_dropout(draws):
+    """Both arms lose a tenth, and the treated also their lowest twentieth: often too few to detect."""
+    treated, luck = draws.random(400) < 0.5, draws.normal(size=400)
+    leaves = (draws.random(400) < 0.1) | (treated & (luck < -1.645))
+    return trial(treated, np.where(leaves, np.nan, 0.2 * treated + luck)), 0.2
+
+
 def equal_dropout(draws):
     treated = draws.random(600) < 0.4
     outcome = np.where(draws.random(600) < 0.2, np.nan, 0.2 * treated + draws.normal(size=600))

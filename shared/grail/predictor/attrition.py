@@ -6,6 +6,7 @@ from itertools import starmap
 import numpy as np
 import pandas as pd
 
+from grail.core.progress import track
 from grail.predictor.difference import Difference, Pair, covariates
 from grail.predictor.holm import holm
 from grail.predictor.robust_errors import Estimate
@@ -36,7 +37,7 @@ def unequal_losses(trial: Trial, pairs: list[Pair]) -> pd.DataFrame:
 
 def _tests(people: pd.DataFrame, pairs: list[Pair]) -> pd.DataFrame:
     """Once any pair is unequal after Holm's correction, each is judged by its own p-value."""
-    own = pd.Series([_p_value(people, pair) for pair in pairs])
+    own = pd.Series([_p_value(people, pair) for pair in track(pairs, "Comparing losses")])
     corrected = holm(own)
     return pd.DataFrame({"p": corrected, "unequal": (own < ALARM) & (corrected.min() < ALARM)})
 
@@ -61,7 +62,7 @@ def attrition_bounds(trial: Trial, contrasts: pd.DataFrame) -> pd.DataFrame:
     columns += ["bound_ci_low", "bound_ci_high"]
     if not trial.assigned["lost"].any():
         return pd.DataFrame(dict.fromkeys(columns[:2], 0.0), contrasts.index, columns, dtype=float)
-    pairs = starmap(Pair, contrasts[["group", "treatment", "reference"]].to_numpy())
+    pairs = track(list(starmap(Pair, contrasts[["group", "treatment", "reference"]].to_numpy())), "Bounding")
     table = pd.DataFrame([_bounds(trial, pair) for pair in pairs], contrasts.index, columns, dtype=float)
     # The contrast weighs blocks by everyone assigned, and the bounds by those who stay. Both are allowed for.
     for ours, theirs, furthest in (

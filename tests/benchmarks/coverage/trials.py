@@ -45,6 +45,8 @@ DESIGNS = {
     "20 unequal clusters, 5 treated": partial(contrast, worlds.clusters, treated_count=5, spread=0.9),
     "12 pairs of unequal clusters": partial(contrast, worlds.paired_clusters),
     "equal dropout": partial(contrast, worlds.equal_dropout),
+    "slightly unequal dropout": partial(contrast, worlds.slight_dropout, bounds=True),
+    "slightly unequal dropout, plain interval": partial(contrast, worlds.slight_dropout),
     "unequal dropout": partial(contrast, worlds.dropout, bounds=True),
     "unequal dropout of the lowest": partial(contrast, worlds.dropout, bounds=True, worst=True),
     "unequal dropout of the lowest, clusters": partial(
