@@ -47,8 +47,9 @@ class Dataset:
         return replace(self, members=np.sort(members), events=replace(self.events, actions=actions))
 
     def choices(self) -> Choices:
-        rows = self.scored
-        return Choices(self.states(rows), self.slates(rows), self._column("chosen")[rows], self.can_decline)
+        rows, ordered = self.scored, self.events.has_positions
+        chosen = self._column("chosen")[rows]
+        return Choices(self.states(rows), self.slates(rows), chosen, self.can_decline, ordered)
 
     def slates(self, rows: np.ndarray) -> Slates:
         sizes = self._column("size")[rows]
