@@ -1,6 +1,7 @@
 import pytest
 
 from grail.core.errors import InputError
+from grail.core.settings import read_toml
 from grail.jobs.config import Config
 from grail.jobs.entrants import entrants
 from grail.lm.settings import model_settings
@@ -45,9 +46,8 @@ def test_what_is_not_toml_is_refused_with_its_line_and_cause(saved, line, cause)
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
-def test_another_encoding_is_named(saved, encoding):
-    with pytest.raises(InputError, match="not UTF-8"):
-        Config.layered(saved('model = "é"' if encoding == "cp1252" else "folds = 3", encoding))
+def test_a_file_in_another_encoding_reads_the_same(saved, encoding):
+    assert read_toml(saved('folds = 3\nmodel = "thé"', encoding)) == {"folds": 3, "model": "thé"}
 
 
 @pytest.mark.parametrize(

@@ -97,11 +97,6 @@ def test_a_row_of_totals_is_not_taken_for_a_person(tmp_path):
     assert len(read(tmp_path, people="person_id,age\n007,30\nTotal,70\n-x,40\n").people) == 3
 
 
-def test_another_encoding_is_named(tmp_path):
-    with pytest.raises(InputError, match="not UTF-8"):
-        read(tmp_path, EVENTS.replace("tea", "thé").encode("cp1252"))
-
-
 def test_a_misspelt_role_cannot_leave_a_column_visible(tmp_path):
     with pytest.raises(InputError, match="names the column 'prize'"):
         read(tmp_path, description='[roles]\nafter = ["prize"]')
@@ -185,7 +180,7 @@ def test_missing_attributes_as_programs_write_them(tmp_path):
 
 def test_numbers_that_are_read_as_categories_are_pointed_out(tmp_path):
     [remark] = read(tmp_path, people="person_id,age\n007,30\n-x,40\ny,about 50\n").remarks
-    assert (remark.check, "'about 50'" in remark.message) == ("mixed_column", True)
+    assert (remark.check, "text, in 1 rows" in remark.message) == ("mixed_column", True)
 
 
 def test_ids_that_lost_their_zeros_in_one_table_are_refused(tmp_path):
@@ -198,8 +193,21 @@ def test_two_spellings_of_one_value_are_pointed_out(tmp_path):
     remarks = read(tmp_path, EVENTS.replace("-x,1,2,tea", "-x,1,2,Tea"), people=people).remarks
     assert [remark.message.partition(", which")[0] for remark in remarks] == [
         "'item_id' holds both 'Tea' and 'tea'",
-        "'arm' holds both 'Control' and 'control.'",
+        "'arm' holds values that differ only in capitals, spaces or a full stop",
     ]
+
+
+@pytest.mark.parametrize("holders", [4, 5])
+def test_a_remark_quotes_no_person_and_no_value_that_few_hold(holders):
+    ids = [f"secret{number}" for number in range(20)]
+    people = pd.DataFrame({"person_id": ids, "town": "York", "age": "30"})
+    people.loc[: holders - 1, ["town", "age"]] = ["york", "thirty"]
+    events = pd.DataFrame({"person_id": [*ids, *["SECRET0"] * 9], "session": ["secret"] * 28 + ["Secret"]})
+    events = events.assign(step=range(29), item_id="tea", chosen=1, query=["tea"] * 20 + ["Tea"] * 9)
+    remarks = load({"people": people, "events": events}).remarks
+    said = " ".join(remark.message for remark in remarks)
+    assert len(remarks) == 6 and "secret" not in said.lower() and "Tea" not in said
+    assert ("york" in said, "thirty" in said) == (holders == 5,) * 2
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import Any, Self, TextIO
 
 import pydantic
 
+from grail.core.decoding import decoded
 from grail.core.errors import InputError
 from grail.core.limits import MOST_SETTINGS_CHARACTERS
 from grail.core.tidying import located, tidied
@@ -69,9 +70,9 @@ def faults_in(source: str) -> Iterator[None]:
 @contextmanager
 def open_text(path: str | Path) -> Iterator[TextIO]:
     try:
-        with Path(path).open(encoding="utf-8-sig") as file:
+        with decoded(Path(path).open("rb", buffering=0)) as file:
             yield file
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error

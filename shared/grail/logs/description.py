@@ -8,7 +8,8 @@ from grail.core.names import column_name
 from grail.core.records import Scale
 from grail.core.settings import Settings
 
-ColumnNames = tuple[Annotated[str, pydantic.AfterValidator(column_name)], ...]
+ColumnName = Annotated[str, pydantic.AfterValidator(column_name)]
+ColumnNames = tuple[ColumnName, ...]
 Column = Literal[
     "person_id", "session", "step", "position", "item_id", "chosen", "time", "propensity",
     "outcome_pre", "outcome_post", "arm", "study", "weight", "title", "available",
@@ -32,9 +33,17 @@ class Roles(Settings):
     categorical: ColumnNames = ()  # codes that look like numbers
 
 
+class Missing(Settings):
+    """Numbers and words that stand for no answer."""
+
+    codes: tuple[str, ...] = ()  # in every column but ids and those that are `real`
+    columns: dict[ColumnName, tuple[str, ...]] = pydantic.Field(default_factory=dict)
+    real: ColumnNames = ()  # whose numbers are all real, though some look like codes
+
+
 class Randomisation(Settings):
     randomised_within: ColumnNames | None = None  # empty: among everyone; unset: not randomised
-    cluster: Annotated[str, pydantic.AfterValidator(column_name)] | None = None  # assigned as wholes
+    cluster: ColumnName | None = None  # assigned as wholes
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -53,6 +62,7 @@ class Description(Settings):
     files: Files = Files()
     columns: dict[Column, str] = pydantic.Field(default_factory=dict)
     roles: Roles = Roles()
+    missing: Missing = Missing()
     outcome: Scale = Scale()
     design: Randomisation = Randomisation()
     events: EventRules = EventRules()
@@ -61,3 +71,8 @@ class Description(Settings):
         """Lets the other sections use either name of a column that `[columns]` renames."""
         ours: dict[str, str] = {column_name(theirs): our for our, theirs in self.columns.items()}
         return [ours.get(column, column) for column in columns]
+
+    def either_name(self, column: str) -> tuple[str, str]:
+        """The user's name for a column, and ours."""
+        [our] = self.our_names((column,))
+        return column_name({str(part): name for part, name in self.columns.items()}.get(our, our)), our

@@ -1,13 +1,15 @@
 """A pool of participants, from a user's table."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from grail.core.errors import InputError
+from grail.logs import codes
 from grail.logs.description import Description
-from grail.logs.formats.labelled import NO_ANSWER
+from grail.logs.missing import MISSING, NO_ANSWER
 from grail.logs.reading import find_files
 from grail.logs.tables import Table, TableSource, read_table
 from grail.logs.values import ids
@@ -20,17 +22,16 @@ log = logging.getLogger(__name__)
 
 def read_pool(source: TableSource, id_column: str | None = None) -> Table:
     """A table with `person_id` and traits, or a data set's folder, whose `people` are taken."""
-    renames: dict[str, str] = {}
-    name = "the pool"
+    description, name = Description(), "the pool"
     if not isinstance(source, pd.DataFrame) and (folder := Path(source)).is_dir():
         files = find_files(folder)
         if "people" not in files:
             raise InputError(f"{folder} has no people.csv. Give a table with person_id and traits.")
         if "description" in files:
-            renames |= Description.read(files["description"]).columns.items()
+            description = Description.read(files["description"])
         source, name = files["people"], "people"
-    if id_column:
-        renames["person_id"] = id_column
+    renames = {str(ours): theirs for ours, theirs in description.columns.items()}
+    renames |= {"person_id": id_column} if id_column else {}
     table = read_table(source, name, ["person_id"], renames, rename_in=RENAME_IN)
     table.check(ids(table, "person_id").duplicated(), "person_id", "{value} is listed twice. Keep one row.")
     bare = table.cells[table.cells.count(axis="columns") == 1]
@@ -40,6 +41,14 @@ def read_pool(source: TableSource, id_column: str | None = None) -> Table:
             "a person.",
             *(table.name, len(bare), bare["person_id"].iloc[0], bare.index[0]),
         )
+    table = replace(table, cells=table.cells.drop(columns=list(table.bookkeeping)))
+    table = codes.without_declared(table, description)
+    # An age has a check of its own.
+    for column in table.cells.columns.difference(["person_id", "age", *description.missing.real]):
+        numbers = pd.to_numeric(table.cells[column], errors="coerce")
+        if not column.endswith("_id") and (found := codes.undeclared(table, column, numbers)):
+            log.warning("Warning: in %s, '%s' holds %s, taken as no answer.", table.name, column, found)
+            table.cells[column] = table.cells[column].mask(numbers.isin(found))
     return table
 
 
@@ -49,6 +58,6 @@ def answers(table: Table, column: str) -> pd.Series:
     cells = cells.str.replace(
         r"^\d(?:\.\d+)?[eE]\+?0?\d$", lambda found: f"{float(found[0]):.2f}", regex=True
     )
-    return cells.mask(cells.str.lower().str.fullmatch(WITHHELD)).str.replace(
+    return cells.mask(cells.str.lower().str.fullmatch(WITHHELD) | cells.isin(MISSING)).str.replace(
         r"^(\d+)[.,]00?$", r"\1", regex=True
     )

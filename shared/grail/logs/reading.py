@@ -1,5 +1,6 @@
 """From a folder or from DataFrames to a Dataset."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,14 +10,16 @@ import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
+from grail.core.lock import recover
 from grail.core.names import column_name
 from grail.core.records import Scale, Tables
+from grail.logs import codes, remarks, values
 from grail.logs import events as event_columns
-from grail.logs import remarks, values
 from grail.logs.dataset import Dataset
-from grail.logs.description import Description
+from grail.logs.description import Description, Roles
+from grail.logs.event_rows import available_rows
 from grail.logs.events import no_events, read_events
-from grail.logs.tables import SAVE_AS, SUFFIXES, Table, TableSource, read_table
+from grail.logs.tables import SAVE_AS, Table, TableSource, is_readable, read_table, stem_of
 
 Data: TypeAlias = str | Path | pd.DataFrame | Mapping[str, Any] | Dataset
 REQUIRED = {"events": event_columns.REQUIRED, "people": ("person_id",), "items": ("item_id",)}
@@ -45,12 +48,13 @@ def find_files(folder: Path) -> dict[str, Path]:
     if not folder.is_dir():
         problem = "is a file" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {problem}. Give the folder that holds events.csv or people.csv.")
+    recover(folder)
     description = find_description(folder)
     named = _named_files(description) if description else {}
     found = named | ({"description": description} if description else {})
     for path in sorted(set(folder.iterdir()) - set(named.values())):
-        stem = path.stem.lower()
-        if stem in REQUIRED and stem not in named and path.suffix.lower() in SUFFIXES:
+        stem = stem_of(path)
+        if stem in REQUIRED and stem not in named and is_readable(path):
             if stem in found:
                 raise InputError(f"{folder} has both {found[stem].name} and {path.name}. Keep one.")
             found[stem] = path
@@ -96,7 +100,9 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
     description = (
         Description.parse(given, "description") if isinstance(given, Mapping) else Description.read(given)
     )
-    tables = _read_tables({kind: sources[kind] for kind in REQUIRED if kind in sources}, description)
+    tables, description = _read_tables(
+        {kind: sources[kind] for kind in REQUIRED if kind in sources}, description
+    )
     hidden = {*NEVER_SEEN, *description.our_names(description.roles.after)}
     categorical = description.our_names(description.roles.categorical)
 
@@ -108,11 +114,13 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
     for kind, known in listed.items():
         unlisted = _unlisted(known.index, tables.get("events"))
         listed[kind] = known.reindex(known.index.append(unlisted).sort_values())
-        findings += remarks.similar_values(str(known.index.name), listed[kind].index)
+        ids = listed[kind].index
+        findings += remarks.similar_values(str(ids.name), ids, ids if kind == "items" else ())
         if kind in tables:
             findings += remarks.unlisted(kind, unlisted)
     people, items = listed.values()
     events, offers = no_events(), pd.DataFrame()
+    holders = {"people": people.index}
     if table := tables.get("events"):
         events, order, found = read_events(table, people.index, items.index, description.events)
         findings += found
@@ -120,9 +128,14 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
             [*event_columns.REQUIRED, *event_columns.OPTIONAL, *hidden], sort=False
         )
         offers = values.attributes(table, columns, categorical).take(order).reset_index(drop=True)
+        holders["events"] = table.cells["person_id"].take(order)
     visible = people.drop(columns=[*hidden, "study", "weight"], errors="ignore")
     for kind, attributes in {"people": people, "items": items, "events": offers}.items():
-        findings += remarks.odd_categories(kind, attributes, [*categorical, *PEOPLE_LABELS])
+        if kind in tables:
+            codes.refuse_undeclared(kind, tables[kind], attributes, description)
+            findings += remarks.odd_categories(
+                kind, attributes, [*categorical, *PEOPLE_LABELS], holders.get(kind)
+            )
     return Dataset(
         name=description.name or name,
         description=description,
@@ -134,7 +147,10 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
     )
 
 
-def _read_tables(sources: Mapping[str, TableSource], description: Description) -> dict[str, Table]:
+def _read_tables(
+    sources: Mapping[str, TableSource], description: Description
+) -> tuple[dict[str, Table], Description]:
+    """The tables, and the description with a role for each of the columns that share a heading."""
     renames = {str(ours): theirs for ours, theirs in description.columns.items()}
     keys = {"people": description.files.people_key, "items": description.files.items_key}
     own = {kind: renames | {REQUIRED[kind][0]: key} for kind, key in keys.items() if key}
@@ -143,7 +159,20 @@ def _read_tables(sources: Mapping[str, TableSource], description: Description) -
         for kind, source in sources.items()
     }
     present = {column for table in tables.values() for column in table.cells}
+    repeated = {name: found[1] for name in sorted(present) if (found := re.fullmatch(r"(.*)_\(\d+\)", name))}
+    roles = Roles(
+        **{
+            role: [
+                each
+                for name in names
+                for each in [key for key in repeated if repeated[key] == name] or [name]
+            ]
+            for role, names in description.roles
+        }
+    )
+    description = description.model_copy(update={"roles": roles})
     named = {
+        "[missing]": (*description.missing.columns, *description.missing.real),
         "[columns]": tuple(map(column_name, renames.values())),
         "[roles]": sum(description.roles.model_dump().values(), ()),
         "[design]": description.design.columns,
@@ -155,14 +184,14 @@ def _read_tables(sources: Mapping[str, TableSource], description: Description) -
                     f"dataset.toml, {section}, names the column '{written}', which no table has. Correct or "
                     f"remove it. The columns are: {', '.join(sorted(present))}."
                 )
-    roles = description.roles
     if both := set(description.our_names(roles.before)) & set(description.our_names(roles.after)):
         raise InputError(f"dataset.toml, [roles], lists '{min(both)}' under both before and after. Keep one.")
-    ignored = set(description.our_names(description.roles.ignore))
     for kind, table in tables.items():
-        unused = {*ignored, *table.bookkeeping} - set(REQUIRED[kind])
-        tables[kind] = replace(table, cells=table.cells.drop(columns=unused, errors="ignore"))
-    return tables
+        own = tuple(name for name in table.bookkeeping if name not in description.design.columns)
+        unused = {*description.our_names(roles.ignore), *own} - set(REQUIRED[kind])
+        table = replace(table, cells=table.cells.drop(columns=unused, errors="ignore"), bookkeeping=own)
+        tables[kind] = codes.as_described(available_rows(table) if kind == "events" else table, description)
+    return tables, description
 
 
 def _listed(table: Table | None, key: str, text: list[str], leave_out: set[str]) -> pd.DataFrame:
@@ -196,8 +225,8 @@ def people_part(table: Table, part: str, column: str, scale: Scale) -> pd.Series
     table.check(
         (numbers < low) | (numbers > high),
         column,
-        f"{{value}} is outside the scale under [outcome], {low:g} to {high:g}. Correct either, or leave the "
-        "cell empty if it is a code for no answer.",
+        f"{{value}} is outside the scale under [outcome], {low:g} to {high:g}. Correct either or, if it is a "
+        "code for no answer, list it in dataset.toml, under [missing], as codes.",
     )
     return numbers
 

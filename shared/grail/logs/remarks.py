@@ -1,10 +1,11 @@
-"""What reading the tables turned up, for the audit."""
+"""What reading the tables turned up, for the audit. Reports keep these, so none points to a person."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 
+from grail.core.limits import SMALLEST_GROUP
 from grail.core.names import fold
 from grail.logs import values
 from grail.logs.event_rows import Rows
@@ -15,24 +16,29 @@ MOST_COMPARED = 10_000  # a column with more values is free text, and not catego
 
 
 def bookkeeping(tables: Iterable[Table]) -> Iterator[Finding]:
-    if columns := sorted({column for table in tables for column in table.bookkeeping}):
-        message = f"Qualtrics' own columns are left out: {', '.join(columns)}. Rename one to keep it."
-        yield Finding("qualtrics_columns", "note", message)
+    for table in tables:
+        if table.bookkeeping:
+            message = (
+                f"The bookkeeping of {' and '.join(table.platforms)} is left out: "
+                f"{', '.join(sorted(table.bookkeeping))}. Rename a column to keep it."
+            )
+            yield Finding("qualtrics_columns", "note", message)
 
 
 def unlisted(kind: str, ids: pd.Index) -> Iterator[Finding]:
     if len(ids):
+        example = f", such as '{ids[0]}'," if kind == "items" else ""
         yield Finding(
             f"unlisted_{kind}",
             "warning",
-            f"{len(ids):,} of the {kind} in the events, such as '{ids[0]}', have no row in the {kind} table. "
-            "They are kept, with their attributes missing.",
+            f"{len(ids):,} of the {kind} in the events{example} have no row in the {kind} table. They are "
+            "kept, with their attributes missing.",
         )
 
 
 def about_events(rows: Rows, starts: np.ndarray) -> Iterator[Finding]:
     """`starts` holds the first row of each slate."""
-    yield from similar_values("session", rows.session.categories)
+    yield from similar_values("session", rows.session.categories, ())
     yield from _odd_times(rows, starts)
     for column in rows.table.cells.columns.intersection(["outcome_post", "arm"]):
         yield Finding(
@@ -63,29 +69,41 @@ def _odd_times(rows: Rows, starts: np.ndarray) -> Iterator[Finding]:
         )
 
 
-def odd_categories(kind: str, table: pd.DataFrame, categorical: list[str]) -> Iterator[Finding]:
+def odd_categories(
+    kind: str, table: pd.DataFrame, categorical: list[str], holders: pd.Index | pd.Series | None
+) -> Iterator[Finding]:
+    """`holders` has the person of each row, unless the rows are items."""
     for column in table.select_dtypes("str").columns.drop("title", errors="ignore"):
         counts = table[column].value_counts().sort_index()
         is_number = counts.index.str.fullmatch(values.NUMBER.replace(r"\.", "[.,]"))
-        if column not in categorical and counts.sum() > counts[is_number].sum() > counts.sum() / 2:
+        is_mixed = column not in categorical and counts.sum() > counts[is_number].sum() > counts.sum() / 2
+        if not is_mixed and (len(counts) > MOST_COMPARED or counts.index.map(fold).is_unique):
+            continue
+        quotable = counts.index
+        if holders is not None:
+            people = pd.Series(holders.array, table.index).groupby(table[column]).nunique()
+            quotable = people.index[people >= SMALLEST_GROUP]
+        if is_mixed:
+            texts = counts.index[~is_number].intersection(quotable)
+            example = f"such as {texts[0][:60]!r}" if len(texts) else f"in {counts[~is_number].sum():,} rows"
             yield Finding(
                 "mixed_column",
                 "warning",
-                f"In the {kind}, '{column}' holds numbers and also text, such as "
-                f"{counts.index[~is_number][0][:60]!r}, so each value is taken as a category. Correct the "
-                "text, or list the column in dataset.toml, under [roles], as categorical.",
+                f"In the {kind}, '{column}' holds numbers and also text, {example}, so each value is taken "
+                "as a category. Correct the text, or list it in dataset.toml, under [missing], as codes, or "
+                "the column under [roles], as categorical.",
             )
-        if len(counts) <= MOST_COMPARED:
-            yield from similar_values(column, counts.index)
+        yield from similar_values(column, counts.index[:MOST_COMPARED], quotable)
 
 
-def similar_values(column: str, distinct: pd.Index) -> Iterator[Finding]:
+def similar_values(column: str, distinct: pd.Index, quotable: Container[str]) -> Iterator[Finding]:
     folded = distinct.map(fold)
     if folded.has_duplicates:
         first, second, *_ = distinct[folded == folded[folded.duplicated()][0]]
-        yield Finding(
-            "similar_values",
-            "warning",
-            f"'{column}' holds both {first[:60]!r} and {second[:60]!r}, which count as different. If they "
-            "are the same, spell them alike.",
+        held = "values that differ only in capitals, spaces or a full stop"
+        if first in quotable and second in quotable:
+            held = f"both {first[:60]!r} and {second[:60]!r}"
+        message = (
+            f"'{column}' holds {held}, which count as different. If they are the same, spell them alike."
         )
+        yield Finding("similar_values", "warning", message)

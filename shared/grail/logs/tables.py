@@ -1,31 +1,41 @@
 """Reading one table from a file or a DataFrame, keeping track of where each row came from."""
 
+import logging
+import zlib
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, get_args
 
 import pandas as pd
 
 from grail.core.errors import InputError
 from grail.core.limits import MOST_CELL_CHARACTERS
 from grail.core.names import column_name
-from grail.logs.formats import qualtrics
+from grail.logs.description import Column
+from grail.logs.formats import surveys
 from grail.logs.formats.delimited import read_delimited
 from grail.logs.formats.excel import read_excel
 from grail.logs.formats.frames import frame_cells, read_parquet
-from grail.logs.formats.grid import CountRequired
+from grail.logs.formats.grid import CountRequired, is_unnamed
 from grail.logs.formats.json_records import JSON_SUFFIXES, record_cells
 from grail.logs.formats.labelled import read_labelled
 
 TableSource: TypeAlias = str | Path | pd.DataFrame
 EXCEL_SUFFIXES = (".xlsx", ".xlsm")
 LABELLED_SUFFIXES = (".dta", ".sav", ".zsav")
-SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", *EXCEL_SUFFIXES, *LABELLED_SUFFIXES, *JSON_SUFFIXES)
+TEXT_SUFFIXES = [
+    end + packed for end in (".csv", ".tsv", ".tab", ".txt", *JSON_SUFFIXES) for packed in ("", ".gz")
+]
+SUFFIXES = (*TEXT_SUFFIXES, ".parquet", *EXCEL_SUFFIXES, *LABELLED_SUFFIXES)
 UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers", ".rds", ".rdata", ".sas7bdat", ".zip", ".gz")
 SAVE_AS = "Unpack it if it is an archive, or save it as .csv, .xlsx, .dta, .sav, .jsonl or .parquet."
+R_ROUND_NUMBER = r"[1-9](?:\.\d{1,4})?e\+(?:0[5-9]|1[0-4])"  # exact, unlike a spreadsheet's 1.2E+11
 SUMMARY_ROW = r"(grand )?totals?:?|sum|average|mean"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,8 @@ class Table:
     cells: pd.DataFrame
     decimal_comma: bool = False  # whether 1,234 is a little over one, and 1.234 over a thousand
     codes: pd.DataFrame = field(default_factory=pd.DataFrame)  # behind the columns that hold value labels
+    labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)  # of each column's answers
+    platforms: tuple[str, ...] = ()  # the survey tools that exported it
     bookkeeping: tuple[str, ...] = ()  # columns that a survey platform added, which describe nobody
 
     def refuse(self, bad: pd.Series, column: str, problem: str) -> NoReturn:
@@ -54,7 +66,8 @@ class Table:
 
     def as_codes(self, column: str) -> "Table":
         """With the numbers of a Stata or SPSS column in place of their labels."""
-        return replace(self, cells=self.cells.assign(**{column: self.codes[column]}), codes=pd.DataFrame())
+        cells = self.cells.assign(**{column: self.codes[column]})
+        return replace(self, cells=cells, codes=self.codes.drop(columns=column))
 
 
 def read_table(
@@ -79,13 +92,10 @@ def read_table(
     else:
         with reading(source):
             table = _read_file(Path(source), count_required, name.removeprefix("the "))
-    header_rows = qualtrics.extra_header_rows(table.cells, count_required, len(set(required)))
-    cells = _without_repeated_headers(table.cells.iloc[header_rows:])
-    cells = _named(cells, table.name, ours).dropna(how="all")
+    table = _named(table, count_required, set(required), ours)
     if not isinstance(source, pd.DataFrame):
-        cells = _unescaped(cells)
-    codes = _named(table.codes, table.name, ours)
-    table = replace(table, cells=cells, codes=codes, bookkeeping=qualtrics.bookkeeping(cells, header_rows))
+        table = replace(table, cells=_as_meant(table.cells, set(required)))
+    cells = table.cells
     for column in required:
         if column not in cells:
             place = rename_in or f'dataset.toml, under [columns], as {column} = "…"'
@@ -112,64 +122,114 @@ def reading(path: str | Path) -> Iterator[None]:
         raise InputError(
             f"{path} is not UTF-8 text. Save it again as UTF-8: in Excel, 'CSV UTF-8'."
         ) from error
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(
+            f"Cannot read {path}: {cause}. Check the path, and that the file is whole."
+        ) from error
+
+
+def stem_of(path: str | Path) -> str:
+    return Path(Path(path).name.lower().removesuffix(".gz")).stem
+
+
+def is_readable(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIXES)
 
 
 def _read_file(path: Path, count_required: CountRequired, sheet_name: str) -> Table:
     name, suffix = str(path), path.suffix.lower()
-    if suffix in UNREAD_SUFFIXES:
+    if suffix in UNREAD_SUFFIXES and not is_readable(path):
         raise InputError(f"{path} cannot be read. {SAVE_AS}")
     if suffix == ".parquet":
         return Table(name, frame_cells(read_parquet(path)))
-    if suffix in JSON_SUFFIXES:
+    if name.lower().removesuffix(".gz").endswith(JSON_SUFFIXES):
         return Table(name, record_cells(path))
     if suffix in EXCEL_SUFFIXES:
         return Table(name, read_excel(path, count_required, sheet_name))
     if suffix in LABELLED_SUFFIXES:
-        cells, codes = read_labelled(path)
-        return Table(name, cells, codes=codes)
+        cells, codes, labels = read_labelled(path)
+        return Table(name, cells, codes=codes, labels=labels)
     return Table(name, *read_delimited(path, count_required))
 
 
-def _without_repeated_headers(cells: pd.DataFrame) -> pd.DataFrame:
-    """Exports that were joined end to end each bring their own."""
-    named = [
-        (place, header.strip()) for place, header in enumerate(map(str, cells.columns)) if header.strip()
+def _named(table: Table, count_required: CountRequired, required: set[str], ours: Mapping[str, str]) -> Table:
+    """Without further rows of headings and columns that have none, and with our names for the rest."""
+    platform, count = surveys.under_header(table.cells, count_required, len(required))
+    header, further = (
+        list(map(str, table.cells.columns)),
+        table.cells.head(count).fillna("").to_numpy().tolist(),
+    )
+    cells = table.cells.iloc[count:]
+    for row in (header, *further):
+        cells = _without_repeats(cells, row)
+    headings = surveys.joined_headings(header, *further) if platform == "SurveyMonkey" else header
+    names = _names(table.name, headings, ours, {*required, *get_args(Column)})
+    platforms = dict.fromkeys(filter(None, [platform, *surveys.recognise(cells)]))
+    if "item_id" in required:  # a platform's own log can start with a timestamp too
+        platforms.pop("Google Forms", None)
+    is_own = surveys.own_columns(platforms, headings, further[0] if further else header)
+    own = [
+        name for name, flag in zip(names, is_own, strict=True) if flag and name not in ("", *ours.values())
     ]
-    if len(named) < 2:
-        return cells
-    repeats = pd.Series(True, cells.index)
-    for place, header in named:
-        repeats &= cells.iloc[:, place] == header
+    renamed = dict(zip(header, names, strict=True))
+    return replace(
+        table,
+        cells=cells.set_axis(names, axis="columns").drop(columns="", errors="ignore").dropna(how="all"),
+        codes=table.codes.rename(columns=renamed),
+        labels={renamed[name]: labels for name, labels in table.labels.items()},
+        platforms=tuple(platforms),
+        bookkeeping=tuple(own),
+    )
+
+
+def _without_repeats(cells: pd.DataFrame, header: list[str]) -> pd.DataFrame:
+    """Exports that were joined end to end each bring their own header."""
+    named = [(place, heading.strip()) for place, heading in enumerate(header) if heading.strip()]
+    repeats = pd.Series(len(named) > 1, cells.index)
+    for place, heading in named:
+        repeats &= cells.iloc[:, place] == heading
         if not repeats.any():
             return cells
     return cells[~repeats]
 
 
-def _named(frame: pd.DataFrame, name: str, ours: Mapping[str, str]) -> pd.DataFrame:
-    """Drops columns without a header, which hold exported row numbers or nothing, and names the rest."""
-    frame = frame.rename(columns=column_name)
-    frame = frame.loc[:, (frame.columns != "") & ~frame.columns.astype("str").str.startswith("unnamed:")]
+def _names(table: str, headings: list[str], ours: Mapping[str, str], parts: set[str]) -> list[str]:
+    """Two columns called Q7 become `q7_(1)` and `q7_(2)`, unless they would have to play a part."""
+    names = ["" if is_unnamed(heading) else column_name(heading) for heading in headings]
     # A column that has one of our names, while another was given that role, is an ordinary attribute.
-    displaced = {our: f"{our}_attribute" for theirs, our in ours.items() if theirs in frame}
-    frame = frame.rename(columns={**displaced, **ours}).rename_axis(columns=None)
-    if frame.columns.has_duplicates:
-        twice = frame.columns[frame.columns.duplicated()][0]
-        raise InputError(f"{name} has two columns named '{twice}'. Rename or remove one.")
-    return frame
+    renames = {our: f"{our}_attribute" for theirs, our in ours.items() if theirs in names} | dict(ours)
+    names = [renames.get(name, name) for name in names]
+    for twice in (name for name, uses in Counter(names).items() if name and uses > 1):
+        if twice in parts:
+            raise InputError(f"{table} has two columns named '{twice}'. Rename or remove one.")
+        log.warning(
+            "Note: %s has several columns named %r. They are numbered, from '%s_(1)'.", table, twice, twice
+        )
+        numbers = iter(range(1, len(names) + 1))
+        names = [f"{name}_({next(numbers)})" if name == twice else name for name in names]
+    return names
 
 
-def _unescaped(cells: pd.DataFrame) -> pd.DataFrame:
-    """Undoes the apostrophe with which `export` keeps text from running as a formula. Ids never get one."""
-    escaped = [
-        column
-        for column in cells
-        if not column.endswith("_id") and column != "session" and cells[column].str.startswith("'").any()
-    ]
-    return cells.assign(
-        **{name: cells[name].str.replace(r"^'([-+=@])", r"\1", regex=True) for name in escaped}
-    )
+def _as_meant(cells: pd.DataFrame, required: set[str]) -> pd.DataFrame:
+    """Undoes R's 1e+05 and NA, and the apostrophe with which `export` keeps text from being a formula."""
+    cells = cells.copy(deep=False)
+    others = [name for name in cells if not name.endswith("_id") and name not in ("session", *required)]
+    for name in cells:
+        if len(round_ones := cells[name][cells[name].str.fullmatch(R_ROUND_NUMBER)]):
+            cells[name] = cells[name].mask(cells.index.isin(round_ones.index), round_ones.map(_in_full))
+        if not name.endswith("_id") and name != "session" and cells[name].str.startswith("'").any():
+            cells[name] = cells[name].str.replace(r"^'([-+=@])", r"\1", regex=True)
+    # A file that has NA among its numbers, and no empty cell, writes every missing value so.
+    with_na = [name for name in others if (cells[name] == "NA").any()]
+    among_numbers = any(cells[name].str.fullmatch(r"NA|-?[\d.,]+").all() for name in with_na)
+    if among_numbers and cells.notna().all(axis=None):
+        cells[with_na] = cells[with_na].mask(cells[with_na] == "NA")
+    return cells
+
+
+def _in_full(number: str) -> str:
+    return f"{float(number):.0f}"
 
 
 def _check_last_row(table: Table, column: str) -> None:

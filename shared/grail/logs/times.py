@@ -1,77 +1,67 @@
 """Times, as programs and spreadsheets write them."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 
+from grail.logs.missing import MISSING_NUMBERS
 from grail.logs.tables import Table
-from grail.logs.values import MISSING_NUMBERS, parse_numbers
+from grail.logs.values import parse_numbers
 
 EPOCH = pd.Timestamp(0, tz="UTC")
-CLOCK = r"(?:^|[ T,]+)(\d{1,2}:\d\d.*)$"
-WHOLE_DATE = r"(?:[A-Za-z]+,? )?\w+[-/., ]+\w+[-/., ]+\d+"
-YEAR_LAST = r"^(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)$"
+CLOCK = r"(?i)(?:^|[\sT,]+)([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?:\s?([ap])\.?m\b\.?)?"
+YEAR_LAST = r"^(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b"
+WHOLE_DATES = {"STRICT_PARSING": True, "PARSERS": ["absolute-time"]}
+IN_UTC = {"TIMEZONE": "UTC", "RETURN_AS_TIMEZONE_AWARE": True}
 
 
 def read_times(table: Table, column: str, day_first: bool | None = None) -> pd.Series:
-    """Numbers stay as they are. Dates become seconds since 1970, in UTC unless they name an offset."""
+    """Numbers stay as they are. Dates become seconds since 1970, in UTC unless they name a zone."""
     cells = table.cells[column]
-    codes, distinct = pd.factorize(cells)
-    text = pd.Series(distinct, dtype="str")
-    text = text.mask(text.str.lower().isin(MISSING_NUMBERS))
-
-    def of_rows(values: pd.Series, missing: object) -> pd.Series:
-        return pd.Series(np.append(values, [missing])[codes], index=cells.index)
-
+    text = cells.dropna().drop_duplicates()
+    text = text[~text.str.lower().isin(MISSING_NUMBERS)]
     problem = "{value} is not a time. Write 2024-03-31 14:05, or a number."
     if not text.str.contains(r"\d[-/:T]\d|\d\.\d\d?\. ?\d|[A-Za-z]{3}").any():
         numbers, unreadable = parse_numbers(table, column)
         table.check(unreadable, column, problem)
         return numbers
 
-    seconds = _seconds(text.where(text.str.match(r"\d{4}-\d\d|\d{8}T")), "ISO8601")
-    others = text[seconds.isna()].dropna()
-    dates = others.str.replace(CLOCK, "", regex=True)
-    clocks = others.str.replace(f"^.*?{CLOCK}", r"\1", regex=True).where(dates != others, "0:00")
-    if len(others) == text.count() and (dates == "").all():
-        dates = dates.replace("", "1970-01-01")
-    if day_first is None and (day_first := _is_day_first(dates)) is None:
-        table.refuse(
-            of_rows(dates.str.match(YEAR_LAST).reindex(text.index, fill_value=False), False),
-            column,
-            "in {value}, either the day or the month could come first. Write 2024-03-31, or put day_first = "
-            "true or false in dataset.toml, under [events].",
-        )
-    dates = dates.str.replace(YEAR_LAST, r"\3/\1/\4" if day_first else r"\1/\3/\4", regex=True)
-    seconds = seconds.fillna(_once_each(dates, _days) + _once_each(clocks, _clocks))
-    table.check(of_rows(seconds.isna() & text.notna(), False), column, problem)
-    return of_rows(seconds, np.nan)
+    iso = text.where(text.str.match(r"\d{4}-\d\d|\d{8}T"))
+    seconds = (pd.to_datetime(iso, format="ISO8601", utc=True, errors="coerce") - EPOCH).dt.total_seconds()
+    if len(others := text[seconds.isna()]):
+        if day_first is None and (day_first := _is_day_first(others)) is None:
+            table.refuse(
+                others.str.match(YEAR_LAST),
+                column,
+                "in {value}, either the day or the month could come first. Write 2024-03-31, or put "
+                "day_first = true or false in dataset.toml, under [events].",
+            )
+        others = "1970-01-01 " + others if text.str.match(r"\d\d?:").all() else others
+        seconds = seconds.fillna(_parsed(others, day_first))
+    table.check(seconds.isna(), column, problem)
+    return pd.Series(np.append(seconds, np.nan)[pd.Index(text).get_indexer(cells)], index=cells.index)
 
 
-def _is_day_first(dates: pd.Series) -> bool | None:
+def _is_day_first(text: pd.Series) -> bool | None:
     """None where the dates do not tell, and it matters."""
-    parts = dates.drop_duplicates().str.extract(YEAR_LAST).dropna()
+    parts = text.str.extract(YEAR_LAST).dropna().drop_duplicates()
     first, second = parts[0].astype(int), parts[2].astype(int)
     if (first > 12).any() or (second > 12).any():
         return bool((first > 12).sum() >= (second > 12).sum())
     return True if (parts[1] == ".").all() or (first == second).all() else None
 
 
-def _days(dates: pd.Series) -> pd.Series:
-    """The parser would make up a missing year, and would swap a month above 12 with its day."""
-    sound = dates.str.fullmatch(WHOLE_DATE) & ~dates.str.match(r"(?:1[3-9]|[2-9]\d)/\d")
-    return _seconds(dates.where(sound), "mixed")
+def _parsed(text: pd.Series, day_first: bool) -> pd.Series:
+    """The parser takes milliseconds for each, so it is given each day and zone once, at midnight."""
+    from dateparser import DateDataParser
 
-
-def _clocks(clocks: pd.Series) -> pd.Series:
-    return _seconds("1970-01-01 " + clocks.str.replace("\u202f", " "), "mixed")
-
-
-def _once_each(text: pd.Series, parse: Callable[[pd.Series], pd.Series]) -> pd.Series:
-    codes, distinct = pd.factorize(text)
-    return pd.Series(parse(pd.Series(distinct, dtype="str")).to_numpy()[codes], index=text.index)
-
-
-def _seconds(text: pd.Series, form: str) -> pd.Series:
-    return (pd.to_datetime(text, format=form, utc=True, errors="coerce") - EPOCH).dt.total_seconds()
+    parser = DateDataParser(languages=["en"], settings=WHOLE_DATES | IN_UTC)
+    clock = text.str.extract(CLOCK)
+    hours, minutes, seconds = (clock[part].astype(float).fillna(0) for part in range(3))
+    hours = hours.mask(clock[3].notna(), hours % 12 + 12 * clock[3].isin(["p", "P"]))
+    days = text.str.replace(CLOCK, " 00:00", n=1, regex=True)
+    days = days.str.replace(YEAR_LAST, r"\3/\1/\4" if day_first else r"\1/\3/\4", regex=True)
+    possible = days[~days.str.match(r"(?:1[3-9]|[2-9]\d)/\d")]  # or it would swap such a month with its day
+    midnights = {
+        day: moment.timestamp() for day in possible.unique() if (moment := parser.get_date_data(day).date_obj)
+    }
+    return days.map(midnights).astype(float) + 3600 * hours + 60 * minutes + seconds

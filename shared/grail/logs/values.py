@@ -6,11 +6,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from grail.logs.missing import MISSING, MISSING_NUMBERS, NO_ANSWER, NO_NUMBER
 from grail.logs.tables import Table
 
-# What programs write for a missing value. "None" and "NA" can be answers, so they count among numbers only.
-MISSING = ["#N/A", "#NULL!", "NULL", "null", "NaN", "nan", "<NA>", "\\N"]
-MISSING_NUMBERS = [*{mark.lower() for mark in MISSING}, "na", "n/a", "none", ".", "-", "–", "—"]
 FLAGS = {
     **dict.fromkeys(["1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y"], True),
     **dict.fromkeys(["0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n"], False),
@@ -24,6 +22,7 @@ GROUPED_BY_POINTS = r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?"
 GAP = "[ '’\u00a0\u202f]"  # between thousands
 FULL_WIDTH_DIGIT = "[\uff10-\uff19]"
 ACCOUNTANTS_MINUS = r"^\(([$€£¥]?[\d.,]+)\)$|^([\d.,]+)-$"
+TICKED = r"[1-9]\d?(?:[,;] ?[1-9]\d?)+"  # the options of a tick-all question
 MOSTLY = 0.9
 
 
@@ -86,6 +85,8 @@ def attributes(table: Table, columns: Iterable[str], categorical: Collection[str
 def words(table: Table, column: str) -> pd.Series:
     cells = table.cells[column]
     cells = cells.mask(cells.isin(MISSING))
+    if column in table.codes:
+        cells = cells.mask(cells.str.lower().str.fullmatch(NO_ANSWER) & table.codes[column].isna())
     # Each program has its own capitals for these two.
     is_truth = cells.isin(["TRUE", "FALSE", "true", "false", "True", "False"]) | cells.isna()
     return cells.str.capitalize() if is_truth.all() else cells
@@ -96,9 +97,10 @@ def parse_numbers(table: Table, column: str) -> tuple[pd.Series, pd.Series]:
     cells = table.cells[column]
     codes, distinct = pd.factorize(cells)
     text = pd.Series(distinct, dtype="str")
-    text = text.mask(text.str.lower().isin(MISSING_NUMBERS))
     readable = text.str.fullmatch(NUMBER)
-    if table.decimal_comma or (text.notna() & ~readable).any():
+    others = text.mask(readable).str.lower()
+    text = text.mask(others.isin(MISSING_NUMBERS) | others.str.fullmatch(NO_NUMBER))
+    if (table.decimal_comma or (text.notna() & ~readable).any()) and not _is_tick_all(table, text):
         text = _with_decimal_points(_bare(text), table, column)
         readable = text.str.fullmatch(NUMBER)
     parsed = pa.array(text.where(readable)).cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -112,10 +114,14 @@ def parse_numbers(table: Table, column: str) -> tuple[pd.Series, pd.Series]:
 def _attribute(table: Table, column: str) -> pd.Series:
     values, unreadable = parse_numbers(table, column)
     if not unreadable.any():
-        return values if values.notna().any() else table.cells[column].where(unreadable)
+        if values.notna().any():
+            return values
+        is_blank = table.cells[column].dropna().str.lower().isin(MISSING_NUMBERS).all()
+        return table.cells[column].where(unreadable) if is_blank else words(table, column)
     failed = table.cells[column].str.fullmatch(FAILED_FORMULA) & values.notna().any()
     table.check(failed, column, "{value} is a spreadsheet's error. Correct it, or leave the cell empty.")
-    if values.count() >= MOSTLY * (values.count() + unreadable.sum()):
+    is_ticked = table.cells[column][unreadable].str.fullmatch(TICKED).all()
+    if values.count() >= MOSTLY * (values.count() + unreadable.sum()) and not is_ticked:
         table.refuse(
             unreadable,
             column,
@@ -123,6 +129,15 @@ def _attribute(table: Table, column: str) -> pd.Series:
             "list the column in dataset.toml, under [roles], as categorical.",
         )
     return words(table, column)
+
+
+def _is_tick_all(table: Table, text: pd.Series) -> bool:
+    """1,3 is two options in an export of Qualtrics, and wherever 1,2,3 stands beside it."""
+    lists = text[text.str.fullmatch(TICKED)]
+    if lists.empty or not text.dropna().str.fullmatch(rf"\d\d?|{TICKED}").all():
+        return False
+    is_doubled = any(len(set(ticks)) < len(ticks) for ticks in lists.str.split(","))  # 2,2 is a number
+    return ("Qualtrics" in table.platforms and not is_doubled) or lists.str.count(",").gt(1).any()
 
 
 def _bare(text: pd.Series) -> pd.Series:

@@ -12,17 +12,11 @@ import tomli_w
 
 from grail.core.display import Displayed
 from grail.core.errors import InputError
+from grail.logs.drafting import guesses
 from grail.logs.drafting.files import KEYS, Export, recognise
-from grail.logs.drafting.guesses import (
-    Guess,
-    Parts,
-    Roles,
-    guess_columns,
-    guess_event_rules,
-    guess_roles,
-    observed_range,
-)
+from grail.logs.drafting.guesses import Guess, Parts, Roles
 from grail.logs.reading import REQUIRED, load
+from grail.logs.tables import stem_of
 
 MEANINGS = {
     "person_id": "who chose",
@@ -56,8 +50,8 @@ class Draft(Displayed):
 
 def draft(folder: Path) -> Draft:
     files = recognise(folder)
-    parts = guess_columns(files)
-    roles = guess_roles(files, parts)
+    parts = guesses.guess_columns(files)
+    roles = guesses.guess_roles(files, parts)
     columns = _uses(files, parts, roles)
     text = "\n".join(_lines(files, parts, roles, columns)) + "\n"
     sources = {kind: table.name for kind, table in files.tables.items()}
@@ -71,7 +65,7 @@ def draft(folder: Path) -> Draft:
 
 
 def _uses(files: Export, parts: Parts, roles: Roles) -> pd.DataFrame:
-    uses = {guess.value: role for role, guesses in roles.items() for guess in guesses}
+    uses = {guess.value: role for role, listed in roles.items() for guess in listed}
     uses |= {guess.value: part for part, guess in parts.items()}
     rows = [
         (
@@ -92,8 +86,13 @@ def _lines(files: Export, parts: Parts, roles: Roles, columns: pd.DataFrame) -> 
     yield from _section("files", _files(files, parts))
     yield from _section("columns", _columns(files, parts))
     yield from _section("roles", _roles(roles, columns))
+    if people := files.tables.get("people"):
+        is_used = columns["use"].isin(["attribute", "after", "weight", "outcome_pre", "outcome_post"])
+        used = columns["column"][is_used & (columns["file"] == Path(people.name).name)]
+        found = guesses.guess_missing(people, parts, used)
+        yield from _section("missing.columns", (_setting(_toml(name), guess) for name, guess in found))
     if events := files.tables.get("events"):
-        rules = guess_event_rules(events, parts)
+        rules = guesses.guess_event_rules(events, parts)
         yield from _section("events", (_setting(*rule) for rule in rules.items()))
     if {"outcome_pre", "outcome_post"} & set(parts):
         yield from _section("outcome", _outcome(files, parts))
@@ -103,7 +102,7 @@ def _lines(files: Export, parts: Parts, roles: Roles, columns: pd.DataFrame) -> 
 
 def _files(files: Export, parts: Parts) -> Iterator[str]:
     for kind, table in files.tables.items():
-        if (path := Path(table.name)).stem.lower() != kind:
+        if stem_of(path := Path(table.name)) != kind:
             yield _setting(kind, Guess(path.name, f"by its columns. It has {len(table.cells):,} rows"))
     for kind, name in files.keys.items():
         if name not in (KEYS[kind], parts[KEYS[kind]].value):
@@ -120,9 +119,9 @@ def _columns(files: Export, parts: Parts) -> Iterator[str]:
 
 
 def _roles(roles: Roles, columns: pd.DataFrame) -> Iterator[str]:
-    for role, guesses in roles.items():
+    for role, listed in roles.items():
         yield f"# {ROLES[role]}"
-        entries = [f"    {_toml(guess.value)},  # guess: {_plain(guess.reason)}" for guess in guesses]
+        entries = [f"    {_toml(guess.value)},  # guess: {_plain(guess.reason)}" for guess in listed]
         yield "\n".join([f"{role} = [", *entries, "]"]) if entries else f"{role} = []"
     yield "# Policies will see the columns below. If one came after the choice, list it under after."
     for file, names in columns[columns["use"].isin(["attribute", "categorical"])].groupby("file")["column"]:
@@ -130,7 +129,7 @@ def _roles(roles: Roles, columns: pd.DataFrame) -> Iterator[str]:
 
 
 def _outcome(files: Export, parts: Parts) -> Iterator[str]:
-    low, high = observed_range(files.tables["people"], parts)
+    low, high = guesses.observed_range(files.tables["people"], parts)
     yield "# Only you can know these. Without min and max, predictions may leave the scale."
     yield '# name = ""  # what was measured'
     yield f"# min = {low:g}  # the lowest answer given. The scale may go further"
@@ -154,7 +153,7 @@ def _setting(key: str, guess: Guess) -> str:
 
 
 def _toml(value: Any) -> str:
-    return tomli_w.dumps({"v": value}).removeprefix("v = ").strip()
+    return str(value) if isinstance(value, list) else tomli_w.dumps({"v": value}).removeprefix("v = ").strip()
 
 
 def _comment(text: str) -> list[str]:

@@ -8,7 +8,7 @@ import pandas as pd
 from grail.core.errors import InputError
 from grail.logs.drafting.usual_names import FILES, named_like
 from grail.logs.reading import REQUIRED
-from grail.logs.tables import SAVE_AS, SUFFIXES, Table, read_table
+from grail.logs.tables import SAVE_AS, Table, is_readable, read_table, stem_of
 from grail.logs.values import FLAGS
 
 KEYS = {"people": "person_id", "items": "item_id"}
@@ -26,7 +26,7 @@ class Export:
 def recognise(folder: Path) -> Export:
     found = Export()
     left = _read_all(folder, found.unused)
-    named = {Path(table.name).stem.lower(): table for table in left}
+    named = {stem_of(table.name): table for table in left}
     if events := named.get("events") or max(filter(_could_be_events, left), key=_rows, default=None):
         found.tables["events"] = events
         found.links = {key: alike[0] for key in KEYS.values() if (alike := named_like(key, events.cells))}
@@ -62,11 +62,11 @@ def _read_all(folder: Path, unused: dict[str, str]) -> list[Table]:
         if path.is_dir() or path.name.startswith((".", "~$")) or path.name in OURS or path.suffix == ".toml":
             continue
         try:
-            if path.suffix.lower() not in SUFFIXES:
+            if not is_readable(path):
                 raise InputError(f"{path} cannot be read. {SAVE_AS}")
-            tables.append(read_table(path, path.stem.lower(), ()))
+            tables.append(read_table(path, stem_of(path), ()))
         except InputError as error:
-            if path.stem.lower() in REQUIRED:
+            if stem_of(path) in REQUIRED:
                 raise
             unused[path.name] = str(error).replace(str(path), "It")
     return tables
@@ -78,7 +78,7 @@ def _rows(table: Table) -> int:
 
 def _could_be_events(table: Table) -> bool:
     cells = table.cells
-    if Path(table.name).stem.lower() in KEYS:
+    if stem_of(table.name) in KEYS:
         return False
     people = named_like("person_id", cells)
     if people and not cells[people[0]].duplicated().any():
@@ -88,18 +88,18 @@ def _could_be_events(table: Table) -> bool:
 
 
 def _is_taken(table: Table, found: Export) -> bool:
-    return Path(table.name).stem.lower() in REQUIRED or any(table is used for used in found.tables.values())
+    return stem_of(table.name) in REQUIRED or any(table is used for used in found.tables.values())
 
 
 def _joins(kind: str, table: Table, found: Export) -> list[tuple[tuple[bool, bool, float], str, str | None]]:
     """Each column that could hold this table's ids: the evidence, its name, and the events' name for it."""
-    stem, cells, key = Path(table.name).stem.lower(), table.cells, KEYS[kind]
+    stem, cells, key = stem_of(table.name), table.cells, KEYS[kind]
     file_fits = any(word in stem for word in FILES[kind].split() if len(word) > 3)
     usual = named_like(key, cells)
     unique = [name for name in cells if cells[name].is_unique and not cells[name].hasnans]
     if "events" not in found.tables:
         usual = [name for name in usual if name == key or cells[name].nunique() > len(cells) / 2]
-        likely = [*usual, *(name for name in unique if name == "id" or file_fits)]
+        likely = [*usual, *(name for name in unique if name == "id" or file_fits or table.platforms)]
         return [((file_fits, bool(usual), len(cells)), name, None) for name in likely[:1]]
     events, joins = found.tables["events"].cells, []
     for name in dict.fromkeys([*usual, *unique]):

@@ -1,23 +1,17 @@
 """What each column is for, with the reason. Nothing is guessed that only the user can know."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.logs import values
+from grail.logs import codes, values
 from grail.logs.drafting.files import Export, is_flag
-from grail.logs.drafting.usual_names import (
-    CODES,
-    EARLIER,
-    PRIVATE,
-    QUALTRICS,
-    named_like,
-    squashed,
-    words_of,
-)
+from grail.logs.drafting.usual_names import CODES, EARLIER, PRIVATE, named_like, words_of
+from grail.logs.formats.surveys import squashed
+from grail.logs.missing import far_off
 from grail.logs.tables import Table
 from grail.logs.times import read_times
 
@@ -68,15 +62,23 @@ def guess_event_rules(events: Table, parts: Parts) -> dict[str, Guess]:
     if slate and (chosen := _chosen(events, parts)) is not None:
         count = (events.cells[chosen].groupby(slate).size() > 1).sum()
         reason = f'several clicks in {count:,} of the slates. "first" would keep only one'
-        rules |= {"several": Guess("each", reason)} if count else {}
+        rules |= {"several": Guess("each", reason)} if count and not chosen.all() else {}
     if "position" in parts and _numbers(events, parts["position"].value).min() == 0:
         rules["first_position"] = Guess(0, "the lowest position is 0")
     return rules
 
 
+def guess_missing(people: Table, parts: Parts, used: Iterable[str]) -> Iterator[tuple[str, Guess]]:
+    waves = [parts[part].value for part in codes.WAVES if part in parts]
+    for name in used:
+        if found := codes.undeclared(people, name, _numbers(people, name), is_scale=name in waves):
+            yield name, Guess(found, "far from the other values, so taken as no answer")
+
+
 def observed_range(people: Table, parts: Parts) -> tuple[float, float]:
     names = [parts[part].value for part in ("outcome_pre", "outcome_post") if part in parts]
     answers = pd.concat([_numbers(people, name) for name in names])
+    answers = answers[~answers.isin(far_off(answers, is_scale=True))]
     return answers.min(), answers.max()
 
 
@@ -168,7 +170,7 @@ def _role(
     is_code = bool(CODES.fullmatch(name))
     if kind != "items" and PRIVATE.fullmatch(squashed(name)):
         return "ignore", "it could identify a person"
-    if "responseid" in table.cells and (QUALTRICS.fullmatch(squashed(name)) or name == "responseid"):
+    if name in table.bookkeeping and (kind != "events" or table.platforms != ("Google Forms",)):
         return "ignore", "the survey tool's own record"
     if chosen is not None and chosen.sum() >= FEWEST_ROWS <= (~chosen).sum():
         others = cells[~chosen]

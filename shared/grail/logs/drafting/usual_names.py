@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from grail.logs.formats.surveys import squashed
+
 PEOPLE = (
     "person user participant respondent subject customer visitor viewer member shopper reader listener "
     "student patient worker client account individual household prolific response"
@@ -65,15 +67,7 @@ EARLIER = {
 PRIVATE = re.compile(
     r".*email(address)?|ip(address)?|phone(number)?|.*(first|last|full|user|sur)name|location(lat|long)itude"
 )
-QUALTRICS = re.compile(
-    r"(start|end|recorded)date|status|progress|durationinseconds|finished|externalreference|"
-    r"distributionchannel|userlanguage"
-)
 CODES = re.compile(r"(.*_)?(id|code|zip|zipcode|postcode|category)")
-
-
-def squashed(name: str) -> str:
-    return re.sub(r"[\W_]", "", name)
 
 
 def named_like(part: str, columns: Iterable[str]) -> list[str]:

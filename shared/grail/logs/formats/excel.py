@@ -4,9 +4,10 @@ import re
 import warnings
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,7 @@ def read_excel(path: Path, count_required: CountRequired, sheet_name: str) -> pd
     try:
         _check_packing(path)
         with warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", module="openpyxl"
-            )  # about styles and charts, which hold no data
+            warnings.filterwarnings("ignore", module="openpyxl")  # about styles and charts
             with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
                 return _read_sheet(path, book, count_required, sheet_name)
     except InputError:
@@ -77,14 +76,35 @@ def _read_sheet(path: Path, book: Any, count_required: CountRequired, sheet_name
             f"'{sheet_name}', or hide the others."
         )
     above = headers[title].rows_above
-    rows = islice(_rows(path, book[title]), above, None)
-    names = next(rows)
-    # A cell to the right of the header has no column, and is a note in the margin.
-    within = (row[: len(names)] for row in track(rows, f"Reading {path.name}"))
+    rows = _filled(book[title], islice(_rows(path, book[title]), above, None), above + 1)
+    names, below = next(rows), next(rows, [])
+    # Further right than these two, a cell has no column, and is a note in the margin.
+    names = [*names, *[""] * (len(below) - len(names))]
+    within = (row[: len(names)] for row in track(chain([below], rows), f"Reading {path.name}"))
     return to_columns(str(path), names, within, above + 2)
 
 
-def _rows(path: Path, sheet: Any) -> Iterator[Row]:
+def _filled(sheet: Any, rows: Iterator[list[str]], header_row: int) -> Iterator[Row]:
+    """Below the header, a merged cell's value holds for all that it covers, unless it is a note."""
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as source:  # a sheet that is read as a stream does not list them
+        merged = re.findall(rb"mergeCell ref=.([A-Z]+\d+:[A-Z]+\d+)", source.read())
+    starting = defaultdict(list)
+    for left, top, right, bottom in (range_boundaries(each.decode()) for each in merged):
+        starting[top].append((left - 1, right, bottom))
+    spans: list[tuple[int, int, int, str]] = []
+    for number, row in enumerate(rows, header_row):
+        spans = [span for span in spans if span[2] >= number]
+        if number > header_row and sum(map(bool, row)) > 1:
+            spans += [(*span, "".join(row[span[0] : span[0] + 1])) for span in starting.pop(number, ())]
+        for left, right, _, text in spans if any(row) else ():
+            row += [""] * (right - len(row))
+            row[left:right] = [text] * (right - left)
+        yield row
+
+
+def _rows(path: Path, sheet: Any) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # some programs state a size that is too small
     cell_count = characters = 0
     for number, cells in enumerate(sheet.iter_rows(), 1):

@@ -1,5 +1,6 @@
 """Rows of text, as a CSV file or a sheet holds them: finding the header, and making columns."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -10,12 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from grail.core.errors import InputError
+from grail.core.names import column_name
 from grail.logs.formats.cells import TEXT, tidy
 from grail.logs.formats.sizes import check_shape
 
 Row: TypeAlias = Sequence[str]
 CountRequired: TypeAlias = Callable[[Row], int]  # how many of the required columns a row names
 HEADER_SEARCH_ROWS = 100
+USUAL_IDS = r"(person|item|user|respondent|participant|worker)_?id|responseid|startdate|v1"
 BATCH_CELLS = 100_000
 JOINED_BATCHES = 50  # many small arrays leave gaps in memory, half as large again as they are
 
@@ -24,6 +27,7 @@ class Header(NamedTuple):
     """Of two candidates, the greater is the likelier."""
 
     required: int
+    first_with_id: int
     rows_as_wide: int
     words: int
     earliness: int
@@ -36,14 +40,24 @@ class Header(NamedTuple):
 def find_header(rows: Sequence[Row], count_required: CountRequired) -> Header:
     """The row that holds the required columns. A title may stand above it."""
     widths = Counter(len(row) for row in rows if len(row) > 1)
+    first = next((place for place, row in enumerate(rows) if has_id(row) and sum(map(bool, row)) > 1), None)
     return max(
         (
-            Header(count_required(row), widths[len(row)], sum(map(_is_word, row)), -place)
+            Header(count_required(row), place == first, widths[len(row)], sum(map(_is_word, row)), -place)
             for place, row in enumerate(rows)
             if any(row)
         ),
-        default=Header(-1, 0, 0, 0),
+        default=Header(-1, 0, 0, 0, 0),
     )
+
+
+def has_id(row: Row) -> bool:
+    return any(re.fullmatch(USUAL_IDS, column_name(cell)) for cell in row if len(cell) < 20)
+
+
+def is_unnamed(heading: object) -> bool:
+    """Such a column holds exported row numbers, or nothing."""
+    return column_name(heading) == "" or column_name(heading).startswith("unnamed:")
 
 
 def to_columns(name: str, header: Row, rows: Iterable[Row], first_row: int) -> pd.DataFrame:

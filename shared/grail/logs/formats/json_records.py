@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.core.limits import MOST_DOCUMENT_BYTES, MOST_NESTING, MOST_TABLE_BYTES
+from grail.core.limits import MOST_DOCUMENT_BYTES, MOST_NESTING
 from grail.core.progress import track
 from grail.logs.formats.cells import column_text
-from grail.logs.formats.sizes import check_bytes, check_shape, count_lines
+from grail.logs.formats.sizes import check_shape, open_lines
 
 LINE_SUFFIXES = (".jsonl", ".ndjson")
 JSON_SUFFIXES = (".json", *LINE_SUFFIXES)
@@ -22,8 +22,7 @@ CONTAINERS = (list, dict)
 
 def read_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each with its line or, in a JSON list, its place."""
-    has_lines = path.suffix.lower() in LINE_SUFFIXES
-    check_bytes(path, path.stat().st_size, MOST_TABLE_BYTES if has_lines else MOST_DOCUMENT_BYTES)
+    has_lines = path.name.lower().removesuffix(".gz").endswith(LINE_SUFFIXES)
     number = 0
     for number, record in _lines(path) if has_lines else _list(path):
         if not isinstance(record, dict):
@@ -60,8 +59,8 @@ def parse_json(text: str) -> Any:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, Any]]:
-    line_count = count_lines(path)
-    with path.open(encoding="utf-8-sig") as file:
+    file, line_count = open_lines(path)
+    with file:
         for before, line in enumerate(track(file, f"Reading {path.name}", line_count)):
             if line.strip():
                 advice = "Write one whole record on each line or, for a list, end the name in .json."
@@ -69,7 +68,8 @@ def _lines(path: Path) -> Iterator[tuple[int, Any]]:
 
 
 def _list(path: Path) -> Iterator[tuple[int, Any]]:
-    text = path.read_text(encoding="utf-8-sig")
+    with open_lines(path, MOST_DOCUMENT_BYTES, longest=MOST_DOCUMENT_BYTES)[0] as file:
+        text = file.read()
     advice = "Export it again. If it has one record a line, end its name in .jsonl."
     records = _parse(text, path, 0, advice) if text.strip() else []
     if not isinstance(records, list):
