@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
+from grail.core.limits import SMALLEST_GROUP
 from grail.core.records import ABSENT, Slates
 from grail.logs.dataset import Dataset
 from grail.logs.splits import UNTESTED
@@ -15,6 +16,7 @@ from grail.logs.splits import UNTESTED
 Moment: TypeAlias = str | float | datetime.date
 TESTED_SHARE = 0.2
 FEW_PEOPLE = 30  # with fewer, a bootstrap's intervals are too narrow
+HOUR = 3600
 DATES = (3e8, 4e9)  # as seconds since 1970, the years 1979 to 2096
 
 
@@ -23,7 +25,7 @@ class ByTime:
     """One fold. A person's outcome counts as measured just after their last step."""
 
     test_from: float
-    trained_until: float | None = None  # the last step of models that were fitted to another log
+    trained_until: float | None = None  # no step was later, of models that were fitted to another log
     count = 1
     tested_on = "steps later than any it was trained on"
 
@@ -38,7 +40,7 @@ class ByTime:
                 "another. Give exact times, or use --split people."
             )
         latest_fifth = max(times.iloc[int(len(times) * (1 - TESTED_SHARE))], times[times > first].iloc[0])
-        split = cls(float(latest_fifth) if test_from is None else _moment(test_from))
+        split = cls(_just_before(latest_fifth, dataset) if test_from is None else _moment(test_from))
         for rows, use in zip(split._sides(dataset), ("train on", "test"), strict=True):
             if not rows[times.index].any():
                 raise InputError(
@@ -52,7 +54,8 @@ class ByTime:
         """For models that are fitted already. By default, every step later than their last is tested."""
         times = _testable_times(dataset)
         later = times[times > trained_until]
-        split = cls(later.min() if test_from is None else _moment(test_from), trained_until)
+        first = _just_before(later.min(), dataset, after=trained_until)
+        split = cls(first if test_from is None else _moment(test_from), trained_until)
         if split.test_from <= trained_until:
             raise InputError(
                 f"The training log runs to {_written(trained_until)}, so a test from "
@@ -152,7 +155,38 @@ class ByTime:
 
 
 def last_time(dataset: Dataset) -> float | None:
-    return None if pd.isna(last := dataset.actions["time"].max()) else float(last)
+    """A time that no step is later than. One person's own is rounded up, by under 1% of the log's span."""
+    times = dataset.actions["time"]
+    if pd.isna(last := times.max()):
+        return None
+    if not _is_shared(last, dataset):
+        for unit in _units(last):
+            if unit <= min((last - times.min()) / 100, HOUR if _is_date(last) else np.inf):
+                # A tick short of the round time, so that a test can start then.
+                return float(max(last, (last // unit + 1) * unit - 1) if unit > 1 else np.ceil(last))
+    return float(last)
+
+
+def _just_before(time: float, dataset: Dataset, after: float = -np.inf) -> float:
+    """A round time that splits the log as `time` does. A report should not give one person's own."""
+    times = dataset.actions["time"]
+    previous = np.fmax(times[times < time].max(), after)
+    rounded = () if _is_shared(time, dataset) else (time // unit * unit for unit in _units(time))
+    return float(next((one for one in rounded if one > previous), time))
+
+
+def _is_shared(time: float, dataset: Dataset) -> bool:
+    actions = dataset.actions
+    return bool(actions.loc[actions["time"] == time, "person"].nunique() >= SMALLEST_GROUP)
+
+
+def _units(time: float) -> list[int]:
+    """The largest first."""
+    return [24 * HOUR, HOUR, 60, 1] if _is_date(time) else [10**power for power in range(15, -1, -1)]
+
+
+def _is_date(time: float) -> bool:
+    return DATES[0] < time < DATES[1]
 
 
 def _times(dataset: Dataset) -> pd.Series:
@@ -189,6 +223,6 @@ def _moment(given: Moment) -> float:
 
 def _written(time: float) -> str:
     """In a form that `--test-from` takes."""
-    if DATES[0] < time < DATES[1]:
+    if _is_date(time):
         return datetime.datetime.fromtimestamp(time, datetime.UTC).isoformat().replace("+00:00", "Z")
     return repr(float(time)).removesuffix(".0")
