@@ -1,5 +1,6 @@
 """A stored language-model policy, answered by a vLLM server that holds its weights."""
 
+import copy
 import hashlib
 import shlex
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from grail.core.store import Store
 from grail.lm.backends import open_model
 from grail.lm.endpoint import Refusal
 from grail.lm.interface import LanguageModel
+from grail.lm.scoring import TokenModel
 from grail.lm.settings import ModelSettings
 
 REQUESTS_IN_FLIGHT = 32
@@ -62,7 +64,8 @@ class Served:
 
     def policy(self, server: str) -> Policy:
         values = {"name": self.name, "tokenizer": self.base, "backend": "vllm-server", "base_url": server}
-        model = open_model(ModelSettings.parse(values | {"concurrency": REQUESTS_IN_FLIGHT}, "--server"))
+        more = {"concurrency": REQUESTS_IN_FLIGHT, "prompt_format": self._prompt_format}
+        model = open_model(ModelSettings.parse(values | more, "--server"))
         try:
             model.score(["Option"], [[" A"]])
         except Refusal as error:
@@ -81,9 +84,16 @@ class Served:
     def prompted(self, model: LanguageModel) -> PromptedPolicy:
         """The policy, on a model that has its weights."""
         stored = self.stored
+        if isinstance(model, TokenModel):  # one server may hold policies from several releases
+            model = copy.copy(model)
+            model.vocabulary = model.vocabulary.for_format(self._prompt_format)
         if self._kind == "silicon":
             return PromptedPolicy(model, stored["can_decline"], stored["prompt_tokens"], stored["seed"])
         return PromptedPolicy(model, stored["can_decline"], stored["settings"]["prompt_tokens"])
+
+    @property
+    def _prompt_format(self) -> int:
+        return int((self.stored["model"] if self._kind == "silicon" else self.stored).get("prompt_format", 1))
 
     @cached_property
     def _kind(self) -> str:

@@ -1,18 +1,17 @@
 """The distribution of a model's answer to a closed question: scored where possible, and otherwise sampled."""
 
-import re
 import string
 from collections.abc import Sequence
 
 import numpy as np
 
 from grail.core.randomness import derive_seed
-from grail.lm.interface import LanguageModel, Reply, Sampling
+from grail.lm.interface import LanguageModel, Sampling
+from grail.lm.parsing import read_label, read_number
 
 LETTERS = string.ascii_uppercase
 LETTER_OPENING = "Answer: ("
 REPLY_TOKENS = 16
-NUMBER = r"-?[0-9]+(?:[.,][0-9]+)*"
 ROLE = "You are the person being interviewed. Give only that person's next answer."
 
 
@@ -51,22 +50,10 @@ def shares(
     tally = np.zeros((len(prompts), max(map(len, answers), default=0)))
     for index, reply in enumerate(replies):
         valid = [answer.strip() for answer in answers[index // count]]
-        given = _number(reply, anywhere=model.is_tuned) if whole_numbers else _letter(reply)
+        if whole_numbers:
+            given = read_number(reply, anywhere=model.is_tuned)
+        else:
+            given = read_label(reply, valid, prompts[index // count], anywhere=model.is_tuned)
         if given in valid:
             tally[index // count, valid.index(given)] += 1
     return tally / count
-
-
-def _number(reply: Reply, *, anywhere: bool) -> str | None:
-    """A base model's reply must start with the number, as in scoring. A chat model may wrap one in words."""
-    found = list(re.finditer(NUMBER, reply.text))
-    if not found or (reply.cut_short and not reply.text[found[0].end() :].strip(".,")):
-        return None
-    if reply.text[: found[0].start()].strip() and not (anywhere and len(found) == 1):
-        return None
-    return re.sub(r"\.0+$", "", found[0][0])
-
-
-def _letter(reply: Reply) -> str | None:
-    found = re.match(r"[\s*]*(?:Answer:)?[\s*(]*([A-Z])(?:[).:*]|\s*$|\n)", reply.text)
-    return found[1] if found else None

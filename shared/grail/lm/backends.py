@@ -4,7 +4,7 @@ import logging
 
 from grail.core.store import Store
 from grail.lm.interface import LanguageModel
-from grail.lm.settings import ModelSettings, size_in_name
+from grail.lm.settings import SERVERS, ModelSettings, size_in_name
 from grail.lm.spending import Budget
 
 log = logging.getLogger(__name__)
@@ -24,16 +24,30 @@ def open_model(
     return model
 
 
+def side_by_side(model: ModelSettings, critic: ModelSettings) -> tuple[ModelSettings, ModelSettings]:
+    """Settings under which both fit in this process. Left alone, vLLM takes nearly all of a GPU."""
+    backends = {model.backend, critic.backend}
+    if "vllm" not in backends or backends & set(SERVERS):
+        return model, critic
+    from grail.lm.placement import share_gpu
+
+    return share_gpu(model, critic)
+
+
 def _open(settings: ModelSettings, cache: Store | None, budget: Budget) -> LanguageModel:
     # Imported here, since a server needs no PyTorch and a local model no client.
     if settings.backend == "transformers":
         from grail.lm.local import TransformersModel
-        from grail.lm.prefixes import SharedPrefixes
+        from grail.lm.placement import device_map
 
-        model = TransformersModel(settings.name, settings.device, settings.precision, frozen=True)
-        if not SharedPrefixes.suits(model.network):
-            log.warning("'%s' cannot share text between prompts here, so it will be slow.", settings.name)
-        return model
+        return TransformersModel(
+            settings.name,
+            settings.device,
+            settings.precision,
+            frozen=True,
+            device_map=device_map(settings),
+            prompt_format=settings.prompt_format,
+        )
 
     from grail.lm.compatible import CompatibleModel
     from grail.lm.endpoint import Endpoint

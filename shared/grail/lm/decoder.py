@@ -26,12 +26,12 @@ log = logging.getLogger(__name__)
 
 class Decoder:
     def __init__(self, network: Any, dtype: torch.dtype, *, compiled: bool) -> None:
-        self._body, self._dtype, self.compiled = network.base_model, dtype, compiled
+        self._body, self._dtype, self.compiled = network.get_decoder(), dtype, compiled
 
     @staticmethod
     def suits(network: Any) -> bool:
-        config = network.config
-        if config.model_type not in KINDS or getattr(config, "quantization_config", None):
+        config = network.config.get_text_config()
+        if config.model_type not in KINDS or getattr(network.config, "quantization_config", None):
             return False
         # The other kinds of rotation change with a pass's length, which here is that of many prompts.
         steady = config.rope_parameters["rope_type"] in ("default", "linear", "llama3", "yarn")

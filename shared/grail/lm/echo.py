@@ -32,7 +32,9 @@ class EchoScorer:
             self._top_tokens = count
             try:
                 [echoed] = self._endpoint.send([self._request(text, partial(_echoes, text))])
-            except Refusal:
+            except Refusal as refusal:
+                if refusal.status == 404:  # no such model, or one for chat alone
+                    raise
                 continue
             if echoed and count < TOP_TOKENS[0]:
                 log.warning(

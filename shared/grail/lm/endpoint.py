@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import logging
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -20,7 +22,13 @@ from grail.lm.spending import Budget
 
 CACHE_FORMAT = 1
 FRAMING_TOKENS = 64  # more than a server's chat template adds
+FILTER_CODES = ("content_filter", "content_policy_violation", "invalid_prompt")
+NO_CREDIT = "insufficient_quota"
+# Empty replies in a row that stop a run: before the model has said anything, and afterwards.
+MOST_EMPTY = (16, 64)
 KEPT = "Finished work is kept: repeat the command to go on."
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,10 +38,17 @@ class Request:
     most_tokens: tuple[int, int]  # read, and written
     extract: Callable[[Any], Any]  # what to keep of the reply; it raises if the reply is not whole
     worth_caching: Callable[[Any], bool] = lambda kept: True
+    is_empty: Callable[[Any], bool] | None = None  # too many such replies stop the run
+    if_filtered: Any = None  # stands for the reply to a prompt that a content filter refuses
 
 
 class Refusal(InputError):
     """The server understood a request, and will not serve it."""
+
+    def __init__(self, message: str, status: int = 400, complaint: str = "") -> None:
+        """`complaint` is the parameter that the server blames, or else all that it said."""
+        super().__init__(message)
+        self.status, self.complaint = status, complaint
 
 
 class _BrokenReply(Exception):
@@ -60,7 +75,14 @@ class Endpoint:
             base_url=settings.base_url,
             max_retries=settings.retries,
             timeout=settings.timeout_seconds,
+            http_client=openai.DefaultHttpxClient(event_hooks={"response": [_mark_lasting_failure]}),
         )
+        self._counting = threading.Lock()
+        self._empty_in_a_row, self._has_spoken, self._has_filtered = 0, False, False
+
+    @property
+    def address(self) -> str:
+        return str(self._client.base_url).rstrip("/")
 
     def send(self, requests: Sequence[Request]) -> list[Any]:
         """After a failure no new request starts, and those in flight still reach the cache."""
@@ -70,7 +92,7 @@ class Endpoint:
             if failures:
                 raise failures[0]
             try:
-                return self._cached(request)
+                return self._counted(request, self._cached(request))
             except Exception as error:
                 failures.append(error)
                 raise
@@ -112,6 +134,25 @@ class Endpoint:
         with self._explaining():
             self._client.post(path, body=body, cast_to=bytes)
 
+    def _counted(self, request: Request, reply: Any) -> Any:
+        """A filtered prompt costs nothing, and says nothing of whether the model can answer."""
+        if request.is_empty is None or reply is request.if_filtered:
+            return reply
+        with self._counting:
+            if not request.is_empty(reply):
+                self._empty_in_a_row, self._has_spoken = 0, True
+                return reply
+            self._empty_in_a_row += 1
+            if self._empty_in_a_row < (most := MOST_EMPTY[self._has_spoken]):
+                return reply
+            self._empty_in_a_row = 0
+        raise GrailError(
+            f"'{self._settings.name}' gave {most} empty replies in a row, so the run is stopped before more "
+            "is spent. If the model thinks before it answers, set reasoning_tokens in its settings to give "
+            "it room, such as 4096. If it is a chat model, use the backend openai-chat. Otherwise it may be "
+            f"declining these prompts.\n{KEPT}"
+        )
+
     def _cached(self, request: Request) -> Any:
         if self._cache is None:
             return self._explained(request)
@@ -148,13 +189,20 @@ class Endpoint:
         except (openai.BadRequestError, openai.NotFoundError, openai.UnprocessableEntityError) as error:
             raise Refusal(
                 f"{server} refused the request: {self._redact(error)}\nCheck the model's name, that base_url "
-                "ends in /v1, and the backend: a server with chat only needs openai-chat."
+                "ends in /v1, and the backend: a server with chat only needs openai-chat.",
+                error.status_code,
+                error.param or self._redact(error.body or error, most=None),
             ) from None
         except openai.APIConnectionError as error:
             raise Unavailable(
                 f"{server} did not answer: {self._redact(error)} Check base_url, and that it runs.\n{KEPT}"
             ) from None
         except (openai.OpenAIError, _BrokenReply) as error:
+            if NO_CREDIT in str(getattr(error, "body", "")):
+                raise GrailError(
+                    f"{server} says that the account of {self._key_name} is out of credit, or at its "
+                    f"spending limit. Add credit or raise the limit.\n{KEPT}"
+                ) from None
             kind = Unavailable if getattr(error, "status_code", None) in (502, 503, 504) else GrailError
             raise kind(f"{server} kept failing: {self._redact(error)}\n{KEPT}") from None
 
@@ -168,19 +216,39 @@ class Endpoint:
                 reply = json.loads(text)
                 if usage := reply.get("usage"):
                     cost = self._settings.cost(usage["prompt_tokens"], usage["completion_tokens"]) or 0.0
+                elif "eval_count" in reply:  # Ollama's own API
+                    cost = self._settings.cost(reply.get("prompt_eval_count", 0), reply["eval_count"]) or 0.0
                 return request.extract(reply)
             except GrailError:
                 raise
             except (ValueError, LookupError, TypeError, AttributeError) as error:
                 raise _BrokenReply(f"its reply was empty or not whole ({type(error).__name__}).") from None
-        except openai.APIStatusError:
+        except openai.APIStatusError as error:
             cost = 0
-            raise
+            if request.if_filtered is None or error.code not in FILTER_CODES:
+                raise
+            self.note_filtering()
+            return request.if_filtered
         finally:
             self._budget.settle(most, cost)
 
-    def _redact(self, error: Exception) -> str:
-        return (str(error).replace(self._key, "[key]") if self._key else str(error))[:500]
+    def note_filtering(self) -> None:
+        if not self._has_filtered:
+            self._has_filtered = True
+            log.warning(
+                "A content filter withholds some replies of '%s'. They count as invalid, so the results "
+                "leave out what it objects to.",
+                self._settings.name,
+            )
+
+    def _redact(self, error: object, most: int | None = 500) -> str:
+        return (str(error).replace(self._key, "[key]") if self._key else str(error))[:most]
+
+
+def _mark_lasting_failure(response: Any) -> None:
+    """An account with no credit gets a 429 too, which the client would wait out as a rate limit."""
+    if response.status_code == 429 and NO_CREDIT.encode() in response.read():
+        response.headers["x-should-retry"] = "false"
 
 
 def most_tokens(text: str) -> int:

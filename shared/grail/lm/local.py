@@ -1,31 +1,35 @@
 """The transformers backend: a causal language model in this process."""
 
-from collections.abc import Callable, Iterator, Sequence
+import logging
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM
 
-from grail.core.pretrained import loading
 from grail.core.progress import track
 from grail.core.randomness import generator, sample
 from grail.core.records import batches
 from grail.lm.decoder import Decoder
-from grail.lm.devices import can_compile, choose_device, choose_dtype
-from grail.lm.interface import Reply, Sampling
+from grail.lm.devices import can_compile, choose_device, choose_dtype, explaining_failures
+from grail.lm.interface import PROMPT_FORMAT, Reply, Sampling
+from grail.lm.network import DeviceMap, OwnPass, devices_of, load_network
 from grail.lm.passes import Passes
 from grail.lm.prefixes import SharedPrefixes
+from grail.lm.probe import Check, Probe
 from grail.lm.scoring import Reading, TokenModel
 from grail.lm.tree import Tokens, TokenTree
 
 KEPT_TOKENS = 16384
 LOGITS_AT_ONCE = 512  # rows, each as wide as the vocabulary
 
+log = logging.getLogger(__name__)
+
 
 class TransformersModel(TokenModel):
     """With `frozen`, what one call has read serves the next, so the weights must not change."""
 
+    @explaining_failures()
     def __init__(
         self,
         name: str,
@@ -35,33 +39,48 @@ class TransformersModel(TokenModel):
         *,
         frozen: bool = False,
         exact_weights: bool = False,
+        device_map: DeviceMap | None = None,
+        prompt_format: int = PROMPT_FORMAT,
     ) -> None:
         """`exact_weights` keeps the weights in float32, whatever the precision of the arithmetic."""
-        super().__init__(name)
+        super().__init__(name, prompt_format=prompt_format)
         self.device = choose_device(device)
         self.dtype = choose_dtype(self.device, precision)
         on_cpu = self.device.type == "cpu"
         self._batch_tokens = batch_tokens or (1024 if on_cpu else 16384)
         self._prompts_at_once = 16 if on_cpu else 64
         kept_as = torch.float32 if exact_weights else self.dtype
-        with loading(name):
-            network = AutoModelForCausalLM.from_pretrained(name, dtype=kept_as, use_safetensors=True)
-        self.network = network.to(self.device).eval()
-        self.context_tokens = getattr(network.config, "max_position_embeddings", None)
+        self.network = network = load_network(name, kept_as, device_map or {"": str(self.device)})
+        self.context_tokens = getattr(network.config.get_text_config(), "max_position_embeddings", None)
         self.parameters = network.num_parameters()
         self._decoder = None
-        if Decoder.suits(network):
-            self._decoder = Decoder(network, self.dtype, compiled=can_compile(self.device))
+        if Decoder.suits(network) and len(devices_of(network)) == 1:
+            self._decoder = Decoder(network, self.dtype, compiled=can_compile(network.device))
         self._passes = Passes(network, self._decoder, self.dtype, self._batch_tokens)
-        self._kept_reader = self._reader() if frozen else None
+        self._own = OwnPass(network, self.dtype)
+        self._kept_reader = self._new_reader() if frozen else None
+
+        words = self.vocabulary.ordinary_tokens(below=len(network.get_input_embeddings().weight))
+        probe = Probe(network, self._own, self.dtype, self.vocabulary.start, words, self.context_tokens)
+        self._sharing = Check(probe, self._shared_logits, f"Sharing text between the prompts of '{name}'")
+        batching = f"Batching the prompts of '{name}'"
+        self._batching = Check(probe, self._probed_batch, batching)
+        self._gradients = Check(probe, self._probed_batch, batching, gradients=True)
+        self._can_share = SharedPrefixes.suits(network)
+        if frozen and not self._can_share:
+            log.warning("'%s' cannot share text between prompts here, so it will be slow.", name)
+        elif frozen:
+            self._sharing.holds()
 
     def freeze(self) -> None:
         """As `frozen`, for a model whose training has ended."""
-        self._kept_reader = self._reader()
+        self._kept_reader = self._new_reader()
 
     @torch.no_grad()
+    @explaining_failures()
     def read(self, readings: Sequence[Reading]) -> list[np.ndarray]:
-        reader = self._kept_reader or self._reader()
+        lengths = (len(each.prompt) + max(map(len, each.branches)) for each in readings)
+        reader = self._reader(max(lengths, default=0))
         tables = {}
         for group in track(self._groups([reading.prompt for reading in readings]), "Scoring"):
             asked = [readings[index] for index in group]
@@ -70,17 +89,18 @@ class TransformersModel(TokenModel):
                 reader.tree.add(b, end) for each, end in zip(asked, ends, strict=True) for b in each.branches
             ]
             candidates = np.unique(np.concatenate([reading.candidates for reading in asked]))
-            rows = self._log_probabilities(reader.states(nodes), candidates.tolist())
+            rows = self._log_probabilities(reader, nodes, candidates.tolist())
             for index, reading in zip(group, asked, strict=True):
                 table = np.array(list(islice(rows, len(reading.branches))))
                 tables[index] = table[:, candidates.searchsorted(reading.candidates)]
         return [tables[index] for index in range(len(readings))]
 
     @torch.no_grad()
+    @explaining_failures()
     def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
-        reader = self._kept_reader or self._reader()
         encoded = self.vocabulary.encode_all(prompts)
-        self.check_length(max(map(len, encoded), default=0) + sampling.max_tokens)
+        self.check_length(longest := max(map(len, encoded), default=0) + sampling.max_tokens)
+        reader = self._reader(longest)
         configured = self.network.generation_config.eos_token_id
         last_tokens = {self.vocabulary.tokenizer.eos_token_id, *np.atleast_1d(configured)}
         replies = {}
@@ -89,7 +109,7 @@ class TransformersModel(TokenModel):
             draws = {index: generator(seeds[index], "tokens") for index in group}
             written: dict[int, list[int]] = {index: [] for index in group}
             while ends:
-                logits = self._logits(reader.states(list(ends.values())))
+                logits = self._logits(reader, list(ends.values()))
                 tokens = _draw(logits, sampling.temperature, [draws[index].random() for index in ends])
                 for index, token in zip(list(ends), tokens, strict=True):
                     end = ends.pop(index)
@@ -100,62 +120,82 @@ class TransformersModel(TokenModel):
                         ends[index] = reader.tree.add([token], end)
         return [replies[index] for index in range(len(prompts))]
 
+    @explaining_failures()
     def next_token_logits(self, prompts: Sequence[Tokens], candidates: Tokens) -> torch.Tensor:
-        """[B, C] with gradients. Only the last position meets the output layer, and only C rows of it."""
-        self.check_length(max(map(len, prompts)))
-        if self._kept_reader and not torch.is_grad_enabled():
-            states = self._kept_reader.states(_add(self._kept_reader, prompts))
-        else:
-            states = self._passes.last_states(prompts)
-        head, rows = self.network.get_output_embeddings(), list(candidates)
-        logits = states.float() @ head.weight[rows].float().T
-        if head.bias is not None:
-            logits = logits + head.bias[rows]
-        return self._finish_logits(logits)
+        """[B, C] with gradients, if they are on."""
+        self.check_length(longest := max(map(len, prompts)))
+        learning = torch.is_grad_enabled()
+        if self._kept_reader and not learning and self._shares(longest):
+            return self._some_logits(self._kept_reader.states(_add(self._kept_reader, prompts)), candidates)
+        if self._batching.holds(longest) and (not learning or self._gradients.holds()):
+            return self._some_logits(self._passes.last_states(prompts), candidates)
+        return self._own(prompts, candidates)
 
     def _groups(self, prompts: Sequence[list[int]]) -> list[list[int]]:
         """Indices, sorted so that prompts which start alike are read together."""
         order = sorted(range(len(prompts)), key=prompts.__getitem__)
         return [order[rows] for rows in batches(len(order), self._prompts_at_once)]
 
-    def _reader(self) -> "Reader":
-        if self._decoder or SharedPrefixes.suits(self.network):
-            return SharedPrefixes(self.network, self._decoder, self._batch_tokens, KEPT_TOKENS)
-        return _SeparatePasses(self._passes.read_padded)
+    def _shares(self, longest: int) -> bool:
+        return self._can_share and self._sharing.holds(longest)
 
-    def _log_probabilities(self, states: torch.Tensor, candidates: list[int]) -> Iterator[np.ndarray]:
-        for piece in states.split(LOGITS_AT_ONCE):
-            yield from self._logits(piece).log_softmax(-1)[:, candidates].cpu().numpy()
+    def _reader(self, longest: int) -> "Reader":
+        return (self._kept_reader or self._new_reader()) if self._shares(longest) else _SeparatePrompts()
 
-    def _logits(self, states: torch.Tensor) -> torch.Tensor:
+    def _new_reader(self) -> SharedPrefixes:
+        return SharedPrefixes(self.network, self._decoder, self._batch_tokens, KEPT_TOKENS)
+
+    def _shared_logits(self, prompts: Sequence[Tokens], candidates: Tokens) -> torch.Tensor:
+        """For the probe. The last token comes after the rest has been kept, as in generation."""
+        reader = self._new_reader()
+        reader.states(_add(reader, [*prompts[:-1], prompts[-1][:-1]]))
+        return self._logits(reader, [reader.tree.add(prompt) for prompt in prompts])[:, list(candidates)]
+
+    def _probed_batch(self, prompts: Sequence[Tokens], candidates: Tokens) -> torch.Tensor:
+        """With room for a short prompt beside the probe's two long ones."""
+        return self._some_logits(self._passes.last_states(prompts, 3 * max(map(len, prompts))), candidates)
+
+    def _log_probabilities(
+        self, reader: "Reader", nodes: Sequence[int], candidates: list[int]
+    ) -> Iterator[np.ndarray]:
+        for rows in batches(len(nodes), LOGITS_AT_ONCE):
+            yield from self._logits(reader, nodes[rows]).log_softmax(-1)[:, candidates].cpu().numpy()
+
+    def _logits(self, reader: "Reader", nodes: Sequence[int]) -> torch.Tensor:
+        """[N, vocabulary]"""
+        if isinstance(reader, _SeparatePrompts):
+            return torch.stack([self._own.logits(reader.prompt(node)) for node in nodes])
         head = self.network.get_output_embeddings()
-        return self._finish_logits(head(states.to(head.weight.dtype)).float())
+        return self._finish_logits(head(reader.states(nodes).to(head.weight.dtype)).float())
+
+    def _some_logits(self, states: torch.Tensor, candidates: Tokens) -> torch.Tensor:
+        """[B, C] Only C rows of the output layer are used, and in float32."""
+        head, rows = self.network.get_output_embeddings(), list(candidates)
+        logits = states.float() @ head.weight[rows].float().T
+        return self._finish_logits(logits if head.bias is None else logits + head.bias[rows])
 
     def _finish_logits(self, logits: torch.Tensor) -> torch.Tensor:
         """What some architectures do after their output layer: Cohere and Granite scale, Gemma caps."""
-        config = self.network.config
+        config = self.network.config.get_text_config()
         logits = logits * (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
         cap = getattr(config, "final_logit_softcapping", None)
         return cap * torch.tanh(logits / cap) if cap else logits
 
 
-class _SeparatePasses:
-    """Reads each prompt from its start, for architectures that cannot share a prefix."""
+class _SeparatePrompts:
+    """In place of `SharedPrefixes`, where transformers' own pass reads each prompt from its start."""
 
-    def __init__(self, last_states: Callable[[Sequence[Tokens]], torch.Tensor]) -> None:
+    def __init__(self) -> None:
         self.tree = TokenTree()
-        self._last_states = last_states
 
     def make_room(self, prompts: Sequence[Tokens]) -> None:
         self.tree = TokenTree()
 
-    def states(self, nodes: Sequence[int]) -> torch.Tensor:
-        """One at a time, since padding would disturb a recurrent layer."""
-        prompts = ([self.tree.tokens[step] for step in self.tree.path(end)] for end in nodes)
-        return torch.cat([self._last_states([prompt]) for prompt in prompts])
+    def prompt(self, node: int) -> Tokens:
+        return [self.tree.tokens[step] for step in self.tree.path(node)]
 
 
-Reader = SharedPrefixes | _SeparatePasses
+Reader = SharedPrefixes | _SeparatePrompts
 
 
 def _add(reader: Reader, prompts: Sequence[Tokens]) -> list[int]:

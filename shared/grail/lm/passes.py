@@ -9,6 +9,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from grail.lm.decoder import Decoder
+from grail.lm.network import text_model
 from grail.lm.tree import Tokens, TokenTree
 
 CPU_ROOM = 4e9  # bytes of activations
@@ -23,10 +24,10 @@ class Passes:
     def __init__(self, network: Any, decoder: Decoder | None, dtype: torch.dtype, batch_tokens: int) -> None:
         self._network, self._decoder, self._dtype, self._batch_tokens = network, decoder, dtype, batch_tokens
 
-    def last_states(self, prompts: Sequence[Tokens]) -> torch.Tensor:
-        """[B, width] Only one pass keeps its activations. The others are run again on the way back."""
+    def last_states(self, prompts: Sequence[Tokens], most: int | None = None) -> torch.Tensor:
+        """[B, width] in passes of `most` tokens. One keeps its activations, and the others are run again."""
         learning = torch.is_grad_enabled()
-        most = self.tokens_with_gradients() if learning else self._batch_tokens
+        most = most or (self.tokens_with_gradients() if learning else self._batch_tokens)
         passes = list(
             self._packed(self._decoder, prompts, most) if self._decoder else self._padded(prompts, most)
         )
@@ -38,7 +39,7 @@ class Passes:
 
     def tokens_with_gradients(self) -> int:
         """From the card's size and not from what is free, so that a run always rounds the same way."""
-        config, device, room = self._network.config, self._network.device, CPU_ROOM
+        config, device, room = self._network.config.get_text_config(), self._network.device, CPU_ROOM
         if device.type == "cuda":
             total = torch.cuda.get_device_properties(device).total_memory
             # A trained weight also has a gradient, two moments, and a copy of half its size for arithmetic.
@@ -46,7 +47,7 @@ class Passes:
                 each.nbytes * (4.5 if each.requires_grad else 1) for each in self._network.parameters()
             )
             room = total * torch.cuda.get_per_process_memory_fraction(device) * GPU_SHARE - held
-        wide = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
+        wide = np.max(getattr(config, "intermediate_size", None) or 4 * config.hidden_size)  # or one a layer
         is_fused = self._decoder is not None and self._decoder.compiled
         values = 2 * wide + 9 * config.hidden_size if is_fused else 4 * wide + 16 * config.hidden_size
         return int(room / (config.num_hidden_layers * values * self._dtype.itemsize))
@@ -68,16 +69,16 @@ class Passes:
         while waiting:
             count = max(most // len(prompts[waiting[0]]), 1)
             members, waiting = waiting[:count], waiting[count:]
-            yield members, partial(self.read_padded, [prompts[index] for index in members])
+            yield members, partial(self._read_padded, [prompts[index] for index in members])
 
-    def read_padded(self, prompts: Sequence[Tokens]) -> torch.Tensor:
+    def _read_padded(self, prompts: Sequence[Tokens]) -> torch.Tensor:
         """Padded on the left, so that every prompt ends at the last position."""
         width, device = max(map(len, prompts)), self._network.device
         ids = torch.tensor([[0] * (width - len(tokens)) + list(tokens) for tokens in prompts], device=device)
         mask = torch.tensor([[0] * (width - len(each)) + [1] * len(each) for each in prompts], device=device)
         positions = (mask.cumsum(1) - 1).clamp(min=0)
         with torch.autocast(device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16):
-            output = self._network.base_model(
+            output = text_model(self._network)(
                 input_ids=ids, attention_mask=mask, position_ids=positions, use_cache=False
             )
         return output.last_hidden_state[:, -1]

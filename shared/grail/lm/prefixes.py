@@ -8,6 +8,7 @@ import torch
 from transformers import DynamicCache
 
 from grail.lm.decoder import Decoder
+from grail.lm.network import text_model
 from grail.lm.tree import TokenTree
 
 
@@ -26,12 +27,11 @@ class SharedPrefixes:
     @staticmethod
     def suits(network: Any) -> bool:
         """Recurrent layers and ALiBi go by a token's place in the input, and cannot follow a mask."""
-        kinds = set(getattr(network.config, "layer_types", None) or ())
+        kinds = set(getattr(network.config.get_text_config(), "layer_types", None) or ())
         return (
-            network.config._attn_implementation == "sdpa"
-            and network.is_backend_compatible()
+            network.is_backend_compatible()
             and not getattr(network, "_is_stateful", False)
-            and kinds <= {"full_attention", "sliding_attention"}
+            and kinds <= {"full_attention", "sliding_attention", "chunked_attention"}
         )
 
     def make_room(self, prompts: Sequence[Sequence[int]]) -> None:
@@ -61,7 +61,7 @@ class SharedPrefixes:
         visible, mask = tree.sight(chunk)
         depths = np.array(tree.depths)[visible]
         self._memory.visible = torch.as_tensor(visible, device=device)
-        output = self._network.base_model(
+        output = text_model(self._network)(
             input_ids=torch.tensor([tree.tokens[chunk.start : chunk.stop]], device=device),
             position_ids=torch.as_tensor(depths[None, -len(chunk) :], device=device),
             attention_mask=self._masks(mask, depths),
@@ -71,13 +71,24 @@ class SharedPrefixes:
         return output.last_hidden_state[0]
 
     def _masks(self, mask: np.ndarray, depths: np.ndarray) -> torch.Tensor | dict[str, torch.Tensor]:
-        config = self._network.config
-        window, kinds = getattr(config, "sliding_window", None), getattr(config, "layer_types", None)
-        full = torch.as_tensor(mask[None, None], device=self._network.device)
-        if not window or depths.max() < window:
-            return full
-        near = full & torch.as_tensor(depths[-len(mask) :, None] - depths < window, device=full.device)
-        return {"full_attention": full, "sliding_attention": near} if kinds else near
+        config = self._network.config.get_text_config()
+        window, span = (getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size"))
+        own = depths[-len(mask) :, None]
+        limits = {}
+        if window and depths.max() >= window:
+            limits["sliding_attention"] = own - depths < window
+        if span and depths.max() >= span:
+            limits["chunked_attention"] = own // span == depths // span
+        if limits and (kinds := getattr(config, "layer_types", None)):
+            return {kind: self._bias(mask & limits.get(kind, True)) for kind in set(kinds)}
+        return self._bias(mask & limits.get("sliding_attention", True))
+
+    def _bias(self, mask: np.ndarray) -> torch.Tensor:
+        """Plain attention adds its mask to the scores, where PyTorch's takes one that is true or false."""
+        seen, dtype = torch.as_tensor(mask[None, None], device=self._network.device), self._network.dtype
+        if self._network.config.get_text_config()._attn_implementation == "sdpa":
+            return seen
+        return torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, torch.finfo(dtype).min)
 
 
 class _Memory(DynamicCache):

@@ -53,7 +53,9 @@ class Rehearsal:
 
     def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
         self._characters_read += sum(map(len, prompts))
-        self._tokens_written += len(prompts) * np.array([1, sampling.max_tokens])
+        self._tokens_written += len(prompts) * np.array(
+            [1, sampling.max_tokens + (self.settings.reasoning_tokens or 0)]
+        )
         filler = " ".join(["I", *(f"{word:03x}" for word in range(sampling.max_tokens - 1))])
         return [Reply(filler if sampling.stop else "A")] * len(prompts)
 

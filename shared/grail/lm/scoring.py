@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from grail.core.errors import InputError
+from grail.lm.interface import PROMPT_FORMAT
 from grail.lm.vocabulary import Vocabulary
 
 Branch = tuple[int, ...]
@@ -26,9 +27,9 @@ class TokenModel(ABC):
     parameters: int | None = None
     context_tokens: int | None = None
 
-    def __init__(self, name: str, tokenizer: str | None = None) -> None:
+    def __init__(self, name: str, tokenizer: str | None = None, prompt_format: int = PROMPT_FORMAT) -> None:
         self.name = name
-        self.vocabulary = Vocabulary(tokenizer or name)
+        self.vocabulary = Vocabulary(tokenizer or name, prompt_format)
         self.is_tuned = self.vocabulary.is_tuned
 
     @abstractmethod

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import pydantic
 
 from grail.core.settings import Settings
+from grail.lm.interface import PROMPT_FORMAT
 
 ModelSource = str | Path | Mapping[str, Any]
 SERVERS = ("vllm-server", "openai", "openai-chat")
@@ -24,11 +25,15 @@ class ModelSettings(Settings):
     parameters: pydantic.PositiveInt | None = None
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    device_map: Literal["auto", "balanced", "sequential"] | dict[str, str | int] | None = None
+    prompt_format: int = pydantic.Field(PROMPT_FORMAT, ge=1, le=PROMPT_FORMAT)
     engine: dict[str, Any] = pydantic.Field(default_factory=dict)  # arguments of vllm.LLM
     base_url: str | None = None
     api_key_env: str | None = pydantic.Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
     tokenizer: str | None = None
     samples: pydantic.PositiveInt | None = None  # if set, answers are sampled and never scored
+    reasoning_effort: str | None = None  # by default, the least that the model takes
+    reasoning_tokens: pydantic.NonNegativeInt | None = None  # room for thoughts before each chat reply
     concurrency: pydantic.PositiveInt = 8
     retries: pydantic.NonNegativeInt = 6
     timeout_seconds: pydantic.PositiveFloat = 600
@@ -54,7 +59,10 @@ class ModelSettings(Settings):
     @property
     def identity(self) -> dict[str, Any]:
         """The settings that decide what the model answers. They hold no address."""
-        return self.model_dump(include={"name", "backend", "chat", "precision", "tokenizer", "samples"})
+        model = {"name", "backend", "chat", "precision", "tokenizer"}
+        return self.model_dump(
+            include=model | {"samples", "prompt_format", "reasoning_effort", "reasoning_tokens"}
+        )
 
     def cost(self, input_tokens: float, output_tokens: float) -> float | None:
         if self.input_price is None or self.output_price is None:

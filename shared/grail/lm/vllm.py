@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from grail.core.errors import InputError
+from grail.core.errors import GrailError, InputError
+from grail.core.extras import require
 from grail.core.pretrained import loading
-from grail.lm.compatible import completion_request
+from grail.lm.dialects import UNTRUNCATED, has_text, read_reply
 from grail.lm.endpoint import Endpoint, Request
 from grail.lm.interface import Reply, Sampling
 from grail.lm.scoring import Reading, TokenModel
 from grail.lm.settings import ModelSettings
 
 MOST_CANDIDATES = 128  # vLLM's limit on logprob_token_ids
-# A server fills what is left out from the model's generation_config.json, which would narrow the draws.
-UNTRUNCATED = {"top_k": 0, "min_p": 0, "repetition_penalty": 1}
 
 
 class _Vllm(TokenModel):
@@ -44,7 +43,7 @@ class _Vllm(TokenModel):
 class VllmServer(_Vllm):
     def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
         try:
-            super().__init__(settings.name, settings.tokenizer)
+            super().__init__(settings.name, settings.tokenizer, settings.prompt_format)
         except InputError as error:
             raise InputError(
                 f"{error}\nIf the server uses a name of its own, set tokenizer in the model's file."
@@ -52,9 +51,17 @@ class VllmServer(_Vllm):
         self._endpoint = endpoint
 
     def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
+        shared = {"model": self.name, "temperature": sampling.temperature, "max_tokens": sampling.max_tokens}
+        shared |= UNTRUNCATED | ({"stop": list(sampling.stop)} if sampling.stop else {})
         requests = [
-            completion_request(self.name, self.vocabulary.encode(prompt), seed, sampling, **UNTRUNCATED)
-            for prompt, seed in zip(prompts, seeds, strict=True)
+            Request(
+                "/completions",
+                shared | {"prompt": tokens, "seed": seed % 2**31},
+                (len(tokens), sampling.max_tokens),
+                read_reply,
+                has_text,
+            )
+            for tokens, seed in zip(self.vocabulary.encode_all(prompts), seeds, strict=True)
         ]
         return [Reply(*reply) for reply in self._endpoint.send(requests)]
 
@@ -89,16 +96,24 @@ class VllmServer(_Vllm):
 
 class VllmEngine(_Vllm):
     def __init__(self, settings: ModelSettings) -> None:
-        try:
-            import vllm
-        except ModuleNotFoundError as error:
-            raise InputError(
-                "vLLM is not installed. In GRAIL's folder, run: pip install '.[vllm]'"
-            ) from error
-        super().__init__(settings.name, settings.tokenizer)
+        require("vllm")
+        import vllm
+
+        from grail.lm.devices import missing_build_tool
+
+        super().__init__(settings.name, settings.tokenizer, settings.prompt_format)
         arguments = {"dtype": settings.precision, "enable_prefix_caching": True} | settings.engine
-        with loading(settings.name):
-            self._engine = vllm.LLM(settings.name, **arguments)
+        try:
+            with loading(settings.name):
+                self._engine = vllm.LLM(settings.name, **arguments)
+        except RuntimeError as error:  # the engine is a process of its own, which has logged the cause
+            remedy = missing_build_tool() or (
+                "If memory ran out, set max_model_len, gpu_memory_utilization or tensor_parallel_size under "
+                "[engine] in the model's settings."
+            )
+            raise GrailError(
+                f"vLLM could not start '{settings.name}'. Its log above says why. {remedy}"
+            ) from error
         self._parameters = vllm.SamplingParams
         self.context_tokens = self._engine.llm_engine.model_config.max_model_len
 
