@@ -14,7 +14,29 @@ TRIPS = pd.DataFrame(
         "chosen": [1, 0, 0, 0, 0, 1, 0, 0, 0],
     }
 )
+OFFERED = [1, 1, 0, 1, 1, 1, 0, 1, 1]
 RATINGS = pd.DataFrame({"person_id": "p", "item_id": list("dcbae"), "time": [1, 2, 2, 2, 3], "chosen": 1})
+
+
+@pytest.mark.parametrize("column", ["available", "AV", "Availability"])
+def test_options_that_were_not_available_are_in_no_slate(column):
+    dataset = load(TRIPS.assign(step=1, **{column: OFFERED}))
+    assert dataset.actions["size"].tolist() == [2, 3, 2]
+    assert dataset.tables.offers.to_dict("list") == {"fare": [3, 2, 4, 2, 7, 1, 6]}
+
+
+def test_a_count_of_stock_stays_an_attribute():
+    dataset = load(TRIPS.assign(step=1, fare=1, available=[4, 1, 0, 1, 1, 1, 0, 1, 1]))
+    assert (dataset.actions["size"].tolist(), "available" in dataset.tables.offers) == ([3, 3, 3], True)
+
+
+@pytest.mark.parametrize(
+    ("offered", "message"),
+    [([0, *OFFERED[1:]], "chosen, yet is not available"), ([1, None, *OFFERED[2:]], "empty cell")],
+)
+def test_availability_that_cannot_be_right_is_refused(offered, message):
+    with pytest.raises(InputError, match=message):
+        load(TRIPS.assign(step=1, available=offered))
 
 
 def test_one_choice_for_each_person_or_session_needs_no_step():

@@ -202,3 +202,15 @@ def test_the_design_and_what_is_known_before_are_written_with_the_new_names(conv
     description = load(tmp_path / "out").description
     assert description.roles.before == ("time_attribute",)
     assert description.design.model_dump() == described["design"] | {"randomised_within": ()}
+
+
+def test_declared_codes_become_empty_cells_and_spare_the_items(convert, tmp_path):
+    text = "person_id,age,choice,item_1,item_2,price_1,price_2\n" + "".join(
+        f"{person},{30 + person if person else -99},9,9,4,{2 if person else 77},3\n" for person in range(12)
+    )
+    with pytest.raises(InputError, match=r"-99\] in 'age'"):
+        convert(text)
+    convert(text, description={"missing": {"codes": [-99, 9], "columns": {"price": [77]}}})
+    assert people(tmp_path / "out")["0"] == {"age": ""}
+    assert steps(tmp_path / "out", "0") == ["[9] 4"]
+    assert [row["price"] for row in table(tmp_path / "out", "events")][:3] == ["", "3", "2"]

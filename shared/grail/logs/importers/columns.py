@@ -6,12 +6,13 @@ from typing import Any
 
 from grail.core.errors import InputError
 from grail.core.names import column_name
-from grail.logs.description import Description, Randomisation, Roles
+from grail.logs.description import Description, Missing, Randomisation, Roles
 from grail.logs.reading import PEOPLE_LABELS, PEOPLE_NUMBERS
 from grail.logs.tables import Table
 
 DescriptionSource = str | Path | Mapping[str, Any] | None
 PEOPLE_PARTS = (*PEOPLE_NUMBERS, *PEOPLE_LABELS)
+BOOKKEEPING = "The survey tool's own columns, left out"
 
 
 def read_description(source: DescriptionSource, columns: Mapping[str, str | None]) -> Description:
@@ -60,7 +61,12 @@ def without_their_names(description: Description, table: Table, renamed: Mapping
     design = Randomisation(
         randomised_within=strata and written(strata), cluster=cluster and renamed.get(cluster, cluster)
     )
-    return description.model_copy(update={"columns": {}, "roles": Roles(**roles), "design": design})
+    kept = {
+        "roles": Roles(**roles),
+        "design": design,
+        "missing": Missing(real=written(description.missing.real)),
+    }
+    return description.model_copy(update={"columns": {}, **kept})
 
 
 def attribute_name(column: str, reserved: Collection[str]) -> str:

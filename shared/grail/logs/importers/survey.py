@@ -7,6 +7,7 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.logs import values
+from grail.logs.codes import as_described
 from grail.logs.description import Description
 from grail.logs.importers import columns
 from grail.logs.importers.ids import optional_ids
@@ -31,8 +32,8 @@ def join_survey(
     key = parts.pop("person_id")
     summary.add("survey_rows", "read", "survey rows", len(table.cells))
     unused = {*description.roles.ignore, *table.bookkeeping} - {key, *parts.values()}
-    summary.note_columns("Qualtrics' own columns, left out", sorted(unused & set(table.bookkeeping)))
-    table = replace(table, cells=table.cells.drop(columns=unused))
+    summary.note_columns(columns.BOOKKEEPING, sorted(unused & set(table.bookkeeping)))
+    table = as_described(replace(table, cells=table.cells.drop(columns=unused)), description)
     table = _one_row_each(_matching(table, key, people["person_id"], summary), key, repeats, summary)
 
     others = table.cells.columns.difference([key, *parts.values()], sort=False)

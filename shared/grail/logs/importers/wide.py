@@ -10,7 +10,8 @@ from grail.core.errors import InputError
 from grail.core.names import column_name
 from grail.logs import events as event_columns
 from grail.logs import values
-from grail.logs.description import Description
+from grail.logs.codes import as_described
+from grail.logs.description import Description, Missing
 from grail.logs.importers import columns
 from grail.logs.importers.ids import optional_ids, required_ids
 from grail.logs.importers.summary import Summary
@@ -54,10 +55,11 @@ def convert(source: TableSource, description: Description, reading: Reading) -> 
     choices, declined = _choices(table, choice, reading.declined)
 
     free = [name for name in table.cells if name not in (choice, *parts.values(), *description.roles.ignore)]
-    summary.note_columns("Qualtrics' own columns, left out", filter(free.__contains__, table.bookkeeping))
+    summary.note_columns(columns.BOOKKEEPING, filter(free.__contains__, table.bookkeeping))
     free = [name for name in free if name not in table.bookkeeping]
     layout = find_layout(table, choices, free, reading.options, reading.item, reading.available)
     columns.check_roles(table, description, [*table.cells, *layout.attributes])
+    table = _without_codes(table, layout, description)
     slates = read_slates(table, layout, choices, declined, reading.choice_is, description.roles, summary)
     offers, items, renamed = _offers(*slates, layout, summary)
     others = [name for name in free if name not in layout.columns]
@@ -73,6 +75,22 @@ def convert(source: TableSource, description: Description, reading: Reading) -> 
     )
     description = columns.without_their_names(description, table, renamed | names)
     return Converted(events.reset_index(drop=True), people, items, description, summary)
+
+
+def _without_codes(table: Table, layout: Layout, description: Description) -> Table:
+    """Under [missing], `price` stands for every option's price. Items and availability hold no codes."""
+
+    def of_options(name: str) -> Collection[str]:
+        return layout.attributes.get(name, {name: name}).values()
+
+    declared = description.missing
+    real = [column for name in declared.real for column in of_options(name)]
+    missing = Missing(
+        codes=declared.codes,
+        columns={column: codes for name, codes in declared.columns.items() for column in of_options(name)},
+        real=(*real, *layout.items.values(), *layout.available.values()),
+    )
+    return as_described(table, description.model_copy(update={"missing": missing}))
 
 
 def _choices(table: Table, column: str, declined_as: str | None) -> tuple[pd.Series, pd.Series]:
