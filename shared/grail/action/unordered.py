@@ -76,7 +76,7 @@ def as_stored(policy: Any, store: Store) -> Any:
     """The policy that was opened from `store`, blind to order again if it was saved so."""
     if not store.exists(MARKER):
         return policy
-    return Unordered(policy, min(int(store.read_json(MARKER)["orders"]), LANGUAGE_ORDERS))
+    return Unordered(policy, int(np.clip(store.read_json(MARKER)["orders"], 1, LANGUAGE_ORDERS)))
 
 
 def over_orders(policy: Policy) -> Policy:

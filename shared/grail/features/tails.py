@@ -49,11 +49,12 @@ class TailCodes:
             (earlier[:, -1:], history.item[:, -1:] != ABSENT, people + offers),
             (earlier, history.item != ABSENT, people + offers + items),
         ]
-        codes, weights = [], []
+        codes, weights = [np.zeros((len(person), 0), dtype=np.int64)], [np.zeros((len(person), 0))]
         for part, real, start in context:
             count, rows, columns = part.shape
-            codes.append(_after(start, part).reshape(count, rows * columns))
-            weights.append((real / real.sum(axis=1, keepdims=True).clip(min=1)).repeat(columns, axis=1))
+            if columns:
+                codes.append(_after(start, part).reshape(count, rows * columns))
+                weights.append((real / real.sum(axis=1, keepdims=True).clip(min=1)).repeat(columns, axis=1))
         return Tails(
             torch.from_numpy(np.concatenate([self.items[slates.item], _after(items, offered)], axis=2)),
             torch.from_numpy(np.hstack(codes)),
