@@ -6,6 +6,7 @@ from typing import Any
 
 from grail.core.lock import locks_out
 from grail.core.store import Store
+from grail.evaluation.baseline import baseline_name, renamed
 from grail.evaluation.outcomes import cross_validate_outcomes, split_obstacle
 from grail.evaluation.recall import cross_validate_retrieval, recall_obstacle
 from grail.jobs import job
@@ -15,6 +16,7 @@ from grail.jobs.fitting import describe, fit_model, supported_stages
 from grail.jobs.identity import recipe_revisions
 from grail.jobs.model import PARTS, Model
 from grail.jobs.scenarios import chosen_scenarios
+from grail.jobs.selection import select_policy
 from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
 from grail.logs.reading import Data, load
@@ -47,7 +49,8 @@ def run(
 
     `config` is a TOML file or a dictionary. Any of its settings can also be given by keyword. With
     `split="time"`, the steps from `test_from` on are tested, by default the latest fifth. The model that is
-    written is always fitted to the whole log.
+    written is always fitted to the whole log. Unless a `policy`, a `model` or `rollouts` is given, a default
+    policy that is clearly worse than a baseline gives way to the best, as `results["model"]["kept"]` says.
     """
     chosen = Config.layered(config, policy=policy, model=model, **settings)
     folder = job.reserve(out, [*job.REPORTED, "model"], overwrite=overwrite)
@@ -69,14 +72,15 @@ def run(
         "audit": findings,
         "split": described,
     }
-    minus_position = None
+    saved, kept, minus_position = chosen, None, None
     if "policy" in tested:
         validation = CrossValidation(dataset, chosen.recipes(), chosen.policy, folds, seed)
-        log.info("Comparing %s in a split by %s", ", ".join(chosen.recipes()), split)
-        results["choices"] = job.run_job(validation, work / "folds")
-        minus_position = (
-            results["choices"]["policies"][chosen.policy]["minus"].get("position", {}).get("log_loss")
-        )
+        names = renamed(chosen.recipes(), baseline_name(dataset.events.has_positions))
+        log.info("Comparing %s in a split by %s", ", ".join(names), split)
+        results["choices"] = choices = job.run_job(validation, work / "folds")
+        saved, kept = select_policy(chosen, choices)
+        choices["verdict"]["reasons"] += [kept["reason"]] if kept else []
+        minus_position = choices["policies"][saved.policy]["minus"].get("position", {}).get("log_loss")
     if "retriever" in tested:
         results["retrieval"] = cross_validate_retrieval(dataset, chosen.retrieval, folds, seed)
     if "predictor" in tested:
@@ -84,7 +88,9 @@ def run(
     if supports_effects(dataset):
         results["effects"] = arm_effects(dataset, seed=seed)
     draft = job.new_draft(folder)
-    results["model"] = fit_model(dataset, chosen, seed, findings, draft / "model", work, minus_position)
+    results["model"] = fit_model(
+        dataset, saved, seed, findings, draft / "model", work, minus_position, kept=kept
+    )
     results |= {"config": chosen.given(), "seed": seed, "versions": versions()}
     return job.publish(folder, results, run_report(results), draft)
 

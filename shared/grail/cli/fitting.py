@@ -17,7 +17,7 @@ Policy = Annotated[
     typer.Option(
         metavar="P",
         help="uniform, most-frequent, position, position-by-size, logit, knn, xgboost, silicon, supervised, "
-        "grpo, grail (the default) or reasoning.",
+        "grpo, grail or reasoning. By default grail, which run swaps for a baseline that clearly beats it.",
     ),
 ]
 Backbone = Annotated[
