@@ -50,7 +50,7 @@ def hidden_cause(seed):
     world = example_world(seed, randomised=False, confounded=True)
     dataset = load(world.data)
     predictor = fit_predictor(dataset, seed=seed)
-    tilted, even = (predictor.exposure(true_trajectories(dataset.tables, factor)) for factor in (FAR, 1.0))
+    tilted, even = (predictor.design(true_trajectories(dataset.tables, factor)) for factor in (FAR, 1.0))
     found = sensitivity_bound(predictor, tilted.mean(axis=0) - even.mean(axis=0))
     planted = world.confounding
     return found | vars(planted) | {"bound_holds": found["bound"] <= planted.strength}

@@ -18,9 +18,7 @@ WORLD = load(world(people=400).data)
 def check(policy):
     real = Population(WORLD, 0).real(WORLD.members, 6)
     sessions = Sessions(Recommender(Scenario(retriever="replay", horizon=6), WORLD), False, 0)
-    replicates = [
-        Rollouts.of(sessions, policy, None, real.start, np.full(400, n)).trajectories for n in range(3)
-    ]
+    replicates = [Rollouts.of(sessions, policy, real.start, np.full(400, n)).trajectories for n in range(3)]
     found = replay_check(real, replicates, item_attributes(WORLD.tables), 0)
     return found["auc"], {row["by"]: row["distance"] / row["by_chance"] for row in found["occupancy"]}
 

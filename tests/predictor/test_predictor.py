@@ -41,8 +41,9 @@ def survey(description=None, **columns):
 
 
 def watching_only(states, stance):
-    """Everyone watches each item with this stance: a longer trajectory than any in the log."""
-    items = np.tile(np.flatnonzero(states.tables.items["stance"] == stance), (len(states), 1))
+    """Everyone watches as many items as in the log, and all have this stance."""
+    alike = np.flatnonzero(states.tables.items["stance"] == stance)
+    items = np.random.default_rng(0).choice(alike, states.history.item.shape)
     never = np.zeros(items.shape, dtype=bool)
     return replace(
         states, history=History(items, np.full_like(items, -1), np.ones_like(items), never, ~never)
@@ -168,6 +169,24 @@ def test_a_log_that_cannot_be_fitted_is_told_why(columns, reason):
         fit_predictor(survey(**columns))
 
 
+def test_an_outcome_pre_that_was_measured_afterwards_is_no_starting_point():
+    after = np.random.default_rng(0).normal(size=100)
+    dataset = survey({"roles": {"after": ["outcome_pre"]}}, outcome_pre=after, outcome_post=after)
+    assert predicted_outcomes(fit_predictor(dataset, LINEAR), dataset)["prediction"].nunique() == 1
+
+
+def test_auto_never_keeps_a_row_for_each_person(predictor):
+    assert set(predictor.summary()["candidates"]) == {"linear", "xgboost"}
+
+
+def test_every_category_that_five_people_hold_is_used():
+    draws = np.random.default_rng(0)
+    town, levels = np.arange(600) % 60, draws.normal(size=60)
+    dataset = survey(town=[f"t{one}" for one in town], outcome_post=levels[town] + draws.normal(0, 0.3, 600))
+    predicted = predicted_outcomes(fit_predictor(dataset, LINEAR), dataset)["prediction"]
+    assert np.sqrt(np.mean((predicted - levels[town[dataset.people.index.astype(int)]]) ** 2)) < 0.15
+
+
 def test_thresholds_must_rise():
     with pytest.raises(InputError, match="thresholds must be above 0 and rise"):
         PredictorSettings.parse({"thresholds": [0.2, 0.1, 0.3]}, "settings")
@@ -204,4 +223,6 @@ def test_estimated_weights_balance_arms_and_change_the_fit():
 def test_exposure_is_the_same_alone_as_among_the_inputs_when_a_column_is_absent(predictor, world):
     states = final_states(load(world.data | {"items": world.items.drop(columns="stance")}))
     inputs = predictor.manifest.inputs
-    np.testing.assert_array_equal(predictor.exposure(states), inputs.encode(states)[:, inputs.exposure])
+    np.testing.assert_array_equal(
+        predictor.exposure(states)[:, :-2], inputs.encode(states)[:, inputs.exposure]
+    )

@@ -22,7 +22,7 @@ def test_a_hidden_cause_gives_a_bound_below_its_strength_and_arms_with_no_effect
     dataset = load(world.data)
     predictor = fit_predictor(dataset, PredictorSettings(model="linear", refits=0))
     states = final_states(dataset)
-    exposure, mostly_for = predictor.exposure(states), share_for(states) > 0.5
+    exposure, mostly_for = predictor.design(states), share_for(states) > 0.5
     found = sensitivity_bound(
         predictor, exposure[mostly_for].mean(axis=0) - exposure[~mostly_for].mean(axis=0)
     )

@@ -23,7 +23,7 @@ def roll(policy, dataset=WORLD, people=4000, **settings):
     person, replicate = population.take(np.arange(people))
     scenario = Scenario(**{"retriever": "random", "repeats": True} | settings)
     sessions = Sessions(Recommender(scenario, dataset), dataset.can_decline, 0)
-    return Rollouts.of(sessions, policy, None, population.starts(person), replicate)
+    return Rollouts.of(sessions, policy, population.starts(person), replicate)
 
 
 def test_choices_follow_the_policy():
@@ -74,9 +74,7 @@ def test_remembered_candidates_change_no_slate(monkeypatch, room):
         quota, population = {"attribute": "stance", "same": 3}, Population(WORLD, 0)
         scenario = Scenario(retriever="transitions", repeats=False, temperature=1, quota=quota)
         sessions, starts = Sessions(Recommender(scenario, WORLD), False, 0), population.starts(WORLD.members)
-        return [
-            Rollouts.of(sessions, TruePolicy(), None, starts, np.full(len(starts), n)).slates for n in (0, 1)
-        ]
+        return [Rollouts.of(sessions, TruePolicy(), starts, np.full(len(starts), n)).slates for n in (0, 1)]
 
     monkeypatch.setattr(memory, "MOST_BYTES", room)
     remembered = slates()

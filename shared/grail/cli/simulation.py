@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 
 from grail import api
-from grail.cli.options import Data, Model, OutFolder, Overwrite, Recommender, Seed, Server, Trusted
+from grail.cli.options import (
+    Data,
+    Model,
+    OutFolder,
+    OverrideAudit,
+    Overwrite,
+    Recommender,
+    Seed,
+    Server,
+    Trusted,
+)
 
 app = typer.Typer()
 
@@ -30,6 +40,7 @@ def simulate(
     server: Server = None,
     trusted: Trusted = False,
     seed: Seed = 0,
+    override_audit: OverrideAudit = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Simulate a log's people under other recommenders. Run it again to resume."""
@@ -42,11 +53,14 @@ def simulate(
         recommender=recommender,
         batch_size=batch_size,
         seed=seed,
+        override_audit=override_audit,
         overwrite=overwrite,
     )
     verdict = results["verdict"]
     if results["model"]["audit"]["overridden"]:
         print("\nThe audit of the model's log failed and was overridden. These results cannot be trusted.")
+    if results["audit"]["overridden"]:
+        print("\nThe audit of this log failed and was overridden. These results cannot be trusted.")
     print(f"\n{verdict['headline']}")
     for sentence in (*verdict["reasons"], *(f"Caution: {caution}" for caution in verdict["cautions"])):
         print(textwrap.fill(sentence, 100))

@@ -14,7 +14,8 @@ MOST_ATTRIBUTES = 6
 SAME = "same as the current item"
 
 Name = tuple[str | int, ...]  # the path to a measure in the results
-Measure = tuple[Name, np.ndarray]  # with [B] values, NaN where it does not apply
+Ratio = tuple[np.ndarray, np.ndarray]  # [B] parts and wholes, each to be summed over people
+Measure = tuple[Name, Ratio]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ def _attribute(name: str, cells: pd.Series) -> Attribute:
 
 def measures(
     rollouts: Rollouts, attributes: Sequence[Attribute]
-) -> tuple[dict[Name, np.ndarray], dict[Name, np.ndarray]]:
+) -> tuple[dict[Name, Ratio], dict[Name, Ratio]]:
     """Those of whole sessions, and those of each step."""
     actions = rollouts.trajectories.actions
     # People go on the last axis, since NumPy is slow over a short one.
@@ -55,62 +56,52 @@ def measures(
         np.ascontiguousarray(items.T, dtype=np.intp)
         for items in (rollouts.slates, actions.item, rollouts.trajectories.items_before())
     )
-    steps: dict[Name, np.ndarray] = {}
-    sessions: dict[Name, np.ndarray] = {
-        ("session", "slates"): actions.taken.sum(axis=1),
+    steps: dict[Name, Ratio] = {}
+    sessions: dict[Name, Ratio] = {
+        ("session", "slates"): per_person(actions.taken.sum(axis=1)),
         ("session", "declined"): share(actions.declined, actions.taken),
     }
     for kind, items in (("shown", slates), ("chosen", chosen[None])):
-        for name, by_step, overall in _shares(items, before, attributes):
-            sessions["exposure", *name, kind] = overall
-            steps |= {("by_step", *name, kind, step): shares for step, shares in enumerate(by_step, start=1)}
+        for name, parts, wholes in _counts(items, before, attributes):
+            sessions["exposure", *name, kind] = parts.sum(axis=0), wholes.sum(axis=0)
+            for step, ratio in enumerate(zip(parts, wholes, strict=True), start=1):
+                steps["by_step", *name, kind, step] = ratio
     sessions["diversity", "item"] = _variety(chosen)
     for attribute in attributes:
         sessions["diversity", attribute.name] = _variety(attribute.values[chosen])
     return sessions, steps
 
 
-def share(marks: np.ndarray, counted: np.ndarray, axis: int | tuple[int, ...] = -1) -> np.ndarray:
-    """The mean of the marks that count, or NaN if none does."""
-    counts = counted.sum(axis=axis)
-    return (marks * counted).sum(axis=axis) / np.where(counts, counts, np.nan)
+def per_person(values: np.ndarray) -> Ratio:
+    return values, np.ones(len(values))
 
 
-class _Counted:
-    """[M, T, B] which items count towards a share."""
-
-    def __init__(self, counted: np.ndarray) -> None:
-        self._counted, self._type = counted, np.min_scalar_type(len(counted))
-        counts = counted.sum(axis=0, dtype=self._type)
-        steps = (counts > 0).sum(axis=0)
-        self._counts, self._steps = counts.clip(min=1).astype(float), np.where(steps, steps, np.nan)
-        self._gaps = np.where(counts, 0, np.nan)
-
-    def shares(self, marks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[T, B] at each step, and [B] the mean of those that apply."""
-        shares = (marks & self._counted).view(np.uint8).sum(axis=0, dtype=self._type) / self._counts
-        overall = shares.sum(axis=0) / self._steps
-        shares += self._gaps
-        return shares, overall
+def share(marks: np.ndarray, counted: np.ndarray, axis: int | tuple[int, ...] = -1) -> Ratio:
+    """Of the cases that count, those that are marked."""
+    return (marks & counted).sum(axis=axis), counted.sum(axis=axis)
 
 
-def _shares(
+def _counts(
     items: np.ndarray, before: np.ndarray, attributes: Sequence[Attribute]
 ) -> Iterator[tuple[Name, np.ndarray, np.ndarray]]:
-    """The share of [M, T, B] items at each level, by step and overall."""
-    real = _Counted(items != ABSENT)
+    """Of [M, T, B] items, the [T, B] numbers at each level, and the numbers that could be."""
+
+    def count(marks: np.ndarray) -> np.ndarray:
+        return marks.view(np.uint8).sum(axis=0, dtype=np.min_scalar_type(len(items)))
+
+    real = count(items != ABSENT)
     for attribute in attributes:
         codes, values, current = attribute.codes[items], attribute.values[items], attribute.values[before]
         for code, level in enumerate(attribute.levels):
-            yield (attribute.name, level), *real.shares(codes == code)
-        known = _Counted((values != ABSENT) & (current != ABSENT))
-        yield (attribute.name, SAME), *known.shares(values == current)
+            yield (attribute.name, level), count(codes == code), real
+        known = (values != ABSENT) & (current != ABSENT)
+        yield (attribute.name, SAME), count(known & (values == current)), count(known)
 
 
-def _variety(values: np.ndarray) -> np.ndarray:
-    """[B] the chance that two of [T, B] choices differ. Unlike a count, it does not grow with length."""
+def _variety(values: np.ndarray) -> Ratio:
+    """The chance that two of [T, B] choices differ, for those who made two. It does not grow with length."""
     known, differing = values != ABSENT, np.zeros(values.shape[1])
     for gap in range(1, len(values)):
         differing += ((values[gap:] != values[:-gap]) & known[gap:] & known[:-gap]).sum(axis=0)
     pairs = known.sum(axis=0) * (known.sum(axis=0) - 1) / 2
-    return differing / np.where(pairs, pairs, np.nan)
+    return differing / pairs.clip(min=1), pairs > 0

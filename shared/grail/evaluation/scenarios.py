@@ -10,8 +10,8 @@ import pandas as pd
 from scipy.stats import entropy
 
 from grail.core.records import ABSENT
-from grail.evaluation.exposure import Attribute, Measure, Name, item_attributes, measures, share
-from grail.evaluation.levels import MISSING, is_identifier, levels
+from grail.evaluation.exposure import Attribute, Measure, Name, Ratio, item_attributes, measures, share
+from grail.evaluation.levels import MISSING, is_identifier, people_levels
 from grail.evaluation.support import Support
 from grail.evaluation.tally import Tally
 from grail.logs.dataset import Dataset
@@ -21,38 +21,39 @@ from grail.simulation.population import Population
 from grail.simulation.recommender import Recommender
 from grail.simulation.rollouts import Rollouts
 
-Values = dict[Name, np.ndarray]
+Values = dict[Name, Ratio]
 
 
 class Comparison:
-    """Every scenario is compared with the first, person by person."""
+    """Every scenario is compared with the first, on the same `people` and the same draws."""
 
     def __init__(
         self,
         dataset: Dataset,
         population: Population,
+        people: int,
         recommenders: Sequence[Recommender],
         predictor: OutcomeModel | None,
     ) -> None:
-        self._recommenders, self._predictor = recommenders, predictor
+        self._population, self._recommenders, self._predictor = population, recommenders, predictor
         acted_on = [name for recommender in recommenders for name in recommender.scenario.attributes]
         self.attributes = item_attributes(dataset.tables, acted_on)
         steered = [attribute for attribute in self.attributes if attribute.name in acted_on]
-        self._support = Support(dataset, steered, predictor) if len(dataset.scored) else None
-        self._groupings = dict(_groupings(dataset, population, steered or self.attributes[:1]))
-        self._weights = (
-            dataset.people.reindex(columns=["weight"], fill_value=1.0)["weight"].fillna(0).to_numpy()
+        self._support = Support(dataset, population, steered, predictor) if len(dataset.scored) else None
+        traits = _moderators(predictor, acted_on) if predictor else []
+        self._groupings = dict(
+            _groupings(dataset, population, people, steered or self.attributes[:1], traits)
         )
         self._tallies: dict[tuple[int, str], Tally] = defaultdict(Tally)
         self._names: dict[tuple[int, str], list[Name]] = {}
         self._times_chosen = np.zeros((len(recommenders), len(dataset.tables.items)))
-        self._exposure = [np.zeros(())] * len(recommenders)
+        self._designs = [np.zeros(())] * len(recommenders)
         self._total_weight = 0.0
 
     def add(self, rollouts: Sequence[Sequence[Rollouts]]) -> None:
         """By scenario, the policy's rollouts and then its refits'. These hold only the first of the rows."""
         person = rollouts[0][0].trajectories.start.person
-        weights = self._weights[person, None]
+        weights = self._population.weights[person, None]
         member = [
             level.codes[person, None] == np.arange(len(level.categories))
             for level in self._groupings.values()
@@ -65,19 +66,15 @@ class Comparison:
             self._count((index, "sessions"), sessions, weights)
             self._count((index, "steps"), steps, weights)
             self._count((index, "support"), [dict(self._beyond(index, fits[0]))], weights)
-            np.add.at(self._times_chosen[index], main.actions.item[main.actions.item != ABSENT], 1.0)
+            chosen = main.actions.item != ABSENT
+            np.add.at(self._times_chosen[index], main.actions.item[chosen], (weights * chosen)[chosen])
             if not index:
                 reference = sessions
             else:
-                gaps = [
-                    {name: ours[name] - theirs[name] for name in ours}
-                    for ours, theirs in zip(sessions, reference, strict=True)
-                ]
-                self._count((index, "differences"), gaps, weights)
+                self._count((index, "differences"), sessions, weights, reference)
             if self._predictor:
-                self._exposure[index] = self._exposure[index] + weights[:, 0] @ self._predictor.exposure(
-                    main.final()
-                )
+                design = self._population.afterwards(self._predictor.design, main)
+                self._designs[index] = self._designs[index] + weights[:, 0] @ design
                 outcomes = [fit.outcome for fit in fits]
                 self._count_outcomes((index, "outcome"), outcomes, groups)
                 if index:
@@ -106,17 +103,23 @@ class Comparison:
         yield ("session", "without_quota"), share(free, rollouts.trajectories.actions.taken)
         yield from self._support.measures(rollouts) if self._support else ()
 
-    def _count(self, key: tuple[int, str], fits: Sequence[Values], weights: np.ndarray) -> None:
+    def _count(
+        self, key: tuple[int, str], fits: Sequence[Values], weights: np.ndarray, less: Sequence[Values] = ()
+    ) -> None:
         self._names[key] = list(fits[0])
         if not fits[0]:  # items with no attributes have no mix to follow
             return
-        main, *refits = (np.array(list(values.values()), dtype=float).T for values in fits)
+        main, *refits = (
+            np.array([side for values in sides for side in zip(*values.values(), strict=True)], dtype=float)
+            for sides in (zip(fits, less, strict=True) if less else zip(fits))
+        )
         self._tallies[key].add(main, weights, {"policy": np.array(refits)} if refits else {})
 
     def _count_outcomes(self, key: tuple[int, str], fits: Sequence[np.ndarray], groups: np.ndarray) -> None:
-        main, *refits = (outcomes[:, :1] for outcomes in fits)
-        refitted = {"predictor": fits[0].T[1:, :, None]} | ({"policy": np.array(refits)} if refits else {})
-        self._tallies[key].add(main, groups, refitted)
+        # [1 + the predictor's refits, 2, 1, B] for each fit of the policy
+        main, *refits = (np.stack([one.T, np.ones_like(one.T)], axis=1)[:, :, None] for one in fits)
+        refitted = {"predictor": main[1:]} | ({"policy": np.array(refits)[:, 0]} if refits else {})
+        self._tallies[key].add(main[0], groups, refitted)
 
     def _scenario(self, index: int) -> dict[str, Any]:
         times = self._times_chosen[index]
@@ -132,16 +135,19 @@ class Comparison:
         if not self._predictor:
             return results | {"outcome": None, "subgroups": [], "sensitivity": None}
         tally, groups = self._tallies[index, "outcome difference"], itertools.count(1)
-        shift = (self._exposure[index] - self._exposure[0]) / self._total_weight
+        shift = (self._designs[index] - self._designs[0]) / self._total_weight
         subgroups = [
             {"by": name, "level": label, "people": int(people), **tally.estimate(next(groups), 0)}
             for name, level in self._groupings.items()
             for label, people in level.value_counts().items()
         ]
+        outcome, sensitivity = tally.estimate(0, 0), sensitivity_bound(self._predictor, shift)
+        if outcome["low"] is None or outcome["high"] is None or outcome["low"] <= 0 <= outcome["high"]:
+            sensitivity["bound"] = 0.0  # zero is inside the interval already
         return results | {
-            "outcome": tally.estimate(0, 0),
+            "outcome": outcome,
             "subgroups": [group for group in subgroups if group["value"] is not None],
-            "sensitivity": sensitivity_bound(self._predictor, shift),
+            "sensitivity": sensitivity,
         }
 
     def _nested(self, index: int, *kinds: str) -> dict[str, Any]:
@@ -155,17 +161,27 @@ class Comparison:
         return results
 
 
+def _moderators(predictor: OutcomeModel, acted_on: Sequence[str]) -> list[str]:
+    """The attributes by which the predictor lets these scenarios' effects differ. It knows of no others."""
+    summary = predictor.summary()
+    rigid = set(acted_on) & set(summary["exposures"]) - set(summary["flexible_exposures"])
+    return [] if rigid else summary["moderators"]
+
+
 def _groupings(
-    dataset: Dataset, population: Population, attributes: Sequence[Attribute]
+    dataset: Dataset, population: Population, people: int, attributes: Sequence[Attribute], traits: list[str]
 ) -> Iterator[tuple[str, pd.Categorical]]:
-    """A level for each row of `people`, from what was known before the session."""
-    current = population.starts(np.arange(len(dataset.people))).history.current_item
+    """A level for each row of `people` that is simulated, from what was known before the session."""
+    person = population.take(np.arange(min(people, len(population))))[0]
+    current = population.starts(person).history.current_item
     columns = {
         f"starting {attribute.name}": pd.Series(
             np.array([*attribute.levels, MISSING])[attribute.codes[current]]
         )
         for attribute in attributes
     }
-    for name, cells in (*columns.items(), *dataset.tables.people.items()):
-        if cells.nunique() > 1 and not is_identifier(cells):
-            yield name, levels(cells, bins=3)
+    for name, cells in (*columns.items(), *dataset.tables.people.iloc[person].filter(traits).items()):
+        if not is_identifier(cells) and len((level := people_levels(cells, bins=3)).categories) > 1:
+            codes = np.full(len(dataset.people), ABSENT)
+            codes[person] = level.codes
+            yield name, pd.Categorical.from_codes(codes, level.categories)

@@ -1,9 +1,10 @@
 """A log's randomised arms, beside what the simulator makes of them."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from grail.core.names import as_spelt_in
@@ -12,30 +13,100 @@ from grail.predictor.contrasts import arm_contrasts
 from grail.predictor.trial import Trial, read_trial, supports_effects
 from grail.simulation.scenario import Scenario
 
+MARGIN = 1 / 3  # of a simulated effect: how far from it the trial may leave the truth
+ALIGNED = 0.9  # the least cosine between what the arms change in people's choices and what a scenario does
+REACH = 0.5  # how far a scenario may lie beyond two arms, as a share of the distance between them
 
-def randomised_arms(dataset: Dataset, replayed: pd.Series) -> list[dict[str, Any]]:
-    """`replayed` is the simulated outcome of people who were shown their own logged slates again."""
+Contrast = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Simulated:
+    """Both tables have the column `outcome`, and the others are the exposure."""
+
+    replayed: pd.DataFrame  # by person_id, of people who were shown their own logged slates again
+    scenarios: pd.DataFrame  # the means of the same people under each scenario
+
+
+def has_randomised_arms(dataset: Dataset) -> bool:
+    return supports_effects(dataset) and read_trial(dataset).randomised
+
+
+def randomised_arms(dataset: Dataset, simulated: Simulated | None) -> list[Contrast]:
+    """Each randomised contrast, with the `simulated` one and whether the trial `contradicts` that."""
     if not supports_effects(dataset):
         return []
     trial = read_trial(dataset)
-    real = _randomised(trial)
     after = trial.people["after"]
-    simulated = replayed.reindex(after.index).where(after.notna())
+    replayed = simulated.replayed["outcome"].reindex(after.index) if simulated else after * np.nan
     predicted, gaps = (
-        _randomised(replace(trial, people=trial.people.assign(after=outcome)))
-        for outcome in (simulated, after - simulated)
+        _contrasts(replace(trial, people=trial.people.assign(after=outcome)))
+        for outcome in (replayed.where(after.notna()), after - replayed)
     )
-    return [
-        contrast
-        | {
-            "simulated": predicted.get(pair, {}).get("estimate"),
-            "contradicts": pair in gaps and gaps[pair]["p_holm"] is not None and gaps[pair]["p_holm"] < 0.05,
+    rows = []
+    for pair, contrast in _randomised(trial).items():
+        size, gap = predicted.get(pair, {}).get("estimate"), gaps.get(pair, {})
+        clear = size is not None and gap.get("p_holm") is not None and gap["p_holm"] < 0.05
+        contradicts = bool(clear and abs(gap["estimate"]) > MARGIN * abs(size or 0))
+        rows.append(contrast | {"simulated": size, "contradicts": contradicts})
+    return rows
+
+
+def equivalence(
+    dataset: Dataset, arms: Sequence[Contrast], simulated: Simulated | None, index: int
+) -> dict[str, Any]:
+    """The test of scenario `index` less the first. Its `result` is "passed", or says why not.
+
+    Of the pairs of arms that differ as the scenarios do, the most precise is scaled to their size. The
+    simulated effect passes if that whole interval lies within MARGIN of it.
+    """
+    tried = [contrast for contrast in arms if contrast["simulated"] is not None and contrast["se"]]
+    if simulated is None or not tried:
+        return {"result": "no arms"}
+    ends = simulated.scenarios.iloc[[0, index]]
+    claim, places = ends["outcome"].diff().iloc[-1], ends.drop(columns="outcome").to_numpy()
+    people = read_trial(dataset).analysed
+    aligned = []
+    for contrast in tried:
+        start, end = _exposures(people, simulated.replayed.drop(columns="outcome"), contrast)
+        if (along := _along(start, end, places)) is not None:
+            aligned.append((contrast, along))
+    near = [(one, along[1] - along[0]) for one, along in aligned if np.abs(along - 0.5).max() <= 0.5 + REACH]
+    if not near:
+        return {"result": "beyond arms" if aligned else "other arms"}
+    contrast, scale = min(near, key=lambda found: found[0]["se"] * abs(found[1]))
+    low, high = sorted(float(scale * contrast[end]) for end in ("low", "high"))
+    margin = float(MARGIN * abs(claim))
+    if any(one["contradicts"] for one in arms) or low > claim + margin or high < claim - margin:
+        result = "contradicted"
+    else:
+        result = "passed" if claim - margin < low and high < claim + margin else "imprecise"
+    return {
+        "result": result,
+        "treatment": contrast["treatment"],
+        "reference": contrast["reference"],
+        "scale": float(scale),
+        "trial": {"value": float(scale * contrast["estimate"]), "low": low, "high": high},
+        "simulated": float(claim),
+        "margin": margin,
+    }
+
+
+def labelled(difference: Mapping[str, Any], check: Mapping[str, Any]) -> dict[str, Any]:
+    """An effect is known only as well as the trial that checks it, so its interval takes in the trial's."""
+    outcome = difference["outcome"]
+    if check["result"] != "passed":
+        return {"basis": "association", "check": check}
+    if outcome["low"] is not None:
+        trial = check["trial"]
+        outcome = outcome | {
+            "low": min(outcome["low"], trial["low"]),
+            "high": max(outcome["high"], trial["high"]),
         }
-        for pair, contrast in real.items()
-    ]
+    return {"basis": "checked", "check": check, "outcome": outcome}
 
 
-def randomised_difference(dataset: Dataset, scenario: Scenario, reference: Scenario) -> dict[str, Any] | None:
+def randomised_difference(dataset: Dataset, scenario: Scenario, reference: Scenario) -> Contrast | None:
     """Between the arms that two scenarios say they imitate."""
     if not supports_effects(dataset):
         return None
@@ -51,9 +122,33 @@ def unknown_arms(dataset: Dataset, scenarios: Sequence[Scenario]) -> list[str]:
     return [arm for scenario in scenarios for arm in scenario.arms if as_spelt_in(known, arm) not in known]
 
 
-def _randomised(trial: Trial, reference: str | None = None) -> dict[tuple[str, str], dict[str, Any]]:
+def _exposures(people: pd.DataFrame, exposure: pd.DataFrame, contrast: Contrast) -> np.ndarray:
+    """[2, E] the means of the reference and the treatment, over the blocks that hold both."""
+    pair = [contrast["reference"], contrast["treatment"]]
+    people = people[people["arm"].isin(pair) & people.index.isin(exposure.index)]
+    people = people[people.groupby("stratum")["arm"].transform("nunique") == 2]
+    block, cell = (people.groupby(by)["weight"].transform("sum") for by in (["stratum"], ["stratum", "arm"]))
+    weights = (people["weight"] * block / cell / people["weight"].sum()).to_numpy()
+    return (
+        np.array([weights * (people["arm"] == arm) for arm in pair]) @ exposure.loc[people.index].to_numpy()
+    )
+
+
+def _along(start: np.ndarray, end: np.ndarray, places: np.ndarray) -> np.ndarray | None:
+    """Where two scenarios lie between arms at 0 and 1, or None if they differ in another direction."""
+    arms, scenarios = end - start, places[1] - places[0]
+    if abs(arms @ scenarios) <= ALIGNED * np.linalg.norm(arms) * np.linalg.norm(scenarios):
+        return None
+    return (places - start) @ arms / (arms @ arms)
+
+
+def _randomised(trial: Trial, reference: str | None = None) -> dict[tuple[str, str], Contrast]:
+    return {pair: row for pair, row in _contrasts(trial, reference).items() if row["basis"] == "randomised"}
+
+
+def _contrasts(trial: Trial, reference: str | None = None) -> dict[tuple[str, str], Contrast]:
     if not trial.randomised or trial.analysed["arm"].nunique() < 2:
         return {}
-    table = arm_contrasts(trial, reference).query("basis == 'randomised'").dropna(subset="estimate")
+    table = arm_contrasts(trial, reference).dropna(subset="estimate")
     rows = table.astype(object).where(table.notna(), None).to_dict("records")
     return {(row["treatment"], row["reference"]): row for row in rows}

@@ -40,6 +40,7 @@ class Replay:
     ) -> None:
         self._stages, self._population, self._attributes, self._seed = stages, population, attributes, seed
         self._person = population.with_slates[: min(people, MOST_PEOPLE)]
+        self._ordered = dataset.events.has_positions
         self._units = {
             f"people-{rows.start}-{rows.stop}": rows for rows in batches(len(self._person), batch_size)
         }
@@ -59,8 +60,7 @@ class Replay:
         ]
         return pd.DataFrame(rows, columns=["by", "replicate", "rollouts"])
 
-    def finish(self, parts: Iterable[pd.DataFrame]) -> tuple[dict[str, Any], pd.Series]:
-        """The check, and each person's mean simulated outcome."""
+    def finish(self, parts: Iterable[pd.DataFrame]) -> dict[str, Any]:
         real = self._population.real(self._person, self._steps)
         check: dict[str, Any] = {"people": len(self._person), "steps": int(real.actions.taken.sum())}
         rollouts = {
@@ -72,11 +72,10 @@ class Replay:
         }
         for name, replicates in rollouts.items():
             simulated = [replicate.trajectories for replicate in replicates]
-            check[name] = replay_check(real, simulated, self._attributes, self._seed)
-        outcomes = pd.DataFrame(np.hstack([replicate.outcome[:, :1] for replicate in rollouts["policy"]]))
-        return check, outcomes.mean(axis="columns").set_axis(real.start.tables.people.index[self._person])
+            check[name] = replay_check(real, simulated, self._attributes, self._seed, ordered=self._ordered)
+        return check
 
     def _roll(self, policy: Policy, start: States, replicate: int) -> Rollouts:
         replicates = np.full(len(start), replicate)
-        rollouts = Rollouts.of(self._sessions, policy, self._stages.predictor, start, replicates)
+        rollouts = Rollouts.of(self._sessions, policy, start, replicates)
         return replace(rollouts, slates=rollouts.slates[..., :0])  # of many widths, and unused

@@ -4,17 +4,21 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from grail.core.errors import InputError
 from grail.core.limits import MOST_SIMULATED_PEOPLE
-from grail.core.randomness import id_keys
 from grail.core.retrieval import Retriever
 from grail.core.store import Store
 from grail.evaluation.exposure import item_attributes
-from grail.evaluation.scenario_verdict import basis, scenario_verdict
-from grail.evaluation.trial_check import randomised_arms, randomised_difference, unknown_arms
+from grail.evaluation.scenario_verdict import scenario_verdict
+from grail.evaluation.trial_check import (
+    equivalence,
+    has_randomised_arms,
+    labelled,
+    randomised_arms,
+    randomised_difference,
+    unknown_arms,
+)
+from grail.jobs.arms import Arms
 from grail.jobs.fitting import describe
 from grail.jobs.job import Job
 from grail.jobs.model import Model
@@ -79,35 +83,41 @@ class Simulating:
             self.jobs["replay"] = Replay(
                 stages, dataset, population, item_attributes(dataset.tables, named), *size
             )
+            if self._outcomes and has_randomised_arms(dataset):
+                self.jobs["arms"] = Arms(stages, self._outcomes, dataset, population, recommenders, *size[1:])
         self.simulation = Simulation(stages, self._outcomes, dataset, population, recommenders, *size, draft)
         self.jobs["scenarios"] = self.simulation
 
-    def results(self, finished: Mapping[str, Any], recommender: str | None = None) -> dict[str, Any]:
-        """`finished` holds what each of the jobs gave."""
+    def results(
+        self, finished: Mapping[str, Any], audit: Mapping[str, Any], recommender: str | None = None
+    ) -> dict[str, Any]:
+        """`finished` holds what each of the jobs gave, and `audit` is the record of the log's."""
         dataset, outcomes, scenarios = self._dataset, self._outcomes, self._scenarios
-        replay, replayed = finished.get("replay", (None, pd.Series(dtype=float)))
+        simulated, known, manifest = finished.get("arms"), self._model.knows(dataset), self._model.manifest
         results = {
             "command": "simulate",
             "data": describe(dataset),
-            "model": {key: self._model.manifest[key] for key in MODEL_FACTS},
+            "audit": audit,
+            "model": {key: manifest[key] for key in MODEL_FACTS}
+            | {"has_positions": manifest.get("has_positions", True), "kept": manifest.get("kept")},
             "people": self.people,
             "real_people": min(self.people, len(self._population)),
-            "share_trained_on": float(np.isin(id_keys(dataset.person_ids), self._model.trained_on).mean()),
+            "share_trained_on": None if known is None else float(known.mean()),
             "unseen": tell_unseen(self._model, dataset),
             "weighted": "weight" in dataset.people,
             "outcome": outcomes.manifest.scale.model_dump() if outcomes else None,
             "predictor": outcomes.summary() if outcomes else None,
             **finished["scenarios"],
-            "replay": replay,
+            "replay": finished.get("replay"),
             "recommender": recommender,
             "seed": self._seed,
             "versions": versions(),
-            "randomised": randomised_arms(dataset, replayed),
+            "randomised": randomised_arms(dataset, simulated),
             "unknown_arms": unknown_arms(dataset, scenarios),
         }
-        for scenario, difference in zip(scenarios[1:], results["differences"], strict=True):
-            difference["basis"] = basis(results["randomised"])
-            difference["randomised"] = randomised_difference(dataset, scenario, scenarios[0])
+        for index, difference in enumerate(results["differences"], start=1):
+            difference |= labelled(difference, equivalence(dataset, results["randomised"], simulated, index))
+            difference["randomised"] = randomised_difference(dataset, scenarios[index], scenarios[0])
         return results | {"verdict": scenario_verdict(results)}
 
 
@@ -125,5 +135,3 @@ def _check(dataset: Dataset, people: int | None, batch_size: int | None) -> None
         raise InputError(f"--people is {people:,}. Give at most {MOST_SIMULATED_PEOPLE:,}.")
     if not len(dataset.tables.items):
         raise InputError(f"{dataset.name} has no items to recommend. Add an items table or an events table.")
-    if "weight" in dataset.people and not dataset.people["weight"].sum():
-        raise InputError(f"Nobody in {dataset.name} has a weight above 0. Fill that column in, or remove it.")

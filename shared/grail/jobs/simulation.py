@@ -57,7 +57,7 @@ class Simulation:
 
     def finish(self, parts: Iterable[pd.DataFrame]) -> dict[str, Any]:
         """Writes the policy's own rollouts to `out` on the way."""
-        comparison = Comparison(self.dataset, self.population, self.recommenders, self.outcomes)
+        comparison = Comparison(self.dataset, self.population, self.people, self.recommenders, self.outcomes)
         with self.out.writing(ROLLOUTS) as file, steps_writer(file) as writer:
             for part in track(parts, "Adding up the rollouts", len(self.plan())):
                 rollouts = [
@@ -78,4 +78,6 @@ class Simulation:
     def _roll(self, recommender: Recommender, policy: Policy, numbers: np.ndarray) -> Rollouts:
         person, replicate = self.population.take(numbers)
         sessions = Sessions(recommender, self.stages.can_decline, self.seed)
-        return Rollouts.of(sessions, policy, self.stages.predictor, self.population.starts(person), replicate)
+        rollouts = Rollouts.of(sessions, policy, self.population.starts(person), replicate)
+        predictor = self.stages.predictor
+        return rollouts.with_outcomes(predictor, self.population) if predictor else rollouts

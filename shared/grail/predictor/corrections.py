@@ -16,6 +16,7 @@ from grail.core.progress import track
 from grail.core.store import Store
 
 TREES = 150
+GRID = 16  # places for a split, in each standard deviation
 TREE_SETTINGS = {"max_depth": 2, "eta": 0.05, "min_child_weight": 10, "base_score": 0}
 
 
@@ -56,7 +57,8 @@ class Trees:
     @classmethod
     def fit(cls, inputs: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> Self:
         fits = track(zip(residuals, weights, strict=True), "Fitting outcome trees", len(weights))
-        samples = (xgboost.DMatrix(_widened(inputs), left, weight=weight) for left, weight in fits)
+        coarse = np.floor(_widened(inputs) * GRID) / GRID  # or a split would be some person's own value
+        samples = (xgboost.DMatrix(coarse, left, weight=weight) for left, weight in fits)
         return cls([xgboost.train(TREE_SETTINGS, sample, TREES) for sample in samples])
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:

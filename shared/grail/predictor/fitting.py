@@ -1,8 +1,10 @@
 """Choosing a model of the outcome, fitting it, and calibrating it on people whom it did not see."""
 
+import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from grail.core.errors import InputError
 from grail.core.outcomes import DIRECTIONS, MAGNITUDES
@@ -11,29 +13,33 @@ from grail.core.randomness import derive_seed, generator
 from grail.core.splits import assign_folds
 from grail.logs.dataset import Dataset
 from grail.predictor.changes import Changes, default_thresholds, grades, limits
+from grail.predictor.forms import fit_forms
 from grail.predictor.inputs import Inputs
 from grail.predictor.intervals import Margins
-from grail.predictor.linear import Linear
 from grail.predictor.model import Baselines, Manifest, OutcomeModel, Start
-from grail.predictor.regression import MODELS, Model, Regression, choose_model
+from grail.predictor.regression import AUTO, Model, Regression, choose_model
 from grail.predictor.settings import PredictorSettings
-from grail.predictor.trajectories import answered, numbers
+from grail.predictor.terms import Amounts, Block, Terms, blocks, plain_width
+from grail.predictor.trajectories import answered, final_batches, numbers
 from grail.predictor.weights import inverse_propensity_weights
 
 FEWEST_PEOPLE = 30
 FEWEST_WITH_PRE = 10  # fewer errors cannot bound a 90% interval
 INNER_FOLDS = 5
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     """The people who answered, as the regression takes them."""
 
-    inputs: np.ndarray
-    inputs_without_pre: np.ndarray
+    design: np.ndarray
+    design_without_pre: np.ndarray
     change: np.ndarray
     weights: np.ndarray
-    free: np.ndarray
+    blocks: list[Block]
+    plain: int
 
 
 def outcome_obstacle(dataset: Dataset) -> str | None:
@@ -56,7 +62,13 @@ def supports_outcomes(dataset: Dataset) -> bool:
 def fit_predictor(dataset: Dataset, settings: PredictorSettings | None = None, seed: int = 0) -> OutcomeModel:
     if obstacle := outcome_obstacle(dataset):
         raise InputError(obstacle)
-    return fit_part(answered(dataset), settings or PredictorSettings(), seed)
+    dataset, settings = answered(dataset), settings or PredictorSettings()
+    if "weight" in dataset.people and (blank := np.isnan(numbers(dataset, "weight")).sum()):
+        log.warning("Warning: %s people have no weight. The predictor gives them the mean.", f"{blank:,}")
+    fitted = fit_part(dataset, settings, seed)
+    for name, count in fitted.manifest.inputs.pooled_for_room.items():
+        log.warning("Warning: the predictor pools the %s rarest categories of '%s'.", f"{count:,}", name)
+    return fitted
 
 
 def fit_part(dataset: Dataset, settings: PredictorSettings, seed: int) -> OutcomeModel:
@@ -67,15 +79,19 @@ def fit_part(dataset: Dataset, settings: PredictorSettings, seed: int) -> Outcom
     weights, propensities = (
         inverse_propensity_weights(dataset) if settings.inverse_propensity else (np.ones(len(after)), None)
     )
-    encoded = inputs.encode_log(dataset), inputs.encode_log(_without_pre(dataset))
-    sample = Sample(*encoded, after - start.of(people), weights, np.array(inputs.free, dtype=bool))
+    weights = weights * _survey_weights(dataset)
+    weights /= weights.mean()
+    terms, designs = _designs(inputs, dataset)
+    sample = Sample(
+        *designs, after - start.of(people), weights, blocks(inputs, terms), plain_width(inputs, terms)
+    )
 
     folds = assign_folds(dataset.person_ids, INNER_FOLDS, derive_seed(seed, "predictor"))
     starts = np.array([start.of(people), np.full(len(after), start.mean)])
     held_out = {
         model: np.clip(starts + change, *limits(scale))
         for model, change in _held_out(
-            sample, MODELS if settings.model == "auto" else (settings.model,), folds
+            sample, AUTO if settings.model == "auto" else (settings.model,), folds
         ).items()
     }
     losses = {model: weights * (after - both[0]) ** 2 for model, both in held_out.items()}
@@ -96,12 +112,13 @@ def fit_part(dataset: Dataset, settings: PredictorSettings, seed: int) -> Outcom
         scale=scale,
         start=start,
         inputs=inputs,
+        terms=terms,
         margins=Margins.fit(predicted[known], after[known]),
         margins_without_pre=Margins.fit(predicted_without_pre, after),
         changes=changes,
         baselines=_baselines(before[known], after[known], after.mean(), changes),
     )
-    return OutcomeModel(manifest, _with_refits(sample, model, settings.refits, seed))
+    return OutcomeModel(manifest, _with_refits(sample, model, _clusters(dataset), settings.refits, seed))
 
 
 def _with_start(dataset: Dataset) -> tuple[Dataset, Start]:
@@ -116,25 +133,59 @@ def _without_pre(dataset: Dataset) -> Dataset:
     return replace(dataset, tables=replace(dataset.tables, people=people))
 
 
+def _survey_weights(dataset: Dataset) -> np.ndarray:
+    weights = numbers(dataset, "weight")
+    if np.isnan(weights).all():
+        return np.ones(len(weights))
+    weights = np.nan_to_num(weights, nan=np.nanmean(weights))
+    if np.count_nonzero(weights) < FEWEST_PEOPLE / 2:
+        raise InputError(
+            f"Too few people with an outcome_post have a weight above 0: {np.count_nonzero(weights)}. "
+            "Correct that column, or remove it."
+        )
+    return weights
+
+
+def _clusters(dataset: Dataset) -> np.ndarray:
+    """A number for each member. People who were assigned together are resampled together."""
+    column = dataset.description.design.cluster
+    if column is None:
+        return np.arange(len(dataset.members))
+    [column] = dataset.description.our_names((column,))
+    return pd.factorize(dataset.people[column].iloc[dataset.members], use_na_sentinel=False)[0]
+
+
+def _designs(inputs: Inputs, dataset: Dataset) -> tuple[Terms | None, tuple[np.ndarray, np.ndarray]]:
+    """The regression's columns, with `outcome_pre` and without."""
+    rows, without_pre = inputs.encode_log(dataset), inputs.encode_log(_without_pre(dataset))
+    if not inputs.uses_trajectory:
+        return None, (rows, without_pre)
+    parts = [Amounts.of(inputs, states) for states, _ in final_batches(dataset)]
+    amounts = Amounts(np.vstack([one.lengths for one in parts]), np.vstack([one.latest for one in parts]))
+    terms = Terms.fit(inputs, rows, amounts)
+    return terms, (terms.encode(inputs, rows, amounts), terms.encode(inputs, without_pre, amounts))
+
+
 def _held_out(sample: Sample, models: tuple[Model, ...], folds: np.ndarray) -> dict[Model, np.ndarray]:
     """[2, N] for each model: the change that the other folds predict, with `outcome_pre` and without."""
     changes = {model: np.empty((2, len(folds))) for model in models}
     for fold in track(range(INNER_FOLDS), "Choosing an outcome model"):
         held = folds == fold
-        training = sample.inputs[~held], sample.change[~held], sample.weights[None, ~held]
-        linear = Linear.fit(*training, sample.free)
+        training = sample.design[~held], sample.change[~held], sample.weights[None, ~held]
+        linear = fit_forms(*training, sample.blocks)
         for model in models:
-            regression = Regression.extend(linear, model, *training)
-            both = np.vstack([sample.inputs[held], sample.inputs_without_pre[held]])
+            regression = Regression.extend(linear, model, sample.plain, *training)
+            both = np.vstack([sample.design[held], sample.design_without_pre[held]])
             changes[model][:, held] = regression.predict(both).reshape(2, -1)
     return changes
 
 
-def _with_refits(sample: Sample, model: Model, refits: int, seed: int) -> Regression:
-    count = len(sample.change)
+def _with_refits(sample: Sample, model: Model, clusters: np.ndarray, refits: int, seed: int) -> Regression:
+    count = clusters.max() + 1
     times_drawn = generator(seed, "predictor refits").multinomial(count, np.full(count, 1 / count), refits)
-    training = sample.inputs, sample.change, sample.weights * np.vstack([np.ones(count), times_drawn])
-    return Regression.extend(Linear.fit(*training, sample.free), model, *training)
+    weights = sample.weights * np.vstack([np.ones(count), times_drawn])[:, clusters]
+    training = sample.design, sample.change, weights
+    return Regression.extend(fit_forms(*training, sample.blocks, seed), model, sample.plain, *training)
 
 
 def _baselines(before: np.ndarray, after: np.ndarray, mean: float, changes: Changes | None) -> Baselines:

@@ -14,6 +14,8 @@ from grail.features.columns import Columns
 from grail.logs.dataset import Dataset
 from grail.predictor.trajectories import final_batches
 
+# The categories of one column that are told apart. The time to fit grows with their cube.
+MOST_CATEGORIES, MOST_EXPOSURES = 1000, 200
 PEOPLE_PER_FREE_COLUMN = 10
 PEOPLE_PER_GAP = 10  # with fewer, a missing number's coefficient is noise, which later logs would magnify
 
@@ -21,8 +23,8 @@ PEOPLE_PER_GAP = 10  # with fewer, a missing number's coefficient is noise, whic
 class Inputs(Settings):
     """The columns are the person's attributes, then the exposure.
 
-    Exposure is the mean of what was chosen, so a longer trajectory with the same mix has the same row. In
-    a log with no trajectories it is the arm.
+    Exposure is the mean of what was chosen, and `Terms` adds how much. In a log with no trajectories it is
+    the arm.
     """
 
     people: Columns
@@ -37,12 +39,13 @@ class Inputs(Settings):
     @classmethod
     def fit(cls, dataset: Dataset) -> Self:
         tables, chosen = dataset.tables, dataset.actions[dataset.actions["item"] != ABSENT]
-        people = Columns.fit(tables.people.iloc[dataset.members])
+        people = Columns.fit(tables.people.iloc[dataset.members], flags=MOST_CATEGORIES)
         if chosen.empty:
             plain = cls(people=people, arms=Columns.fit(dataset.people.iloc[dataset.members].filter(["arm"])))
         else:
             items, offers = tables.items.iloc[chosen["item"]], tables.offers.iloc[chosen["offer"]]
-            plain = cls(people=people, items=_item_columns(items), offers=Columns.fit(offers))
+            offered = Columns.fit(offers, chosen["person"].to_numpy(), flags=MOST_EXPOSURES)
+            plain = cls(people=people, items=_item_columns(items), offers=offered)
         rows = pd.DataFrame(np.vstack([plain._raw(*batch) for batch in final_batches(dataset)]))
         reached = [cells.fillna(0).nlargest(PEOPLE_PER_GAP).min() for _, cells in rows.items()]
         ceiling = tuple(most if flag else None for most, flag in zip(reached, plain._flags, strict=True))
@@ -62,6 +65,10 @@ class Inputs(Settings):
         return slice(self.people.width, None)
 
     @property
+    def uses_trajectory(self) -> bool:
+        return bool(self.items.width or self.offers.width)
+
+    @property
     def exposure_sources(self) -> list[str]:
         """The attribute behind each column of the exposure."""
         return [*sources(self.items), *sources(self.offers), *sources(self.arms)]
@@ -70,6 +77,15 @@ class Inputs(Settings):
     def shrunk_exposures(self) -> list[str]:
         columns = zip(self.exposure_sources, self.free[self.exposure], strict=True)
         return list(dict.fromkeys(name for name, free in columns if not free))
+
+    @property
+    def pooled_for_room(self) -> dict[str, int]:
+        """For each column that has too many categories, how many count as one."""
+        return {
+            name: len(rest)
+            for one in (self.people, self.items, self.offers)
+            for name, rest in one.tail.items()
+        }
 
     def encode(self, states: States, arms: np.ndarray | None = None) -> np.ndarray:
         """[B, K] centred. What is not known, such as the exposure of an empty trajectory, is average."""
@@ -178,6 +194,7 @@ def _capped(rows: np.ndarray, ceiling: tuple[float | None, ...]) -> np.ndarray:
 
 
 def _item_columns(items: pd.DataFrame) -> Columns:
-    """Where items have no attribute that varies, the most common ids stand in."""
-    attributes = Columns.fit(items.drop(columns="title", errors="ignore"))
-    return attributes if attributes.width else Columns.fit(items.index.to_frame(index=False))
+    """Where items have no attribute that varies, their ids stand in."""
+    tables = items.drop(columns="title", errors="ignore"), items.index.to_frame(index=False)
+    fitted = (Columns.fit(table, public=table.columns, flags=MOST_EXPOSURES) for table in tables)
+    return next((columns for columns in fitted if columns.width), Columns())

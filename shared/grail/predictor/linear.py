@@ -15,7 +15,7 @@ class Linear:
     """R fits to the same people under different weights. K columns follow the intercept."""
 
     coefficients: np.ndarray  # [R, 1 + K]
-    covariance: np.ndarray  # [1 + K, 1 + K] of the first fit, were its errors all alike
+    covariance: np.ndarray  # of the first fit's last coefficients, were its errors all alike
     freedom: np.ndarray  # [] the first fit's residual degrees of freedom
 
     @classmethod

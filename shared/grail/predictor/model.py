@@ -16,9 +16,10 @@ from grail.predictor.changes import Changes, limits
 from grail.predictor.inputs import Inputs
 from grail.predictor.intervals import Margins
 from grail.predictor.regression import Model, Regression
+from grail.predictor.terms import Amounts, Terms, lengths, plain_width
 from grail.predictor.trajectories import final_batches
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "predictor.json"
 
 log = logging.getLogger(__name__)
@@ -57,6 +58,7 @@ class Manifest(Settings):
     scale: Scale
     start: Start
     inputs: Inputs
+    terms: Terms | None = None  # none in a log with no trajectories, or in format 1
     margins: Margins
     margins_without_pre: Margins
     changes: Changes | None
@@ -73,7 +75,7 @@ class OutcomeModel:
     @property
     def uses_trajectory(self) -> bool:
         """If not, every scenario gets the same outcomes."""
-        return bool(self.manifest.inputs.items.width or self.manifest.inputs.offers.width)
+        return self.manifest.inputs.uses_trajectory
 
     def predict(self, states: States, arms: np.ndarray | None = None) -> Outcomes:
         fitted = self.manifest
@@ -96,16 +98,33 @@ class OutcomeModel:
         return self._expected(states, None)
 
     def exposure(self, states: States) -> np.ndarray:
-        """[B, E] what was chosen, as the model sees it. `sensitivity_bound` takes a difference of means."""
-        return self.manifest.inputs.encode_exposure(states)
+        """[B, E + 2] the mix of what was chosen, then the numbers of choices and declines, in like units."""
+        terms = self.manifest.terms
+        unit = np.sqrt(max(terms.usual_lengths[0], 1) if terms else 1)  # a count's standard deviation
+        return np.hstack([self.manifest.inputs.encode_exposure(states), lengths(states) / unit])
+
+    def odd_amount(self, states: States) -> np.ndarray:
+        """[B] who made more or fewer choices than all but a few of the people it was fitted to."""
+        fewest, most = self.manifest.terms.length_range if self.manifest.terms else (0, np.inf)
+        chosen = lengths(states)[:, 0]
+        return (chosen < fewest) | (chosen > most)
+
+    def design(self, states: States, arms: np.ndarray | None = None) -> np.ndarray:
+        """[B, K] the regression's columns."""
+        inputs, terms = self.manifest.inputs, self.manifest.terms
+        rows = inputs.encode(states, arms)
+        return terms.encode(inputs, rows, Amounts.of(inputs, states)) if terms else rows
 
     def summary(self) -> dict[str, Any]:
-        fitted = self.manifest
+        fitted, terms = self.manifest, self.manifest.terms
         return fitted.model_dump(mode="json", include={"model", "people", "candidates", "propensities"}) | {
             "refits": len(self.regression.linear.coefficients) - 1,
             "thresholds": list(fitted.changes.thresholds) if fitted.changes else None,
             "exposures": list(dict.fromkeys(fitted.inputs.exposure_sources)),
             "shrunk_exposures": fitted.inputs.shrunk_exposures,
+            "flexible_exposures": terms.flexible_names(fitted.inputs) if terms else [],
+            "moderators": terms.moderator_names(fitted.inputs) if terms else [],
+            "choices_per_person": list(terms.length_range) if terms else None,
         }
 
     def save(self, store: Store) -> None:
@@ -115,14 +134,15 @@ class OutcomeModel:
 
     def _expected(self, states: States, arms: np.ndarray | None) -> np.ndarray:
         fitted = self.manifest
-        change = self.regression.predict(fitted.inputs.encode(states, arms))
+        change = self.regression.predict(self.design(states, arms))
         start = fitted.start.before(states.tables.people)[states.person]
         return np.clip(np.nan_to_num(start, nan=fitted.start.mean) + change, *limits(fitted.scale))
 
 
 def load_predictor(store: Store) -> OutcomeModel:
     manifest = Manifest.parse(store.read_manifest(MANIFEST, FORMAT_VERSION), f"{store.location}/{MANIFEST}")
-    return OutcomeModel(manifest, Regression.load(store, manifest.model))
+    plain = plain_width(manifest.inputs, manifest.terms)
+    return OutcomeModel(manifest, Regression.load(store, manifest.model, plain))
 
 
 def predicted_outcomes(predictor: Predictor, dataset: Dataset) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from grail.predictor.corrections import CORRECTIONS, Neighbours, Trees
 from grail.predictor.linear import Linear
 
 Model = Literal["linear", "knn", "xgboost"]
-MODELS: tuple[Model, ...] = ("linear", "knn", "xgboost")
+AUTO: tuple[Model, ...] = ("linear", "xgboost")  # not knn, which stores a row for each person
 BEYOND_CHANCE = stats.norm.ppf(0.95)  # standard errors
 
 
@@ -20,19 +20,28 @@ BEYOND_CHANCE = stats.norm.ppf(0.95)  # standard errors
 class Regression:
     linear: Linear
     correction: Neighbours | Trees | None
+    plain: int  # how many of the first columns the correction reads
 
     @classmethod
     def extend(
-        cls, linear: Linear, model: Model, inputs: np.ndarray, target: np.ndarray, weights: np.ndarray
+        cls,
+        linear: Linear,
+        model: Model,
+        plain: int,
+        design: np.ndarray,
+        target: np.ndarray,
+        weights: np.ndarray,
     ) -> Self:
         """The named model, from the linear fit to the same people."""
         if model == "linear":
-            return cls(linear, None)
-        return cls(linear, CORRECTIONS[model].fit(inputs, target - linear.predict(inputs), weights))
+            return cls(linear, None, plain)
+        residuals = target - linear.predict(design)
+        return cls(linear, CORRECTIONS[model].fit(design[:, :plain], residuals, weights), plain)
 
-    def predict(self, inputs: np.ndarray) -> np.ndarray:
+    def predict(self, design: np.ndarray) -> np.ndarray:
         """[R, B]"""
-        return self.linear.predict(inputs) + (self.correction.predict(inputs) if self.correction else 0)
+        corrected = self.correction.predict(design[:, : self.plain]) if self.correction else 0
+        return self.linear.predict(design) + corrected
 
     def save(self, store: Store) -> None:
         store.write_arrays("linear.safetensors", vars(self.linear))
@@ -40,10 +49,10 @@ class Regression:
             self.correction.save(store)
 
     @classmethod
-    def load(cls, store: Store, model: Model) -> Self:
+    def load(cls, store: Store, model: Model, plain: int) -> Self:
         linear = Linear(**store.read_arrays("linear.safetensors"))
         fits = len(linear.coefficients)
-        return cls(linear, None if model == "linear" else CORRECTIONS[model].load(store, fits))
+        return cls(linear, None if model == "linear" else CORRECTIONS[model].load(store, fits), plain)
 
 
 def choose_model(losses: Mapping[Model, np.ndarray]) -> Model:

@@ -13,13 +13,14 @@ from grail.predictor.model import OutcomeModel
 def sensitivity_bound(predictor: OutcomeModel, shift: np.ndarray) -> dict[str, float]:
     """For the linear part of the difference between two sets of trajectories.
 
-    `shift` is the mean of `predictor.exposure` over one set, less its mean over the other. A cause of
+    `shift` is the mean of `predictor.design` over one set, less its mean over the other. A cause of
     strength `bound` could bring zero inside the 95% interval, and one of strength `to_zero` could erase it.
     """
     linear = predictor.regression.linear
-    contrast = np.append(np.zeros(len(linear.covariance) - len(shift)), shift)
-    variance = contrast @ linear.covariance @ contrast
-    t = contrast @ linear.coefficients[0] / np.sqrt(variance) if variance > 0 else 0.0
+    contrast = shift[predictor.manifest.inputs.exposure]
+    own = slice(-len(contrast), None)
+    variance = contrast @ linear.covariance[own, own] @ contrast
+    t = contrast @ linear.coefficients[0, own] / np.sqrt(variance) if variance > 0 else 0.0
     freedom = float(linear.freedom)
     return {"bound": robustness_value(t, freedom, alpha=0.05), "to_zero": robustness_value(t, freedom)}
 

@@ -31,7 +31,9 @@ def final_batches(dataset: Dataset) -> Iterator[tuple[States, np.ndarray | None]
 
 def numbers(dataset: Dataset, column: str) -> np.ndarray:
     """A column of the members. All NaN if the log lacks it."""
-    return dataset.people.reindex(columns=[column])[column].to_numpy(float)[dataset.members]
+    # The tables that a model sees hide an outcome_pre that was measured after the treatment.
+    people = dataset.tables.people if column == "outcome_pre" else dataset.people
+    return people.reindex(columns=[column])[column].to_numpy(float)[dataset.members]
 
 
 def answered(dataset: Dataset) -> Dataset:

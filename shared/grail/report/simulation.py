@@ -8,6 +8,7 @@ import numpy as np
 import tomli_w
 from matplotlib.figure import Figure
 
+from grail.evaluation.baseline import baseline_name
 from grail.evaluation.exposure import SAME
 from grail.report.figures import COLOURS, GREY, WIDE, Mark, Picture, embedded_wide, intervals, short, wrapped
 from grail.report.page import render
@@ -23,6 +24,7 @@ def simulation_report(results: Results) -> str:
     return render(
         "simulation.html",
         results=results,
+        baseline=baseline_name(results["model"]["has_positions"]),
         exposure=_exposure,
         subgroups=_subgroups,
         scenario_file=tomli_w.dumps({"scenario": written}),

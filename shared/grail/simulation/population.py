@@ -1,11 +1,17 @@
 """Who is simulated, where each of them starts, and what they really did from there."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 
+from grail.core.errors import InputError
 from grail.core.randomness import id_keys, uniform
-from grail.core.records import ABSENT, HISTORY_WINDOW, History, States
+from grail.core.records import ABSENT, HISTORY_WINDOW, History, States, batches
 from grail.core.rollouts import Trajectories
 from grail.logs.dataset import Dataset
+
+MOST_CELLS = 2_000_000  # people times the steps of their histories, at once
 
 
 class Population:
@@ -13,7 +19,9 @@ class Population:
 
     def __init__(self, dataset: Dataset, seed: int) -> None:
         self._dataset = dataset
-        self._order = dataset.members[uniform(seed, "population", id_keys(dataset.person_ids)).argsort()]
+        self.weights = _survey_weights(dataset)  # for each row of `people`
+        order = dataset.members[uniform(seed, "population", id_keys(dataset.person_ids)).argsort()]
+        self._order = order[self.weights[order] > 0]
         actions = dataset.actions
         slates = actions[(actions["size"] > 0) & (actions["repeat"] == 0)]
         first_session = slates.groupby("person")["session_number"].transform("first")
@@ -28,6 +36,11 @@ class Population:
         self._session = np.full(len(dataset.people), -1)
         for first in (openers, firsts):
             self._session[first["person"]] = first["session_number"]
+        # The actions of a person's later sessions end at `_end`, and there are `_later` of them.
+        person, session = actions["person"].to_numpy(), actions["session_number"].to_numpy()
+        self._end = np.searchsorted(person, np.arange(len(dataset.people)), side="right")
+        self._last_session = np.append(-1, session)[self._end]
+        self._later = np.bincount(person[session > self._session[person]], minlength=len(dataset.people))
 
     def __len__(self) -> int:
         return len(self._order)
@@ -52,6 +65,19 @@ class Population:
         )
         return States(self._dataset.tables, person, history)
 
+    def afterwards(self, measure: Callable[[States], np.ndarray], trajectories: Trajectories) -> np.ndarray:
+        """A row for each person when their outcome is measured.
+
+        The simulated session stands in for their first. Their other sessions stay as they were logged.
+        """
+        person = trajectories.start.person
+        earlier = self._start[person] - self._opener[person]
+        width = earlier.max() + trajectories.actions.item.shape[1] + self._later[person].max()
+        parts = batches(len(person), MOST_CELLS // width + 1)
+        return np.concatenate(
+            [measure(self._whole(person[rows], trajectories.actions[rows])) for rows in parts]
+        )
+
     def real(self, person: np.ndarray, steps: int) -> Trajectories:
         """What these distinct people chose from the slates of their first session that has any."""
         row_of = np.full(len(self._start), ABSENT)
@@ -65,3 +91,24 @@ class Population:
         actions = History.empty(len(person), steps)
         actions.put((row[kept], step[kept]), chosen[:, 0])
         return Trajectories(self.starts(person), actions)
+
+    def _whole(self, person: np.ndarray, actions: History) -> States:
+        dataset, start, later = self._dataset, self._start[person], self._later[person]
+        earlier, last = start - self._opener[person], self._last_session[person]
+        history = dataset.history(start, earlier, last, earlier.max(initial=1))
+        if later.any():
+            actions = replace(actions, same_session=actions.same_session & (later == 0)[:, None])
+            actions = actions.then(dataset.history(self._end[person], later, last, later.max()))
+        return Trajectories(States(dataset.tables, person, history), actions).final()
+
+
+def _survey_weights(dataset: Dataset) -> np.ndarray:
+    weights = dataset.people.reindex(columns=["weight"], fill_value=1.0)["weight"].to_numpy(float)
+    if blank := np.isnan(weights[dataset.members]).sum():
+        raise InputError(
+            f"{blank:,} of the {len(dataset.members):,} people in {dataset.name} have no weight. Fill it in, "
+            "with 0 for those to leave out, or remove the column."
+        )
+    if not weights[dataset.members].any():
+        raise InputError(f"Nobody in {dataset.name} has a weight above 0. Fill that column in, or remove it.")
+    return weights

@@ -99,7 +99,7 @@ class Recommender:
         if name in ("transitions", "popularity"):
             counted = TransitionRetriever if name == "transitions" else PopularityRetriever
             counts = fitted.counts.over(dataset.tables.items.index) if fitted else Counts.of(dataset)
-            if counts.paths.empty:
+            if counts.moves.empty:
                 raise self._rules.refusal(
                     f"{name} needs counts, and none of these items was chosen in the log that gives them. "
                     "Check the item ids, or choose another retriever."

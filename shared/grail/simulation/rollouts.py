@@ -1,7 +1,7 @@
 """A batch of finished sessions, and its stored form."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -24,14 +24,7 @@ class Rollouts:
     outcome: np.ndarray  # [B, 1 + refits], or [B, 0] with no predictor
 
     @classmethod
-    def of(
-        cls,
-        sessions: Sessions,
-        policy: Policy,
-        predictor: Predictor | None,
-        start: States,
-        replicate: np.ndarray,
-    ) -> Self:
+    def of(cls, sessions: Sessions, policy: Policy, start: States, replicate: np.ndarray) -> Self:
         shape = len(start), sessions.recommender.scenario.horizon
         actions, probability, shown = History.empty(*shape), np.zeros(shape), []
         # A step holds whole histories, so each is let go before the next.
@@ -44,9 +37,11 @@ class Rollouts:
         slates = np.full((*shape, width), ABSENT, dtype=np.int32)
         for number, (rows, items) in enumerate(shown):
             slates[rows, number, : items.shape[1]] = items
-        trajectories = Trajectories(start, actions)
-        outcome = predictor.expected(trajectories.final()).T if predictor else np.zeros((len(start), 0))
-        return cls(trajectories, replicate, slates, probability, outcome)
+        return cls(Trajectories(start, actions), replicate, slates, probability, np.zeros((len(start), 0)))
+
+    def with_outcomes(self, predictor: Predictor, population: Population) -> Self:
+        outcome = population.afterwards(lambda states: predictor.expected(states).T, self.trajectories)
+        return replace(self, outcome=outcome)
 
     def to_bytes(self) -> bytes:
         """They point into the log's tables, so they mean nothing without them."""

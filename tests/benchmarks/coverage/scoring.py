@@ -23,6 +23,7 @@ def coverage(design, seeds):
     rows["covered"] = (rows["low"] <= rows["truth"]) & (rows["truth"] <= rows["high"])
     rows["width"] = rows["high"] - rows["low"]
     rows["checked"] = rows["checked"].astype(float)
+    rows["wrongly_checked"] = rows["checked"] * ~rows["covered"]
     by_estimand = rows.groupby("estimand", sort=False)
-    means = by_estimand[["truth", "value", "width", "covered", "checked"]].mean()
+    means = by_estimand[["truth", "value", "width", "covered", "checked", "wrongly_checked"]].mean()
     return means.assign(worlds=by_estimand.size())
