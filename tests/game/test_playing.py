@@ -193,11 +193,14 @@ def test_a_failing_server_loses_no_finished_work(tmp_path, monkeypatch):
     assert not any(KEY.encode() in content for content in stored)
 
 
-@pytest.mark.parametrize("faulty", ["", "Hmm"])
-def test_a_run_with_no_valid_answer_fails_and_can_be_repeated(tmp_path, faulty):
+@pytest.mark.parametrize(
+    ("faulty", "message"),
+    [("", "empty replies in a row"), ("Hmm", "No reply from 'served' was a valid answer")],
+)
+def test_a_run_with_no_valid_answer_fails_and_can_be_repeated(tmp_path, faulty, message):
     text = [faulty]
     with serving(lambda body: completion(text[0])) as url:
-        with pytest.raises(GrailError, match="No reply from 'served' was a valid answer"):
+        with pytest.raises(GrailError, match=message):
             on_server(url, tmp_path)
         text[0] = "4."
         assert on_server(url, tmp_path)["questions"]["sent"]["cells"][0]["value"] == pytest.approx(4)

@@ -13,7 +13,7 @@ from grail.game.simulator import ModelSimulator
 from grail.jobs.games import DECISIONS, GameJob
 from grail.jobs.job import FORMAT_VERSION, REPORTED, RESULTS, replies_folder, reserve, run_job, work_folder
 from grail.jobs.playing import NoValidAnswer, Playing, prepare_game, publish_game
-from grail.lm.backends import open_model
+from grail.lm.backends import open_model, side_by_side
 from grail.lm.interface import ModelFacts
 from grail.lm.rehearsal import Rehearsal
 from grail.lm.revisions import revision_of
@@ -76,6 +76,8 @@ def play_game(
     budget = Budget(max_cost)
     replies = Store(cache) if cache else replies_folder(store)
     revisions = [revision_of(one, replies, budget) for one in (settings, screener) if one]
+    if screener:
+        settings, screener = side_by_side(settings, screener)
     player = open_model(settings, revisions[0].replies, budget)
     judge, cautions = open_critic(screener, revisions[1].replies, budget) if screener else (None, [])
     request = {
