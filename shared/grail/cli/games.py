@@ -120,7 +120,7 @@ def power(
 
 def _print_comparisons(results: dict[str, Any]) -> None:
     """The main question's gaps, every clear effect, and how much is method, wording, year or pool."""
-    from grail.evaluation.game_findings import comparisons, is_clear
+    from grail.evaluation.game_findings import comparisons, is_clear  # here, to keep --help quick
 
     main, tested = results["target"]["question"], list(comparisons(results))
     for one in tested:

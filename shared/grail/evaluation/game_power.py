@@ -107,8 +107,8 @@ class Pilot:
             return math.sqrt(max(before, (before + after) / 2))
         if self.sd < LEAST_SPREAD * self.scale:
             raise InputError(
-                f"The simulated answers hardly differ (SD {self.sd:.2g} on a scale {self.scale:g} wide), so "
-                "they are no guide to the spread of real ones. Give --sd, from a pilot or a similar study."
+                "The simulated answers are too few, or too much alike, to be a guide to the spread of real "
+                "ones. Give --sd, from a pilot or a similar study."
             )
         return self.sd
 
