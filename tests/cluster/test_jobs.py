@@ -200,6 +200,12 @@ def test_bad_input_is_refused_at_once_in_the_users_own_terms(cluster, deployed, 
     )
     with pytest.raises(AuditError, match="clicked"):
         coordinator.submit(pb.TrainingJob(data_id=leaky))
+    simulation = {"model": deployed[0], "data_id": leaky, "scenarios": ["replay"], "people": 10}
+    with pytest.raises(AuditError, match="clicked"):
+        coordinator.submit(pb.SimulationJob(**simulation))
+    job_id = coordinator.submit(pb.SimulationJob(**simulation, override_audit=True)).job_id
+    coordinator.download(coordinator.wait(job_id).job_id, tmp_path / "overridden")
+    assert results(tmp_path / "overridden")["audit"]["overridden"]
     with pytest.raises(NotFound, match="No model is deployed as 'nobody'"):
         coordinator.submit(pb.SimulationJob(model="nobody"))
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from grail.cli import games, models, personas, simulation
-from grail.cli.options import Overwrite, Seed
+from grail.cli.options import OverrideAudit, Overwrite, Seed
 from grail_services.cli.arguments import Model, Out, OwnData, Wait
 from grail_services.cli.options import client_flags, taking
 from grail_services.cli.training import MakeJob, training_flags
@@ -34,6 +34,7 @@ def simulate(
         int | None, typer.Option(min=1, max=MOST, help="People in a unit. It changes no draw.")
     ] = None,
     seed: Seed = 0,
+    override_audit: OverrideAudit = False,
     out: Out = None,
     wait: Wait = False,
     overwrite: Overwrite = False,
@@ -44,7 +45,13 @@ def simulate(
 
     coordinator = reach(cluster, out, overwrite=overwrite)
     job = simulation_job(
-        coordinator, model, data, scenario=scenario or (), people=people, batch_size=batch_size
+        coordinator,
+        model,
+        data,
+        scenario=scenario or (),
+        people=people,
+        batch_size=batch_size,
+        override_audit=override_audit,
     )
     see_off(coordinator, coordinator.submit(job, seed), out, wait=wait, overwrite=overwrite)
 

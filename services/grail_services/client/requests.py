@@ -42,6 +42,7 @@ def simulation_job(
     scenario: Sequence[Source] = (),
     people: int | None = None,
     batch_size: int | None = None,
+    override_audit: bool = False,
 ) -> pb.SimulationJob:
     return pb.SimulationJob(
         model=model_ref(coordinator, model),
@@ -49,6 +50,7 @@ def simulation_job(
         scenarios=[file_or_example(coordinator, one) for one in scenario],
         people=people,
         batch_size=batch_size,
+        override_audit=override_audit,
     )
 
 

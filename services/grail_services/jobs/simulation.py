@@ -7,6 +7,7 @@ from grail.examples.scenarios import example_files, load_scenarios
 from grail.jobs.job import publish
 from grail.jobs.simulating import BATCH_SIZE, Simulating, default_scenarios
 from grail.jobs.stages import Stages, outcome_model
+from grail.logs.audit import audit
 from grail.logs.snapshot import load_dataset
 from grail.report.simulation import simulation_report
 from grail.simulation.scenario import Scenario
@@ -73,6 +74,7 @@ class SimulationOrder(OrderOfJobs):
             )
         dataset = load_dataset(site.storage.inputs.folder(release.data_id, DATA))
         return {
+            "audit": audit(dataset).enforce(request.override_audit),
             "served": policy_revisions(release.version, release.data_id, site),
             "embeddings": embedding_revisions(model, dataset),
             "model_version": release.version,
@@ -101,7 +103,7 @@ class SimulationOrder(OrderOfJobs):
 
     def finish(self) -> Ending:
         check_unchanged(self, policy_revisions(self.terms["model_version"], self.terms["data_id"], self.site))
-        results = self._whole.results(self.finished())
+        results = self._whole.results(self.finished(), self.terms["audit"])
         with DRAWING:
             publish(self.results, results, simulation_report(results), self._draft)
         return Ending(results["unseen"]["notes"])

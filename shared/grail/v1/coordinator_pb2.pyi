@@ -76,18 +76,20 @@ class DeployResponse(_message.Message):
     def __init__(self, name: _Optional[str] = ..., model_version: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SimulationJob(_message.Message):
-    __slots__ = ("model", "data_id", "scenarios", "people", "batch_size")
+    __slots__ = ("model", "data_id", "scenarios", "people", "batch_size", "override_audit")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     DATA_ID_FIELD_NUMBER: _ClassVar[int]
     SCENARIOS_FIELD_NUMBER: _ClassVar[int]
     PEOPLE_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    OVERRIDE_AUDIT_FIELD_NUMBER: _ClassVar[int]
     model: str
     data_id: str
     scenarios: _containers.RepeatedScalarFieldContainer[str]
     people: int
     batch_size: int
-    def __init__(self, model: _Optional[str] = ..., data_id: _Optional[str] = ..., scenarios: _Optional[_Iterable[str]] = ..., people: _Optional[int] = ..., batch_size: _Optional[int] = ...) -> None: ...
+    override_audit: bool
+    def __init__(self, model: _Optional[str] = ..., data_id: _Optional[str] = ..., scenarios: _Optional[_Iterable[str]] = ..., people: _Optional[int] = ..., batch_size: _Optional[int] = ..., override_audit: _Optional[bool] = ...) -> None: ...
 
 class GameJob(_message.Message):
     __slots__ = ("study", "methods", "pool_id", "bank_id", "mapping_id", "people", "no_grounding", "no_consistency", "ablation", "sensitivity", "versus", "versus_pool_id")
