@@ -5,7 +5,7 @@ from functools import cached_property
 from grail.api.models import open_critic
 from grail.core.errors import Unsupported
 from grail.core.revisions import digest
-from grail.lm.backends import open_model
+from grail.lm.backends import open_model, side_by_side
 from grail.lm.interface import LanguageModel, ModelFacts
 from grail.lm.revisions import ask_server, local_identity
 from grail.lm.settings import SERVERS, ModelSettings
@@ -21,7 +21,10 @@ class LanguageModels:
 
     def __init__(self, roles: Models) -> None:
         self._roles = roles
-        self._model = open_model(roles.persona) if roles.persona else None
+        persona, self._critic = roles.persona, roles.critic
+        if persona and self._critic:
+            persona, self._critic = side_by_side(persona, self._critic)
+        self._model = open_model(persona) if persona else None
         identities = [one and local_identity(one) for one in (roles.persona, roles.critic)]
         self.version = f"{self._model and self._model.name}@{digest(identities)[:12]}"
 
@@ -46,11 +49,11 @@ class LanguageModels:
 
     @cached_property
     def critic(self) -> tuple[ModelCritic, list[str]]:
-        if self._roles.critic is None:
+        if self._critic is None:
             raise Unsupported(
                 "This needs a critic, and the cluster has none. Its operator can set models.critic."
             )
-        return open_critic(self._roles.critic, None, Budget())
+        return open_critic(self._critic, None, Budget())
 
     def describe(self, *, with_critic: bool) -> language_pb2.LanguageModels:
         facts = ModelFacts.of(self.model(), self.settings.backend)

@@ -13,7 +13,7 @@ from grail.core.revisions import digest
 from grail.core.store import Store
 from grail.jobs.job import run_job, work_folder
 from grail.jobs.personas import PersonaJob, blank_personas, check_counts, interview_cautions
-from grail.lm.backends import open_model
+from grail.lm.backends import open_model, side_by_side
 from grail.lm.interface import ModelFacts
 from grail.lm.rehearsal import Rehearsal
 from grail.lm.revisions import revision_of
@@ -144,8 +144,9 @@ class _Recipe:
         folder = Store(out.with_name(f"{out.name}.work"))
         replies = Store(cache) if cache else folder / "replies"
         telling, judging = (revision_of(one, replies, budget) for one in (self.model, self.critic))
-        model = open_model(self.model, telling.replies, budget)
-        critic, cautions = open_critic(self.critic, judging.replies, budget)
+        teller, judge = side_by_side(self.model, self.critic)
+        model = open_model(teller, telling.replies, budget)
+        critic, cautions = open_critic(judge, judging.replies, budget)
         if self.attempts:
             cautions += interview_cautions(ModelFacts.of(model, self.model.backend))
         warn(cautions)
