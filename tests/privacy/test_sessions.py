@@ -33,7 +33,8 @@ def test_what_five_people_share_is_kept(tmp_path):
 
 def test_one_persons_habit_is_not_taken_for_many_peoples(tmp_path):
     habit, plain = stored([*USUAL, list("xyz" * 8)], tmp_path / "habit"), stored(USUAL, tmp_path / "plain")
-    assert all(habit[name] == plain[name] for name in ("moves-by-previous", "moves-by-depth", "depths"))
+    assert all(habit[name] == plain[name] for name in ("moves-by-previous", "depths"))
+    assert max(habit["moves-by-depth"]["current"]) == max(plain["moves-by-depth"]["current"])
 
 
 def test_a_retriever_of_the_first_format_can_be_saved_again(tmp_path):

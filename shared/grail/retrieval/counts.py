@@ -46,18 +46,19 @@ class Counts:
         history = dataset.states(np.arange(len(item))).history
         steps = pd.DataFrame(places(history) | {"item": item, "person": dataset.actions["person"].to_numpy()})
         chosen = steps[item != ABSENT]
+        # Where many people stood at one depth, a move out cannot be matched with a move in.
+        crowded = _shared(chosen[["person", "depth", "current"]]).index
         return cls(
             ids=ids,
             moves=_counted(chosen[MOVE]),
-            contexts={name: _counted(_shared(chosen[["person", name, *MOVE]])) for name in CONTEXTS},
+            contexts={
+                "previous": _counted(_shared(chosen[["person", "previous", *MOVE]])),
+                "depth": _counted(chosen.loc[crowded, ["depth", *MOVE]]),
+            },
             depths=_counted(_shared(chosen[["person", "depth", "item"]])),
             together=_together(steps, seen_items(history.recent(NEARBY)), len(ids) + 1),
             shown=_shown(dataset, history.current_item, len(ids) + 1),
         )
-
-    @property
-    def paths(self) -> pd.DataFrame:
-        return self.moves
 
     @property
     def width(self) -> int:
