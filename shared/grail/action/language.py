@@ -14,7 +14,9 @@ from grail.core import weights
 from grail.core.pretrained import lasting_name
 from grail.core.records import Slates, States
 from grail.core.store import Store
+from grail.lm.interface import PROMPT_FORMAT
 from grail.lm.local import TransformersModel
+from grail.lm.network import unadaptable
 from grail.text.prompts import situations
 
 WEIGHTS = "weights"  # a standard adapter or model folder
@@ -23,17 +25,27 @@ WEIGHTS = "weights"  # a standard adapter or model folder
 class LanguagePolicy:
     kind = "language"
 
-    def __init__(self, name: str, settings: LanguageSettings, can_decline: bool, seed: int = 0) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: LanguageSettings,
+        can_decline: bool,
+        seed: int = 0,
+        prompt_format: int = PROMPT_FORMAT,
+    ) -> None:
         self.name, self.settings, self.can_decline = name, settings, can_decline
         # Small updates would vanish in bfloat16 weights, in training and again on loading.
         exact = settings.weights == "all"
-        self.model = TransformersModel(name, settings.device, settings.precision, exact_weights=exact)
+        self.model = TransformersModel(
+            name, settings.device, settings.precision, exact_weights=exact, prompt_format=prompt_format
+        )
         self.batch_size = batch_size(self.model)
         if settings.weights == "lora":
             lora = peft.LoraConfig(
                 r=settings.lora_rank,
                 lora_alpha=2 * settings.lora_rank,
                 target_modules="all-linear",
+                exclude_modules=unadaptable(self.model.network) or None,
                 task_type="CAUSAL_LM",
             )
             with weights.seeded(seed):
@@ -71,22 +83,22 @@ class LanguagePolicy:
             (store / WEIGHTS).upload(Path(folder))
         name = lasting_name(self.name)
         settings = self.settings.model_dump(exclude={"device"})
-        store.write_json(
-            "language.json", {"name": name, "settings": settings, "can_decline": self.can_decline}
-        )
+        prompts = {"can_decline": self.can_decline, "prompt_format": self.model.vocabulary.prompt_format}
+        store.write_json("language.json", {"name": name, "settings": settings, **prompts})
 
     @classmethod
     def load(cls, store: Store, *, device: str = "auto", **_: Any) -> Self:
         stored = store.read_json("language.json")
         settings = LanguageSettings.parse({**stored["settings"], "device": device}, store.location)
+        prompt_format = stored.get("prompt_format", 1)
         if settings.weights == "lora":
-            policy = cls(stored["name"], settings, stored["can_decline"])
+            policy = cls(stored["name"], settings, stored["can_decline"], prompt_format=prompt_format)
             adapter = (store / WEIGHTS).read_arrays("adapter_model.safetensors")
             peft.set_peft_model_state_dict(policy.network, {k: torch.tensor(v) for k, v in adapter.items()})
         else:
             with tempfile.TemporaryDirectory() as folder:
                 (store / WEIGHTS).download(Path(folder))
-                policy = cls(folder, settings, stored["can_decline"])
+                policy = cls(folder, settings, stored["can_decline"], prompt_format=prompt_format)
             policy.name = stored["name"]
         policy.model.freeze()
         return policy

@@ -73,7 +73,8 @@ class SiliconPolicy(PromptedPolicy):
         self.settings = settings
 
     def save(self, store: Store) -> None:
-        model = self.settings.model_dump(mode="json", exclude_defaults=True, exclude={"device"})
+        model = self.settings.model_dump(mode="json", exclude_defaults=True, exclude={"device", "device_map"})
+        model["prompt_format"] = self.settings.prompt_format
         stored = {"can_decline": self.can_decline, "prompt_tokens": self.prompt_tokens, "seed": self.seed}
         store.write_json(
             "silicon.json", {"model": model | {"name": lasting_name(self.settings.name)}, **stored}
@@ -82,7 +83,8 @@ class SiliconPolicy(PromptedPolicy):
     @classmethod
     def load(cls, store: Store, *, device: str = "auto", **_: Any) -> Self:
         stored = store.read_json("silicon.json")
-        settings = ModelSettings.parse({**stored.pop("model"), "device": device}, store.location)
+        values = {"prompt_format": 1, **stored.pop("model"), "device": device}
+        settings = ModelSettings.parse(values, store.location)
         if settings.backend in SERVERS:
             log.info("This policy sends prompts to %s.", settings.base_url or "the openai client's server")
         return cls(settings, **stored)

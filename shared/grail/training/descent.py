@@ -8,6 +8,7 @@ import torch
 from grail.core import weights
 from grail.core.errors import GrailError
 from grail.core.protocols import Learner
+from grail.lm.devices import explaining_failures
 from grail.training.team import ALONE, Team
 
 State = dict[str, np.ndarray]
@@ -24,6 +25,7 @@ class Descent:
         self._adam = torch.optim.Adam(self._parameters, learning_rate, betas=(0.5, 0.99), fused=True)
         self._norm = torch.zeros(())  # of the last step's gradient
 
+    @explaining_failures()
     def step(self, losses: Iterable[torch.Tensor], penalty: float = 0) -> float:
         """Descends on the sum of the team's `losses`, holding one graph at a time. Returns its own sum."""
         self.check()

@@ -20,7 +20,7 @@ from grail.core.store import Store
 from grail.discriminator.compact import CompactDiscriminator
 from grail.discriminator.text import TextDiscriminator
 from grail.features.encoder import Encoder, Encoding
-from grail.lm.devices import choose_device, choose_dtype
+from grail.lm.devices import choose_device, choose_dtype, explaining_failures
 from grail.training.descent import State, branch, nest
 from grail.training.reasoning.judge import Judge
 from grail.training.reasoning.plan import Plan
@@ -40,6 +40,7 @@ DISCRIMINATOR_PENALTY = 3  # over the number of slates
 log = logging.getLogger(__name__)
 
 
+@explaining_failures()
 def run_course(plan: Plan, choices: Choices, scratch: Store) -> None:
     """Trains from the checkpoint in `scratch`, if there is one, and leaves the last one there."""
     state = scratch.read_arrays(CHECKPOINT) if scratch.exists(CHECKPOINT) else {}
