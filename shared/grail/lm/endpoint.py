@@ -110,6 +110,8 @@ class Endpoint:
     def listing(self) -> dict[str, Any]:
         """What the server's /models says of this model. It is empty where a server has no such list."""
 
+        names = (self._settings.name, f"{self._settings.name}:latest")  # the second is Ollama's
+
         def is_passing(error: BaseException) -> bool:
             status = getattr(error, "status_code", None)
             return isinstance(error, openai.APIConnectionError) or status in (429, 502, 503, 504)
@@ -123,7 +125,7 @@ class Endpoint:
         with self._explaining():
             try:
                 text = retrying(self._client.with_options(max_retries=0).get, "/models", cast_to=bytes)
-                return next((one for one in json.loads(text)["data"] if one["id"] == self._settings.name), {})
+                return next((one for one in json.loads(text)["data"] if one["id"] in names), {})
             except (openai.APIStatusError, ValueError, LookupError, TypeError) as error:
                 if is_passing(error):
                     raise
@@ -242,7 +244,10 @@ class Endpoint:
             )
 
     def _redact(self, error: object, most: int | None = 500) -> str:
-        return (str(error).replace(self._key, "[key]") if self._key else str(error))[:most]
+        text = str(error)
+        if isinstance(body := getattr(error, "body", None), str) and body not in text:  # as Ollama's are
+            text += f" - {body}"
+        return (text.replace(self._key, "[key]") if self._key else text)[:most]
 
 
 def _mark_lasting_failure(response: Any) -> None:

@@ -61,7 +61,15 @@ class TransformersModel(TokenModel):
         self._kept_reader = self._new_reader() if frozen else None
 
         words = self.vocabulary.ordinary_tokens(below=len(network.get_input_embeddings().weight))
-        probe = Probe(network, self._own, self.dtype, self.vocabulary.start, words, self.context_tokens)
+        probe = Probe(
+            network,
+            self._own,
+            self.dtype,
+            self.vocabulary.start,
+            words,
+            self.context_tokens,
+            grows=not self._decoder,
+        )
         self._sharing = Check(probe, self._shared_logits, f"Sharing text between the prompts of '{name}'")
         batching = f"Batching the prompts of '{name}'"
         self._batching = Check(probe, self._probed_batch, batching)

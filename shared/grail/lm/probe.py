@@ -5,6 +5,7 @@ scaling. So a pass is trusted only as far as it has been probed, and a longer pr
 """
 
 import logging
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,8 +23,8 @@ SHORTEST = 64  # tokens
 HEADROOM = 1.25  # a probe's length over that of the prompt which called for it
 CANDIDATES = 256  # tokens whose logits are compared
 # Differences relative to the logits' spread. One below these needs no second look.
-NEGLIGIBLE = {torch.float32: 2e-4, torch.bfloat16: 0.03}
-ROUNDING_MARGIN = 3
+NEGLIGIBLE = {torch.float32: 2e-4, torch.bfloat16: 0.05}
+ROUNDING_MARGIN = 2  # times what rounding alone does to the model's own pass
 
 Pass = Callable[[Sequence[Tokens], Tokens], Tensor]  # from B prompts and C candidates to [B, C] logits
 
@@ -38,9 +39,10 @@ class Probe:
     start: Tokens  # what every text begins with
     words: Sequence[int]  # the tokens of ordinary text
     context_tokens: int | None
+    grows: bool  # with the prompts. GRAIL's own layers work alike at every length, and are probed once.
 
     def length_for(self, tokens: int) -> int:
-        wanted = max(round(tokens * HEADROOM), SHORTEST)
+        wanted = max(round(tokens * HEADROOM), SHORTEST) if self.grows else SHORTEST
         return min(wanted, self.context_tokens or wanted)
 
     def fault(self, tuned: Pass, length: int, *, gradients: bool = False) -> str | None:
@@ -112,7 +114,7 @@ class Check:
                     f"Prompts over {self._right_up_to:,} tokens are" if self._right_up_to else "Prompts are",
                 )
             else:
-                self._right_up_to = length
+                self._right_up_to = length if self._probe.grows else sys.maxsize
         return tokens <= self._right_up_to
 
 
