@@ -61,7 +61,8 @@ def _dialect(top: list[str], rest: TextIO, count_required: CountRequired) -> dic
     quoted = re.fullmatch(QUOTED_HEADER, header)
     offered = quoted[1] if quoted else [mark for mark in DELIMITERS if mark in re.sub('"[^"]*"', "", header)]
     later = islice((line for line in rest if '"' in line), HEADER_SEARCH_ROWS) if "\t" in offered else ()
-    sample = "".join(chain(top[start:], later))[:SAMPLE_CHARACTERS].replace("\0", "")
+    # The library would take apostrophes for quotes.
+    sample = re.sub("['~\0]", "", "".join(chain(top[start:], later))[:SAMPLE_CHARACTERS])
     found = clevercsv.Detector().detect(sample, delimiters=offered) or clevercsv.SimpleDialect("", '"', "")
     delimiter = found.delimiter or next(iter(offered), ",")
     is_plain = delimiter == "\t" and '"' in sample and found.quotechar != '"'
