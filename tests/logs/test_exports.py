@@ -174,7 +174,11 @@ def test_a_lone_quote_in_a_tsv_is_text(tmp_path, before, titles):
 @pytest.mark.parametrize("delimiter", ",;\t|")
 @pytest.mark.parametrize("title", ["a,b,c,d", "a;b;c;d", "a|b|c|d", TAB_FILLED, 'say "hi"', "two\nlines"])
 def test_separators_and_quotes_inside_text(tmp_path, delimiter, title):
-    delimited(tmp_path / "a.csv", [["item_id", "title"], ["1", title], ["2", "'a'"], ["3", "'b'"]], delimiter=delimiter)
+    delimited(
+        tmp_path / "a.csv",
+        [["item_id", "title"], ["1", title], ["2", "'a'"], ["3", "'b'"]],
+        delimiter=delimiter,
+    )
     assert cells_of(tmp_path / "a.csv", "item_id")["title"] == [title, "'a'", "'b'"]
 
 

@@ -59,24 +59,29 @@ def far_off(numbers: pd.Series, labelled: Collection[float] = (), *, is_scale: b
 
     A negative value with a label counts as one, unless the labels run as far the other way.
     """
-    counts = numbers.value_counts()
     marked = [] if -min(labelled, default=0) == max(labelled, default=0) else [c for c in labelled if c < 0]
-    is_code = counts.index.isin([-1, -7, -8, -9, -66, *marked, *LONG_CODES, *np.negative(LONG_CODES)])
-    rest = counts.index[~is_code].sort_values()
-    if rest.empty:
+    usual = [-1, -7, -8, -9, -66, *marked, *LONG_CODES, *np.negative(LONG_CODES)]
+    is_code = numbers.isin(usual)
+    rest = np.unique(numbers[~is_code].dropna()) if is_scale or is_code.any() else np.empty(0)
+    if not len(rest):
         return []
-    low, high, is_many = rest[0], rest[-1], counts.sum() >= FEWEST_ANSWERS
+    low, high, is_many = rest[0], rest[-1], numbers.count() >= FEWEST_ANSWERS
 
     def is_far(code: float) -> bool:
         if code > 0:
             return len(rest) > 1 and code > 3 * max(high, -low)
         if code in marked or code < -9:
             return low >= 0 or code < 3 * min(low, -high)
-        return (is_many and low >= 1 and len(rest) > 2) if code == -1 else low >= 0 and counts.sum() >= 10
+        return (
+            (is_many and low >= 1 and len(rest) > 2)
+            if code == -1
+            else low >= 0 and numbers.count() >= FEWEST_ANSWERS / 2
+        )
 
-    found = list(filter(is_far, counts.index[is_code]))
+    found = list(filter(is_far, numbers[is_code].unique()))
     if is_scale and is_many and high in (8, 9):
         scale, beyond = rest[rest < 8], rest[rest >= 8]
-        is_whole = len(scale) > 1 and (np.diff(scale) == 1).all()
-        found += list(beyond) if is_whole and scale[-1] + 1 < beyond[0] and counts[beyond].sum() > 2 else []
+        is_whole = len(scale) > 1 and (np.diff(scale) == 1).all() and np.isin(beyond, [8, 9]).all()
+        if is_whole and scale[-1] + 1 < beyond[0] and numbers.isin(beyond).sum() > 2:
+            found += list(beyond)
     return sorted(map(int, found))

@@ -43,13 +43,15 @@ def read_pool(source: TableSource, id_column: str | None = None) -> Table:
         )
     table = replace(table, cells=table.cells.drop(columns=list(table.bookkeeping)))
     table = codes.without_declared(table, description)
-    # An age has a check of its own.
-    for column in table.cells.columns.difference(["person_id", "age", *description.missing.real]):
-        numbers = pd.to_numeric(table.cells[column], errors="coerce")
-        if not column.endswith("_id") and (found := codes.undeclared(table, column, numbers)):
-            log.warning("Warning: in %s, '%s' holds %s, taken as no answer.", table.name, column, found)
-            table.cells[column] = table.cells[column].mask(numbers.isin(found))
-    return table
+    traits = table.cells.columns.difference(["age", *description.missing.real])  # an age has its own check
+    suspected = {}
+    for column in traits[~traits.str.endswith("_id")]:
+        if found := codes.undeclared(table, column, pd.to_numeric(table.cells[column], errors="coerce")):
+            log.warning(
+                "Note: in %s, '%s' holds %s: no answer, unless it is mapped.", table.name, column, found
+            )
+            suspected[column] = found
+    return replace(table, suspected=suspected)
 
 
 def answers(table: Table, column: str) -> pd.Series:
@@ -58,6 +60,6 @@ def answers(table: Table, column: str) -> pd.Series:
     cells = cells.str.replace(
         r"^\d(?:\.\d+)?[eE]\+?0?\d$", lambda found: f"{float(found[0]):.2f}", regex=True
     )
-    return cells.mask(cells.str.lower().str.fullmatch(WITHHELD) | cells.isin(MISSING)).str.replace(
-        r"^(\d+)[.,]00?$", r"\1", regex=True
-    )
+    cells = cells.str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
+    marks = [*MISSING, *map(str, table.suspected.get(column, ()))]
+    return cells.mask(cells.str.lower().str.fullmatch(WITHHELD) | cells.isin(marks))

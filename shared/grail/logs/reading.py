@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -100,9 +101,7 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
     description = (
         Description.parse(given, "description") if isinstance(given, Mapping) else Description.read(given)
     )
-    tables, description = _read_tables(
-        {kind: sources[kind] for kind in REQUIRED if kind in sources}, description
-    )
+    tables, description = _read_tables(sources, description)
     hidden = {*NEVER_SEEN, *description.our_names(description.roles.after)}
     categorical = description.our_names(description.roles.categorical)
 
@@ -120,7 +119,7 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
             findings += remarks.unlisted(kind, unlisted)
     people, items = listed.values()
     events, offers = no_events(), pd.DataFrame()
-    holders = {"people": people.index}
+    holders, text = {"people": people.index}, [*categorical, *PEOPLE_LABELS]
     if table := tables.get("events"):
         events, order, found = read_events(table, people.index, items.index, description.events)
         findings += found
@@ -133,9 +132,7 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
     for kind, attributes in {"people": people, "items": items, "events": offers}.items():
         if kind in tables:
             codes.refuse_undeclared(kind, tables[kind], attributes, description)
-            findings += remarks.odd_categories(
-                kind, attributes, [*categorical, *PEOPLE_LABELS], holders.get(kind)
-            )
+            findings += remarks.odd_categories(kind, attributes, text, holders.get(kind))
     return Dataset(
         name=description.name or name,
         description=description,
@@ -155,26 +152,20 @@ def _read_tables(
     keys = {"people": description.files.people_key, "items": description.files.items_key}
     own = {kind: renames | {REQUIRED[kind][0]: key} for kind, key in keys.items() if key}
     tables = {
-        kind: read_table(source, kind, REQUIRED[kind], own.get(kind, renames))
-        for kind, source in sources.items()
+        kind: read_table(sources[kind], kind, REQUIRED[kind], own.get(kind, renames))
+        for kind in filter(sources.__contains__, REQUIRED)
     }
     present = {column for table in tables.values() for column in table.cells}
-    repeated = {name: found[1] for name in sorted(present) if (found := re.fullmatch(r"(.*)_\(\d+\)", name))}
-    roles = Roles(
-        **{
-            role: [
-                each
-                for name in names
-                for each in [key for key in repeated if repeated[key] == name] or [name]
-            ]
-            for role, names in description.roles
-        }
-    )
+
+    def headed(name: str) -> list[str]:
+        return sorted(filter(re.compile(rf"{re.escape(name)}_\(\d+\)").fullmatch, present)) or [name]
+
+    roles = Roles(**{role: tuple(chain(*map(headed, names))) for role, names in description.roles})
     description = description.model_copy(update={"roles": roles})
     named = {
         "[missing]": (*description.missing.columns, *description.missing.real),
         "[columns]": tuple(map(column_name, renames.values())),
-        "[roles]": sum(description.roles.model_dump().values(), ()),
+        "[roles]": sum(roles.model_dump().values(), ()),
         "[design]": description.design.columns,
     }
     for section, columns in named.items():

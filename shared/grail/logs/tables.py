@@ -47,6 +47,7 @@ class Table:
     decimal_comma: bool = False  # whether 1,234 is a little over one, and 1.234 over a thousand
     codes: pd.DataFrame = field(default_factory=pd.DataFrame)  # behind the columns that hold value labels
     labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)  # of each column's answers
+    suspected: Mapping[str, list[int]] = field(default_factory=dict)  # a pool's codes for no answer
     platforms: tuple[str, ...] = ()  # the survey tools that exported it
     bookkeeping: tuple[str, ...] = ()  # columns that a survey platform added, which describe nobody
 

@@ -17,8 +17,8 @@ IN_UTC = {"TIMEZONE": "UTC", "RETURN_AS_TIMEZONE_AWARE": True}
 def read_times(table: Table, column: str, day_first: bool | None = None) -> pd.Series:
     """Numbers stay as they are. Dates become seconds since 1970, in UTC unless they name a zone."""
     cells = table.cells[column]
-    text = cells.dropna().drop_duplicates()
-    text = text[~text.str.lower().isin(MISSING_NUMBERS)]
+    codes, distinct = pd.factorize(cells.mask(cells.str.lower().isin(MISSING_NUMBERS)))
+    text = pd.Series(distinct, dtype="str")
     problem = "{value} is not a time. Write 2024-03-31 14:05, or a number."
     if not text.str.contains(r"\d[-/:T]\d|\d\.\d\d?\. ?\d|[A-Za-z]{3}").any():
         numbers, unreadable = parse_numbers(table, column)
@@ -30,15 +30,15 @@ def read_times(table: Table, column: str, day_first: bool | None = None) -> pd.S
     if len(others := text[seconds.isna()]):
         if day_first is None and (day_first := _is_day_first(others)) is None:
             table.refuse(
-                others.str.match(YEAR_LAST),
+                cells.isin(others[others.str.match(YEAR_LAST)]),
                 column,
                 "in {value}, either the day or the month could come first. Write 2024-03-31, or put "
                 "day_first = true or false in dataset.toml, under [events].",
             )
         others = "1970-01-01 " + others if text.str.match(r"\d\d?:").all() else others
         seconds = seconds.fillna(_parsed(others, day_first))
-    table.check(seconds.isna(), column, problem)
-    return pd.Series(np.append(seconds, np.nan)[pd.Index(text).get_indexer(cells)], index=cells.index)
+    table.check(cells.isin(text[seconds.isna()]), column, problem)
+    return pd.Series(np.append(seconds, np.nan)[codes], index=cells.index)
 
 
 def _is_day_first(text: pd.Series) -> bool | None:

@@ -22,7 +22,7 @@ MEANINGS = {
     "person_id": "who chose",
     "item_id": "what was shown",
     "chosen": "whether the option was chosen. If every row was, add a column of 1s",
-    "step": "which slate a row is part of. If each person has one, add a column of 1s",
+    "step": "which slate a row is part of, unless each person has one",
 }
 ROLES = {
     "after": "Known only after the choice or the treatment. No policy sees these.",

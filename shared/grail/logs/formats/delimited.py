@@ -16,6 +16,8 @@ from grail.logs.formats.grid import HEADER_SEARCH_ROWS, CountRequired, Row, find
 from grail.logs.formats.sizes import check_shape, open_lines
 
 DELIMITERS = ",;\t|"
+BETWEEN_CELLS = re.compile(f'["{DELIMITERS}]')
+QUOTED_CELL = re.compile(rf'(?<![^{DELIMITERS}\n])(?:"[^"]*")+')
 QUOTED_HEADER = r'"[^"]*"(?:([,;\t| ])"[^"]*")+\s*'  # as R writes it
 DECIMALS = r"[-+]?(?:\d+{mark}(?:\d\d?|\d{{4,}})|0{mark}\d+)"  # too few or many digits to be thousands
 SAMPLE_ROWS = 5000
@@ -43,9 +45,8 @@ def read_delimited(path: Path, count_required: CountRequired) -> tuple[pd.DataFr
         *_, names = islice(_rows(path, lines, dialect), above + 1)
         names = max(names, first[above], key=len)
         check_shape(path, line_count, len(names))
-        cells = to_columns(
-            str(path), names, _rows(path, lines, dialect | {"strict": True}, above + 2), above + 2
-        )
+        rows = _rows(path, lines, dialect | {"strict": True}, above + 2)
+        cells = to_columns(str(path), names, rows, above + 2)
     return cells, dialect["delimiter"] != "," and _has_decimal_commas(cells, dialect["delimiter"])
 
 
@@ -53,13 +54,11 @@ def _dialect(top: list[str], rest: TextIO, count_required: CountRequired) -> dic
     """The separator is one that the header has. Only a TSV can do without quoting."""
     import clevercsv
 
-    named = [
-        (count_required(row), has_id(row)) for row in (re.split(f'["{DELIMITERS}]', line) for line in top)
-    ]
+    named = [(count_required(row), has_id(row)) for row in map(BETWEEN_CELLS.split, top)]
     start = named.index(max(named))
     header = top[start] if any(max(named)) else "".join(top)
-    quoted = re.fullmatch(QUOTED_HEADER, header)
-    offered = quoted[1] if quoted else [mark for mark in DELIMITERS if mark in re.sub('"[^"]*"', "", header)]
+    quoted, bare = re.fullmatch(QUOTED_HEADER, header), QUOTED_CELL.sub("", header)
+    offered = quoted[1] if quoted else [mark for mark in DELIMITERS if mark in bare]
     later = islice((line for line in rest if '"' in line), HEADER_SEARCH_ROWS) if "\t" in offered else ()
     # The library would take apostrophes for quotes.
     sample = re.sub("['~\0]", "", "".join(chain(top[start:], later))[:SAMPLE_CHARACTERS])
