@@ -1,11 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+UV := build/uv/bin/uv
+# With 0, each module is compiled when it is first imported, and most never are.
+COMPILE ?= 1
 PROTOS_OUT ?= shared
 IMAGE ?= grail
 TARGET ?= cpu
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 
-# Without cached bytecode, each of vLLM's processes takes twice as long to start.
+# Without cached bytecode, each process takes twice as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install install-servers demo demo-game demo-cluster test test-browser test-cluster bench bench-gpu bench-scale lint protos image
@@ -13,8 +16,9 @@ unexport PYTHONDONTWRITEBYTECODE
 install: .venv/installed
 
 .venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[dev]"
+	PYTHON=$(PYTHON) tools/install-uv
+	$(UV) venv --quiet --seed --allow-existing --python $(PYTHON) .venv
+	UV_COMPILE_BYTECODE=$(COMPILE) $(UV) pip install --python .venv --editable ".[dev]"
 	touch $@
 
 install-servers:
@@ -46,7 +50,7 @@ test-browser: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/browser
 
 test-cluster: install install-servers
-	OMP_NUM_THREADS=1 $(BIN)/pytest tests/cluster --numprocesses 2 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/cluster --numprocesses 3 --dist loadgroup
 
 bench: install
 	PYTHON=$(PYTHON) tools/install-vllm

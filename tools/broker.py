@@ -4,12 +4,12 @@ python -m tools.broker FOLDER runs one on Kafka's usual port, until it is stoppe
 """
 
 import itertools
-import os
 import signal
 import socket
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -17,20 +17,33 @@ LIBRARIES = Path(__file__).resolve().parents[1] / "build/kafka/libs"
 JAVA = ["java", "-Xmx512m", "-XX:TieredStopAtLevel=1", "-cp", f"{LIBRARIES}/*"]
 USUAL_PORT = 9092
 CLUSTER_ID = "Z3JhaWwtZGVtby1icm9rZQ"
-# Below the ports that the system hands to outgoing connections, and apart from those of a test beside us.
-_unused = itertools.count(20_000 + os.getpid() % 23 * 500)
+BLOCK = 500  # ports
+
+
+def _own_ports() -> Iterator[int]:
+    """A block that this process claims by holding its first port, so that tests beside it get others."""
+    for first in range(20_000, 32_000, BLOCK):  # below those that the system hands to outgoing connections
+        try:
+            _held.append(socket.create_server(("127.0.0.1", first)))
+        except OSError:
+            continue
+        yield from range(first + 1, first + BLOCK)
+
+
+_held: list[socket.socket] = []
+_unused = _own_ports()
 
 
 def free_ports(count: int = 1) -> int:
     """The first of that many in a row. None is given twice."""
-    while True:
-        ports = list(itertools.islice(_unused, count))
+    while len(ports := list(itertools.islice(_unused, count))) == count:
         try:
-            for port in ports:
+            for port in range(ports[0], ports[0] + count):
                 socket.create_server(("127.0.0.1", port)).close()
         except OSError:
             continue
         return ports[0]
+    raise RuntimeError(f"No {count} ports in a row are free.")
 
 
 class Broker:
