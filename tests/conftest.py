@@ -1,10 +1,14 @@
-import subprocess
-import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from grail.core.garbage import collect_less_often
+from tests import warm
+
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+collect_less_often()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -12,6 +16,16 @@ def key_file(tmp_path_factory):
     """Keeps the tests out of the user's own configuration folder."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GRAIL_KEY_FILE", str(tmp_path_factory.mktemp("config") / "key"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def plot_layout():
+    """Plots are drawn without fitting their margins, which takes as long as all the rest of a plot.
+
+    The browser's tests, and every command that runs in a process of its own, do fit them.
+    """
+    with mock.patch.dict("grail.report.figures.STYLE", {"figure.constrained_layout.use": False}):
         yield
 
 
@@ -25,9 +39,4 @@ def real_data():
 @pytest.fixture(scope="session")
 def grail():
     """Runs the command as a user does."""
-
-    def run(*arguments):
-        command = [sys.executable, "-m", "grail", *map(str, arguments)]
-        return subprocess.run(command, capture_output=True, text=True)
-
-    return run
+    return warm.run

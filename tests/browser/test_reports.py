@@ -20,6 +20,11 @@ PLOT_SCALES = "[...document.images].map(one => one.naturalWidth && one.width / o
 PLOT_LETTERS = 12  # pixels, in a plot at its own size
 
 
+@pytest.fixture(scope="session")
+def plot_layout():
+    """In place of the other tests' own, so that plots are laid out as users get them."""
+
+
 @pytest.fixture(scope="module")
 def browser():
     chromium = shutil.which("chromium")

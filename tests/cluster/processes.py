@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 import time
 import urllib.request
 
@@ -14,6 +12,7 @@ from grail.core.settings import merged
 from grail_services.client import Client
 from grail_services.layout import SERVICES
 from grail_services.settings import Cluster
+from tests import warm
 from tools.broker import free_ports
 
 ENVIRONMENT = {"OMP_NUM_THREADS": "1"}
@@ -78,8 +77,9 @@ class Processes:
             until(lambda name=name: self._is_ready(name), f"{name} is ready")
 
     def spawn(self, name, *words):
-        with (self.folder / f"{name}.log").open("a") as log:
-            return subprocess.Popen(self._command(words), env=self.environment, stdout=log, stderr=log)
+        log = self.folder / f"{name}.log"
+        log.touch()
+        return warm.start(*self._command(words), env=self.environment, stdout=log, stderr=log)
 
     def kill(self, *names):
         for name in names:
@@ -89,9 +89,7 @@ class Processes:
 
     def grail(self, *words):
         """Runs `grail cluster …` on this cluster."""
-        return subprocess.run(
-            self._command(words), env=self.environment, capture_output=True, text=True, timeout=600
-        )
+        return warm.run(*self._command(words), env=self.environment)
 
     def metrics_port(self, name):
         return self.settings.metrics_port(SERVICES[0]) + EVERYONE.index(name)
@@ -114,7 +112,7 @@ class Processes:
         return [json.loads(line) for line in self.log(name).splitlines()]
 
     def _command(self, words):
-        return [sys.executable, "-m", "grail", "cluster", *map(str, words), "--cluster", str(self.file)]
+        return ["cluster", *words, "--cluster", self.file]
 
     def _is_ready(self, name):
         assert self.running[name].poll() is None, self.log(name)[-3000:]

@@ -21,6 +21,7 @@ from grail.cli import (
 )
 from grail.core.ctrl_c import remember_ctrl_c
 from grail.core.errors import GrailError
+from grail.core.garbage import collect_less_often
 
 app = typer.Typer(
     help="Simulate how people choose, and say how far the simulation can be trusted.",
@@ -35,6 +36,7 @@ for commands in (fitting, comparison, logs, importers, prediction, effects, simu
 def main() -> None:
     # The libraries' own bar for loading weights would be drawn over ours at every load.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    collect_less_often()
     terminal.prepare()
     remember_ctrl_c()
     for plugin in entry_points(group="grail.commands"):
