@@ -155,6 +155,14 @@ def test_unequal_dropout_costs_the_label_and_gives_lees_bounds():
     assert "are associations" in page and "Bounds on the effect" in page
 
 
+def test_a_gap_in_losses_too_small_to_detect_is_said_to_matter_if_it_could():
+    outcome = np.concatenate([np.linspace(-1, 1, 100) + 0.2, np.linspace(-1, 1, 100)])
+    outcome[[*range(4), *range(5, 200, 10)]] = np.nan
+    results = arm_effects(load(worlds.trial(np.arange(200) < 100, outcome)))
+    assert results["contrasts"][0]["basis"] == "randomised"
+    assert "Dropout could account for 1 of the clear contrasts" in results["warnings"][-1]
+
+
 def test_bounds_turn_round_with_the_reference(draws):
     trial = read_trial(load(worlds.dropout(draws)[0]))
     one, other = (attrition_bounds(trial, arm_contrasts(trial, arm)).iloc[0] for arm in ("control", "new"))

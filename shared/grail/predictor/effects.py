@@ -108,6 +108,12 @@ def _doubts(trial: Trial, contrasts: pd.DataFrame, results: dict[str, Any]) -> I
         yield f"Some contrasts have no interval: they rest on too few {too_few}, or on equal outcomes."
     if uneven := results["balance"]["uneven"]:
         yield f"The arms differed beforehand by more than chance in: {', '.join(uneven)}."
+    clear = contrasts[(contrasts["basis"] == "randomised") & (contrasts["p_holm"] < ALARM)]
+    if fragile := int(((clear["bound_ci_low"] < 0) & (clear["bound_ci_high"] > 0)).sum()):
+        yield (
+            f"Dropout could account for {fragile:,} of the clear contrasts: the interval around the bounds "
+            "holds zero."
+        )
     if UNEQUAL_DROPOUT in caveats:
         yield (
             "Arms lost different shares of their people, so those who stayed are no longer alike by design. "
