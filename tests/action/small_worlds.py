@@ -39,7 +39,7 @@ def drinks(people=40, steps=3, *, favourite=None, declines=False, seed=0):
                 "outcome_post": before + np.select([likes == "tea", likes == "milk"], [-0.15, 0.15]),
             }
         ),
-        "description": {"outcome": SCALE},
+        "description": {"outcome": SCALE, "roles": {"before": ["likes"]}},  # which fixes the outcome
     }
 
 
