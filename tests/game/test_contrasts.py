@@ -11,7 +11,10 @@ from grail.evaluation.game_contrasts import average, contrast, difference, facto
 
 @pytest.fixture
 def rows():
-    """Unbalanced, with people who repeat a cell or miss one, and answers that are missing."""
+    """Unbalanced, with people who repeat a cell or miss one, and answers that are missing.
+
+    The scale is so wide that the allowance of one step adds nothing to an error.
+    """
     random = np.random.default_rng(0)
     person = random.integers(12, size=150)
     table = pd.DataFrame(
@@ -19,7 +22,7 @@ def rows():
             "source_id": person.astype(str),
             "tone": random.choice(["warm", "cold", "other"], 150),
             "late": random.random(150) < 0.3,
-            "mean": random.normal(size=150) + person / 4,
+            "mean": 1e6 * (random.normal(size=150) + person / 4),
         }
     )
     return table.assign(mean=table["mean"].mask(random.random(150) < 0.1))
@@ -67,13 +70,31 @@ def test_a_coefficient_has_its_cr2_error(rows):
     assert figures(estimate) == pytest.approx(expected, rel=1e-9)
 
 
-def test_answers_that_are_certain_give_the_paired_t_test():
+def test_answers_that_are_certain_give_the_paired_t_test_and_a_step_more():
     first, second = np.random.default_rng(0).integers(11, size=(2, 9))
     rows = pd.DataFrame(
         {"source_id": [*range(9)] * 2, "f": np.repeat(["a", "b"], 9), "mean": [*first, *second]}
     )
     test, estimate = stats.ttest_rel(second, first), contrast(rows, {"f": difference("b", "a")})
-    assert figures(estimate)[2:] == pytest.approx([*test.confidence_interval(), test.pvalue])
+    se = np.sqrt((estimate["value"] / test.statistic) ** 2 + 2 / 9**2)
+    assert figures(estimate)[2:4] == pytest.approx(stats.t.interval(0.95, test.df, estimate["value"], se))
+
+
+@pytest.mark.parametrize("people", [12, 40])
+def test_intervals_cover_where_few_people_change_their_answer(people):
+    """Exactly, over every number of them that a pool can hold."""
+    rows = pd.DataFrame({"source_id": [*range(people)] * 2, "f": np.repeat(["a", "b"], people)})
+    changed, truths = np.arange(people + 1), np.linspace(0.01, 0.5, 50)[:, None]
+    found = pd.DataFrame(
+        contrast(
+            rows.assign(p_Yes=1.0 * (rows["f"] == "b") * (rows["source_id"] < count)),
+            {"f": difference("b", "a")},
+            "p_Yes",
+        )
+        for count in changed
+    )
+    covers = (found["low"].to_numpy() <= truths) & (truths <= found["high"].to_numpy())
+    assert (covers * stats.binom.pmf(changed, people, truths)).sum(axis=1).min() > 0.93
 
 
 def test_an_empty_cell_blanks_only_the_effects_that_need_it():

@@ -54,20 +54,21 @@ class CellMeans:
         estimate["value"] = value = float(coefficients @ self.means)
         if fewest == 1:
             return estimate
-        variance = self._clusters.variance(coefficients) + self._draws.variance(coefficients)
-        se = math.sqrt(max(variance, self._least_variance(coefficients)))
+        between, own = self._clusters.variance(coefficients), self._draws.variance(coefficients)
+        se = math.sqrt(between + max(own, self._least_own_variance(coefficients)))
         freedom = self._clusters.degrees_of_freedom(coefficients)
         margin = float(stats.t.ppf(0.975, freedom)) * se
         low, high = value - margin, value + margin
         if self._is_share and used.sum() == 1:
-            low, high = _wilson(value, variance, 1 / self._clusters.concentration[used].item())
+            low, high = _wilson(value, between + own, 1 / self._clusters.concentration[used].item())
         p = float(2 * stats.t.sf(abs(value) / se, freedom))
         return estimate | {"se": se, "low": low, "high": high, "p": p}
 
-    def _least_variance(self, coefficients: np.ndarray) -> float:
+    def _least_own_variance(self, coefficients: np.ndarray) -> float:
         """That of one answer moving by one step in each of two cells.
 
-        A few people who all agree do not show that everyone would, so their spread of 0 is not believed.
+        Where answers are certain and only a few people's differ, their spread often falls far short of the
+        population's. This makes up for it, as pseudo-observations do in an interval for two proportions.
         """
         steps = coefficients * self._clusters.concentration * self._draws.answer_share
         return float(np.sort(steps**2)[-2:].sum())
