@@ -41,8 +41,8 @@ def test_words_for_no_answer_leave_a_column_of_numbers():
 
 
 def test_among_words_they_are_answers_but_a_revoked_cell_is_not():
-    given = ["DK", "Not sure", "None", "DATA_EXPIRED"]
-    assert read(people(x=given)) == {"x": ["DK", "Not sure", "None", -1]}
+    given = ["DK", "Not sure", "None", "DATA_EXPIRED", "-99"]
+    assert read(people(x=given)) == {"x": ["DK", "Not sure", "None", -1, -1]}
 
 
 @pytest.mark.parametrize(

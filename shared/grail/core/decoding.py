@@ -4,8 +4,6 @@ import io
 import logging
 from typing import Any, TextIO
 
-import chardet
-
 SAMPLE_BYTES = 2**26
 # A small file cannot tell one single-byte code page from another, so the Western one alone is offered.
 ENCODINGS = (
@@ -18,6 +16,8 @@ log = logging.getLogger(__name__)
 
 def decoded(file: Any, newline: str | None = None) -> TextIO:
     """The text of a binary file, in the encoding that its first `SAMPLE_BYTES` have."""
+    import chardet
+
     buffered = io.BufferedReader(file, SAMPLE_BYTES)
     found = chardet.detect(
         buffered.peek(), max_bytes=SAMPLE_BYTES, include_encodings=ENCODINGS, compat_names=False

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 # What programs write. "None" and "NA" can be answers, so they count among numbers only.
-MISSING = ["#N/A", "#NULL!", "NULL", "null", "NaN", "nan", "<NA>", "\\N"]
+MISSING = ["#N/A", "#NULL!", "NULL", "null", "NaN", "nan", "<NA>", "\\N", "{}"]  # the last is MTurk's
 MISSING += ["CONSENT_REVOKED", "CONSENT REVOKED", "DATA_EXPIRED", "DATA EXPIRED"]  # Prolific's
 MISSING_NUMBERS = [*{mark.lower() for mark in MISSING}, "na", "n/a", "none", ".", "-", "–", "—"]
 _WITHHELD = (

@@ -178,9 +178,10 @@ def _read_tables(
     if both := set(description.our_names(roles.before)) & set(description.our_names(roles.after)):
         raise InputError(f"dataset.toml, [roles], lists '{min(both)}' under both before and after. Keep one.")
     for kind, table in tables.items():
-        own = tuple(name for name in table.bookkeeping if name not in description.design.columns)
-        unused = {*description.our_names(roles.ignore), *own} - set(REQUIRED[kind])
-        table = replace(table, cells=table.cells.drop(columns=unused, errors="ignore"), bookkeeping=own)
+        left_out = tuple(name for name in table.bookkeeping if name not in description.design.columns)
+        unused = {*description.our_names(roles.ignore), *left_out} - set(REQUIRED[kind])
+        cells = table.cells.drop(columns=unused, errors="ignore")
+        table = replace(table, cells=cells, bookkeeping=left_out)
         tables[kind] = codes.as_described(available_rows(table) if kind == "events" else table, description)
     return tables, description
 

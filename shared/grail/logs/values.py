@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from grail.logs.missing import MISSING, MISSING_NUMBERS, NO_ANSWER, NO_NUMBER
+from grail.logs.missing import LONG_CODES, MISSING, MISSING_NUMBERS, NO_ANSWER, NO_NUMBER
 from grail.logs.tables import Table
 
 FLAGS = {
@@ -84,7 +84,7 @@ def attributes(table: Table, columns: Iterable[str], categorical: Collection[str
 
 def words(table: Table, column: str) -> pd.Series:
     cells = table.cells[column]
-    cells = cells.mask(cells.isin(MISSING))
+    cells = cells.mask(cells.isin([*MISSING, *(f"-{code}" for code in LONG_CODES)]))
     if column in table.codes:
         cells = cells.mask(cells.str.lower().str.fullmatch(NO_ANSWER) & table.codes[column].isna())
     # Each program has its own capitals for these two.

@@ -52,7 +52,8 @@ def read_delimited(path: Path, count_required: CountRequired) -> tuple[pd.DataFr
 
 def _dialect(top: list[str], rest: TextIO, count_required: CountRequired) -> dict[str, Any]:
     """The separator is one that the header has. Only a TSV can do without quoting."""
-    import clevercsv
+    from clevercsv import Detector
+    from clevercsv.dialect import SimpleDialect
 
     named = [(count_required(row), has_id(row)) for row in map(BETWEEN_CELLS.split, top)]
     start = named.index(max(named))
@@ -62,7 +63,7 @@ def _dialect(top: list[str], rest: TextIO, count_required: CountRequired) -> dic
     later = islice((line for line in rest if '"' in line), HEADER_SEARCH_ROWS) if "\t" in offered else ()
     # The library would take apostrophes for quotes.
     sample = re.sub("['~\0]", "", "".join(chain(top[start:], later))[:SAMPLE_CHARACTERS])
-    found = clevercsv.Detector().detect(sample, delimiters=offered) or clevercsv.SimpleDialect("", '"', "")
+    found = Detector().detect(sample, delimiters=offered) or SimpleDialect("", '"', "")
     delimiter = found.delimiter or next(iter(offered), ",")
     is_plain = delimiter == "\t" and '"' in sample and found.quotechar != '"'
     return {

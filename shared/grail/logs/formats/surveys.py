@@ -53,15 +53,8 @@ PERSONAL = (
     "(your|recipient)?(email(address)?|(first|last|full|user|sur)?name|ip(address)?|phone(number)?)|"
     "prolific(p?id)|(study|session|worker|assignment|hit)id|emailadresse|adresseemail|nutzername"
 )
-PROLIFIC_STATES = (
-    "APPROVED",
-    "AWAITING REVIEW",
-    "RETURNED",
-    "TIMED-OUT",
-    "REJECTED",
-    "SCREENED OUT",
-    "ACTIVE",
-)
+PROLIFIC_STATES = "APPROVED|AWAITING REVIEW|RETURNED|TIMED.OUT|REJECTED|SCREENED OUT|ACTIVE"
+WHOLE_ANSWER = {"Response", "Open-Ended Response"}  # below a question of SurveyMonkey that has no parts
 IMPORT_ID = r"""\{["']ImportId["']"""
 
 
@@ -73,7 +66,7 @@ def squashed(name: str) -> str:
 def under_header(cells: pd.DataFrame, count_required: CountRequired, required: int) -> tuple[str, int]:
     """The platform that put further headings below the header, and in how many rows."""
     names = [squashed(str(header)) for header in cells.columns]
-    first, second, *_ = [*cells.head(2).fillna("").to_numpy().tolist(), [], []]
+    first, second = (cells.iloc[row : row + 1].fillna("").to_numpy().ravel().tolist() for row in (0, 1))
     for count, row in ((2, second), (1, first)):
         if any(re.match(IMPORT_ID, cell) for cell in row):
             return "Qualtrics", count
@@ -84,7 +77,7 @@ def under_header(cells: pd.DataFrame, count_required: CountRequired, required: i
     # Its second row names the parts of each question, and so has no id.
     if first and not first[0] and (names[0] == "respondentid" or count_required(cells.columns[:1])):
         has_parts = any(is_unnamed(name) and cell for name, cell in zip(cells.columns, first, strict=True))
-        if has_parts or "collectorid" in names or {"Response", "Open-Ended Response"} & set(first):
+        if has_parts or "collectorid" in names or WHOLE_ANSWER & set(first):
             return "SurveyMonkey", 1
     return "", 0
 
@@ -94,7 +87,7 @@ def joined_headings(questions: Iterable[str], parts: Iterable[str]) -> list[str]
     headings, last = [], ""
     for question, part in zip(questions, parts, strict=True):
         last = last if is_unnamed(question) else question
-        is_whole = part in ("", "Response", "Open-Ended Response")
+        is_whole = not part or (part in WHOLE_ANSWER and not is_unnamed(question))
         headings.append(question if is_whole else f"{last} {part}")
     return headings
 
@@ -109,7 +102,7 @@ def recognise(cells: pd.DataFrame) -> list[str]:
 
     otherwise = {
         "Qualtrics": holds("v1", r"R_\w+"),
-        "Prolific": "participantid" in names and holds("status", "|".join(PROLIFIC_STATES)),
+        "Prolific": "participantid" in names and holds("status", PROLIFIC_STATES),
         "Google Forms": re.fullmatch(PLATFORMS["Google Forms"].own, next(iter(names), "")),
     }
     return [
