@@ -41,8 +41,8 @@ def test_words_for_no_answer_leave_a_column_of_numbers():
 
 
 def test_among_words_they_are_answers_but_a_revoked_cell_is_not():
-    given = ["DK", "Not sure", "None", "DATA_EXPIRED", "-99"]
-    assert read(people(x=given)) == {"x": ["DK", "Not sure", "None", -1, -1]}
+    found = read(people(x=["DK", "Not sure", "None", "DATA_EXPIRED"], y=["Oslo", "-99", "{}", "Refused"]))
+    assert found == {"x": ["DK", "Not sure", "None", -1], "y": ["Oslo", -1, -1, "Refused"]}
 
 
 @pytest.mark.parametrize(
@@ -54,6 +54,7 @@ def test_among_words_they_are_answers_but_a_revoked_cell_is_not():
         ("age", list(range(18, 90)), 999),
         ("age", list(range(18, 90)), -1),
         ("income", list(range(0, 90_000, 5000)), -9),
+        ("skipped", [-99], -99),
         ("change", [-3, 0, 2], -999),
     ],
 )

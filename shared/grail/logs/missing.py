@@ -64,7 +64,7 @@ def far_off(numbers: pd.Series, labelled: Collection[float] = (), *, is_scale: b
     is_code = numbers.isin(usual)
     rest = np.unique(numbers[~is_code].dropna()) if is_scale or is_code.any() else np.empty(0)
     if not len(rest):
-        return []
+        return sorted(map(int, numbers[is_code & (numbers < -9)].unique()))
     low, high, is_many = rest[0], rest[-1], numbers.count() >= FEWEST_ANSWERS
 
     def is_far(code: float) -> bool:
