@@ -30,13 +30,14 @@ class Moments:
     """Weighted sums of squares and products about the means. The last column is the target."""
 
     means: np.ndarray  # [K + 1]
+    centred: np.ndarray  # [N, K + 1] times the roots of the weights
     products: np.ndarray  # [K + 1, K + 1]
 
     @classmethod
     def of(cls, table: np.ndarray, weights: np.ndarray) -> Self:
         means = weights @ table / weights.sum()
         centred = (table[weights > 0] - means) * np.sqrt(weights[weights > 0])[:, None]
-        return cls(means, centred.T @ centred)
+        return cls(means, centred, centred.T @ centred)
 
     def solve(self, variances: np.ndarray, prior_mean: np.ndarray | float = 0.0) -> np.ndarray:
         """[1 + K] the intercept and the posterior mean."""
@@ -44,6 +45,12 @@ class Moments:
         pull = self.products[used, -1] + np.broadcast_to(prior_mean, len(slopes))[used] / variances[used]
         slopes[used] = np.linalg.solve(self._precision(variances), pull)
         return np.append(self.means[-1] - self.means[:-1] @ slopes, slopes)
+
+    def robust_score(self, variances: np.ndarray, raised: np.ndarray) -> float:
+        """The squared score statistic for going from one fit to another, by each person's own error."""
+        before, after = (self.centred[:, :-1] @ self.solve(one)[1:] for one in (variances, raised))
+        scores = (after - before) * (self.centred[:, -1] - before)
+        return scores.sum() ** 2 / max(scores @ scores, np.finfo(float).tiny)
 
     def covariance(self, variances: np.ndarray) -> np.ndarray:
         """[K, K] of the posterior mean, over samples whose errors are all alike."""
@@ -75,8 +82,14 @@ class Prior:
             if gains.max() <= 0:
                 break
             best, variance = np.unravel_index(gains.argmax(), gains.shape)
-            self._raise(self._blocks[best], VARIANCES[variance])
-            hurdles[best] = 0.5
+            raised = self.variances.copy()
+            raised[self._blocks[best].columns] += VARIANCES[variance]
+            # The likelihood takes errors to be normal, so a few outliers can raise it.
+            if moments.robust_score(self.variances, raised) > 2 * (hurdles[best] + 1):
+                self._raise(self._blocks[best], VARIANCES[variance])
+                hurdles[best] = 0.5
+            else:
+                hurdles[best] = np.inf
 
     @property
     def noise(self) -> float:
