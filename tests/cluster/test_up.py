@@ -6,16 +6,55 @@ import sys
 
 import pandas as pd
 import psutil
+import pytest
 import tomli_w
 
 from grail import api
+from grail.core.errors import InUse
+from grail.core.lock import locked
+from grail.core.store import Store
 from tests.cluster.processes import ENVIRONMENT
 from tests.cluster.servers import bucket
 from tests.worlds import QUICK
 from tools.broker import free_ports
 
+HOLDER = """
+import sys
+from grail.core.lock import locked
+with locked("s3://grail/out"):
+    print(flush=True)
+    sys.stdin.read()
+"""
 
-def test_a_model_is_trained_and_simulated_on_s3_and_everything_stops(broker, data, grail, tmp_path):
+
+@pytest.fixture(scope="module")
+def keys(tmp_path_factory):
+    with bucket(tmp_path_factory.mktemp("s3")) as keys:
+        yield keys
+
+
+def test_a_bucket_has_one_writer_and_a_killed_one_leaves_no_lock(keys, monkeypatch):
+    for name, value in keys.items():
+        monkeypatch.setenv(name, value)
+    out = Store("s3://grail/out")
+    with subprocess.Popen(
+        [sys.executable, "-c", HOLDER], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as first:
+        assert first.stdout.readline()
+        with pytest.raises(InUse), locked(out.location):
+            pass
+        with pytest.raises(FileExistsError):  # as for a command that started at the same moment
+            out.create(*out.names(), b"{}")
+        first.kill()
+    for content in (b"earlier", b"later"):
+        with locked(out.location):
+            out.write_together({"results.json": content, "model/weights": content}, "results.json")
+    assert {name: out.read_bytes(name) for name in out.names()} == dict.fromkeys(
+        ["results.json", "model/weights"], b"later"
+    )
+
+
+def test_a_model_is_trained_and_simulated_on_s3_and_everything_stops(broker, keys, data, grail, tmp_path):
     port, config = (
         free_ports(20),
         QUICK | {"refits": 1, "training": {"steps": 10, "trials": 0, "checkpoint_seconds": 0}},
@@ -29,9 +68,7 @@ def test_a_model_is_trained_and_simulated_on_s3_and_everything_stops(broker, dat
         done = grail("cluster", "submit", *words, "--coordinator", f"127.0.0.1:{port}")
         assert done.returncode == 0, done.stderr
 
-    (tmp_path / "s3").mkdir()
     with (
-        bucket(tmp_path / "s3") as keys,
         (tmp_path / "up.log").open("w") as log,
         subprocess.Popen(
             command,

@@ -107,8 +107,17 @@ class Store:
             file.write(content)
 
     def create(self, name: str, content: bytes) -> None:
-        """Raises `FileExistsError` if the name is taken. A bucket decides that in the same request."""
-        self._files.pipe_file(self._path(name), content, mode="create")
+        """Raises `FileExistsError` if the name is taken. Most buckets decide that in the same request."""
+        try:
+            self._files.pipe_file(self._path(name), content, mode="create")
+        except OSError as error:
+            code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+            if code == "NotImplemented" and not self.exists(name):
+                self.write_bytes(name, content)
+            elif code in ("PreconditionFailed", "ConditionalRequestConflict", "NotImplemented"):
+                raise FileExistsError(self._path(name)) from error
+            else:
+                raise
 
     @contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
