@@ -5,7 +5,9 @@ import pytest
 from grail import api
 from tests.cluster import servers
 from tests.cluster.certificates import make_certificates
+from tests.cluster.policies import trained_policies
 from tests.cluster.processes import EVERYONE, Processes
+from tests.cluster.vllm_server import LEAN, running
 from tests.lm.doubles import BASE, TUNED
 from tests.worlds import QUICK, save, world
 from tools.broker import Broker
@@ -16,16 +18,18 @@ MODELS = {
     "persona": {"name": BASE, "precision": "float32"},
     "critic": {"name": TUNED, "precision": "float32"},
 }
-ON_MODELS = ("test_accelerate", "test_on_vllm", "test_processes", "test_serving", "test_vllm")
+ON_VLLM = ("test_on_vllm", "test_serving", "test_vllm")
 SCRAM_LOGIN = "org.apache.kafka.common.security.scram.ScramLoginModule"
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Two lanes of about equal length. The tests that share `cluster` are in one, and take turns."""
-    for item in items:
-        has_models = item.path.parent == Path(__file__).parent and item.path.stem in ON_MODELS
-        item.add_marker(pytest.mark.xdist_group("models" if has_models else "cluster"))
+    """Tests that share servers are in one group, and take turns. Any other file is a group of its own."""
+    ours = [item for item in items if item.path.is_relative_to(Path(__file__).parent)]
+    on_cluster = {item.path for item in ours if "cluster" in item.fixturenames}
+    for item in ours:
+        group = "vllm" if item.path.stem in ON_VLLM else f"{item.path.parent.name}-{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group("cluster" if item.path in on_cluster else group))
 
 
 @pytest.fixture
@@ -78,6 +82,19 @@ def cluster(tmp_path_factory, secure_kafka, certificates):
         ) as processes.query,
     ):
         yield processes
+
+
+@pytest.fixture(scope="session")
+def policies(tmp_path_factory):
+    return trained_policies(tmp_path_factory.mktemp("policies"))
+
+
+@pytest.fixture(scope="session")
+def vllm(policies, tmp_path_factory):
+    """The address of the vLLM server that the tests share. It starts as `policies` say that it should."""
+    arguments = [*policies["adapter"].served.arguments(), policies["reasoning"].served.arguments()[-1]]
+    with running(arguments, tmp_path_factory.mktemp("vllm"), environment=LEAN) as address:
+        yield f"{address}/v1"
 
 
 @pytest.fixture(scope="session")

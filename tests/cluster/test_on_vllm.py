@@ -13,10 +13,9 @@ import pytest
 from grail import api
 from grail.core.metrics import predict
 from grail.logs.reading import load
-from grail.v1.coordinator_pb2 import TrainingJob
+from grail.v1.coordinator_pb2 import GameJob, SimulationJob, TrainingJob
 from grail_services.layout import SERVICES
 from tests.cluster.processes import LOCAL, Processes, get
-from tests.cluster.vllm_server import running
 from tests.lm.doubles import TUNED
 from tests.worlds import QUICK, save, world
 
@@ -28,14 +27,6 @@ CONFIG = {
     "language": {"precision": "float32", "prompt_tokens": 200},
     "retrieval": QUICK["retrieval"],
 }
-
-
-@pytest.fixture(scope="module")
-def vllm(tmp_path_factory):
-    with running(
-        [TUNED, "--enable-lora", "--max-lora-rank", "16"], tmp_path_factory.mktemp("vllm")
-    ) as address:
-        yield f"{address}/v1"
 
 
 @pytest.fixture(scope="module")
@@ -145,10 +136,29 @@ def test_a_client_made_from_the_protos_is_served_by_all_and_across_a_swap(
     assert len(decision["values"]) == 11 and 0 < sum(decision["masses"]) <= 1
 
 
-def test_an_adapter_that_vllm_has_lost_is_loaded_again(served, trained, vllm, log):
+def test_jobs_on_the_server_are_found_again_unless_it_has_another_model(served, trained):
+    coordinator = served.client.coordinator
+    requests = [
+        SimulationJob(model=trained[0], scenarios=["replay"], people=1),
+        GameJob(study="dictator-2019", methods=["qa"], people=1),
+    ]
+    ids = [coordinator.wait(coordinator.submit(request).job_id).job_id for request in requests]
+    assert [coordinator.submit(request).job_id for request in requests] == ids
+    sightings = list((served.folder / "store/sightings").rglob("*.json"))
+    assert len(sightings) == 2
+    for path in sightings:  # as if those jobs had been run on a model that answered otherwise
+        met = json.loads(path.read_text())
+        assert len(met["answers"]) == 9
+        path.write_text(json.dumps(met | {"answers": [answer - 1 for answer in met["answers"]]}))
+    for request, earlier in zip(requests, ids, strict=True):
+        assert coordinator.cancel(coordinator.submit(request).job_id).job_id != earlier
+
+
+def test_an_adapter_that_vllm_has_lost_is_loaded_again(served, trained, policies, vllm, log):
     policy, choices = served.client.policy(trained[0]), load(log).choices()[:1]
     before = predict(policy, choices)
-    names = [one["id"] for one in json.loads(get(f"{vllm}/models"))["data"] if one["id"].startswith("grail-")]
+    from_the_start = {TUNED, *(model.served.name for model in policies.values())}
+    names = {one["id"] for one in json.loads(get(f"{vllm}/models"))["data"]} - from_the_start
     assert names
     for name in names:
         body, headers = json.dumps({"lora_name": name}).encode(), {"Content-Type": "application/json"}

@@ -13,9 +13,9 @@ from grail.api import play_game
 from grail.lm.backends import open_model
 from grail.lm.interface import Sampling
 from grail.lm.settings import model_settings
-from tests.cluster.vllm_server import ENVIRONMENT, PYTHON, running
+from tests.cluster.vllm_server import ENVIRONMENT, LEAN, PYTHON
+from tests.lm.doubles import TUNED as MODEL
 
-MODEL = "HuggingFaceTB/SmolLM2-135M"
 ENGINE = {"max_model_len": 2048, "enforce_eager": True, "block_size": 32}
 NUMBERS = [str(number) for number in range(11)]
 GIVE = "Question: How much of your $10 do you share?\n\nAnswer: I give $"
@@ -41,24 +41,26 @@ def local():
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with running([MODEL], tmp_path_factory.mktemp("vllm")) as address:
-        yield address
+def server(vllm):
+    return vllm.removesuffix("/v1")
 
 
 def served(server, backend):
     return open_model(model_settings(MODEL, backend=backend, base_url=f"{server}/v1"))
 
 
-def counter(server, name):
+def cache_counts(server):
+    """How many tokens the server's prefix cache has held, and been asked for."""
     with urllib.request.urlopen(f"{server}/metrics") as reply:
-        return float(re.search(rf"^vllm:{name}\S* (\S+)$", reply.read().decode(), re.MULTILINE)[1])
+        text = reply.read().decode()
+    lines = (rf"(?m)^vllm:prefix_cache_{name}_total\S* (\S+)$" for name in ("hits", "queries"))
+    return np.array([float(re.search(line, text)[1]) for line in lines])
 
 
 def test_the_engine_in_process_agrees_with_transformers(local, record_property):
     settings = {"name": MODEL, "backend": "vllm", "precision": "float32", "engine": ENGINE}
     command = [PYTHON, "-c", IN_PROCESS, json.dumps([settings, GIVE, NUMBERS])]
-    done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(command, env=ENVIRONMENT | LEAN, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     scores, text = json.loads(re.search("Result: (.*)", done.stdout)[1])
     error = np.abs(np.exp(scores) - np.exp(local.score([GIVE], [NUMBERS], whole_numbers=True))).max()
@@ -75,7 +77,7 @@ def test_a_game_on_the_server_agrees_with_transformers(server, tmp_path, record_
         "local": {"precision": "float32"},
         "served": {"backend": "vllm-server", "base_url": f"{server}/v1"},
     }
-    tables = []
+    tables, before = [], cache_counts(server)
     for name, model in models.items():
         out = tmp_path / name
         play_game(
@@ -89,7 +91,8 @@ def test_a_game_on_the_server_agrees_with_transformers(server, tmp_path, record_
     error = (tables[0] - tables[1]).abs().to_numpy().max()
     record_property("largest difference", error)
     assert tables[0].shape == (2, 12) and error < TOLERANCE
-    assert counter(server, "prefix_cache_hits_total") > 0.9 * counter(server, "prefix_cache_queries_total")
+    hits, queries = cache_counts(server) - before
+    assert hits > 0.9 * queries
 
 
 # An echo shows only 20 tokens after a number, so a little of what runs on is missed.

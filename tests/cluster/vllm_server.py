@@ -19,6 +19,8 @@ ENVIRONMENT = os.environ | {
     "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True",
     "PYTHONPATH": str(ROOT / "shared"),
 }
+# The worker runs in the engine's process. Another would spend longer on its imports than on the tests.
+LEAN = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
 
 
 @contextmanager
@@ -38,7 +40,7 @@ def running(arguments, folder, options="--dtype float32 --enforce-eager", enviro
         deadline = time.monotonic() + 600
         while "Application startup complete" not in log.read_text():
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()[-4000:]
-            time.sleep(1)
+            time.sleep(0.2)
         yield f"http://127.0.0.1:{port}"
     finally:
         if process.poll() is None:
