@@ -7,7 +7,7 @@ import pytest
 from grail import api
 from grail.logs import attribute_checks
 from grail.logs.reading import load
-from tests.benchmarks.audit_study import HONEST, LEAKY, verdict
+from tests.benchmarks.audit_study import HONEST, LEAKY, panel, verdict
 from tests.worlds import shop, world
 
 
@@ -137,3 +137,8 @@ def test_an_outcome_that_nobody_changed_is_pointed_out():
 )
 def test_honest_real_logs_show_no_leak(real_data, name):
     assert not [finding for finding in api.audit(real_data / name).findings if "leak" in finding.check]
+
+
+def test_a_copy_of_the_outcome_on_a_very_steep_curve_is_an_error():
+    people = panel(lambda draws, pre, post: np.exp(8 * post), change=0.1)(np.random.default_rng(0), 200)
+    assert [error.column for error in api.audit(people).errors] == ["extra"]

@@ -31,6 +31,9 @@ def outcome_leaks(dataset: Dataset, before: Collection[str]) -> Iterator[Finding
         evidence += " that outcome_pre leaves" if pre.count() else ""
         if not copies and (_in_bands(cells, pre, post) or _in_bands(cells.isna(), pre, post)):
             copies, evidence = True, "a person's outcome_post tells its value, or whether it is empty"
+        elif not copies and cells.dtype == float and given.sum() >= FEWEST_PEOPLE:
+            copies = _in_order(cells[given], post[given]) and not _in_order(pre[given], post[given])
+            evidence = "it puts people in the same order, or the reverse" if copies else evidence
         if copies or (alone > 0.7 and beyond > 0.25):
             verb = "looks like" if copies else "may be"
             message = f"'{column}' {verb} a copy of the outcome: {evidence}. {REMEDY['column']}"
@@ -53,6 +56,12 @@ def _in_bands(cells: pd.Series, pre: pd.Series, post: np.ndarray) -> bool:
     by_post, by_pre = (int(np.count_nonzero(np.diff(codes[order]))) for order in orders)
     unavoidable = min(len(set(codes)) - 1, 0.2 * by_pre)
     return by_pre >= FEWEST_PEOPLE / 2 and by_post <= max(0.02 * by_pre, unavoidable)
+
+
+def _in_order(cells: pd.Series, post: np.ndarray) -> bool:
+    """Whether a column of many values rises or falls with `post` without exception."""
+    rises = np.diff(post[np.argsort(cells.to_numpy(), kind="stable")])
+    return cells.nunique() > MOST_TERMS and (rises.min() >= 0) != (rises.max() <= 0)
 
 
 def _terms(cells: pd.Series) -> np.ndarray:
