@@ -22,8 +22,10 @@ def device_map(settings: ModelSettings) -> DeviceMap | None:
     if device.type != "cuda" or torch.cuda.device_count() == 1:
         return None
     needed = _bytes_needed(settings.name, choose_dtype(device, settings.precision).itemsize)
-    cards = range(torch.cuda.device_count())
-    return next(({"": card} for card in cards if torch.cuda.mem_get_info(card)[0] >= needed), "auto")
+    for card in range(torch.cuda.device_count()):
+        if torch.cuda.mem_get_info(card)[0] >= needed:
+            return {"": card}
+    return "auto"
 
 
 def share_gpu(model: ModelSettings, critic: ModelSettings) -> tuple[ModelSettings, ModelSettings]:
