@@ -66,7 +66,9 @@ def default_thresholds(scale: Scale, outcomes: np.ndarray) -> tuple[float, ...]:
     """Where an end of the scale is not given, the furthest outcome stands for it."""
     low = np.nanmin(outcomes) if scale.min is None else scale.min
     high = np.nanmax(outcomes) if scale.max is None else scale.max
-    return tuple(float(f"{each:.6g}") for each in SHARES_OF_SCALE * (high - low))
+    # Rounded, where it would otherwise give away two people's answers.
+    width = high - low if None not in (scale.min, scale.max) else float(f"{high - low:.2g}")
+    return tuple(float(f"{each:.6g}") for each in SHARES_OF_SCALE * width)
 
 
 def limits(scale: Scale) -> tuple[float, float]:
