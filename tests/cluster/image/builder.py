@@ -9,6 +9,8 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from uv import find_uv_bin
+
 OWN_PATHS = re.compile(r"(?<![\w./-])/(?=(opt|src|home)\b)")
 # How this host reaches its package index.
 INHERITED = re.compile(r"(?i)pip_.*|uv_(default_)?index.*|ssl_cert_.*|(https?|no)_proxy")
@@ -66,6 +68,7 @@ class Builder:
         # Scripts hold the path at which they were installed, so every stage takes its turn at one root.
         self.root = folder / "root"
         self.built = {}
+        self.cache = subprocess.check_output([find_uv_bin(), "cache", "dir"], text=True).strip()
         make_context(checkout, folder / "context")
         (folder / "base").mkdir()
         (folder / "bin").mkdir()
@@ -91,11 +94,15 @@ class Builder:
 
     def run(self, image, command, **variables):
         image.files.rename(self.root)
+        # An image keeps no cache of downloads. Here the machine's own saves fetching gigabytes again.
+        cached = (
+            {"UV_NO_CACHE": "0", "UV_CACHE_DIR": self.cache} if "UV_NO_CACHE" in image.environment else {}
+        )
         try:
             finished = subprocess.run(
                 command,
                 cwd=self.root / image.settings["WORKDIR"].lstrip("/"),
-                env={**variables, **image.environment},
+                env={**variables, **image.environment, **cached},
                 capture_output=True,
                 text=True,
                 timeout=900,

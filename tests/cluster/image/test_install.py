@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import shutil
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -25,9 +26,22 @@ def builder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("image")
     try:
         # PyPI stands in for PyTorch's own index, which CI cannot reach. Compiling would take minutes.
-        yield Builder(CHECKOUT, folder, TORCH_INDEX="https://pypi.org/simple", UV_COMPILE_BYTECODE="0")
+        made = Builder(CHECKOUT, folder, TORCH_INDEX="https://pypi.org/simple", UV_COMPILE_BYTECODE="0")
+        lend_bytecode(made)
+        yield made
     finally:
         shutil.rmtree(folder)
+
+
+def lend_bytecode(builder):
+    """This environment's, which Python takes only for a source file of the same size and time."""
+    ours = sysconfig.get_path("purelib")
+    theirs = sysconfig.get_path("purelib", "venv", {"base": builder.root / "opt/grail"})
+    for caches in Path(ours).rglob("__pycache__"):
+        link = builder.folder / f"bytecode{theirs}" / caches.parent.relative_to(ours)
+        link.mkdir(parents=True, exist_ok=True)
+        for file in caches.iterdir():
+            (link / file.name).symlink_to(file)
 
 
 def run(builder, target, *command):
