@@ -105,7 +105,7 @@ class LogitPolicy:
         features, (options, context) = self.encoder(states, slates), self.encoder.encoding.tail_kinds
         count, size = slates.item.shape
         rows, tails = np.arange(count * (size + 1)).reshape(count, size + 1, 1), features.tails
-        parts = [
+        parts: list[tuple[Any, Any, Any, int]] = [
             (rows[:, :-1], features.slot[..., None] - DENSE_CONSTANTS, 1.0, self._tail_widths[0]),
             (rows[:, :-1], tails.options, 1.0, sum(options)),
             (rows[:, -1], tails.context, tails.weights.numpy(), sum(context)),
