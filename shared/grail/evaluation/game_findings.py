@@ -56,7 +56,7 @@ def adjust(family: Sequence[Sequence[Estimate]]) -> int:
     return len(tested)
 
 
-def is_clear(estimate: Estimate) -> bool:
+def is_clear(estimate: Mapping[str, Any]) -> bool:
     return estimate["p_holm"] is not None and estimate["p_holm"] < ALPHA
 
 

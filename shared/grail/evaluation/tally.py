@@ -46,10 +46,12 @@ class Tally:
         if freedom < 0.5:
             return {"value": float(mean), "low": None, "high": None}
         gradient = np.column_stack([signs / wholes, -signs * ratios / wholes]).ravel()  # the delta method
-        parts = {"draws": (max(gradient @ products @ gradient, 0) * (freedom + 1) / freedom, freedom)}
+        parts: dict[str, tuple[float, float]] = {
+            "draws": (max(gradient @ products @ gradient, 0) * (freedom + 1) / freedom, freedom)
+        }
         for model, refitted in self._refitted.items():
             fits = refitted[:, :, measure, group]
-            known = fits[:, 1::2].all(axis=1)
+            known = np.asarray(fits[:, 1::2].all(axis=1))
             if known[0] and known.sum() > 2:
                 main, *refits = fits[known, ::2] / fits[known, 1::2] @ signs
                 # About the main fit, and not their own mean: refits of another form lie to one side of it.

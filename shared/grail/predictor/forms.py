@@ -86,7 +86,7 @@ class Prior:
             raised[self._blocks[best].columns] += VARIANCES[variance]
             # The likelihood takes errors to be normal, so a few outliers can raise it.
             if moments.robust_score(self.variances, raised) > 2 * (hurdles[best] + 1):
-                self._raise(self._blocks[best], VARIANCES[variance])
+                self._raise(self._blocks[best], float(VARIANCES[variance]))
                 hurdles[best] = 0.5
             else:
                 hurdles[best] = np.inf

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -184,7 +184,7 @@ def _distinct(values: np.ndarray, columns: np.ndarray) -> list[int]:
     return columns[~repeats].tolist()
 
 
-def _ends(values: np.ndarray) -> tuple[float, float]:
+def _ends(values: np.ndarray) -> tuple[Any, Any]:
     ordered = np.sort(values)
     return ordered[SMALLEST_GROUP - 1].item(), ordered[-SMALLEST_GROUP].item()
 
