@@ -141,6 +141,7 @@ def _outcome(files: Export, parts: Parts) -> Iterator[str]:
 def _design() -> Iterator[str]:
     yield "# Only if the arm was drawn at random: among everyone, or within the levels of the columns listed."
     yield "# randomised_within = []"
+    yield '# cluster = "school"  # only if whole groups were assigned together'
 
 
 def _section(name: str, lines: Iterator[str]) -> list[str]:
