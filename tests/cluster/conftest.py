@@ -5,7 +5,7 @@ import pytest
 from grail import api
 from tests.cluster import servers
 from tests.cluster.certificates import make_certificates
-from tests.cluster.policies import trained_policies
+from tests.cluster.policies import supervised, trained_policies
 from tests.cluster.processes import EVERYONE, Processes
 from tests.cluster.vllm_server import LEAN, running
 from tests.lm.doubles import BASE, TUNED
@@ -91,9 +91,21 @@ def policies(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def vllm(policies, tmp_path_factory):
-    """The address of the vLLM server that the tests share. It starts as `policies` say that it should."""
+    """The address of a vLLM server with adapters on, started as `policies` say that it should be."""
     arguments = [*policies["adapter"].served.arguments(), policies["reasoning"].served.arguments()[-1]]
     with running(arguments, tmp_path_factory.mktemp("vllm"), environment=LEAN) as address:
+        yield f"{address}/v1"
+
+
+@pytest.fixture(scope="session")
+def whole(tmp_path_factory):
+    return supervised(tmp_path_factory.mktemp("whole"), "all", 2e-6)
+
+
+@pytest.fixture(scope="session")
+def plain_vllm(whole, tmp_path_factory):
+    """Serves `whole`. With adapters on, vLLM for CPUs crashes when it is asked to score a prompt."""
+    with running(whole.served.arguments(), tmp_path_factory.mktemp("vllm"), environment=LEAN) as address:
         yield f"{address}/v1"
 
 

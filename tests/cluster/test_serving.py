@@ -7,8 +7,6 @@ import pandas as pd
 
 from grail import api
 from tests.action.small_worlds import drinks
-from tests.cluster.policies import supervised
-from tests.cluster.vllm_server import LEAN, running
 
 TOLERANCE = 1e-3  # of a probability, with float32 on both sides
 UNSURE = 0.95  # two policies that are sure of one answer would agree whatever the server did
@@ -51,11 +49,11 @@ def test_simulate_draws_the_same_choices_on_the_server(policies, vllm, grail, tm
     pd.testing.assert_frame_equal(local, served, atol=TOLERANCE)
 
 
-def test_a_model_with_all_weights_trained_is_served_from_its_folder(policies, tmp_path, record_property):
-    model = supervised(tmp_path / "model", "all", 2e-6)
-    trained = chances(model)
+def test_a_model_with_all_weights_trained_is_served_from_its_folder(
+    policies, whole, plain_vllm, record_property
+):
+    trained = chances(whole)
     assert trained.max() < UNSURE
-    with running(model.served.arguments(), tmp_path, environment=LEAN) as address:
-        error = np.abs(chances(model, f"{address}/v1") - trained).max()
+    error = np.abs(chances(whole, plain_vllm) - trained).max()
     record_property("largest difference", error)
     assert error < TOLERANCE and np.abs(trained - chances(policies["silicon"])).max() > 50 * TOLERANCE

@@ -14,7 +14,6 @@ from grail.lm.backends import open_model
 from grail.lm.interface import Sampling
 from grail.lm.settings import model_settings
 from tests.cluster.vllm_server import ENVIRONMENT, LEAN, PYTHON
-from tests.lm.doubles import TUNED as MODEL
 
 ENGINE = {"max_model_len": 2048, "enforce_eager": True, "block_size": 32}
 NUMBERS = [str(number) for number in range(11)]
@@ -36,29 +35,35 @@ print("Result:", json.dumps([scores.tolist(), reply.text]))
 
 
 @pytest.fixture(scope="module")
-def local():
-    return open_model(model_settings({"name": MODEL, "precision": "float32"}))
+def stored(whole):
+    """The settings of the model that the server has, to run it here."""
+    return {"name": (whole.folder("policy") / "weights").location, "precision": "float32", "chat": False}
 
 
 @pytest.fixture(scope="module")
-def server(vllm):
-    return vllm.removesuffix("/v1")
+def local(stored):
+    return open_model(model_settings(stored))
+
+
+@pytest.fixture(scope="module")
+def server(whole, stored, plain_vllm):
+    return {"name": whole.served.name, "tokenizer": stored["name"], "base_url": plain_vllm, "chat": False}
 
 
 def served(server, backend):
-    return open_model(model_settings(MODEL, backend=backend, base_url=f"{server}/v1"))
+    return open_model(model_settings(server, backend=backend))
 
 
 def cache_counts(server):
     """How many tokens the server's prefix cache has held, and been asked for."""
-    with urllib.request.urlopen(f"{server}/metrics") as reply:
+    with urllib.request.urlopen(server["base_url"].replace("/v1", "/metrics")) as reply:
         text = reply.read().decode()
     lines = (rf"(?m)^vllm:prefix_cache_{name}_total\S* (\S+)$" for name in ("hits", "queries"))
     return np.array([float(re.search(line, text)[1]) for line in lines])
 
 
-def test_the_engine_in_process_agrees_with_transformers(local, record_property):
-    settings = {"name": MODEL, "backend": "vllm", "precision": "float32", "engine": ENGINE}
+def test_the_engine_in_process_agrees_with_transformers(stored, local, record_property):
+    settings = stored | {"backend": "vllm", "engine": ENGINE}
     command = [PYTHON, "-c", IN_PROCESS, json.dumps([settings, GIVE, NUMBERS])]
     done = subprocess.run(command, env=ENVIRONMENT | LEAN, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
@@ -69,20 +74,17 @@ def test_the_engine_in_process_agrees_with_transformers(local, record_property):
     assert text == local.generate([GIVE], [0], Sampling(8, temperature=0))[0].text
 
 
-def test_a_game_on_the_server_agrees_with_transformers(server, tmp_path, record_property):
+def test_a_game_on_the_server_agrees_with_transformers(stored, server, tmp_path, record_property):
     persona = {"persona_id": "a", "backstory": "I grew up on a farm, and I still keep bees. " * 30}
     (tmp_path / "bank.jsonl").write_text(json.dumps(persona | {"traits": {"party": "Democrat"}}))
     pool = pd.DataFrame({"person_id": ["a"], "party": ["Democrat"]})
-    models = {
-        "local": {"precision": "float32"},
-        "served": {"backend": "vllm-server", "base_url": f"{server}/v1"},
-    }
+    models = {"local": stored, "served": server | {"backend": "vllm-server"}}
     tables, before = [], cache_counts(server)
     for name, model in models.items():
         out = tmp_path / name
         play_game(
             "dictator-2019",
-            model={"name": MODEL} | model,
+            model=model,
             pool=pool,
             personas=tmp_path / "bank.jsonl",
             out=out,
