@@ -64,6 +64,12 @@ def test_helms_test_passes(node):
     assert node.pods["check"].finish() == 0, node.pods["check"].log()
 
 
+def test_a_process_that_imports_its_own_libraries_logs_only_json(node, rollouts, decisions):
+    for name in ("action", "discriminator", "game", "worker", "learner"):
+        lines = (node.folder / name / "log").read_text().splitlines()
+        assert lines and all("level" in json.loads(line) for line in lines)
+
+
 def test_the_policies_allow_every_connection_that_was_opened(node, rollouts, decisions):
     pods = {pod.address: pod for pod in node.pods.values()}
     seen = set()
