@@ -3,12 +3,15 @@
 import numpy as np
 
 from grail.core.errors import GrailError
+from grail.core.records import batches
 from grail.core.revisions import LEAST_LOG_PROBABILITY, Sightings
+from grail.logs.snapshot import load_dataset
 from grail.v1.language_pb2 import LanguageModels
 from grail_services.client import situation
 from grail_services.jobs.order import Order, Site
+from grail_services.storage.ids import DATA
 
-SLATES = (("news", "sport", "music"), ("cooking", "politics", "games", "travel"), ("yes", "no"))
+SLATES, SIZE = 3, 3  # of the log's first items, by which a policy is told
 
 
 def served_revisions(models: LanguageModels, site: Site) -> list[str]:
@@ -21,7 +24,10 @@ def policy_revisions(version: str, data_id: str, site: Site) -> list[str]:
     """A language-model policy is told by its answers, since only its server has the base model."""
     if not site.storage.inputs.model(version).manifest.get("backbone"):
         return []
-    people = [situation(slate=[{"item_id": title, "title": title} for title in slate]) for slate in SLATES]
+    items = list(load_dataset(site.storage.inputs.folder(data_id, DATA)).tables.items.index[: SLATES * SIZE])
+    if not items:  # which the simulation will refuse
+        return []
+    people = [situation(slate=items[rows]) for rows in batches(len(items), SIZE)]
     reply = site.client.policy(version, data_id).predict(people)
     chances = np.concatenate([one.options for one in reply.probabilities])
     met = Sightings(site.storage.sightings, [version, data_id])
