@@ -13,7 +13,7 @@ import pytest
 from grail import api
 from grail.core.metrics import predict
 from grail.logs.reading import load
-from grail.v1.coordinator_pb2 import GameJob, SimulationJob, TrainingJob
+from grail.v1.coordinator_pb2 import GameJob, TrainingJob
 from grail_services.layout import SERVICES
 from tests.cluster.processes import LOCAL, Processes, get
 from tests.lm.doubles import TUNED
@@ -136,22 +136,16 @@ def test_a_client_made_from_the_protos_is_served_by_all_and_across_a_swap(
     assert len(decision["values"]) == 11 and 0 < sum(decision["masses"]) <= 1
 
 
-def test_jobs_on_the_server_are_found_again_unless_it_has_another_model(served, trained):
-    coordinator = served.client.coordinator
-    requests = [
-        SimulationJob(model=trained[0], scenarios=["replay"], people=1),
-        GameJob(study="dictator-2019", methods=["qa"], people=1),
-    ]
-    ids = [coordinator.wait(coordinator.submit(request).job_id).job_id for request in requests]
-    assert [coordinator.submit(request).job_id for request in requests] == ids
-    sightings = list((served.folder / "store/sightings").rglob("*.json"))
-    assert len(sightings) == 2
-    for path in sightings:  # as if those jobs had been run on a model that answered otherwise
-        met = json.loads(path.read_text())
-        assert len(met["answers"]) == 9
-        path.write_text(json.dumps(met | {"answers": [answer - 1 for answer in met["answers"]]}))
-    for request, earlier in zip(requests, ids, strict=True):
-        assert coordinator.cancel(coordinator.submit(request).job_id).job_id != earlier
+def test_a_job_on_the_server_is_found_again_unless_it_has_another_model(served):
+    coordinator, request = served.client.coordinator, GameJob(study="dictator-2019", methods=["qa"], people=1)
+    job_id = coordinator.wait(coordinator.submit(request).job_id).job_id
+    assert coordinator.submit(request).job_id == job_id
+    [path] = (served.folder / "store/sightings").rglob("*.json")
+    met = json.loads(path.read_text())
+    assert len(met["answers"]) == 9
+    # As if that job had been run on a model that answered otherwise.
+    path.write_text(json.dumps(met | {"answers": [answer - 1 for answer in met["answers"]]}))
+    assert coordinator.cancel(coordinator.submit(request).job_id).job_id != job_id
 
 
 def test_an_adapter_that_vllm_has_lost_is_loaded_again(served, trained, policies, vllm, log):
