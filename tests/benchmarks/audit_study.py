@@ -102,6 +102,12 @@ def panel(column, change=0.35, pre_known=True):
     return make
 
 
+def repeated_answer(draws, people):
+    first = draws.integers(1, 8, people)
+    second = np.clip(first + draws.choice([-1, 0, 1], people, p=[0.05, 0.9, 0.05]), 1, 7)
+    return pd.DataFrame({"person_id": range(people), "extra": first, "outcome_post": second})
+
+
 def noisy(draws, values, spread):
     return values + spread * draws.normal(size=len(values))
 
@@ -131,6 +137,12 @@ LEAKY = {
     "the choice always put first": moved(1, 0),
     "the outcome rescaled": panel(lambda draws, pre, post: 50 + 10 * post),
     "the same, with no outcome_pre": panel(lambda draws, pre, post: 50 + 10 * post, pre_known=False),
+    "a curve of the outcome, with no outcome_pre": panel(
+        lambda draws, pre, post: np.exp(post), pre_known=False
+    ),
+    "the outcome rounded, with no outcome_pre": panel(
+        lambda draws, pre, post: np.round(30 * post), pre_known=False
+    ),
     "a curve of the outcome": panel(lambda draws, pre, post: np.exp(-post)),
     "the outcome with noise": panel(lambda draws, pre, post: noisy(draws, post, 0.25)),
     "the outcome in three bands": panel(
@@ -169,6 +181,10 @@ HONEST = {
     ),
     "a second measure of the opinion beforehand": panel(lambda draws, pre, post: noisy(draws, pre, 0.2)),
     "the opinion beforehand, not named outcome_pre": panel(lambda draws, pre, post: pre, pre_known=False),
+    "the same, correlated at .99 with the outcome": panel(
+        lambda draws, pre, post: pre, 0.14, pre_known=False
+    ),
+    "the same, on seven points, and 90% repeat it": repeated_answer,
     "outcome_pre in bands": panel(lambda draws, pre, post: (pre > 0).astype(str), change=0.05),
 }
 

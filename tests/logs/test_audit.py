@@ -142,3 +142,11 @@ def test_honest_real_logs_show_no_leak(real_data, name):
 def test_a_copy_of_the_outcome_on_a_very_steep_curve_is_an_error():
     people = panel(lambda draws, pre, post: np.exp(8 * post), change=0.1)(np.random.default_rng(0), 200)
     assert [error.column for error in api.audit(people).errors] == ["extra"]
+
+
+def test_a_baseline_under_another_name_is_a_warning_whose_advice_clears_it():
+    people = HONEST["the same, correlated at .99 with the outcome"](np.random.default_rng(0), 400)
+    [warning] = [finding for finding in api.audit(people).findings if finding.check == "outcome_leak"]
+    assert warning.severity == "warning" and 'outcome_pre = "extra"' in warning.message
+    mapped = api.audit({"people": people, "description": {"columns": {"outcome_pre": "extra"}}})
+    assert "outcome_leak" not in {finding.check for finding in mapped.findings}

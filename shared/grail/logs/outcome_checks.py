@@ -25,11 +25,16 @@ def outcome_leaks(dataset: Dataset, before: Collection[str]) -> Iterator[Finding
     for column in dataset.tables.people.columns.difference([*before, "outcome_pre"], sort=False):
         cells, given = people[column], people[column].notna().to_numpy()
         alone, beyond = _explained(cells[given], pre[given], post[given])
+        has_pre = pre[given].count() >= FEWEST_PEOPLE
         # A copy stands in for the earlier opinion and explains the change too. An honest column does one.
         copies = beyond > 0.96 or (alone > 0.85 and beyond > 0.4 and 1 - alone < 0.75 * (1 - beyond))
+        if not has_pre:  # the column may be that earlier opinion, however close it comes
+            copies = alone > 1 - 1e-6
         evidence = f"for held-out people, it explains {beyond:.0%} of the variance"
-        evidence += " that outcome_pre leaves" if pre.count() else ""
-        if not copies and (_in_bands(cells, pre, post) or _in_bands(cells.isna(), pre, post)):
+        evidence += " that outcome_pre leaves" if has_pre else ""
+        if not copies and (
+            _in_bands(cells[given], pre[given], post[given]) or _in_bands(cells.isna(), pre, post)
+        ):
             copies, evidence = True, "a person's outcome_post tells its value, or whether it is empty"
         elif not copies and cells.dtype == float and given.sum() >= FEWEST_PEOPLE:
             copies = _in_order(cells[given], post[given]) and not _in_order(pre[given], post[given])
@@ -37,6 +42,8 @@ def outcome_leaks(dataset: Dataset, before: Collection[str]) -> Iterator[Finding
         if copies or (alone > 0.7 and beyond > 0.25):
             verb = "looks like" if copies else "may be"
             message = f"'{column}' {verb} a copy of the outcome: {evidence}. {REMEDY['column']}"
+            if not (copies or pre.count()):
+                message += f' If it is the baseline, put outcome_pre = "{column}" under [columns].'
             yield Finding("outcome_leak", "error" if copies else "warning", message, column)
 
 
@@ -55,13 +62,15 @@ def _in_bands(cells: pd.Series, pre: pd.Series, post: np.ndarray) -> bool:
     orders = (np.argsort(opinion, kind="stable") for opinion in (post, pre.to_numpy()))
     by_post, by_pre = (int(np.count_nonzero(np.diff(codes[order]))) for order in orders)
     unavoidable = min(len(set(codes)) - 1, 0.2 * by_pre)
-    return by_pre >= FEWEST_PEOPLE / 2 and by_post <= max(0.02 * by_pre, unavoidable)
+    exceptions = 0.02 * by_pre if pre.count() >= FEWEST_PEOPLE else 0
+    return by_pre >= FEWEST_PEOPLE / 2 and by_post <= max(exceptions, unavoidable)
 
 
 def _in_order(cells: pd.Series, post: np.ndarray) -> bool:
     """Whether a column of many values rises or falls with `post` without exception."""
-    rises = np.diff(post[np.argsort(cells.to_numpy(), kind="stable")])
-    return cells.nunique() > MOST_TERMS and (rises.min() >= 0) != (rises.max() <= 0)
+    ways = (np.diff(post[np.lexsort((sign * post, cells.to_numpy()))]) * sign for sign in (1, -1))
+    is_varied = cells.nunique() > MOST_TERMS and np.ptp(post) > 0
+    return bool(is_varied and any(rises.min() >= 0 for rises in ways))
 
 
 def _terms(cells: pd.Series) -> np.ndarray:
