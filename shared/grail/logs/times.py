@@ -14,8 +14,12 @@ CLOCK = r"(?i)(?:^|[\sT,]+)([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?
 YEAR_LAST = r"^(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b"
 WHOLE_DATES = {"STRICT_PARSING": True, "PARSERS": ["absolute-time"]}
 IN_UTC = {"TIMEZONE": "UTC", "RETURN_AS_TIMEZONE_AWARE": True}
-REGIONS = {"ET": "America/New_York", "CT": "America/Chicago", "MT": "America/Denver"}
-REGIONS |= {"PT": "America/Los_Angeles"}
+REGIONS = {
+    "ET": "America/New_York",
+    "CT": "America/Chicago",
+    "MT": "America/Denver",
+    "PT": "America/Los_Angeles",
+}
 REGION = rf"(?i)[\[(]?\b([a-z]+/[a-z][\w/+-]*|{'|'.join(REGIONS)})\b[\])]?"
 NAME_AFTER_OFFSET = r"(:\d\d.*[+-]\d\d:?\d\d) ?[\[(]?(?:[A-Z]{2,4}|[A-Za-z]+/[\w/+-]+)[\])]?$"
 # Abbreviations of several zones, and what in a column shows that the parser's choice is the one meant.
@@ -54,7 +58,8 @@ def read_times(table: Table, column: str, day_first: bool | None = None) -> pd.S
                 )
         local, regions = _parsed(others, day_first)
         for region, clocks in local.groupby(regions):
-            moments = pd.to_datetime(clocks.dropna(), unit="s").dt.tz_localize(region, "NaT", "NaT")
+            micro = (clocks.dropna() * 1e6).round().astype("int64")  # nanoseconds end in 2262
+            moments = pd.to_datetime(micro, unit="us").dt.tz_localize(region, "NaT", "NaT")
             table.check(
                 cells.isin(text[moments.index[moments.isna()]]),
                 column,
