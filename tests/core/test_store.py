@@ -117,6 +117,14 @@ def test_a_kill_at_any_move_is_recovered_and_so_is_a_kill_in_that(tmp_path, monk
     assert sum(ends) >= 3 and not ends[-1]
 
 
+def test_files_put_aside_with_no_journal_are_kept_beside_later_results(tmp_path, caplog):
+    both = OLD | {f"replaced-{'a' * 32}/results.json": b"the only copy"}
+    out = filled(Store(tmp_path), both)
+    out.recover()
+    assert held(out) == both
+    assert "holds earlier results" in caplog.text
+
+
 def test_files_put_aside_with_no_journal_come_back_for_a_reader(tmp_path):
     aside = f"replaced-{'a' * 32}"
     mixed = {f"{aside}/{name}": content for name, content in OLD.items() if name != "notes.txt"}

@@ -187,6 +187,19 @@ def test_every_category_that_five_people_hold_is_used():
     assert np.sqrt(np.mean((predicted - levels[town[dataset.people.index.astype(int)]]) ** 2)) < 0.15
 
 
+def test_a_cluster_with_no_weight_is_never_all_of_a_refit():
+    school = np.arange(90) % 3
+    dataset = survey(
+        {"design": {"cluster": "school"}},
+        school=school,
+        weight=1.0 * (school == 0),
+        outcome_post=np.arange(90.0),
+    )
+    assert np.isfinite(
+        fit_predictor(dataset, PredictorSettings(model="linear")).expected(final_states(dataset))
+    ).all()
+
+
 def test_thresholds_must_rise():
     with pytest.raises(InputError, match="thresholds must be above 0 and rise"):
         PredictorSettings.parse({"thresholds": [0.2, 0.1, 0.3]}, "settings")

@@ -155,6 +155,14 @@ def test_unequal_dropout_costs_the_label_and_gives_lees_bounds():
     assert "are associations" in page and "Bounds on the effect" in page
 
 
+def test_a_weight_of_zero_for_those_who_were_lost_does_not_hide_them():
+    outcome = np.concatenate([np.arange(100.0), np.arange(70.0), np.full(30, np.nan)])
+    data = worlds.trial(np.arange(200) < 100, outcome)
+    data["people"]["weight"] = 1.0 * data["people"]["outcome_post"].notna()
+    [row] = arm_effects(load(data))["contrasts"]
+    assert (row["caveat"], row["attrition_reference"]) == ("unequal dropout", pytest.approx(0.3))
+
+
 def test_a_gap_in_losses_too_small_to_detect_is_said_to_matter_if_it_could():
     outcome = np.concatenate([np.linspace(-1, 1, 100) + 0.2, np.linspace(-1, 1, 100)])
     outcome[[*range(4), *range(5, 200, 10)]] = np.nan

@@ -57,6 +57,7 @@ def test_where_the_log_cannot_tell_share_from_amount_the_interval_covers_both():
     [
         ("trial, true effect overstated by a hidden cause", "imprecise"),
         ("trial, no effect and a hidden cause", "contradicted"),
+        ("trial among other items, on which the effect depends", "beyond arms"),
         ("trial of something else, no effect and a hidden cause", "other arms"),
     ],
 )
@@ -92,6 +93,23 @@ def test_a_right_effect_is_checked_whatever_the_number_simulated(trial, tmp_path
     assert difference["outcome"]["low"] <= difference["check"]["trial"]["low"]
     assert "would lead to higher" in many["verdict"]["headline"]
     assert all(group["people"] >= 5 for group in few["differences"][0]["subgroups"])
+
+
+def test_people_who_never_saw_a_slate_do_not_contradict_a_right_effect(trial, tmp_path):
+    model, data = trial
+    people, events = data["people"].copy(), data["events"]
+    absent = people.index % 2 == 0
+    people.loc[absent, "outcome_post"] = people["outcome_pre"] + 0.45
+    people.loc[[1, 3], "arm"] = "pilot"
+    halved = data | {
+        "people": people,
+        "events": events[events["person_id"].isin(people["person_id"][~absent])],
+    }
+    results = api.simulate(model, halved, tmp_path, scenario=FEEDS, people=10)
+    [contrast] = results["randomised"]
+    assert contrast["simulated"] == pytest.approx(contrast["estimate"], abs=0.05)
+    assert results["differences"][0]["check"]["result"] == "beyond arms"
+    assert "pilot" not in (tmp_path / "results.json").read_text()
 
 
 def test_no_claim_is_made_about_lengths_that_the_log_lacks(trial, tmp_path):

@@ -235,6 +235,11 @@ class Store:
             if not (journal := self._journal(aside)):
                 continue
             manifest, earlier, new = journal
+            if self.exists(manifest) and not self.exists(f"{aside}.json"):
+                log.warning(
+                    "%s/%s holds earlier results. Delete it if you do not need them.", self.location, aside
+                )
+                continue
             if not self.exists(manifest):  # with it, either no move was made or all were
                 for name in set(new) - set(earlier):
                     self.remove(name)

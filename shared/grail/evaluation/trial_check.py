@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from grail.core.limits import SMALLEST_GROUP
 from grail.core.names import as_spelt_in
 from grail.logs.dataset import Dataset
 from grail.predictor.contrasts import arm_contrasts
@@ -16,6 +17,7 @@ from grail.simulation.scenario import Scenario
 MARGIN = 1 / 3  # of a simulated effect: how far from it the trial may leave the truth
 ALIGNED = 0.9  # the least cosine between what the arms change in people's choices and what a scenario does
 REACH = 0.5  # how far a scenario may lie beyond two arms, as a share of the distance between them
+ASIDE = 0.25  # how far it may lie off the line through them, in the same unit
 
 Contrast = dict[str, Any]
 
@@ -69,9 +71,9 @@ def equivalence(
     aligned = []
     for contrast in tried:
         start, end = _exposures(people, simulated.replayed.drop(columns="outcome"), contrast)
-        if (along := _along(start, end, places)) is not None:
-            aligned.append((contrast, along))
-    near = [(one, along[1] - along[0]) for one, along in aligned if np.abs(along - 0.5).max() <= 0.5 + REACH]
+        if _are_aligned(end - start, places[1] - places[0]):
+            aligned.append((contrast, _along(start, end, places)))
+    near = [(contrast, along[1] - along[0]) for contrast, along in aligned if along is not None]
     if not near:
         return {"result": "beyond arms" if aligned else "other arms"}
     contrast, scale = min(near, key=lambda found: found[0]["se"] * abs(found[1]))
@@ -134,12 +136,16 @@ def _exposures(people: pd.DataFrame, exposure: pd.DataFrame, contrast: Contrast)
     )
 
 
+def _are_aligned(arms: np.ndarray, scenarios: np.ndarray) -> bool:
+    return bool(abs(arms @ scenarios) > ALIGNED * np.linalg.norm(arms) * np.linalg.norm(scenarios))
+
+
 def _along(start: np.ndarray, end: np.ndarray, places: np.ndarray) -> np.ndarray | None:
-    """Where two scenarios lie between arms at 0 and 1, or None if they differ in another direction."""
-    arms, scenarios = end - start, places[1] - places[0]
-    if abs(arms @ scenarios) <= ALIGNED * np.linalg.norm(arms) * np.linalg.norm(scenarios):
-        return None
-    return (places - start) @ arms / (arms @ arms)
+    """Where two scenarios lie between arms at 0 and 1, or None if either is far from them."""
+    arms = end - start
+    along = (places - start) @ arms / (arms @ arms)
+    aside = np.linalg.norm(places - start - np.outer(along, arms), axis=1) / np.linalg.norm(arms)
+    return along if np.abs(along - 0.5).max() <= 0.5 + REACH and aside.max() <= ASIDE else None
 
 
 def _randomised(trial: Trial, reference: str | None = None) -> dict[tuple[str, str], Contrast]:
@@ -150,5 +156,6 @@ def _contrasts(trial: Trial, reference: str | None = None) -> dict[tuple[str, st
     if not trial.randomised or trial.analysed["arm"].nunique() < 2:
         return {}
     table = arm_contrasts(trial, reference).dropna(subset="estimate")
+    table = table[table[["n_treatment", "n_reference"]].min(axis="columns") >= SMALLEST_GROUP]
     rows = table.astype(object).where(table.notna(), None).to_dict("records")
     return {(row["treatment"], row["reference"]): row for row in rows}

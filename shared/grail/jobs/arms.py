@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from grail.core.records import batches
+from grail.core.records import States, batches
 from grail.core.store import Store
 from grail.evaluation.trial_check import Simulated
 from grail.jobs.stages import Stages
 from grail.logs.dataset import Dataset
 from grail.predictor.model import OutcomeModel
+from grail.predictor.trajectories import final_states
 from grail.simulation.population import Population
 from grail.simulation.recommender import Recommender
 from grail.simulation.rollouts import Rollouts
@@ -44,10 +45,16 @@ class Arms:
 
     def run(self, unit: str, scratch: Store) -> pd.DataFrame:
         person = self._person[slice(*map(int, unit.split("-")[1:]))]
-        runs = [(REPLAYED, self._replay, replicate) for replicate in range(REPLICATES)]
+        shown = np.isin(person, self.population.with_slates)
+        # The trial's contrast is of everyone, so those who have no slates count as they were logged.
+        parts = [self._logged(person[~shown])] if not shown.all() else []
+        if shown.any():
+            parts += [
+                self._rolled(person[shown], REPLAYED, self._replay, number) for number in range(REPLICATES)
+            ]
         if len(self.recommenders) > 1:
-            runs += [(index, recommender, 0) for index, recommender in enumerate(self.recommenders)]
-        return pd.concat(self._ends(person, *run) for run in runs)
+            parts += [self._rolled(person, index, one, 0) for index, one in enumerate(self.recommenders)]
+        return pd.concat(parts)
 
     def finish(self, parts: Iterable[pd.DataFrame]) -> Simulated:
         table = pd.concat(parts)
@@ -63,19 +70,29 @@ class Arms:
 
     @cached_property
     def _person(self) -> np.ndarray:
-        return self.population.with_slates[:MOST_PEOPLE]
+        return self.population.take(np.arange(min(len(self.population), MOST_PEOPLE)))[0]
 
     @cached_property
     def _replay(self) -> Recommender:
         steps = min(self.population.longest_first_session, MOST_STEPS)
         return Recommender(Scenario(retriever="replay", horizon=steps), self.dataset)
 
-    def _ends(self, person: np.ndarray, index: int, recommender: Recommender, replicate: int) -> pd.DataFrame:
-        """Each person's outcome and exposure."""
+    def _rolled(
+        self, person: np.ndarray, index: int, recommender: Recommender, replicate: int
+    ) -> pd.DataFrame:
         sessions = Sessions(recommender, self.stages.can_decline, self.seed)
         start, replicates = self.population.starts(person), np.full(len(person), replicate)
         trajectories = Rollouts.of(sessions, self.stages.policy, start, replicates).trajectories
-        exposure = self.population.afterwards(self.outcomes.exposure, trajectories)
-        outcome = self.population.afterwards(lambda states: self.outcomes.expected(states)[0], trajectories)
-        table = pd.DataFrame(exposure).add_prefix("exposure ")
-        return table.assign(outcome=outcome, person=person, scenario=index)
+        return _table(self.population.afterwards(self._measure, trajectories), person, index)
+
+    def _logged(self, person: np.ndarray) -> pd.DataFrame:
+        return _table(self._measure(final_states(self.dataset, person)), person, REPLAYED)
+
+    def _measure(self, states: States) -> np.ndarray:
+        """[B, 1 + E] the outcome, then the exposure."""
+        return np.column_stack([self.outcomes.expected(states)[0], self.outcomes.exposure(states)])
+
+
+def _table(measures: np.ndarray, person: np.ndarray, scenario: int) -> pd.DataFrame:
+    exposure = pd.DataFrame(measures[:, 1:]).add_prefix("exposure ")
+    return exposure.assign(outcome=measures[:, 0], person=person, scenario=scenario)

@@ -181,9 +181,11 @@ def _held_out(sample: Sample, models: tuple[Model, ...], folds: np.ndarray) -> d
 
 
 def _with_refits(sample: Sample, model: Model, clusters: np.ndarray, refits: int, seed: int) -> Regression:
-    count = clusters.max() + 1
-    times_drawn = generator(seed, "predictor refits").multinomial(count, np.full(count, 1 / count), refits)
-    weights = sample.weights * np.vstack([np.ones(count), times_drawn])[:, clusters]
+    drawn = np.unique(clusters[sample.weights > 0])
+    times = np.zeros((1 + refits, clusters.max() + 1))
+    times[0], chances = 1, np.full(len(drawn), 1 / len(drawn))
+    times[1:, drawn] = generator(seed, "predictor refits").multinomial(len(drawn), chances, refits)
+    weights = sample.weights * times[:, clusters]
     training = sample.design, sample.change, weights
     return Regression.extend(fit_forms(*training, sample.blocks, seed), model, sample.plain, *training)
 

@@ -93,6 +93,8 @@ def read_trial(dataset: Dataset, by: str | None = None, *, needs_arm: bool = Tru
         },
         index=people.index,
     )
+    # Panels often give a weight of 0 to those whom they lost, which must not hide the loss.
+    table["weight"] = table["weight"].mask((table["weight"] == 0) & table["after"].isna())
     return Trial(
         people=table.assign(lost=table["after"].isna() | table["weight"].isna()).dropna(subset="arm"),
         by=by,

@@ -106,6 +106,10 @@ DESIGNS = {
         replace(NO_EFFECT, shift=lambda one: 0.9 * one.share + 0.15 * one.hidden)
     ),
     "trial, no effect and a hidden cause": Design(NO_EFFECT),
+    "trial among other items, on which the effect depends": Design(
+        replace(TRIAL, shift=lambda one: 1.8 * (one.pro & one.news).mean(axis=1), noise=0.15),
+        (Feed(news=0.1), Feed(pro=3, news=0.1)),
+    ),
     "trial of something else, no effect and a hidden cause": Design(
         replace(
             NO_EFFECT,
