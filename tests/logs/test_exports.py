@@ -148,7 +148,7 @@ def test_a_gzipped_table_is_found_and_read(tmp_path, name, text):
     ids=["write.csv", "tabs", "write.table", "write.csv2", "no quotes", "write_csv"],
 )
 def test_what_r_writes(tmp_path, text):
-    assert cells_of(saved(tmp_path, text)) == {
+    assert read_pool(saved(tmp_path, text)).cells.fillna("").to_dict("list") == {
         "person_id": ["100000", "100001"],
         "sex": ["", "F"],
         "age": ["30", ""],

@@ -114,12 +114,12 @@ def test_init_drafts_the_codes_and_a_pool_leaves_them_out(tmp_path):
 @pytest.mark.parametrize("suffix", ["dta", "sav"])
 def test_labelled_codes_are_missing_and_points_of_a_scale_are_not(tmp_path, suffix):
     labels = {
-        "outcome_post": {1: "low", 7: "high", 8: "Not sure", 98: "Don't know/Refused"},
+        "outcome_post": {1: "low", 7: "high", 9: "Not sure", 98: "Don't know/Refused"},
         "party": {1: "Left", 2: "Right", 9: "Refused"},
         "middle": {1: "No", 3: "Not sure", 5: "Yes"},
         "offer": {0: "Refused", 1: "Accepted"},
     }
-    columns = {"outcome_post": [3, 98, 8], "party": [1, 9, 2], "middle": [2, 3, 5], "offer": [0, 1, 0]}
+    columns = {"outcome_post": [3, 98, 9], "party": [1, 9, 2], "middle": [2, 3, 5], "offer": [0, 1, 0]}
     assert read(labelled(tmp_path, labels, suffix, **columns)) == {
         "party": ["Left", -1, "Right"],
         "middle": [2, 3, 5],

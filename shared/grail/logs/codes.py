@@ -1,6 +1,7 @@
 """A survey's codes: those for no answer, and those behind an outcome's labels."""
 
 import functools
+import logging
 from dataclasses import replace
 
 import pandas as pd
@@ -13,54 +14,99 @@ from grail.logs.formats.cells import cell_text
 from grail.logs.tables import Table
 
 NEVER_CODED = ("person_id", "item_id", "session", "step", "position", "chosen", "time")
+DESIGN = ("arm", "study", "weight", "propensity")
 WAVES = ("outcome_pre", "outcome_post")
+
+log = logging.getLogger(__name__)
 
 
 def as_described(table: Table, description: Description) -> Table:
     """Without the codes that `[missing]` declares, and with one scale for both waves of the outcome."""
     table = without_declared(table, description)
     waves = _playing(WAVES, table, description)
+    for wave in waves:
+        _refuse_doubtful(table, wave)
     return _on_one_scale(table, *waves) if len(waves) == 2 else table
 
 
 def without_declared(table: Table, description: Description) -> Table:
+    """Also without R's NA, and without a label such as "Not sure" among an attribute's numbers."""
     declared, cells, codes = description.missing, table.cells.copy(deep=False), table.codes.copy(deep=False)
     own = {name: marks for key, marks in declared.columns.items() for name in description.either_name(key)}
     real = {name for key in declared.real for name in description.either_name(key)}
+    spared, waves = real | of_design(table, description), _playing(WAVES, table, description)
     for column in cells.columns.difference(_playing(NEVER_CODED, table, description)):
-        if marks := [*own.get(column, ()), *(() if column in real else declared.codes)]:
+        marks = [*own.get(column, ()), *(() if column in spared else declared.codes)]
+        if column not in spared and column not in codes and column not in waves:
+            marks += _doubtful(table, column)
+        if marks:
             is_code = _is_among(cells[column], marks)
             if column in codes:
                 is_code |= _is_among(codes[column], marks).reindex(cells.index)
                 codes[column] = codes[column].mask(is_code.reindex(codes.index, fill_value=True))
             cells[column] = cells[column].mask(is_code)
-    return replace(table, cells=cells, codes=codes)
+        if table.unquoted and column not in real and not column.endswith("_id"):
+            cells[column] = _without_na(table.name, cells[column])
+    return replace(table, cells=cells, codes=codes, real=real)
 
 
-def undeclared(table: Table, column: str, numbers: pd.Series, *, is_scale: bool = False) -> list[int]:
+def of_design(table: Table, description: Description) -> set[str]:
+    """The columns that nobody answered, where a 9 is a 9."""
+    ids = (name for name in table.cells if name.endswith("_id"))
+    return {*ids, *_playing((*DESIGN, *description.design.columns), table, description)}
+
+
+def undeclared(table: Table, column: str, numbers: pd.Series, **kind: bool) -> list[int]:
     labelled = [float(code) for code in table.labels.get(column, ()) if not isinstance(code, str)]
-    return missing.far_off(numbers, labelled, is_scale=is_scale)
+    return missing.far_off(numbers, labelled, **kind)
 
 
 def refuse_undeclared(kind: str, table: Table, read: pd.DataFrame, description: Description) -> None:
     """Stops if the attributes and outcomes that were `read` from the table seem to hold codes."""
     scale, found = description.outcome, {}
-    for column in read.select_dtypes("number").columns.drop(
-        description.our_names(description.missing.real), errors="ignore"
-    ):
-        codes = undeclared(table, column, read[column], is_scale=column in WAVES)
+    spared = [*table.real, *of_design(table, description)]
+    for column in read.select_dtypes("number").columns.drop(spared, errors="ignore"):
+        codes = undeclared(table, column, read[column], is_scale=column in WAVES, is_answer=kind == "people")
         if column in WAVES:  # a declared end of the scale has been checked already
             codes = [code for code in codes if (scale.min if code < 0 else scale.max) is None]
-        if codes := [code for code in codes if kind == "people" or code < -9]:  # a price can well be 999
+        if codes:
             found[column] = codes
     if found:
         listed = "; ".join(f"{codes} in '{column}'" for column, codes in list(found.items())[:20])
         raise InputError(
-            f"{table.name} has numbers that look like codes for no answer, far from the other values: "
+            f"{table.name} has numbers that look like codes for no answer, apart from the other values: "
             f"{listed}. If they are, declare them in dataset.toml, under [missing], as codes = "
             f"{sorted(set().union(*found.values()))} or, for one column, under [missing.columns]. If they "
             f'are real, put real = ["{next(iter(found))}"] under [missing].'
         )
+
+
+def _without_na(table: str, cells: pd.Series) -> pd.Series:
+    if not (is_na := cells == "NA").any():
+        return cells
+    if not cells[~is_na].dropna().str.fullmatch(r"[-+\d.,eE]*\d").all():
+        log.warning(
+            "Note: in %s, NA in '%s' is read as missing. If it is a value, such as North America, put "
+            'real = ["%s"] in dataset.toml, under [missing].',
+            *(table, cells.name, cells.name),
+        )
+    return cells.mask(is_na)
+
+
+def _doubtful(table: Table, column: str) -> dict[str, str]:
+    """The label of each code that may or may not be an answer."""
+    labels = table.labels.get(column, {})
+    return {cell_text(code): labels[code] for code in missing.labelled_codes(labels)[1]}
+
+
+def _refuse_doubtful(table: Table, wave: str) -> None:
+    for code, label in ({} if wave in table.real else _doubtful(table, wave)).items():
+        if values.numbers(table, wave)[table.cells[wave].isin([code, label.strip()])].notna().any():
+            raise InputError(
+                f"{table.name}: in '{wave}', {code} has the label '{label}', which could be an answer or the "
+                f'lack of one. In dataset.toml, under [missing], put real = ["{wave}"] if it is an answer, '
+                f"and otherwise columns = {{ {wave} = [{code}] }}."
+            )
 
 
 def _playing(parts: tuple[str, ...], table: Table, description: Description) -> list[str]:

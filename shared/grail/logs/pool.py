@@ -15,7 +15,7 @@ from grail.logs.tables import Table, TableSource, read_table
 from grail.logs.values import ids
 
 RENAME_IN = 'a --mapping file, under [person_id], as column = "…"'
-WITHHELD = rf"{NO_ANSWER}|na|#n/a|nan|null|[.-]"
+WITHHELD = rf"{NO_ANSWER}|#n/a|nan|null|[.-]"
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +43,10 @@ def read_pool(source: TableSource, id_column: str | None = None) -> Table:
         )
     table = replace(table, cells=table.cells.drop(columns=list(table.bookkeeping)))
     table = codes.without_declared(table, description)
-    traits = table.cells.columns.difference(["age", *description.missing.real])  # an age has its own check
+    # An age has its own check.
+    traits = table.cells.columns.difference(["age", *table.real, *codes.of_design(table, description)])
     suspected = {}
-    for column in traits[~traits.str.endswith("_id")]:
+    for column in traits:
         if found := codes.undeclared(table, column, pd.to_numeric(table.cells[column], errors="coerce")):
             log.warning(
                 "Note: in %s, '%s' holds %s: no answer, unless it is mapped.", table.name, column, found
@@ -62,4 +63,5 @@ def answers(table: Table, column: str) -> pd.Series:
     )
     cells = cells.str.replace(r"^(-?\d+)[.,]00?$", r"\1", regex=True)
     marks = [*MISSING, *map(str, table.suspected.get(column, ()))]
-    return cells.mask(cells.str.lower().str.fullmatch(WITHHELD) | cells.isin(marks))
+    withheld = WITHHELD if column in table.real else f"{WITHHELD}|na"
+    return cells.mask(cells.str.lower().str.fullmatch(withheld) | cells.isin(marks))

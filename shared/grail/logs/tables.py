@@ -45,9 +45,11 @@ class Table:
     name: str
     cells: pd.DataFrame
     decimal_comma: bool = False  # whether 1,234 is a little over one, and 1.234 over a thousand
+    unquoted: bool = False  # whether nothing tells the text NA from R's missing value
     codes: pd.DataFrame = field(default_factory=pd.DataFrame)  # behind the columns that hold value labels
     labels: Mapping[str, Mapping[Any, str]] = field(default_factory=dict)  # of each column's answers
     suspected: Mapping[str, list[int]] = field(default_factory=dict)  # a pool's codes for no answer
+    real: Collection[str] = ()  # columns that `[missing]` says hold no codes
     platforms: tuple[str, ...] = ()  # the survey tools that exported it
     bookkeeping: tuple[str, ...] = ()  # columns that a survey platform added, which describe nobody
 
@@ -95,7 +97,7 @@ def read_table(
             table = _read_file(Path(source), count_required, name.removeprefix("the "))
     table = _named(table, count_required, set(required), ours)
     if not isinstance(source, pd.DataFrame):
-        table = replace(table, cells=_as_meant(table.cells, set(required)))
+        table = replace(table, cells=_as_meant(table.cells))
     cells = table.cells
     for column in required:
         if column not in cells:
@@ -147,7 +149,7 @@ def _read_file(path: Path, count_required: CountRequired, sheet_name: str) -> Ta
     if name.lower().removesuffix(".gz").endswith(JSON_SUFFIXES):
         return Table(name, record_cells(path))
     if suffix in EXCEL_SUFFIXES:
-        return Table(name, read_excel(path, count_required, sheet_name))
+        return Table(name, read_excel(path, count_required, sheet_name), unquoted=True)
     if suffix in LABELLED_SUFFIXES:
         cells, codes, labels = read_labelled(path)
         return Table(name, cells, codes=codes, labels=labels)
@@ -212,20 +214,14 @@ def _names(table: str, headings: list[str], ours: Mapping[str, str], parts: set[
     return names
 
 
-def _as_meant(cells: pd.DataFrame, required: set[str]) -> pd.DataFrame:
-    """Undoes R's 1e+05 and NA, and the apostrophe with which `export` keeps text from being a formula."""
+def _as_meant(cells: pd.DataFrame) -> pd.DataFrame:
+    """Undoes R's 1e+05, and the apostrophe with which `export` keeps text from being a formula."""
     cells = cells.copy(deep=False)
-    others = [name for name in cells if not name.endswith("_id") and name not in ("session", *required)]
     for name in cells:
         if len(round_ones := cells[name][cells[name].str.fullmatch(R_ROUND_NUMBER)]):
             cells[name] = cells[name].mask(cells.index.isin(round_ones.index), round_ones.map(_in_full))
         if not name.endswith("_id") and name != "session" and cells[name].str.startswith("'").any():
             cells[name] = cells[name].str.replace(r"^'([-+=@])", r"\1", regex=True)
-    # A file that has NA among its numbers, and no empty cell, writes every missing value so.
-    with_na = [name for name in others if (cells[name] == "NA").any()]
-    among_numbers = any(cells[name].str.fullmatch(r"NA|-?[\d.,]+").all() for name in with_na)
-    if among_numbers and cells.notna().all(axis=None):
-        cells[with_na] = cells[with_na].mask(cells[with_na] == "NA")
     return cells
 
 

@@ -24,6 +24,7 @@ FULL_WIDTH_DIGIT = "[\uff10-\uff19]"
 ACCOUNTANTS_MINUS = r"^\(([$€£¥]?[\d.,]+)\)$|^([\d.,]+)-$"
 TICKED = r"[1-9]\d?(?:[,;] ?[1-9]\d?)+"  # the options of a tick-all question
 MOSTLY = 0.9
+FEW = 3  # numbers that make a scale, and texts that could be its words for no answer
 
 
 def ids(table: Table, column: str) -> pd.Series:
@@ -120,13 +121,17 @@ def _attribute(table: Table, column: str) -> pd.Series:
         return table.cells[column].where(unreadable) if is_blank else words(table, column)
     failed = table.cells[column].str.fullmatch(FAILED_FORMULA) & values.notna().any()
     table.check(failed, column, "{value} is a spreadsheet's error. Correct it, or leave the cell empty.")
-    is_ticked = table.cells[column][unreadable].str.fullmatch(TICKED).all()
-    if values.count() >= MOSTLY * (values.count() + unreadable.sum()) and not is_ticked:
+    texts = table.cells[column][unreadable].drop_duplicates()
+    share = values.count() / (values.count() + unreadable.sum())
+    # A text with a digit, such as 5+, is an answer.
+    has_stray_words = len(texts) <= FEW <= values.nunique() and not texts.str.contains(r"\d").any()
+    if (share >= MOSTLY or (share > 0.5 and has_stray_words)) and not texts.str.fullmatch(TICKED).all():
         table.refuse(
             unreadable,
             column,
-            "{value} is not a number, though most of the column is. Correct it, leave the cell empty, or "
-            "list the column in dataset.toml, under [roles], as categorical.",
+            "{value} is not a number, though most of the column is. If it stands for no answer, list it in "
+            "dataset.toml, under [missing], as codes. Otherwise correct it, or list the column under "
+            "[roles], as categorical.",
         )
     return words(table, column)
 

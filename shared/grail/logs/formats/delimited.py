@@ -24,8 +24,8 @@ SAMPLE_ROWS = 5000
 SAMPLE_CHARACTERS = 50_000
 
 
-def read_delimited(path: Path, count_required: CountRequired) -> tuple[pd.DataFrame, bool]:
-    """The cells, and whether the file writes decimals with a comma."""
+def read_delimited(path: Path, count_required: CountRequired) -> tuple[pd.DataFrame, bool, bool]:
+    """The cells, whether the file writes decimals with a comma, and whether its text goes unquoted."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MOST_ROW_BYTES))  # as long as a line can be
     file, line_count = open_lines(path)
     with file:
@@ -47,7 +47,8 @@ def read_delimited(path: Path, count_required: CountRequired) -> tuple[pd.DataFr
         check_shape(path, line_count, len(names))
         rows = _rows(path, lines, dialect | {"strict": True}, above + 2)
         cells = to_columns(str(path), names, rows, above + 2)
-    return cells, dialect["delimiter"] != "," and _has_decimal_commas(cells, dialect["delimiter"])
+    decimal_comma = dialect["delimiter"] != "," and _has_decimal_commas(cells, dialect["delimiter"])
+    return cells, decimal_comma, not is_from_r
 
 
 def _dialect(top: list[str], rest: TextIO, count_required: CountRequired) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def read_labelled(path: Path) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, dic
     cells, codes, labels = {}, {}, {}
     for name, values in frame.items():
         given, form = _distinct(meta.variable_value_labels.get(name, {})), meta.original_variable_types[name]
-        no_answer = labelled_codes(given)
+        no_answer, _ = labelled_codes(given)
         labels[name] = {code: label for code, label in given.items() if code not in no_answer}
         answers = values.mask(values.isin(no_answer))
         if meta.readstat_variable_types[name] == "float":  # or Stata's 1.1 would be 1.100000024
