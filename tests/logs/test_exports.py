@@ -105,7 +105,7 @@ def test_surveymonkeys_second_row_names_the_parts_of_a_question(tmp_path, suffix
 def test_ticked_options_are_not_decimals():
     ticks = ["1"] * 30 + ["1,3", "2,10", "2,1"]
     frame = pd.DataFrame({"person_id": range(33), "pets": ticks, "hours": ["2,2", *ticks[1:]]})
-    found = load(frame.assign(RecordedDate="2024", EndDate="2024")).people
+    found = load(frame.assign(ResponseId="R_1")).people
     assert set(found["pets"]) == set(ticks) and found["hours"].max() == 2.2
     assert load(frame.assign(pets=["1,2,3", *ticks[1:]])).people["pets"].nunique() == 5
 

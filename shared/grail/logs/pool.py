@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.logs import codes
+from grail.logs import codes, remarks
 from grail.logs.description import Description
 from grail.logs.missing import MISSING, NO_ANSWER
-from grail.logs.reading import find_files
+from grail.logs.reading import find_files, unwanted_bookkeeping
 from grail.logs.tables import Table, TableSource, read_table
 from grail.logs.values import ids
 
@@ -41,7 +41,10 @@ def read_pool(source: TableSource, id_column: str | None = None) -> Table:
             "a person.",
             *(table.name, len(bare), bare["person_id"].iloc[0], bare.index[0]),
         )
-    table = replace(table, cells=table.cells.drop(columns=list(table.bookkeeping)))
+    left_out = unwanted_bookkeeping(table, description)
+    table = replace(table, cells=table.cells.drop(columns=list(left_out)), bookkeeping=left_out)
+    for finding in remarks.bookkeeping([table]):
+        log.warning("Note: %s", finding.message)
     table = codes.without_declared(table, description)
     # An age has its own check.
     traits = table.cells.columns.difference(["age", *table.real, *codes.of_design(table, description)])

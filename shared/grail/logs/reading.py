@@ -178,12 +178,19 @@ def _read_tables(
     if both := set(description.our_names(roles.before)) & set(description.our_names(roles.after)):
         raise InputError(f"dataset.toml, [roles], lists '{min(both)}' under both before and after. Keep one.")
     for kind, table in tables.items():
-        left_out = tuple(name for name in table.bookkeeping if name not in description.design.columns)
+        left_out = unwanted_bookkeeping(table, description)
         unused = {*description.our_names(roles.ignore), *left_out} - set(REQUIRED[kind])
         cells = table.cells.drop(columns=unused, errors="ignore")
         table = replace(table, cells=cells, bookkeeping=left_out)
         tables[kind] = codes.as_described(available_rows(table) if kind == "events" else table, description)
     return tables, description
+
+
+def unwanted_bookkeeping(table: Table, description: Description) -> tuple[str, ...]:
+    """A column that the description names is wanted, unless it is named to be ignored."""
+    roles, missing = description.roles, description.missing
+    named = (*roles.before, *roles.after, *roles.categorical, *missing.columns, *missing.real)
+    return tuple(name for name in table.bookkeeping if name not in (*named, *description.design.columns))
 
 
 def _listed(table: Table | None, key: str, text: list[str], leave_out: set[str]) -> pd.DataFrame:

@@ -18,9 +18,11 @@ MOST_COMPARED = 10_000  # a column with more values is free text, and not catego
 def bookkeeping(tables: Iterable[Table]) -> Iterator[Finding]:
     for table in tables:
         if table.bookkeeping:
+            tools = " and ".join(table.platforms)
             message = (
-                f"The bookkeeping of {' and '.join(table.platforms)} is left out: "
-                f"{', '.join(sorted(table.bookkeeping))}. Rename a column to keep it."
+                f"{f'The bookkeeping of {tools} is' if tools else 'E-mail addresses are'} left out: "
+                f"{', '.join(sorted(table.bookkeeping))}. To keep a column, list it in dataset.toml, under "
+                "[roles], as before or categorical."
             )
             yield Finding("qualtrics_columns", "note", message)
 

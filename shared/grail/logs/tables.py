@@ -167,14 +167,14 @@ def _named(table: Table, count_required: CountRequired, required: set[str], ours
     for row in (header, *further):
         cells = _without_repeats(cells, row)
     headings = surveys.joined_headings(header, *further) if platform == "SurveyMonkey" else header
-    names = _names(table.name, headings, ours, {*required, *get_args(Column)})
+    parts = {*required, *get_args(Column)}
+    names = _names(table.name, headings, ours, parts)
     platforms = dict.fromkeys(filter(None, [platform, *surveys.recognise(cells)]))
     if "item_id" in required:  # a platform's own log can start with a timestamp too
         platforms.pop("Google Forms", None)
-    is_own = surveys.own_columns(platforms, headings, further[0] if further else header)
-    own = [
-        name for name, flag in zip(names, is_own, strict=True) if flag and name not in ("", *ours.values())
-    ]
+    is_own = surveys.own_columns(platforms, headings, further[0] if further else header, cells)
+    kept = {"", *(parts - {"title"}), *ours.values()}  # MTurk has a Title of its own
+    own = [name for name, flag in zip(names, is_own, strict=True) if flag and name not in kept]
     renamed = dict(zip(header, names, strict=True))
     return replace(
         table,

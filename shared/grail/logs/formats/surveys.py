@@ -1,7 +1,7 @@
 """What survey tools and recruiting platforms add to the tables that they export."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import pandas as pd
@@ -12,18 +12,21 @@ from grail.logs.formats.grid import CountRequired, is_unnamed
 class Platform(NamedTuple):
     """Patterns of headings, as `squashed` spells them."""
 
-    signs: tuple[str, ...]  # an export has a heading for each of these
+    signs: tuple[str, ...]  # an export has a heading for three of these, or for both of two
     own: str  # its own columns
 
 
+TIMESTAMP = "timestamp|zeitstempel|horodateur|marcatemporal|carimbodedatahora|tijdstempel"
 PLATFORMS = {
     "Qualtrics": Platform(
-        ("responseid|recordeddate", "(start|end)date|ipaddress|distributionchannel|durationinseconds"),
-        "(start|end|recorded)date|status|progress|durationinseconds|finished|response(id|set)|userlanguage|"
+        (
+            *("responseid", "(start|end)date", "recordeddate", "ipaddress", "durationinseconds"),
+            *("distributionchannel", "userlanguage", "responseset", "recipient.*", "locationlatitude"),
+        ),
+        "(start|end|recorded)date|progress|durationinseconds|finished|response(id|set)|userlanguage|"
         "external(data)?reference|location(latitude|longitude|accuracy)|distributionchannel|"
         "q(recaptcha|relevantid|ballotbox|duplicate|totalduration|terminateflag|url).*|"
-        ".*(firstclick|lastclick|pagesubmit|clickcount)|(.*meta(info)?|q\\d+)(browser|version|resolution|"
-        "operatingsystem)",
+        ".*(firstclick|lastclick|pagesubmit|clickcount)",
     ),
     "SurveyMonkey": Platform(
         ("respondentid", "collectorid"),
@@ -31,7 +34,7 @@ PLATFORMS = {
     ),
     "Prolific": Platform(
         ("participantid", "submissionid|totalapprovals|prolificscore"),
-        "submissionid|status|(started|completed|reviewed|archived|customstudytncsaccepted)at(datetime)?|"
+        "submissionid|(started|completed|reviewed|archived|customstudytncsaccepted)at(datetime)?|"
         "(started|completed)datetime|timetaken|(completion|entered)code|(total|num)(approvals|rejections)|"
         "prolificscore|participantid|authenticitycheck.*",
     ),
@@ -41,19 +44,25 @@ PLATFORMS = {
         "expiration|(creation|accept|submit|autoapproval|approval|rejection)time|.*inseconds|.*approvalrate|"
         "numberofsimilarhits|assignmentstatus|approve|reject|answersurveycode",
     ),
-    "Microsoft Forms": Platform(
-        ("id", "starttime", "completiontime"), "id|(start|completion|lastmodified)time"
-    ),
-    "Google Forms": Platform(
-        (), "timestamp|zeitstempel|horodateur|marcatemporal|carimbodedatahora|tijdstempel"
-    ),
+    "Google Forms": Platform((TIMESTAMP, "emailaddress|emailadresse|adresseemail"), TIMESTAMP),
 }
-# Any of them can pass these on.
+# Any of them can pass these on, or ask for them.
 PERSONAL = (
-    "(your|recipient)?(email(address)?|(first|last|full|user|sur)?name|ip(address)?|phone(number)?)|"
-    "prolific(p?id)|(study|session|worker|assignment|hit)id|emailadresse|adresseemail|nutzername"
+    "(recipient)?(email(address)?|(first|last|full|user|sur)?name|ip(address)?|(tele)?phonenumber)|"
+    "prolificp?id|(study|session|(mturk)?worker|mturk|assignment|hit)id|emailadresse|adresseemail|nutzername"
+)
+ASKED = (
+    "(whati?s|(please)?(enter|type|write|paste|provide|confirm)(in)?)?"
+    f"your(unique)?({PERSONAL})(here|below|optional)?"
 )
 PROLIFIC_STATES = "APPROVED|AWAITING REVIEW|RETURNED|TIMED.OUT|REJECTED|SCREENED OUT|ACTIVE"
+# Headings that a question may have too, and what a platform puts below them.
+TOLD_BY_VALUE = {
+    "status": rf"0|.*\bIP\b.*|Survey (Preview|Test)|Imported|Offline|Spam|normal|{PROLIFIC_STATES}",
+    "(your)?phone": r"[-+(). \d]{7,}",
+}
+BROWSER_PARTS = ("browser", "version", "operatingsystem", "resolution")  # of one question of Qualtrics
+RESPONSE_ID, EMAIL_ADDRESS = r"R_\w+", r"[^@\s]+@[^@\s]+\.[A-Za-z]+"
 WHOLE_ANSWER = {"Response", "Open-Ended Response"}  # below a question of SurveyMonkey that has no parts
 IMPORT_ID = r"""\{["']ImportId["']"""
 
@@ -92,33 +101,53 @@ def joined_headings(questions: Iterable[str], parts: Iterable[str]) -> list[str]
     return headings
 
 
+def _mostly(column: pd.Series, pattern: str) -> bool:
+    given = column.dropna().head(1000)
+    return len(given) > 0 and given.str.fullmatch(pattern).mean() > 0.5
+
+
 def recognise(cells: pd.DataFrame) -> list[str]:
     """The platforms that the table comes from. People often join two platforms' exports."""
-    names = {squashed(str(header)): place for place, header in enumerate(cells.columns)}
+    names = {squashed(str(header)): column for header, column in cells.items()}
 
-    def holds(name: str, pattern: str) -> bool:
-        given = cells.iloc[:, names[name]].dropna() if name in names else []
-        return len(given) > 0 and pd.Series(given).str.fullmatch(pattern).all()
+    def holds(heading: str, pattern: str) -> bool:
+        return any(re.fullmatch(heading, name) and _mostly(names[name], pattern) for name in names)
 
+    is_capital = any(re.fullmatch(TIMESTAMP, name) and str(names[name].name)[0].isupper() for name in names)
     otherwise = {
-        "Qualtrics": holds("v1", r"R_\w+"),
+        "Qualtrics": holds("responseid|v1", RESPONSE_ID),
         "Prolific": "participantid" in names and holds("status", PROLIFIC_STATES),
-        "Google Forms": re.fullmatch(PLATFORMS["Google Forms"].own, next(iter(names), "")),
+        "Google Forms": is_capital and holds(TIMESTAMP, r"[-/.\d]+ \d\d?:\d\d.*"),
     }
     return [
         platform
         for platform, (signs, _) in PLATFORMS.items()
         if otherwise.get(platform)
-        or (signs and all(any(re.fullmatch(sign, name) for name in names) for sign in signs))
+        or sum(any(re.fullmatch(sign, name) for name in names) for sign in signs) >= min(len(signs), 3)
     ]
 
 
-def own_columns(platforms: Iterable[str], headings: list[str], wording: list[str]) -> list[bool]:
-    """Which are the platforms' own. Qualtrics' legacy format calls them V1 to V10, or numbers them."""
-    patterns = [PLATFORMS[platform].own for platform in platforms]
-    is_legacy = "Qualtrics" in platforms and "v1" in map(squashed, headings)
-    own = re.compile("|".join([*patterns, PERSONAL, *[r"v([1-9]|10)"] * is_legacy]))
+def own_columns(
+    platforms: Collection[str], headings: list[str], wording: list[str], cells: pd.DataFrame
+) -> list[bool]:
+    """Which are the platforms' own or, in any table, hold e-mail addresses."""
+    names, columns = list(map(squashed, headings)), [column for _, column in cells.items()]
+    own = [*(PLATFORMS[platform].own for platform in platforms), PERSONAL, ASKED]
+    if "v1" in names and _mostly(columns[names.index("v1")], RESPONSE_ID):  # Qualtrics' legacy format
+        own.append("v([1-9]|10)")
+    for stem in (name.removesuffix("browser") for name in names if name.endswith("browser")):
+        if set(parts := [stem + part for part in BROWSER_PARTS]) <= set(names):
+            own += parts
+
+    def is_own(name: str, text: str, column: pd.Series) -> bool:
+        return bool(
+            re.fullmatch("|".join(own), name)
+            or re.fullmatch(ASKED, squashed(text))
+            or re.match("(Timing|Browser Meta Info) ?-", text)
+            or any(re.fullmatch(key, name) and _mostly(column, held) for key, held in TOLD_BY_VALUE.items())
+        )
+
     return [
-        bool(patterns and (own.fullmatch(squashed(name)) or re.match("(Timing|Browser Meta Info) ?-", text)))
-        for name, text in zip(headings, wording, strict=True)
+        _mostly(column, EMAIL_ADDRESS) or (bool(platforms) and is_own(name, text, column))
+        for name, text, column in zip(names, wording, columns, strict=True)
     ]

@@ -7,7 +7,7 @@ from typing import Any
 from grail.core.errors import InputError
 from grail.core.names import column_name
 from grail.logs.description import Description, Missing, Randomisation, Roles
-from grail.logs.reading import PEOPLE_LABELS, PEOPLE_NUMBERS
+from grail.logs.reading import PEOPLE_LABELS, PEOPLE_NUMBERS, unwanted_bookkeeping
 from grail.logs.tables import Table
 
 DescriptionSource = str | Path | Mapping[str, Any] | None
@@ -50,7 +50,7 @@ def check_roles(table: Table, description: Description, known: Collection[str]) 
 
 def without_their_names(description: Description, table: Table, renamed: Mapping[str, str]) -> Description:
     """The description of the written tables, whose columns have our names and hold nothing to ignore."""
-    left_out = {*description.roles.ignore, *(set(table.bookkeeping) - set(renamed))}
+    left_out = {*description.roles.ignore, *(set(unwanted_bookkeeping(table, description)) - set(renamed))}
 
     def written(columns: tuple[str, ...]) -> tuple[str, ...]:
         kept = (column for column in columns if column not in left_out)

@@ -12,7 +12,7 @@ from grail.logs.description import Description
 from grail.logs.importers import columns
 from grail.logs.importers.ids import optional_ids
 from grail.logs.importers.summary import Summary
-from grail.logs.reading import people_part
+from grail.logs.reading import people_part, unwanted_bookkeeping
 from grail.logs.tables import Table, TableSource, read_table
 
 Repeats = Literal["first", "last"]
@@ -31,7 +31,7 @@ def join_survey(
     parts = columns.find_parts(table, description, ["person_id", *columns.PEOPLE_PARTS])
     key = parts.pop("person_id")
     summary.add("survey_rows", "read", "survey rows", len(table.cells))
-    unused = {*description.roles.ignore, *table.bookkeeping} - {key, *parts.values()}
+    unused = {*description.roles.ignore, *unwanted_bookkeeping(table, description)} - {key, *parts.values()}
     summary.note_columns(columns.BOOKKEEPING, sorted(unused & set(table.bookkeeping)))
     table = as_described(replace(table, cells=table.cells.drop(columns=unused)), description)
     table = _one_row_each(_matching(table, key, people["person_id"], summary), key, repeats, summary)

@@ -18,7 +18,7 @@ from grail.logs.importers.summary import Summary
 from grail.logs.importers.wide_layout import Layout, Options, find_layout, spelling
 from grail.logs.importers.wide_slates import read_slates
 from grail.logs.importers.writing import Converted
-from grail.logs.reading import people_part
+from grail.logs.reading import people_part, unwanted_bookkeeping
 from grail.logs.tables import Table, TableSource, read_table
 from grail.logs.times import read_times
 
@@ -55,8 +55,9 @@ def convert(source: TableSource, description: Description, reading: Reading) -> 
     choices, declined = _choices(table, choice, reading.declined)
 
     free = [name for name in table.cells if name not in (choice, *parts.values(), *description.roles.ignore)]
-    summary.note_columns(columns.BOOKKEEPING, filter(free.__contains__, table.bookkeeping))
-    free = [name for name in free if name not in table.bookkeeping]
+    left_out = unwanted_bookkeeping(table, description)
+    summary.note_columns(columns.BOOKKEEPING, filter(free.__contains__, left_out))
+    free = [name for name in free if name not in left_out]
     layout = find_layout(table, choices, free, reading.options, reading.item, reading.available)
     columns.check_roles(table, description, [*table.cells, *layout.attributes])
     table = _without_codes(table, layout, description)

@@ -1,0 +1,63 @@
+"""Which columns are a survey tool's own, and which only share a heading with one."""
+
+import pandas as pd
+import pytest
+
+from grail import api
+from grail.logs.pool import read_pool
+from grail.logs.reading import load
+
+QUALTRICS = {"ResponseId": "R_1", "StartDate": "2024-01-05"}
+GOOGLE = {"Timestamp": "2024/01/05 1:00:00 PM GMT+2"}
+DATES = {"start_date": "2024-01-05", "end_date": "2024-02-05"}
+
+
+def people(columns):
+    return pd.DataFrame(columns | {"person_id": ["a", "b"]})
+
+
+@pytest.mark.parametrize(
+    ("own", "real"),
+    [
+        ({}, {"response_id": 1, **DATES, "status": "retired", "progress": 2, "phone": "yes"}),
+        ({}, {"timestamp": "2024-01-05 10:00:00", "name": "Emily", "phone": "iOS"}),
+        ({}, {"id": 1, "start_time": 2, "completion_time": 3, "name": "Emily"}),
+        (QUALTRICS, {"v1": 1, "v2": 2, "v3": 3, "q5_version": "A", "status": "single", "phone": "iOS"}),
+        (QUALTRICS | {"Status": "IP Address", "Phone": "+1 202 555 0100"}, {"q1": 1}),
+        (QUALTRICS | {f"Q5_{part}": "x" for part in ("Browser", "Version", "Operating System", "Resolution")},
+         {"q6_version": "A"}),
+        ({**DATES, "Progress": 100, "UserLanguage": "EN", "Duration (in seconds)": 60}, {"q1": 1}),
+        (GOOGLE | {"What is your name?": "Ann", "Please enter your Prolific ID:": "x"},
+         {"do_you_like_your_name": "yes"}),
+        ({"Contact": "a@example.org"}, {"handle": "@a"}),
+    ],
+)  # fmt: skip
+def test_real_columns_stay_and_the_tools_own_go(own, real):
+    assert list(load(people(own | real)).tables.people) == list(real)
+    assert list(read_pool(people(own | real)).cells) == [*real, "person_id"]
+
+
+def test_google_forms_is_known_wherever_its_columns_stand():
+    form = pd.DataFrame({"person_id": [1], "age": 30, "timestamp": "2024-01-05", "Email Address": "none"})
+    assert list(load(form).tables.people) == ["age"]
+
+
+def test_a_question_of_qualtrics_is_personal_by_its_wording(tmp_path):
+    text = "person_id,StartDate,Q1,Q2\nId,Start Date,What is your Prolific ID?,Age\na,2024-01-05,x1,30\n"
+    (tmp_path / "people.csv").write_text(text)
+    assert load(tmp_path).tables.people.to_dict("list") == {"q2": [30]}
+
+
+@pytest.mark.parametrize("line", ["[roles]\ncategorical", "[roles]\nbefore", "[missing]\nreal"])
+def test_a_column_that_the_description_names_is_kept(tmp_path, line):
+    people(QUALTRICS | {"Progress": 5}).to_csv(tmp_path / "people.csv", index=False)
+    (tmp_path / "dataset.toml").write_text(f'{line} = ["Progress"]')
+    assert list(load(tmp_path).tables.people) == ["progress"]
+    assert list(read_pool(tmp_path).cells) == ["progress", "person_id"]
+
+
+def test_addresses_are_left_out_with_a_note_unless_they_are_the_ids(caplog):
+    table = pd.DataFrame({"person_id": ["a@example.org"], "contact": "b@example.org"})
+    assert list(read_pool(table).cells) == ["person_id"]
+    assert "E-mail addresses are left out: contact." in caplog.text
+    assert any("left out: contact." in finding.message for finding in api.audit(table).findings)
