@@ -1,11 +1,14 @@
-"""Which columns are a survey tool's own, and which only share a heading with one."""
+"""Which columns of an export are the survey tool's own, and what the zones of its times mean."""
 
 import pandas as pd
 import pytest
 
 from grail import api
+from grail.core.errors import InputError
 from grail.logs.pool import read_pool
 from grail.logs.reading import load
+from grail.logs.tables import read_table
+from grail.logs.times import read_times
 
 QUALTRICS = {"ResponseId": "R_1", "StartDate": "2024-01-05"}
 GOOGLE = {"Timestamp": "2024/01/05 1:00:00 PM GMT+2"}
@@ -61,3 +64,42 @@ def test_addresses_are_left_out_with_a_note_unless_they_are_the_ids(caplog):
     assert list(read_pool(table).cells) == ["person_id"]
     assert "E-mail addresses are left out: contact." in caplog.text
     assert any("left out: contact." in finding.message for finding in api.audit(table).findings)
+
+
+def times_of(*written):
+    return read_times(read_table(pd.DataFrame({"time": written}), "log", ["time"]), "time").tolist()
+
+
+def test_a_named_zone_follows_the_change_of_clocks():
+    in_utc = {
+        "2024-07-01 14:05 ET": "2024-07-01 18:05",
+        "2024-01-15 2:05 PM (PT)": "2024-01-15 22:05",
+        "2024-03-10 01:30:00 America/New_York": "2024-03-10 06:30",
+        "2024-03-10 14:05:00 America/New_York": "2024-03-10 18:05",
+        "31/03/2024 01:30 Europe/Berlin": "2024-03-31 00:30",
+        "31/03/2024 14:05 Europe/Berlin": "2024-03-31 12:05",
+        "2024-10-27T02:30:00+01:00[Europe/Berlin]": "2024-10-27 01:30",
+        "Mon Jul 01 2024 14:05:00 GMT+0530 (IST)": "2024-07-01 08:35",
+        "2024/01/15 2:05:00 PM CST": "2024-01-15 20:05",
+        "31/03/2024 14:05:00,125": "2024-03-31 14:05:00.125",
+        "31/12/9999 00:00": "9999-12-31",
+        "2024-03-31T14:05:00,5Z": "2024-03-31 14:05:00.5",
+    }
+    assert times_of(*in_utc) == [pd.Timestamp(moment, tz="UTC").timestamp() for moment in in_utc.values()]
+
+
+@pytest.mark.parametrize(
+    ("written", "cause"),
+    [
+        ("2024-07-01 14:05 IST", "IST names several zones"),
+        ("2024-07-01 14:05 CST", "CST names several zones"),
+        ("2024-11-03 01:30 ET", "change of clocks"),
+        ("2024-03-31 02:30 Europe/Berlin", "change of clocks"),
+        ("2024-07-01 14:05 Europe/Nowhere", "is not a time"),
+        ("2024-07-01 14:05 EDT America/New_York", "is not a time"),
+        ("2024-02-31 14:05 ET", "is not a time"),
+    ],
+)
+def test_a_time_that_is_not_one_moment_is_refused_with_its_cause(written, cause):
+    with pytest.raises(InputError, match=cause):
+        times_of(written)

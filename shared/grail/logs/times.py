@@ -9,7 +9,7 @@ from grail.logs.missing import MISSING_NUMBERS
 from grail.logs.tables import Table
 from grail.logs.values import parse_numbers
 
-EPOCH = pd.Timestamp(0, tz="UTC")
+EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
 CLOCK = r"(?i)(?:^|[\sT,]+)([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?(?:\s?([ap])\.?m\b\.?)?"
 YEAR_LAST = r"^(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b"
 WHOLE_DATES = {"STRICT_PARSING": True, "PARSERS": ["absolute-time"]}
