@@ -40,7 +40,7 @@ LONG_CODES = [
 USUAL_CODES = [7, 8, 9, -1, -7, -8, -9, -66, *LONG_CODES, *(-code for code in LONG_CODES)]
 FEWEST_ANSWERS = 20  # for a gap in a short scale to be more than chance
 MOST_POINTS = 11  # of a short scale
-THIN = 0.05  # a count tails off into less than this share of the answers
+THIN = 0.05  # a count tails off into this share of the answers
 
 
 def labelled_codes(labels: Mapping[Any, str]) -> tuple[list[Any], list[Any]]:
@@ -84,7 +84,7 @@ def far_off(
     if rest.empty:
         return [int(code) for code in counts.index if code < -9]
     low, high, answers = rest[0], rest[-1], counts.sum()
-    is_thin = counts < THIN * answers
+    is_thin = counts <= max(THIN * answers, 2)
     run = np.cumsum(np.diff(counts.index, prepend=-np.inf) != 1)
     scale = counts.index[np.isin(run, run[~is_usual])]
     is_short = 1 < len(scale) <= MOST_POINTS and len(set(run[~is_usual])) == 1 and low % 1 == 0
@@ -111,7 +111,8 @@ def far_off(
             return low >= 0 and answers >= FEWEST_ANSWERS / 2
         if answers < FEWEST_ANSWERS or len(rest) < 3 or low < 0:
             return False
-        is_change = high < 4 or (high < 10 and is_thin[high] and counts[code] < counts[low])
+        tails_off = is_thin[high] and counts[code] <= max(counts[low], 2)
+        is_change = high < 4 or (tails_off and (high < 10 or (high > 10 and is_thin[low])))
         return low >= 1 or (not is_change and (rest % 1 == 0).all() and (is_answer or is_short))
 
     usual = counts.index[is_usual]
