@@ -10,7 +10,7 @@ from grail.logs.tables import Table
 from grail.logs.values import parse_numbers
 
 EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
-CLOCK = r"(?i)(?:^|[\sT,]+)([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?(?:\s?([ap])\.?m\b\.?)?"
+CLOCK = r"(?i)(?:^|(?-i:[\sT,]+))([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?(?:\s?([ap])\.?m\b\.?)?"
 YEAR_LAST = r"^(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b"
 WHOLE_DATES = {"STRICT_PARSING": True, "PARSERS": ["absolute-time"]}
 IN_UTC = {"TIMEZONE": "UTC", "RETURN_AS_TIMEZONE_AWARE": True}
@@ -91,6 +91,7 @@ def _parsed(text: pd.Series, day_first: bool) -> tuple[pd.Series, pd.Series]:
     hours, minutes, seconds = (clock[part].str.replace(",", ".").astype(float).fillna(0) for part in range(3))
     hours = hours.mask(clock[3].notna(), hours % 12 + 12 * clock[3].isin(["p", "P"]))
     days = text.str.replace(CLOCK, " 00:00", n=1, regex=True)
+    days = days.str.replace(r"( 00:00 [+-]\d{4})( \d{4})$", r"\2\1", regex=True)  # Twitter's year comes last
     named = days.str.extract(REGION)[0]
     regions = named.str.upper().map(REGIONS).fillna(named.fillna("UTC"))
     days = days.str.replace(REGION, " UTC", n=1, regex=True)  # so that a second zone is refused
