@@ -213,3 +213,8 @@ def _check_manifest(manifest: dict[str, Any], store: Store) -> None:
             entry = reduce(getitem, name.split("."), manifest)
         if not isinstance(entry, kind):
             raise store.damaged(MANIFEST, f"'{name}' is of the wrong kind")
+    kept = manifest.get("kept")
+    if kept and not (isinstance(kept, dict) and "reason" in kept):
+        raise store.damaged(MANIFEST, "'kept' is of the wrong kind")
+    if not isinstance(manifest.get("personal_data", []), list):
+        raise store.damaged(MANIFEST, "'personal_data' is of the wrong kind")

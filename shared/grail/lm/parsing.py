@@ -30,7 +30,9 @@ def read_number(reply: Reply, *, anywhere: bool) -> str | None:
     if reply.cut_short and re.fullmatch(r"[.,]*|\s*(?:or|to|[-–/])\s*[$€£¥]?", after):
         return None
     # A unit may come first, as in "3 dollars or 4". The next line may be a base model's next turn.
-    if re.match(rf"(?i)(?: ?%| \w+(?=,? or\b))?{HEDGE}+[0-9]", after.partition("\n")[0]):
+    hedge = re.match(rf"(?i)(?: ?%| \w+(?=,? or\b))?{HEDGE}+[0-9]", after.partition("\n")[0])
+    # A base model runs on past its answer, so only a word or a range makes its next number a rival.
+    if hedge and (anywhere or re.search(r"(?i)[a-z–-]", hedge[0])):
         return None
     if before.strip() and (not anywhere or NEGATION.search(before) or re.search("[0-9]", after)):
         return None
