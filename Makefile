@@ -50,7 +50,7 @@ test-browser: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/browser
 
 test-cluster: install install-servers
-	OMP_NUM_THREADS=1 $(BIN)/pytest tests/cluster --numprocesses 3 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/cluster --numprocesses 2 --dist loadgroup
 
 bench: install
 	PYTHON=$(PYTHON) tools/install-vllm
