@@ -97,7 +97,7 @@ def test_the_example_consumer_gets_each_rollout_once(cluster, simulated, tmp_pat
 def test_status_and_fetch_serve_a_finished_job_and_overwrite_nothing(cluster, simulated):
     folder, job_id = simulated
     status = json.loads(succeeded(cluster.grail("status", job_id, "--json")))
-    assert status["state"] == "succeeded" and status["done"] == status["total"] == 5
+    assert status["state"] == "succeeded" and status["done"] == status["total"] == 7
     refused = cluster.grail("fetch", job_id, "--out", folder / "embedded")
     assert refused.returncode == 2 and "--overwrite" in refused.stderr
     assert job_id in [job.job_id for job in cluster.client.coordinator.jobs()]
