@@ -50,7 +50,8 @@ test-browser: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/browser
 
 test-cluster: install install-servers
-	OMP_NUM_THREADS=1 $(BIN)/pytest tests/cluster --numprocesses 2 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/cluster --numprocesses 2 --dist loadgroup -m "not whole"
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/cluster --numprocesses 2 --dist loadgroup -m whole
 
 bench: install
 	PYTHON=$(PYTHON) tools/install-vllm

@@ -19,7 +19,13 @@ MODELS = {
     "critic": {"name": TUNED, "precision": "float32"},
 }
 ON_VLLM = ("test_on_vllm", "test_serving", "test_vllm")
+# Each starts every process for itself, some on the usual ports.
+OWN_CLUSTER = ("kubernetes-test_processes", "cluster-test_engineer", "cluster-test_up")
 SCRAM_LOGIN = "org.apache.kafka.common.security.scram.ScramLoginModule"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "whole: runs a whole cluster, which has no room beside vLLM's servers")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -29,7 +35,10 @@ def pytest_collection_modifyitems(items):
     on_cluster = {item.path for item in ours if "cluster" in item.fixturenames}
     for item in ours:
         group = "vllm" if item.path.stem in ON_VLLM else f"{item.path.parent.name}-{item.path.stem}"
-        item.add_marker(pytest.mark.xdist_group("cluster" if item.path in on_cluster else group))
+        group = "cluster" if item.path in on_cluster else "own" if group in OWN_CLUSTER else group
+        item.add_marker(pytest.mark.xdist_group(group))
+        if group in ("cluster", "own"):
+            item.add_marker(pytest.mark.whole)
 
 
 @pytest.fixture
