@@ -3,9 +3,9 @@
 import numpy as np
 
 from grail import api
-from grail.action.storage import load_policy, save_policy
 from grail.core.store import Store
 from grail.logs.reading import load
+from grail.policies.registry import load_policy, save_policy
 from grail.training.fitting import fit_policy
 from grail.training.recipes import POLICIES, PROMPTED, Recipe
 from tests.worlds import world

@@ -3,7 +3,7 @@ from unittest import mock
 
 import pytest
 
-from grail.core.garbage import collect_less_often
+from grail.core.runtime import collect_less_often
 from tests import warm
 
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"

@@ -12,8 +12,8 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from grail.core.errors import InputError, Unsupported
 from grail.core.pretrained import lasting_name
 from grail.core.settings import Settings, merged, read_text
+from grail.features.embeddings import DEFAULT_MODEL as DEFAULT_EMBEDDINGS
 from grail.lm.settings import ModelSettings
-from grail.text.embeddings import DEFAULT_MODEL as DEFAULT_EMBEDDINGS
 from grail_services.layout import FIRST_PORT, METRICS_OFFSET, MOST_STALENESS, ROLES, SERVICES, Service
 
 MEGABYTE = 2**20

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tomli_w
 
-from grail.api.models import critic_settings
+from grail.api.personas import critic_settings
 from grail.core.errors import GrailError, InputError
 from grail.lm.settings import model_settings
 from grail_services.bus.connection import create_topics

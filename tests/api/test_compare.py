@@ -7,9 +7,9 @@ import pytest
 from grail import api
 from grail.core.errors import AuditError, GrailError, InputError
 from grail.jobs import cross_validation
-from grail.jobs.entrants import entrants
-from tests.action.small_worlds import drinks, toy_model
+from grail.jobs.comparison import entrants
 from tests.lm.doubles import serving
+from tests.policies.small_worlds import drinks, toy_model
 
 HOSTILE = "=1+1 <b>&_{x}\\input"
 THINKING = {"policy": "reasoning", "reasoning": {"completion_tokens": 2}, "training": {"steps": 1}}

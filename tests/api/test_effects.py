@@ -3,11 +3,10 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from grail.api.causal import effects
-from grail.cli.effects import app
+from grail.api.simulation import effects
+from grail.cli.simulation import app
 from grail.core.errors import InputError
-from grail.examples.opinions import true_outcome
-from grail.examples.world import example_world, true_trajectories
+from grail.examples.world import example_world, true_outcome, true_trajectories
 from grail.logs.reading import load
 from grail.simulation.scenario import Scenario
 

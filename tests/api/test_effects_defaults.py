@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from grail.api.causal import effects
+from grail.api.simulation import effects
 from grail.core.errors import AuditError, InputError
 from grail.logs.reading import load
-from grail.predictor.weights import inverse_propensity_weights
-from tests.predictor import trial_worlds as worlds
+from grail.outcomes.fitting import inverse_propensity_weights
+from tests.causal import trial_worlds as worlds
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from grail import api
-from grail.cli.summary import print_summary
+from grail.cli.options import print_summary
 from grail.jobs.config import Config
-from grail.jobs.selection import select_policy
+from grail.jobs.cross_validation import select_policy
 from tests.features.worlds import categorical
 
 UNTRAINED = {

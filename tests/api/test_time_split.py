@@ -13,8 +13,8 @@ from grail.core.store import Store
 from grail.evaluation import outcomes, recall
 from grail.jobs.cross_validation import Folds
 from grail.logs.reading import load
-from grail.logs.time_split import ByTime
-from grail.predictor.settings import PredictorSettings
+from grail.logs.splits import ByTime
+from grail.outcomes.settings import PredictorSettings
 from grail.retrieval.settings import RetrievalSettings
 from grail.training.recipes import Recipe
 from tests.cheap_models import SETTINGS, fit_cheap_policy, priced_world

@@ -8,9 +8,9 @@ from grail import api
 from grail.core.errors import InputError
 from grail.jobs.unseen import unseen
 from grail.logs.reading import load
-from grail.predictor.fitting import fit_predictor
-from grail.predictor.model import predicted_outcomes
-from grail.predictor.settings import PredictorSettings
+from grail.outcomes.fitting import fit_predictor
+from grail.outcomes.predictor import predicted_outcomes
+from grail.outcomes.settings import PredictorSettings
 from grail.simulation.scenario import Scenario
 from tests.cheap_models import CHEAP, SETTINGS, STAGES, open_cheap_models, priced_world, write_cheap_policies
 from tests.worlds import world

@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from grail.api.causal import effects
+from grail.api.simulation import effects
 from grail.core.errors import InputError
 from grail.core.progress import track
-from grail.examples.opinions import true_outcome
-from grail.examples.world import example_world, true_trajectories
+from grail.examples.world import example_world, true_outcome, true_trajectories
 from grail.logs.reading import load
-from grail.predictor.fitting import fit_predictor
-from grail.predictor.sensitivity import sensitivity_bound
+from grail.outcomes.fitting import fit_predictor
+from grail.outcomes.predictor import sensitivity_bound
 from grail.simulation.scenario import Scenario
 
 NEARBY, FAR = 1.25, 3.0  # weights of items "for" that no arm has

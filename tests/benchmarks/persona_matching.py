@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from grail.persona.interview import read_interview
+from grail.personas.interview import read_interview
 
 PEOPLE, PERSONAS = 2_000, 40_000
 OPTIONS = {name: trait.options for name, trait in read_interview().traits.items()}

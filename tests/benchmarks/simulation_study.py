@@ -9,8 +9,7 @@ import tempfile
 import pandas as pd
 
 from grail import api
-from grail.examples.opinions import true_outcome
-from grail.examples.world import example_world, true_trajectories
+from grail.examples.world import example_world, true_outcome, true_trajectories
 from grail.logs.reading import load
 
 TILT = 2.0  # of the shipped scenario. The log's arms go no further than 1.5.

@@ -1,8 +1,8 @@
 """Language-model policies for a vLLM server to serve."""
 
 from grail import api
-from tests.action.small_worlds import drinks
 from tests.lm.doubles import TUNED
+from tests.policies.small_worlds import drinks
 
 LOG = drinks(6, 2, favourite=3, declines=True)
 

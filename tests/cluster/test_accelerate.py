@@ -3,7 +3,7 @@
 from grail.core.metrics import predict
 from grail.training.fitting import fit_policy
 from grail.training.recipes import Recipe
-from tests.action.small_worlds import drink_choices, toy_model
+from tests.policies.small_worlds import drink_choices, toy_model
 
 
 def test_two_processes_learn_one_policy():

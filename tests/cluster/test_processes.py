@@ -25,7 +25,7 @@ from grail.training import networks
 from grail.training.fitting import fit_policy
 from grail.training.loop import CHECKPOINT
 from grail.training.processes import run_processes
-from tests.action.small_worlds import drink_choices, toy_model
+from tests.policies.small_worlds import drink_choices, toy_model
 from tests.training import workers
 
 CHOICES = drink_choices(10, 3, favourite=2, declines=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from grail import api
-from tests.action.small_worlds import drinks
+from tests.policies.small_worlds import drinks
 
 TOLERANCE = 1e-3  # of a probability, with float32 on both sides
 UNSURE = 0.95  # two policies that are sure of one answer would agree whatever the server did

@@ -6,10 +6,10 @@ from unittest import mock
 import pandas as pd
 
 from grail import api
-from grail.core.personas import Persona
-from grail.persona.bank import write_bank
+from grail.core.protocols import Persona
+from grail.personas.bank import write_bank
 from tests.cheap_models import SETTINGS, STAGES, priced_world
-from tests.game.respondent import partisan, people, respondent
+from tests.studies.respondent import partisan, people, respondent
 
 POOL = people(8)
 PERSONAS = [

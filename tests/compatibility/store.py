@@ -7,7 +7,7 @@ import contextlib
 from pathlib import Path
 
 from grail import api
-from grail.persona.bank import write_bank
+from grail.personas.bank import write_bank
 from tests.cheap_models import open_cheap_models, priced_world, write_cheap_policies
 from tests.compatibility.samples import PERSONAS, POOL, write_game, write_run
 from tests.worlds import save

@@ -23,9 +23,9 @@ FILES = {
     "dataset.toml": "grail.logs.description.Description",
     "settings": "grail.jobs.config.Config",
     "scenario": "grail.simulation.scenario.Scenario",
-    "study": "grail.core.study.Study",
+    "study": "grail.studies.study.Study",
     "language model": "grail.lm.settings.ModelSettings",
-    "interview": "grail.persona.interview.Interview",
+    "interview": "grail.personas.interview.Interview",
     "cluster settings": "grail_services.settings.Cluster",
 }
 

@@ -8,12 +8,12 @@ import pandas as pd
 import pytest
 
 from grail import api
-from grail.action import storage as policies
 from grail.discriminator import storage as discriminators
 from grail.jobs import job, model
 from grail.logs.reading import load
-from grail.persona import lines
-from grail.predictor import model as predictors
+from grail.outcomes import predictor as predictors
+from grail.personas import bank
+from grail.policies import registry as policies
 from grail.report.results import displayed
 from grail.retrieval import learned
 from tests.compatibility.store import STORED, answers
@@ -26,7 +26,7 @@ WRITERS = {
     f"run/model/discriminator/{discriminators.MANIFEST}": discriminators,
     f"run/model/retriever/{learned.MANIFEST}": learned,
     f"run/model/predictor/{predictors.MANIFEST}": predictors,
-    "personas.jsonl": lines,
+    "personas.jsonl": bank,
 }
 each_folder = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 

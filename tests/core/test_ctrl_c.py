@@ -6,16 +6,16 @@ from contextlib import suppress
 
 import pytest
 
-from grail.core import ctrl_c
+from grail.core import runtime
 from grail.core.progress import meter, track
 from grail.core.store import Store
 
 
 @pytest.fixture
 def swallow_ctrl_c(monkeypatch):
-    monkeypatch.setattr(ctrl_c, "_was_pressed", False)
+    monkeypatch.setattr(runtime, "_was_pressed", False)
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
-    ctrl_c.remember_ctrl_c()
+    runtime.remember_ctrl_c()
 
     def swallow():
         with suppress(KeyboardInterrupt):

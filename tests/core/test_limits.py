@@ -8,19 +8,18 @@ import tomli_w
 
 from grail.core import limits
 from grail.core.errors import InputError
-from grail.core.study import Study
-from grail.core.templates import fill
-from grail.game.design import Design
 from grail.jobs.personas import check_counts
+from grail.studies.design import Design
+from grail.studies.study import Study, fill
 
 UNITS = {None: 1, "MiB": 2**20, "GiB": 2**30}
 # The cap is what the process holds once its libraries are loaded, and 256 MiB.
 READER = """
 import resource, sys, psutil
 from grail.core.errors import InputError
-from grail.core.study import Study
-from grail.persona.bank import read_bank
-from grail.persona.interview import read_interview
+from grail.studies.study import Study
+from grail.personas.bank import read_bank
+from grail.personas.interview import read_interview
 from grail.simulation.scenario import read_scenarios
 
 readers = {"study": Study.read, "scenario": read_scenarios, "bank": read_bank, "interview": read_interview}

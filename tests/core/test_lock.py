@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from grail.core import lease
+from grail.core import lock as lease
 from grail.core.errors import GrailError, InUse
 from grail.core.lock import LOCK, locked, locked_file, locks_out
 from grail.core.store import Store

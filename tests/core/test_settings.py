@@ -2,8 +2,8 @@ import pytest
 
 from grail.core.errors import InputError
 from grail.core.settings import read_toml
+from grail.jobs.comparison import entrants
 from grail.jobs.config import Config
-from grail.jobs.entrants import entrants
 from grail.lm.settings import model_settings
 
 

@@ -15,8 +15,8 @@ from grail.examples.study_files import load_study
 from grail.jobs.config import Config
 from grail.lm.settings import model_settings
 from grail.logs.description import Description
-from grail.persona.interview import read_interview
-from grail.persona.mapping import read_mapped_pool
+from grail.personas.categories import read_mapped_pool
+from grail.personas.interview import read_interview
 from grail_services.settings import Cluster
 from tests.docs.pages import PAGES, ROOT, anchors, blocks, spans
 from tools import command_reference

@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
 
-from grail.action.position import PositionPolicy, UniformPolicy
 from grail.evaluation.choices import compare_choices
 from grail.evaluation.intervals import Bootstrap
-from grail.evaluation.measures import slate_measures
-from grail.evaluation.scoring import score
+from grail.evaluation.measures import score, slate_measures
 from grail.examples.world import TruePolicy
 from grail.logs.reading import load
+from grail.policies.baselines import PositionPolicy, UniformPolicy
 from tests.worlds import world
 
 

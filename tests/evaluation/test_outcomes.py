@@ -7,12 +7,11 @@ from sklearn import metrics
 
 from grail.core.errors import InputError
 from grail.evaluation.outcomes import cross_validate_outcomes, score_outcomes
-from grail.examples.opinions import NOISE
-from grail.examples.world import example_world
+from grail.examples.world import NOISE, example_world
 from grail.logs.reading import load
-from grail.predictor.fitting import fit_predictor
-from grail.predictor.model import predicted_outcomes
-from grail.predictor.settings import PredictorSettings
+from grail.outcomes.fitting import fit_predictor
+from grail.outcomes.predictor import predicted_outcomes
+from grail.outcomes.settings import PredictorSettings
 from tests.sections import section
 
 LINEAR = PredictorSettings(model="linear", refits=0)

@@ -5,11 +5,9 @@ import pandas as pd
 import pytest
 
 from grail.core.records import History, Scale, Slates, States, Tables
-from grail.examples.opinions import NOISE, share_for, true_outcome
-from grail.examples.recommender import ARM_FACTORS, TiltedRecommender
-from grail.examples.world import example_world
+from grail.examples.world import ARM_FACTORS, NOISE, TiltedRecommender, example_world, share_for, true_outcome
 from grail.logs.reading import load
-from grail.predictor.trajectories import final_states
+from grail.outcomes.inputs import final_states
 
 
 def test_slates_are_drawn_as_often_as_their_propensities_say():

@@ -3,14 +3,14 @@ import pandas as pd
 import pytest
 from scipy.optimize import approx_fprime
 
-from grail.action import logit
-from grail.action.storage import load_policy, save_policy
 from grail.core.metrics import log_losses, predict
 from grail.core.store import Store
 from grail.features import columns, encoder, items
 from grail.features.columns import Columns
 from grail.features.encoder import Encoder, Encoding
 from grail.logs.reading import load
+from grail.policies import logit
+from grail.policies.registry import load_policy, save_policy
 from grail.training.fitting import fit_policy
 from grail.training.recipes import Recipe
 from tests.features.worlds import categorical

@@ -1,13 +1,12 @@
 import numpy as np
 import pandas as pd
 
-from grail.action.compact import CompactPolicy
 from grail.core.records import ABSENT
 from grail.core.store import Store
 from grail.features import items
-from grail.features.encoder import Encoder, Encoding
-from grail.features.habits import Earlier
+from grail.features.encoder import Earlier, Encoder, Encoding
 from grail.logs.reading import load
+from grail.policies.compact import CompactPolicy
 from tests.worlds import shop
 
 

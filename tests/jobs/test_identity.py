@@ -13,16 +13,16 @@ import safetensors.numpy
 
 from grail import api
 from grail.core.errors import Unavailable
-from grail.core.revisions import Sightings, pretrained_revision
+from grail.core.pretrained import Sightings, pretrained_revision
 from grail.core.store import Store
 from grail.jobs import job
+from grail.lm.backends import revision_of
 from grail.lm.endpoint import Endpoint
-from grail.lm.revisions import revision_of
 from grail.lm.settings import model_settings
-from grail.retrieval.sources import recommender_revision
+from grail.retrieval.custom import recommender_revision
 from grail.simulation.scenario import Scenario
-from tests.action.small_worlds import drinks
 from tests.lm.doubles import completion, serving, tiny_model
+from tests.policies.small_worlds import drinks
 from tests.worlds import shop
 
 SHOP = {"events": shop(people=12, steps=2)}

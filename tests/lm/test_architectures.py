@@ -7,16 +7,17 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from grail.action.language import LanguagePolicy
-from grail.action.settings import LanguageSettings
 from grail.core import weights
 from grail.core.errors import InputError
-from grail.lm import attention, decoder
 from grail.lm.backends import open_model
+from grail.lm.fast import decoder
+from grail.lm.fast import decoder as attention
+from grail.lm.fast.prefixes import SharedPrefixes
 from grail.lm.local import TransformersModel
-from grail.lm.prefixes import SharedPrefixes
 from grail.lm.scoring import Reading
 from grail.lm.settings import model_settings
+from grail.policies.language import LanguagePolicy
+from grail.policies.settings import LanguageSettings
 from tests.lm.architectures import ARCHITECTURES, SIZE, WINDOW, published
 
 STORY = np.random.default_rng(0).integers(1, 60, WINDOW + 30).tolist()

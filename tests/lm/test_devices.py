@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from grail.core.errors import GrailError, InputError
-from grail.lm import devices, placement
+from grail.lm import devices
+from grail.lm import network as placement
 from grail.lm.backends import side_by_side
 from grail.lm.local import TransformersModel
 from grail.lm.network import count_parameters

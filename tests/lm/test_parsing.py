@@ -1,8 +1,7 @@
 import pytest
 
-from grail.lm.answers import lettered, shares
+from grail.lm.answers import lettered, read_label, read_number, shares
 from grail.lm.interface import Reply
-from grail.lm.parsing import read_label, read_number
 from tests.lm.doubles import Scripted
 
 OPTIONS = ["Yes", "No", "No opinion", *"DEFGH", "I do not know"]

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from grail.action.language import LanguagePolicy
-from grail.action.settings import LanguageSettings
 from grail.core import weights
-from grail.lm import attention, decoder, local, passes
-from grail.lm.tree import TokenTree
+from grail.lm import local
+from grail.lm.fast import decoder, passes
+from grail.lm.fast import decoder as attention
+from grail.lm.fast.tree import TokenTree
+from grail.policies.language import LanguagePolicy
+from grail.policies.settings import LanguageSettings
 from tests.lm.doubles import tiny_model
 
 CANDIDATES = [5, 17, 40]

@@ -11,16 +11,15 @@ import pytest
 import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from grail.action.language import LanguagePolicy
-from grail.action.serving import Served
-from grail.action.settings import LanguageSettings
-from grail.action.silicon import SiliconPolicy
-from grail.action.storage import load_policy, save_policy
 from grail.core.store import Store
-from grail.lm.chat import ChatTemplate
+from grail.lm.render import ChatTemplate, Vocabulary
 from grail.lm.settings import ModelSettings
-from grail.lm.vocabulary import Vocabulary
 from grail.logs.reading import load
+from grail.policies.language import LanguagePolicy
+from grail.policies.registry import load_policy, save_policy
+from grail.policies.serving import Served
+from grail.policies.settings import LanguageSettings
+from grail.policies.silicon import SiliconPolicy
 from tests.lm.architectures import published
 from tests.worlds import world
 

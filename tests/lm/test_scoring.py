@@ -13,8 +13,8 @@ from grail.lm.answers import shares
 from grail.lm.compatible import CompatibleModel
 from grail.lm.interface import Sampling
 from grail.lm.local import TransformersModel
+from grail.lm.render import Vocabulary
 from grail.lm.settings import ModelSettings
-from grail.lm.vocabulary import Vocabulary
 from tests.lm.doubles import BASE, SHAPE, TUNED, tiny_model
 
 ALPHABET = "0123456789., $x"

@@ -13,8 +13,7 @@ from grail.core.store import Store
 from grail.lm.answers import shares
 from grail.lm.backends import open_model
 from grail.lm.interface import Sampling
-from grail.lm.settings import model_settings, size_in_name
-from grail.lm.spending import Budget
+from grail.lm.settings import Budget, model_settings, size_in_name
 from tests.lm.doubles import BASE, completion, serving
 
 KEY = "sk-very-secret-0123456789"

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from grail import api
-from grail.logs import attribute_checks
+from grail.logs import leaks
 from grail.logs.reading import load
 from tests.benchmarks.audit_study import HONEST, LEAKY, panel, verdict
 from tests.worlds import shop, world
@@ -113,9 +113,9 @@ def test_a_column_that_is_declared_as_known_before_is_kept_and_passes(make, colu
 
 
 def test_a_large_log_is_sampled_by_person_and_its_leak_is_found(monkeypatch):
-    monkeypatch.setattr(attribute_checks, "MOST_OPTIONS", 2000)
+    monkeypatch.setattr(leaks, "MOST_OPTIONS", 2000)
     dataset = load(LEAKY["noisy dwell time"](np.random.default_rng(0), 400))
-    slates, _, rows = attribute_checks.sample_slates(dataset)
+    slates, _, rows = leaks.sample_slates(dataset)
     assert (len(set(rows)), set(slates["person"].value_counts())) == (2000, {5})
     assert found(dataset, "error") == {"attribute_leak"}
 

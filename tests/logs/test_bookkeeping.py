@@ -5,10 +5,9 @@ import pytest
 
 from grail import api
 from grail.core.errors import InputError
-from grail.logs.pool import read_pool
-from grail.logs.reading import load
+from grail.logs.reading import load, read_pool
 from grail.logs.tables import read_table
-from grail.logs.times import read_times
+from grail.logs.values import read_times
 
 QUALTRICS = {"ResponseId": "R_1", "StartDate": "2024-01-05"}
 GOOGLE = {"Timestamp": "2024/01/05 1:00:00 PM GMT+2"}

@@ -9,10 +9,9 @@ import pytest
 
 from grail import api
 from grail.core.errors import InputError
-from grail.logs.pool import read_pool
-from grail.logs.reading import load
+from grail.logs.reading import load, read_pool
 from grail.logs.tables import read_table
-from grail.logs.times import read_times
+from grail.logs.values import read_times
 from tests.logs.saving import delimited, workbook
 
 TAB_FILLED = "Compare:\n" + "\tone\n" * 9 + "Which?"

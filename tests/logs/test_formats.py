@@ -9,11 +9,9 @@ import pytest
 from grail import api
 from grail.core.errors import InputError
 from grail.logs import values
-from grail.logs.export import write_csv
-from grail.logs.pool import answers, read_pool
-from grail.logs.reading import load
-from grail.logs.tables import read_table
-from grail.logs.times import read_times
+from grail.logs.reading import answers, load, read_pool
+from grail.logs.tables import read_table, write_csv
+from grail.logs.values import read_times
 from tests.logs.importers.results import contents
 from tests.logs.saving import SAVERS, rows_of, save_as, workbook
 

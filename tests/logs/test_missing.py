@@ -7,9 +7,8 @@ import pytest
 
 from grail import api
 from grail.core.errors import InputError
-from grail.logs.pool import answers, read_pool
-from grail.logs.reading import load
-from grail.persona.mapping import read_mapped_pool
+from grail.logs.reading import answers, load, read_pool
+from grail.personas.categories import read_mapped_pool
 
 SCALE = [1, 2, 3, 4, 5] * 4
 

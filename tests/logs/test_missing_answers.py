@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 from grail.core.errors import InputError
-from grail.logs.pool import answers, read_pool
-from grail.logs.reading import load
+from grail.logs.reading import answers, load, read_pool
 from tests.logs.test_missing import SCALE, labelled, people, read
 
 CHILDREN = [0] * 30 + [1] * 25 + [2] * 25 + [3] * 10 + [4] * 4 + [5] * 2

@@ -154,7 +154,7 @@ def test_a_full_disk_in_the_midst_of_the_rollouts_loses_no_work(given, tmp_path,
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space.*rollouts\.parquet'"):
-        patch.setattr("grail.jobs.simulation.steps_table", full)
+        patch.setattr("grail.jobs.rollouts.steps_table", full)
         CALLS["simulate"](given, out=tmp_path, overwrite=True)
     assert contents(tmp_path) == before
     with caplog.at_level("INFO", "grail"):

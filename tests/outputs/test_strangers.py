@@ -13,9 +13,9 @@ import grail
 from grail import api
 from grail.core.errors import InputError
 from grail.core.store import Store
+from grail.features.embeddings import embed
 from grail.jobs.unseen import unseen
 from grail.logs.reading import load
-from grail.text.embeddings import embed
 from tests import awkward
 from tests.lm.doubles import completion, serving, tiny_model
 from tests.worlds import shop

@@ -13,9 +13,8 @@ import pytest
 
 from grail import api
 from grail.core.errors import InputError
-from grail.logs.export import csv_bytes
 from grail.logs.reading import load
-from grail.logs.tables import read_table
+from grail.logs.tables import csv_bytes, read_table
 from grail.report.figures import Mark, intervals
 from tests import awkward
 from tests.awkward import FORMULA, IDS, LEVELS, REPORTS, SCRIPT, TITLE, made

@@ -11,7 +11,7 @@ import pytest
 
 from grail import api
 from grail.core.errors import AuditError, InputError
-from grail.core.keyed_hashes import ensure_key, keyed_hashes, read_key
+from grail.core.privacy import ensure_key, keyed_hashes, read_key
 from grail.core.randomness import id_keys
 from grail.jobs.unseen import unseen
 from grail.logs.reading import load

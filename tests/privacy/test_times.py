@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from grail.logs.reading import load
-from grail.logs.time_split import ByTime, last_time
+from grail.logs.splits import ByTime, last_time
 
 
 def log(times):

@@ -3,7 +3,7 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grail.core.splits import assign_folds
+from grail.core.randomness import assign_folds
 from grail.logs.splits import ByPeople
 from tests.properties.strategies import SEEDS, events, log_of, seeded
 

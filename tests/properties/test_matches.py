@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grail.core.personas import Persona
-from grail.logs.pool import read_pool
-from grail.persona.matching import match
+from grail.core.protocols import Persona
+from grail.logs.reading import read_pool
+from grail.personas.matching import match
 from tests.properties.strategies import seeded
 
 TRAITS = {"party": ["Democrat", "Republican", "Independent"], "gender": ["Man", "Woman"]}

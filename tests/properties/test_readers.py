@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 from grail.core.errors import InputError
 from grail.logs import values
 from grail.logs.audit import audit
-from grail.logs.export import write_csv
 from grail.logs.reading import load
-from grail.logs.tables import read_table
-from grail.logs.times import read_times
+from grail.logs.tables import read_table, write_csv
+from grail.logs.values import read_times
 from tests.logs.saving import SAVERS, delimited, save_as
 from tests.properties.strategies import SEEDS, events, seeded
 

@@ -10,18 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grail.core.errors import InputError
-from grail.core.personas import Persona
+from grail.core.protocols import Persona
 from grail.core.settings import read_toml
-from grail.core.study import Study
-from grail.core.templates import fill, filled_length
 from grail.examples.scenarios import example_files
 from grail.examples.study_files import built_in_studies
 from grail.lm.settings import model_settings
 from grail.logs.description import Description
-from grail.persona.bank import bank_bytes, read_bank
-from grail.persona.interview import BUILT_IN, read_interview
-from grail.persona.mapping import read_mapped_pool
+from grail.personas.bank import bank_bytes, read_bank
+from grail.personas.categories import read_mapped_pool
+from grail.personas.interview import BUILT_IN, read_interview
 from grail.simulation.scenario import read_scenarios
+from grail.studies.study import Study, fill, filled_length
 from grail_services.settings import Cluster
 from tests.properties.strategies import seeded
 

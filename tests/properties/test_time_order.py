@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grail.logs.time_split import ByTime
+from grail.logs.splits import ByTime
 from tests.properties.strategies import events, log_of, seeded
 
 KEYS = ["person_id", "session", "step"]

@@ -9,10 +9,11 @@ from grail.core.records import ABSENT
 from grail.core.retrieval import Query, among, seen_items
 from grail.core.store import Store
 from grail.logs.reading import load
-from grail.retrieval import content, neighbours
+from grail.retrieval import content
+from grail.retrieval import content as neighbours
+from grail.retrieval.content import nearest
 from grail.retrieval.fitting import fit_retriever, later_steps, supports_retrieval
 from grail.retrieval.learned import load_retriever
-from grail.retrieval.neighbours import nearest
 from grail.retrieval.settings import RetrievalSettings
 from tests.retrieval.logs import QUICK, everyone, named, ring, ring_items, sequences, travel
 

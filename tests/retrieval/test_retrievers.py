@@ -6,11 +6,15 @@ from grail.core.errors import GrailError, InputError
 from grail.core.records import ABSENT, DECLINED, States
 from grail.core.retrieval import Query
 from grail.logs.reading import load
-from grail.retrieval.baselines import PopularityRetriever, RandomRetriever, TransitionRetriever
+from grail.retrieval.baselines import (
+    PopularityRetriever,
+    RandomRetriever,
+    ReplayRetriever,
+    TransitionRetriever,
+)
 from grail.retrieval.counts import Counts
 from grail.retrieval.custom import CallableRetriever, import_recommender
 from grail.retrieval.fitting import fit_retriever
-from grail.retrieval.replay import ReplayRetriever
 from tests.retrieval.logs import QUICK, everyone, named, ring, sequences
 
 

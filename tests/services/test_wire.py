@@ -7,9 +7,9 @@ import pytest
 from grail.core.errors import InputError
 from grail.core.metrics import predict
 from grail.core.store import Store
+from grail.features.prompts import situations as prompts
+from grail.logs.dataset import load_dataset, save_dataset
 from grail.logs.reading import load
-from grail.logs.snapshot import load_dataset, save_dataset
-from grail.text.prompts import situations as prompts
 from grail.training.fitting import fit_policy
 from grail.training.recipes import Recipe
 from grail.v1.states_pb2 import Arrays, Batch

@@ -7,9 +7,9 @@ import pytest
 
 from grail import api
 from grail.core.errors import AuditError, InputError
-from grail.core.rollouts import Trajectories
+from grail.core.protocols import Trajectories
 from grail.logs.reading import load
-from grail.predictor.terms import lengths
+from grail.outcomes.terms import lengths
 from grail.simulation.population import Population
 from tests.benchmarks.coverage.simulated import DESIGNS, TRIAL
 from tests.benchmarks.coverage.video_worlds import Feed, World

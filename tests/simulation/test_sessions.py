@@ -2,17 +2,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from grail.action.position import PositionPolicy
 from grail.core.records import ABSENT
 from grail.examples.world import TruePolicy
 from grail.logs.reading import load
-from grail.predictor.trajectories import final_states
-from grail.simulation import memory
+from grail.outcomes.inputs import final_states
+from grail.policies.baselines import PositionPolicy
+from grail.simulation import recommender
 from grail.simulation.population import Population
 from grail.simulation.recommender import Recommender
-from grail.simulation.rollouts import Rollouts
+from grail.simulation.rollouts import Rollouts, Sessions
 from grail.simulation.scenario import Scenario
-from grail.simulation.sessions import Sessions
 from tests.worlds import shop, world
 
 WORLD = load(world().data)
@@ -76,7 +75,7 @@ def test_remembered_candidates_change_no_slate(monkeypatch, room):
         sessions, starts = Sessions(Recommender(scenario, WORLD), False, 0), population.starts(WORLD.members)
         return [Rollouts.of(sessions, TruePolicy(), starts, np.full(len(starts), n)).slates for n in (0, 1)]
 
-    monkeypatch.setattr(memory, "MOST_BYTES", room)
+    monkeypatch.setattr(recommender, "MOST_BYTES", room)
     remembered = slates()
-    monkeypatch.setattr(memory.PoolMemory, "pool", lambda _, states, anchor, rank: rank(states))
+    monkeypatch.setattr(recommender.PoolMemory, "pool", lambda _, states, anchor, rank: rank(states))
     np.testing.assert_array_equal(remembered, slates())

@@ -3,18 +3,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from grail.action.reasoning import StoredReasoningPolicy
 from grail.core import weights
 from grail.core.errors import InputError
 from grail.core.metrics import predict
 from grail.core.store import Store
 from grail.jobs.config import Config
+from grail.policies.reasoning import StoredReasoningPolicy
 from grail.training.fitting import fit_policy
 from grail.training.reasoning import course
 from grail.training.reasoning.judge import UNPARSED, Judge
 from grail.training.reasoning.trainer import ReasoningTrainer
 from grail.training.recipes import Recipe
-from tests.action.small_worlds import drink_choices, toy_model
+from tests.policies.small_worlds import drink_choices, toy_model
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 

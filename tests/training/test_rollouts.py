@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 
 from grail import api
-from grail.action.compact import CompactPolicy
 from grail.core.errors import InputError
 from grail.core.metrics import log_losses, predict
+from grail.core.protocols import Step
 from grail.core.records import Choices, Slates, States
-from grail.core.rollouts import Step
 from grail.examples.world import TruePolicy
 from grail.features.encoder import Encoder, Encoding
 from grail.logs.reading import load
+from grail.policies.compact import CompactPolicy
 from grail.simulation.recommender import Recommender
+from grail.simulation.rollouts import Sessions
 from grail.simulation.scenario import Scenario
-from grail.simulation.sessions import Sessions
 from grail.training.loop import train
 from grail.training.rollouts import RolloutTrainer
 from grail.training.settings import Training

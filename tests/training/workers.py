@@ -18,8 +18,8 @@ DOOMED = "doomed"
 @contextmanager
 def counting():
     """The slates that this process scores and learns from, and the checkpoints that it writes."""
-    from grail.action.language import LanguagePolicy
     from grail.core.store import Store
+    from grail.policies.language import LanguagePolicy
     from grail.training.loop import CHECKPOINT
 
     counts = {"scored": 0, "trained": 0, "checkpoints": 0}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from grail.core.extras import require
+from grail.core.errors import require
 
 if TYPE_CHECKING:
     from grail_services.settings import Cluster

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from grail.cli import models
+from grail.cli import options
 from grail.cli.options import Seed
 from grail_services.cli.options import MetricsPort, server_flags, taking
 from grail_services.cli.training import MakeJob, training_flags
@@ -24,7 +24,7 @@ def up(
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="For personas and games, as 'grail game' takes it.")
     ] = None,
-    critic: models.Critic = None,
+    critic: options.Critic = None,
 ) -> None:
     """Start every process on this machine, given a Kafka broker. Ctrl-C stops them."""
     from grail_services.up import run_everything, with_models

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from grail.cli import games, models, personas, simulation
+from grail.cli import games, options, personas, simulation
 from grail.cli.options import OverrideAudit, Overwrite, Seed
 from grail_services.cli.arguments import Model, Out, OwnData, Wait
 from grail_services.cli.options import client_flags, taking
@@ -84,7 +84,7 @@ def game(
     people: Annotated[
         int | None, typer.Option(min=1, max=MOST, help="Use this many people from each pool.")
     ] = None,
-    mapping: models.Mapping = None,
+    mapping: options.MappingFile = None,
     grounding: games.Grounding = True,
     consistency: games.Consistency = True,
     ablation: games.Ablation = False,

@@ -3,7 +3,7 @@
 from typing import Self
 
 from grail.core.records import Tables
-from grail.persona.interview import Interview
+from grail.personas.interview import Interview
 from grail.v1.persona_pb2 import PersonaRecipe
 from grail.v1.states_pb2 import ModelRef
 from grail_services.client.coordinator import Coordinator

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from grail.core.outcomes import DIRECTIONS, MAGNITUDES, Outcomes
+from grail.core.protocols import DIRECTIONS, MAGNITUDES, Outcomes
 from grail.core.records import ABSENT, Slates, States, Tables, batches
 from grail.core.retrieval import Query, Ranking
 from grail.v1 import action_pb2, discriminator_pb2, predictor_pb2, retrieval_pb2

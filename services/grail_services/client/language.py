@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from grail.core.games import Decisions, Trial
-from grail.core.personas import Persona
-from grail.core.study import Study
+from grail.core.protocols import Persona
+from grail.studies.design import Decisions, Trial
+from grail.studies.study import Study
 from grail.v1 import game_pb2, language_pb2, persona_pb2
 from grail_services.rpc.channel import Channel
 from grail_services.wire.games import play_request, read_result

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from grail.core.settings import faults_in, merged, read_toml
-from grail.core.tidying import respelt
+from grail.core.settings import faults_in, merged, read_toml, respelt
 from grail.v1 import coordinator_pb2 as pb
 from grail_services.client.coordinator import Coordinator
 from grail_services.storage.ids import DATA, JOB, MODEL, NAME

@@ -1,10 +1,10 @@
 """Checking that the services can run a model, and giving it a name."""
 
-from grail.action.serving import Served
 from grail.core.errors import Unsupported
 from grail.jobs.model import Model
 from grail.jobs.unseen import unseen
-from grail.logs.snapshot import load_dataset
+from grail.logs.dataset import load_dataset
+from grail.policies.serving import Served
 from grail.v1.coordinator_pb2 import DeployResponse
 from grail_services.client import situation
 from grail_services.jobs.order import Site

@@ -5,8 +5,7 @@ from dataclasses import asdict
 import pydantic
 
 from grail.examples.study_files import built_in_studies
-from grail.jobs.games import GameJob
-from grail.jobs.playing import NoValidAnswer, Playing, prepare_game, publish_game
+from grail.jobs.study import GameJob, NoValidAnswer, Playing, prepare_game, publish_game
 from grail.lm.interface import ModelFacts
 from grail.v1 import coordinator_pb2
 from grail_services.jobs.order import DRAWING, Ending, OrderOfJobs, Site, Terms

@@ -3,9 +3,9 @@
 import numpy as np
 
 from grail.core.errors import GrailError
+from grail.core.pretrained import LEAST_LOG_PROBABILITY, Sightings
 from grail.core.records import batches
-from grail.core.revisions import LEAST_LOG_PROBABILITY, Sightings
-from grail.logs.snapshot import load_dataset
+from grail.logs.dataset import load_dataset
 from grail.v1.language_pb2 import LanguageModels
 from grail_services.client import situation
 from grail_services.jobs.order import Order, Site

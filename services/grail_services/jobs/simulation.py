@@ -5,11 +5,11 @@ import pandas as pd
 from grail.core.errors import InputError, Unsupported
 from grail.examples.scenarios import example_files, load_scenarios
 from grail.jobs.job import publish
-from grail.jobs.simulating import BATCH_SIZE, Simulating, default_scenarios
-from grail.jobs.stages import Stages, outcome_model
+from grail.jobs.rollouts import Stages, outcome_model
+from grail.jobs.simulate import BATCH_SIZE, Simulating, default_scenarios
 from grail.logs.audit import audit
-from grail.logs.snapshot import load_dataset
-from grail.report.simulation import simulation_report
+from grail.logs.dataset import load_dataset
+from grail.simulation.report import simulation_report
 from grail.simulation.scenario import Scenario
 from grail.v1.coordinator_pb2 import SimulationJob
 from grail.v1.events_pb2 import RolloutBatch

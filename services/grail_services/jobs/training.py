@@ -5,16 +5,14 @@ from contextlib import suppress
 from functools import cached_property
 
 from grail.core.errors import InputError, NotFound
-from grail.core.pretrained import check_permitted
-from grail.core.revisions import pretrained_revisions
+from grail.core.pretrained import check_permitted, pretrained_revisions
 from grail.examples.scenarios import example_files, load_scenarios
 from grail.jobs.config import Config
 from grail.jobs.fitting import fit_model, supported_stages
 from grail.jobs.identity import pretrained_names
 from grail.jobs.model import MANIFEST
 from grail.logs.audit import audit
-from grail.logs.dataset import Dataset
-from grail.logs.snapshot import load_dataset
+from grail.logs.dataset import Dataset, load_dataset
 from grail.simulation.scenario import Scenario
 from grail.training.settings import OBJECTIVES
 from grail.v1.coordinator_pb2 import TrainingJob

@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from grail.action.serving import Served
 from grail.core.errors import Unsupported
 from grail.core.records import Slates, States
 from grail.core.store import Store
 from grail.lm.backends import open_model
 from grail.lm.endpoint import Endpoint, Refusal
-from grail.lm.spending import Budget
+from grail.lm.settings import Budget
+from grail.policies.serving import Served
 from grail_services.monitoring import metrics
 from grail_services.settings import Models
 

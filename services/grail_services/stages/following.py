@@ -14,7 +14,7 @@ from kafka.errors import KafkaError
 
 from grail.core.errors import NoSuchStage
 from grail.core.records import History, Slates, States, Tables
-from grail.logs.snapshot import load_tables
+from grail.logs.dataset import load_tables
 from grail.v1.states_pb2 import ModelRef
 from grail_services.bus.connection import open_tail
 from grail_services.bus.topics import POLICIES

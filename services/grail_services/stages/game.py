@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import grpc
 
 from grail.core.records import batches
-from grail.game.simulator import ModelSimulator
-from grail.jobs.games import PEOPLE_PER_UNIT
+from grail.jobs.study import PEOPLE_PER_UNIT
+from grail.studies.play import ModelSimulator
 from grail.v1 import game_pb2 as pb
 from grail_services.monitoring import metrics
 from grail_services.stages.language_models import LanguageModels

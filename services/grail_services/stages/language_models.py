@@ -2,15 +2,13 @@
 
 from functools import cached_property
 
-from grail.api.models import open_critic
+from grail.api.personas import open_critic
 from grail.core.errors import Unsupported
-from grail.core.revisions import digest
-from grail.lm.backends import open_model, side_by_side
+from grail.core.pretrained import digest
+from grail.lm.backends import ask_server, local_identity, open_model, side_by_side
 from grail.lm.interface import LanguageModel, ModelFacts
-from grail.lm.revisions import ask_server, local_identity
-from grail.lm.settings import SERVERS, ModelSettings
-from grail.lm.spending import Budget
-from grail.persona.critic import ModelCritic
+from grail.lm.settings import SERVERS, Budget, ModelSettings
+from grail.personas.critic import ModelCritic
 from grail.v1 import language_pb2
 from grail_services.settings import Models
 from grail_services.wire.language import facts_message

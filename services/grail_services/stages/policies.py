@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 
-from grail.action.compact import CompactPolicy
-from grail.action.serving import Served
-from grail.action.storage import load_policy, policy_kind
-from grail.action.unordered import as_stored
 from grail.core import weights
 from grail.core.errors import InputError, Unsupported
 from grail.core.protocols import Policy
 from grail.core.store import Store
 from grail.jobs.model import BASELINES, Model
+from grail.policies.compact import CompactPolicy
+from grail.policies.registry import load_policy, policy_kind
+from grail.policies.serving import Served
+from grail.policies.unordered import as_stored
 from grail_services.settings import Models
 from grail_services.stages.adapters import ADAPTER_WEIGHTS, Vllm, VllmPolicy, adapter_files
 from grail_services.storage.course import Course

@@ -10,13 +10,13 @@ from pathlib import Path
 from grail.core.errors import InputError, NotFound
 from grail.core.store import Store
 from grail.jobs import model
-from grail.logs import snapshot
+from grail.logs import dataset
 from grail.logs.reading import load
 from grail_services.storage.ids import DATA, FILE, MODEL, checked, make_id
 
 FORMAT_VERSION = 1
 FILE_MANIFEST = "file.json"
-MANIFESTS = {DATA: snapshot.MANIFEST, MODEL: model.MANIFEST, FILE: FILE_MANIFEST}
+MANIFESTS = {DATA: dataset.MANIFEST, MODEL: model.MANIFEST, FILE: FILE_MANIFEST}
 
 
 class Inputs:
@@ -26,9 +26,9 @@ class Inputs:
     def add_data(self, folder: Path) -> str:
         """The log takes the folder's name."""
         data_id = _content_id("data", folder, folder.name)
-        if not self.store.exists(f"{data_id}/{snapshot.MANIFEST}"):
+        if not self.store.exists(f"{data_id}/{dataset.MANIFEST}"):
             with without_prefix(folder.parent):
-                snapshot.save_dataset(load(folder), self.store / data_id)
+                dataset.save_dataset(load(folder), self.store / data_id)
         return data_id
 
     def add_model(self, folder: Path) -> str:

@@ -8,10 +8,10 @@ from typing import Any, Self
 from kafka import KafkaConsumer
 from kafka.errors import KafkaError
 
-from grail.action.storage import save_policy
 from grail.core.protocols import TrainablePolicy
 from grail.core.records import Tables
 from grail.features.encoder import Encoding
+from grail.policies.registry import save_policy
 from grail.training.descent import State
 from grail.training.settings import Training
 from grail.training.signals import Collected, Task, Verdict

@@ -2,8 +2,7 @@
 
 from functools import lru_cache
 
-from grail.core.protocols import Policy
-from grail.core.rollouts import Environment
+from grail.core.protocols import Environment, Policy
 from grail.training.signals import Collected, Task
 from grail.v1.events_pb2 import Signal
 from grail_services.bus.topics import BATCHES, REWARDS, SCORED, Topic

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from grail.core.errors import InputError, NotFound
 from grail.core.records import Tables
-from grail.logs.snapshot import load_tables
+from grail.logs.dataset import load_tables
 from grail.training.settings import Training
 from grail.training.signals import Task
 from grail.v1.events_pb2 import Signal

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from grail.core.errors import InputError
-from grail.core.games import METHODS, Decisions, Participant, Trial, Variant
-from grail.core.study import Study
 from grail.examples.study_files import built_in_studies
+from grail.studies.design import METHODS, Decisions, Participant, Trial, Variant
+from grail.studies.study import Study
 from grail.v1 import game_pb2
 from grail_services.wire.language import json_object
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from grail.core.errors import InputError
-from grail.core.personas import Persona
+from grail.core.protocols import Persona
 from grail.lm.interface import ModelFacts
 from grail.v1 import language_pb2, persona_pb2
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from grail.core.protocols import Step
 from grail.core.records import Choices, Tables
-from grail.core.rollouts import Step
 from grail.training.descent import branch, nest
 from grail.training.signals import Collected, Task, Verdict
 from grail.v1.events_pb2 import Signal

@@ -3,18 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
-from grail.action.notes import note_warnings, notes_of, pooled
-from grail.action.position import UniformPolicy
+import pandas as pd
+
+from grail.core import metrics
 from grail.core.errors import InputError
-from grail.core.lock import locks_out
+from grail.core.lock import locks_out, locks_out_file
 from grail.core.protocols import Policy
-from grail.evaluation.baseline import baseline_name
+from grail.core.records import Choices
 from grail.evaluation.choices import compare_choices
+from grail.evaluation.measures import score
 from grail.evaluation.outcomes import score_outcomes
-from grail.evaluation.scoring import score
-from grail.evaluation.verdict import with_baseline
+from grail.evaluation.recall import predicted_slates
+from grail.evaluation.verdict import baseline_name, with_baseline
 from grail.jobs import job
 from grail.jobs.cross_validation import SplitName, check_split
 from grail.jobs.fitting import describe
@@ -24,11 +26,14 @@ from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
 from grail.logs.findings import Finding
 from grail.logs.reading import Data, load
-from grail.logs.splits import UNTESTED, ByPeople
-from grail.logs.time_split import ByTime, Moment
+from grail.logs.splits import UNTESTED, ByPeople, ByTime, Moment
+from grail.logs.tables import check_free, write_csv
+from grail.outcomes.predictor import predicted_outcomes
+from grail.policies.baselines import UniformPolicy
+from grail.policies.notes import log_warnings, note_warnings, notes_of, pooled
+from grail.report.choices import run_report
 from grail.report.page import versions
 from grail.report.results import Results
-from grail.report.run import run_report
 
 ModelSource = str | Path | Model
 OTHER_PEOPLE = {"by": "people", "description": "Models that were fitted to other people were scored."}
@@ -170,3 +175,52 @@ def _compare(
             "notes": notes,
         }
     return {"folds": None, **results}
+
+
+# MERGED: What a fitted model expects of people.
+What = Literal["choices", "slates", "outcomes"]
+
+
+@locks_out_file
+def predict(
+    model: str | Path | Model,
+    data: Data,
+    out: str | Path | None = None,
+    *,
+    what: What = "choices",
+    size: int = 4,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """The chance of each logged option, the likeliest `size` items at each step, or each person's outcome."""
+    if what not in get_args(What):
+        raise InputError(f"'{what}' cannot be predicted. Use: {', '.join(get_args(What))}.")
+    if out is not None:
+        check_free(out, overwrite=overwrite)
+    model, dataset = model if isinstance(model, Model) else Model(model), load(data)
+    if what == "choices":
+        table = _choices(model, dataset)
+    elif what == "slates":
+        table = predicted_slates(model.retriever, dataset, size)
+    else:
+        table = predicted_outcomes(model.predictor, dataset)
+    table.attrs["unseen"] = tell_unseen(model, dataset)
+    if out is not None:
+        write_csv(table, out)
+    return table
+
+
+def _choices(model: Model, dataset: Dataset) -> pd.DataFrame:
+    policy = model.adapted(model.policy, has_positions=dataset.events.has_positions)
+    rows = dataset.scored[dataset.actions["repeat"].to_numpy()[dataset.scored] == 0]
+    if not len(rows):
+        raise InputError(f"{dataset.name} has no slates to predict choices from. Give events with positions.")
+    slates, chosen = dataset.slates(rows), dataset.actions["chosen"].to_numpy()[rows]
+    chances = metrics.predict(policy, Choices(dataset.states(rows), slates, chosen, dataset.can_decline))
+    log_warnings(policy)
+    slate, column = slates.shown.nonzero()
+    table = dataset.keys(rows[slate]).assign(
+        position=slates.position[slate, column],
+        item_id=dataset.tables.items.index[slates.item[slate, column]],
+        probability=chances[slate, column],
+    )
+    return table.assign(p_decline=chances[slate, -1]) if model.manifest["can_decline"] else table

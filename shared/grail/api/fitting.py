@@ -1,31 +1,36 @@
 """The main job, and fitting a model alone."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from grail.causal.effects import arm_effects
+from grail.causal.trial import supports_effects
+from grail.core.errors import InputError
 from grail.core.lock import locks_out
 from grail.core.store import Store
-from grail.evaluation.baseline import baseline_name, renamed
 from grail.evaluation.outcomes import cross_validate_outcomes, split_obstacle
 from grail.evaluation.recall import cross_validate_retrieval, recall_obstacle
+from grail.evaluation.verdict import baseline_name, renamed
 from grail.jobs import job
+from grail.jobs.comparison import Comparison, Policies, entrants
 from grail.jobs.config import Config, ConfigSource
-from grail.jobs.cross_validation import CrossValidation, SplitName, choose_split
+from grail.jobs.cross_validation import CrossValidation, SplitName, choose_split, select_policy
 from grail.jobs.fitting import describe, fit_model, supported_stages
 from grail.jobs.identity import recipe_revisions
 from grail.jobs.model import PARTS, Model
 from grail.jobs.scenarios import chosen_scenarios
-from grail.jobs.selection import select_policy
+from grail.lm.settings import Budget
 from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
 from grail.logs.reading import Data, load
-from grail.logs.time_split import Moment
-from grail.predictor.effects import arm_effects
-from grail.predictor.trial import supports_effects
+from grail.logs.splits import Moment
+from grail.logs.tables import csv_bytes
+from grail.report.choices import comparison_report, run_report
+from grail.report.comparison_tables import latex, long_table
 from grail.report.page import versions
 from grail.report.results import Results
-from grail.report.run import run_report
 
 log = logging.getLogger(__name__)
 
@@ -128,3 +133,57 @@ def _request(dataset: Dataset, config: Config, seed: int, out: Store) -> dict[st
         "seed": seed,
         "rollouts": rollouts,
     }
+
+
+# MERGED: Any set of policies on the same folds.
+@locks_out
+def compare(
+    data: Data,
+    policies: Policies,
+    out: str | Path,
+    *,
+    model: str | None = None,
+    folds: int | None = None,
+    split: SplitName = "people",
+    test_from: Moment | None = None,
+    subsample: Mapping[str, int] | None = None,
+    same_within: float | None = None,
+    max_cost: float | None = None,
+    seed: int = 0,
+    override_audit: bool = False,
+    overwrite: bool = False,
+) -> Results:
+    """Writes `report.html`, `tables.csv`, `tables.tex`, and `results.json`, which it returns.
+
+    `subsample` gives, by a policy's name, the number of people to score it on. The same call resumes.
+    There are 5 `folds` of people by default. With `split="time"`, the steps from `test_from` on are tested.
+    """
+    folder = job.reserve(out, [*job.REPORTED, "tables.csv", "tables.tex"], overwrite=overwrite)
+    recipes, dataset = entrants(policies, model), load(data)
+    if same_within is not None and not same_within > 0:
+        raise InputError(f"--same-within is {same_within}. Give the least change that counts, above 0.")
+    findings = audit(dataset).enforce(override_audit)
+    if not len(dataset.scored):
+        raise InputError(f"{dataset.name} has no recorded slates, so there are no policies to compare.")
+    if not dataset.events.has_positions:
+        del recipes["position-by-size"]
+    chosen = choose_split(dataset, split, folds, test_from, seed)
+    described = chosen.describe(dataset)
+    request = {"data": dataset.fingerprint, "split": described, "same_within": same_within, "seed": seed}
+    work = job.work_folder(folder, request)
+    budget, replies = Budget(max_cost), job.replies_folder(folder)
+    revisions = {name: recipe_revisions(recipe, dataset, replies, budget) for name, recipe in recipes.items()}
+    comparison = Comparison(dataset, recipes, subsample or {}, chosen, seed, same_within, budget, revisions)
+    names = renamed(recipes, baseline_name(dataset.events.has_positions))
+    log.info("Comparing %s in a split by %s", ", ".join(names), split)
+    results: dict[str, Any] = {
+        "command": "compare",
+        "data": describe(dataset),
+        "audit": findings,
+        "split": described,
+    }
+    results |= job.run_job(comparison, work) | {"seed": seed, "versions": versions("xgboost", "trl")}
+    draft = job.new_draft(folder)
+    draft.write_bytes("tables.csv", csv_bytes(long_table(results)))
+    draft.write_bytes("tables.tex", latex(results).encode())
+    return job.publish(folder, results, comparison_report(results), draft)

@@ -4,25 +4,22 @@ import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from grail.api.models import critic_settings, estimate, open_critic, warn
+from grail.api.personas import critic_settings, estimate, open_critic, warn
 from grail.core.errors import InputError
 from grail.core.lock import locks_out, recover
 from grail.core.store import Store
-from grail.evaluation.game_power import Pilot, people_needed
-from grail.game.simulator import ModelSimulator
-from grail.jobs.games import DECISIONS, GameJob
 from grail.jobs.job import FORMAT_VERSION, REPORTED, RESULTS, replies_folder, reserve, run_job, work_folder
-from grail.jobs.playing import NoValidAnswer, Playing, prepare_game, publish_game
-from grail.lm.backends import open_model, side_by_side
+from grail.jobs.study import DECISIONS, GameJob, NoValidAnswer, Playing, prepare_game, publish_game
+from grail.lm.backends import open_model, revision_of, side_by_side
+from grail.lm.dry_run import Rehearsal
 from grail.lm.interface import ModelFacts
-from grail.lm.rehearsal import Rehearsal
-from grail.lm.revisions import revision_of
-from grail.lm.settings import ModelSettings, ModelSource, model_settings
-from grail.lm.spending import Budget
+from grail.lm.settings import Budget, ModelSettings, ModelSource, model_settings
 from grail.logs.tables import TableSource
-from grail.persona.critic import ModelCritic
-from grail.persona.mapping import MappingSource
+from grail.personas.categories import MappingSource
+from grail.personas.critic import ModelCritic
 from grail.report.results import Results, SampleSize
+from grail.studies.play import ModelSimulator
+from grail.studies.power import Pilot, people_needed
 
 
 @locks_out

@@ -1,34 +1,68 @@
 """Making a bank of personas, and matching participants to it."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from grail.api.models import critic_settings, estimate, open_critic, warn
 from grail.core.errors import GrailError, InputError
 from grail.core.lock import locks_out_file
-from grail.core.personas import Persona
-from grail.core.revisions import digest
+from grail.core.pretrained import digest
+from grail.core.protocols import Persona
 from grail.core.store import Store
 from grail.jobs.job import run_job, work_folder
 from grail.jobs.personas import PersonaJob, blank_personas, check_counts, interview_cautions
-from grail.lm.backends import open_model, side_by_side
+from grail.lm.backends import open_model, revision_of, side_by_side
+from grail.lm.dry_run import Rehearsal
 from grail.lm.interface import ModelFacts
-from grail.lm.rehearsal import Rehearsal
-from grail.lm.revisions import revision_of
-from grail.lm.settings import ModelSettings, ModelSource, model_settings
-from grail.lm.spending import Budget
-from grail.logs.export import check_free, write_csv
-from grail.logs.tables import TableSource
-from grail.persona.bank import read_bank, write_bank
-from grail.persona.binder import ModelBinder
-from grail.persona.critic import ModelCritic
-from grail.persona.growing import GrowingBank
-from grail.persona.interview import Interview, read_interview
-from grail.persona.mapping import MappingSource, read_mapped_pool
-from grail.persona.matching import Matching, match
-from grail.report.results import BankResults, Results
+from grail.lm.settings import Budget, ModelSettings, ModelSource, model_settings
+from grail.logs.tables import TableSource, check_free, write_csv
+from grail.personas.bank import GrowingBank, read_bank, write_bank
+from grail.personas.binder import ModelBinder
+from grail.personas.categories import MappingSource, read_mapped_pool
+from grail.personas.critic import KNOWN_CASES, ModelCritic
+from grail.personas.interview import Interview, read_interview
+from grail.personas.matching import Matching, match
+from grail.report.results import BankResults, DryRun, Results
+
+# MERGED: What the persona and game functions share in opening language models.
+DEFAULT_CRITIC = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REDRAWS = 2  # what a dry run's high estimate allows for rejected replies
+
+log = logging.getLogger(__name__)
+
+
+def critic_settings(source: ModelSource | None) -> ModelSettings:
+    return model_settings(source or DEFAULT_CRITIC)
+
+
+def open_critic(
+    settings: ModelSettings, cache: Store | None, budget: Budget
+) -> tuple[ModelCritic, list[str]]:
+    """The critic, and what its user should know of it."""
+    critic = ModelCritic(open_model(settings, cache, budget))
+    cautions = []
+    if not critic.model.is_tuned:
+        cautions.append(f"The critic '{settings.name}' is not instruction-tuned. Give --critic a chat model.")
+    if (right := critic.known_cases_right()) < len(KNOWN_CASES):
+        cautions.append(
+            f"The critic '{settings.name}' judged {right} of {len(KNOWN_CASES)} plain test cases rightly, so "
+            "expect only the rules to screen replies. Give --critic a larger instruction-tuned model."
+        )
+    return critic, cautions
+
+
+def warn(cautions: Sequence[str]) -> None:
+    for caution in cautions:
+        log.warning("Warning: %s", caution)
+
+
+def estimate(rehearsals: Sequence[Rehearsal], scale: float, *, screened: bool) -> DryRun:
+    models = [rehearsal.estimate(scale, REDRAWS if screened else 1) for rehearsal in rehearsals]
+    costs = [model["cost"] for model in models]
+    total = None if None in costs else [sum(end) for end in zip(*costs, strict=True)]
+    return DryRun(dry_run=True, models=models, cost=total)
 
 
 @locks_out_file

@@ -3,22 +3,35 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from grail.action.notes import log_warnings
-from grail.core.lock import locks_out
+import pandas as pd
+
+from grail.causal.effects import arm_effects
+from grail.causal.off_policy import OffPolicy, Target
+from grail.causal.trial import audit_for_effects, read_trial
+from grail.core.errors import InputError
+from grail.core.lock import locks_out, locks_out_file
+from grail.core.records import Slates, States
 from grail.jobs import job
 from grail.jobs.identity import model_revision
 from grail.jobs.model import Model
+from grail.jobs.rollouts import ROLLOUTS, Stages
 from grail.jobs.scenarios import ScenarioSource, chosen_scenarios, custom_retriever
-from grail.jobs.simulating import Simulating, default_scenarios
-from grail.jobs.simulation import ROLLOUTS
-from grail.jobs.stages import Stages
+from grail.jobs.simulate import Simulating, default_scenarios
 from grail.logs.audit import audit
+from grail.logs.dataset import Dataset
 from grail.logs.reading import Data, load
+from grail.logs.tables import check_free, write_csv
+from grail.policies.notes import log_warnings
 from grail.report.results import Results
-from grail.report.simulation import simulation_report
-from grail.retrieval.custom import Recommend
-from grail.retrieval.sources import recommender_revision
+from grail.retrieval.custom import Recommend, recommender_revision
+from grail.retrieval.fitting import fit_retriever
+from grail.retrieval.settings import RetrievalSettings
+from grail.simulation.keys import Keys
+from grail.simulation.recommender import Recommender
+from grail.simulation.report import simulation_report
+from grail.simulation.scenario import Scenario
 
 log = logging.getLogger(__name__)
 
@@ -77,3 +90,85 @@ def simulate(
         finished, findings, recommender if isinstance(recommender, str | None) else "a Python function"
     )
     return job.publish(folder, results, simulation_report(results), draft)
+
+
+# MERGED: What arms did to the outcome, and what another recommender would have done.
+@locks_out_file
+def effects(
+    data: Data,
+    out: str | Path | None = None,
+    *,
+    by: str | None = None,
+    reference: str | None = None,
+    scenario: str | Path | Scenario | None = None,
+    recommender: str | Recommend | None = None,
+    seed: int = 0,
+    override_audit: bool = False,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """Contrasts between arms or, with a scenario, off-policy estimates of its mean outcome.
+
+    What the checks find goes to the `grail` logger. The audit stops it only for an error that bears on the
+    estimate. `recommender` serves a custom retriever.
+    """
+    if out is not None:
+        check_free(out, overwrite=overwrite)
+    if scenario is None and recommender is not None:
+        raise InputError('--recommender needs a --scenario with retriever = "custom". Add one.')
+    if scenario is not None and reference is not None:
+        raise InputError(
+            "--reference names an arm, and a scenario is compared with the whole log. Remove it."
+        )
+    dataset = load(data)
+    trial = read_trial(dataset, by) if scenario is None else None
+    findings = audit_for_effects(dataset, trial).enforce(override_audit)
+    if scenario is None:
+        table = _contrasts(dataset, by, reference, seed)
+    else:
+        table = _off_policy(dataset, chosen_scenarios(scenario), by, recommender, seed)
+    table["audit_overridden"] = findings["overridden"]
+    if out is not None:
+        write_csv(table, out)
+    return table
+
+
+def _contrasts(dataset: Dataset, by: str | None, reference: str | None, seed: int) -> pd.DataFrame:
+    read_trial(dataset, by).require_weights()
+    results = arm_effects(dataset, by, reference, seed, smallest_group=1)  # a table that was asked for
+    log.info(_checks(results))
+    for warning in results["warnings"]:
+        log.warning(warning)
+    table = pd.DataFrame(results["contrasts"])
+    empty = table.columns[table.isna().all()]
+    return table.astype(dict.fromkeys(empty, float) | {"caveat": "str"})
+
+
+def _checks(results: dict[str, Any]) -> str:
+    attributes, attrition = results["balance"]["attributes"], results["attrition"]
+    balance = "nothing to check"
+    if attributes:
+        worst = min(attributes, key=lambda row: (row["p"], -row["gap"]))
+        balance = f"least even is {worst['attribute']}, by {worst['gap']:.2f} SD (p = {worst['p']:.3f})"
+    shares = ", ".join(f"{row['arm']} {row['share']:.1%}" for row in attrition["arms"])
+    lost = f"{shares} (p = {attrition['p']:.3f})" if attrition["lost"] else "none in the log"
+    return f"Balance: {balance}.\nAttrition: {lost}."
+
+
+def _off_policy(
+    dataset: Dataset, scenarios: list[Scenario], by: str | None, recommend: str | Recommend | None, seed: int
+) -> pd.DataFrame:
+    custom = custom_retriever(recommend, scenarios)
+    judge = OffPolicy(dataset, by, seed)
+    for note in judge.notes:
+        log.warning(note)
+    learned = any(scenario.retriever == "learned" for scenario in scenarios)
+    fitted = fit_retriever(dataset, RetrievalSettings(), seed) if learned else None
+    targets = [_target(Recommender(scenario, dataset, fitted, custom), seed) for scenario in scenarios]
+    return pd.concat(map(judge.estimate, targets), ignore_index=True)
+
+
+def _target(recommender: Recommender, seed: int) -> Target:
+    def draw(states: States, replicate: int) -> Slates:
+        return recommender.slates(states, Keys.of(states, seed, replicate, states.history.taken.sum(axis=1)))
+
+    return Target(recommender.scenario.name, recommender.probabilities, draw)

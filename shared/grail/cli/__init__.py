@@ -7,21 +7,9 @@ from importlib.metadata import entry_points
 
 import typer
 
-from grail.cli import (
-    comparison,
-    effects,
-    fitting,
-    games,
-    importers,
-    logs,
-    personas,
-    prediction,
-    simulation,
-    terminal,
-)
-from grail.core.ctrl_c import remember_ctrl_c
+from grail.cli import fitting, games, logs, personas, simulation, terminal
 from grail.core.errors import GrailError
-from grail.core.garbage import collect_less_often
+from grail.core.runtime import collect_less_often, remember_ctrl_c
 
 app = typer.Typer(
     help="Simulate how people choose, and say how far the simulation can be trusted.",
@@ -29,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (fitting, comparison, logs, importers, prediction, effects, simulation, personas, games):
+for commands in (fitting, logs, simulation, personas, games):
     app.add_typer(commands.app)
 
 

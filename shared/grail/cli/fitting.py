@@ -7,8 +7,20 @@ from typing import Annotated, Any, Literal
 import typer
 
 from grail import api
-from grail.cli.options import Data, OutFolder, OverrideAudit, Overwrite, Seed
-from grail.cli.summary import print_summary
+from grail.cli.options import (
+    Data,
+    MaxCost,
+    ModelFolder,
+    OutFile,
+    OutFolder,
+    OverrideAudit,
+    Overwrite,
+    Seed,
+    Server,
+    Trusted,
+    print_summary,
+)
+from grail.core.errors import InputError
 
 app = typer.Typer()
 
@@ -131,3 +143,121 @@ def sections(steps: int | None, all_weights: bool, unregularised: bool) -> dict[
         "language": {"weights": "all"} if all_weights else None,
         "regularise": False if unregularised else None,
     }
+
+
+# MERGED: `grail compare`.
+@app.command()
+def compare(
+    data: Data,
+    out: OutFolder,
+    policy: Annotated[
+        list[str],
+        typer.Option(metavar="P...", help="Policies by name, as P:MODEL or as TOML files; or all."),
+    ],
+    more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The language model of silicon and reasoning.")
+    ] = None,
+    folds: Folds = None,
+    split: Split = "people",
+    test_from: TestFrom = None,
+    subsample: Annotated[
+        list[str] | None, typer.Option(metavar="P=N", help="Score a slow policy on N people only.")
+    ] = None,
+    same_within: Annotated[
+        float | None, typer.Option(help="A smaller change of opinion is none. 5% of the scale by default.")
+    ] = None,
+    max_cost: MaxCost = None,
+    seed: Seed = 0,
+    override_audit: OverrideAudit = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Cross-validate any set of policies on the same folds. Run it again to resume."""
+    from grail.report.comparison_tables import plain_text
+
+    results = api.compare(
+        data,
+        [*policy, *(more or [])],
+        out,
+        model=model,
+        folds=folds,
+        split=split,
+        test_from=test_from,
+        subsample=dict(map(_subsample, subsample or [])),
+        same_within=same_within,
+        max_cost=max_cost,
+        seed=seed,
+        override_audit=override_audit,
+        overwrite=overwrite,
+    )
+    print(plain_text(results))
+    print_split(results)
+    for warning in (text for policy in results["policies"].values() for text in policy["warnings"]):
+        print(textwrap.fill(f"Warning: {warning}", 100))
+    print(f"Report: {out}/report.html\nTables: {out}/tables.csv and tables.tex")
+
+
+def _subsample(typed: str) -> tuple[str, int]:
+    name, _, count = typed.rpartition("=")
+    if not name or not count.isdecimal():
+        raise InputError(f"--subsample is '{typed}'. Write a policy and a number of people: reasoning=20.")
+    return name, int(count)
+
+
+# MERGED: `grail evaluate` and `grail predict`.
+@app.command()
+def evaluate(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="The verdict is about the first.")],
+    data: Annotated[Path, typer.Option(metavar="DATA", help="A log of other people, or of later steps.")],
+    out: OutFolder,
+    split: Split = "people",
+    test_from: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="With --split time: where testing starts. By default, after training."
+        ),
+    ] = None,
+    trusted: Trusted = False,
+    seed: Seed = 0,
+    override_audit: OverrideAudit = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Compare fitted models on other people, or on later steps."""
+    results = api.evaluate(
+        [api.Model(model, trusted=trusted) for model in models],
+        data,
+        out,
+        split=split,
+        test_from=test_from,
+        seed=seed,
+        override_audit=override_audit,
+        overwrite=overwrite,
+    )
+    print_summary(results)
+    print_split(results)
+    print(f"Report: {out}/report.html")
+
+
+@app.command()
+def predict(
+    model: ModelFolder,
+    data: Data,
+    out: OutFile,
+    what: Annotated[
+        Literal["choices", "slates", "outcomes"], typer.Option(help="What to predict.")
+    ] = "choices",
+    size: Annotated[int, typer.Option(metavar="K", help="Items in each predicted slate.")] = 4,
+    server: Server = None,
+    trusted: Trusted = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a model's predictions for a log as CSV."""
+    fitted = api.Model(model, server=server, trusted=trusted)
+    table = api.predict(fitted, data, out, what=what, size=size, overwrite=overwrite)
+    print(f"Wrote {len(table):,} rows to {out}")
+
+
+@app.command()
+def serve_command(model: ModelFolder) -> None:
+    """Print the command that serves a model's language policy with vLLM."""
+    print(api.Model(model).served.command())

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from grail import api
-from grail.cli import models
+from grail.cli import options
 from grail.cli.options import OutFolder, Overwrite, Seed
 
 app = typer.Typer()
@@ -35,32 +35,32 @@ VersusPool = Annotated[Path | None, typer.Option(help="The second study's partic
 @app.command()
 def game(
     study: Study,
-    model: models.Model,
+    model: options.LanguageModelName,
     out: OutFolder,
     method: Methods = None,
     pool: Pool = None,
     personas: Bank = None,
     people: Annotated[int | None, typer.Option(help="Use this many people from each pool.")] = None,
-    mapping: models.Mapping = None,
+    mapping: options.MappingFile = None,
     grounding: Grounding = True,
     consistency: Consistency = True,
     ablation: Ablation = False,
     sensitivity: Sensitivity = False,
     versus: Versus = None,
     versus_pool: VersusPool = None,
-    critic: models.Critic = None,
-    backend: models.Backend = None,
-    base_url: models.BaseUrl = None,
-    cache: models.Cache = None,
-    max_cost: models.MaxCost = None,
-    dry_run: models.DryRun = False,
+    critic: options.Critic = None,
+    backend: options.Backend = None,
+    base_url: options.BaseUrl = None,
+    cache: options.Cache = None,
+    max_cost: options.MaxCost = None,
+    dry_run: options.DryRun = False,
     seed: Seed = 0,
     overwrite: Overwrite = False,
 ) -> None:
     """Play a behavioural study on simulated participants."""
     results = api.play_game(**locals())
     if dry_run:
-        models.print_estimate(results)
+        options.print_estimate(results)
         return
     name = results["target"]["question"]
     found = results["questions"][name]
@@ -120,7 +120,7 @@ def power(
 
 def _print_comparisons(results: dict[str, Any]) -> None:
     """The main question's gaps, every clear effect, and how much is method, wording, year or pool."""
-    from grail.evaluation.game_findings import comparisons, is_clear  # here, to keep --help quick
+    from grail.studies.contrasts import comparisons, is_clear  # here, to keep --help quick
 
     main, tested = results["target"]["question"], list(comparisons(results))
     for one in tested:

@@ -3,12 +3,12 @@
 import json
 import textwrap
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
 from grail import api
-from grail.cli.options import Data, Overwrite
+from grail.cli.options import Data, OutFolder, Overwrite, Seed
 from grail.core.errors import AuditError
 
 app = typer.Typer()
@@ -46,3 +46,138 @@ def audit(data: Data, as_json: Annotated[bool, typer.Option("--json", help="Prin
         print("\nThe audit failed." if result.errors else "\nThe audit passed.")
     if result.errors:
         raise typer.Exit(AuditError.exit_code)
+
+
+# MERGED: `grail import`.
+sources = typer.Typer(
+    help="Write a data set from another layout, or a built-in example.", no_args_is_help=True
+)
+app.add_typer(sources, name="import")
+
+DescriptionFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--description", metavar="FILE", help="A dataset.toml, written in the input's column names."
+    ),
+]
+
+
+def _column(meaning: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=meaning)
+
+
+def _report(summary: object, out: str) -> None:
+    print(f"{summary}\n\nWrote {out}. Check it with: grail audit {out}")
+
+
+@sources.command()
+def example(
+    out: OutFolder,
+    people: Annotated[int, typer.Option(help="How many people to make up.")] = 800,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """A synthetic log whose true probabilities are known."""
+    api.import_example(out, people=people, seed=seed, overwrite=overwrite)
+    print(f"Wrote a synthetic log of {people:,} people to {out}")
+
+
+@sources.command()
+def prepared(
+    rows: Annotated[
+        str, typer.Argument(metavar="INPUT", help="A file, a folder of Parquet files or a Hugging Face name.")
+    ],
+    out: OutFolder,
+    issue: Annotated[str | None, typer.Option(help="Take only gun_control or minimum_wage.")] = None,
+    post: Annotated[str | None, _column("The opinion after the session.")] = None,
+    keep: Annotated[list[str] | None, _column("Another attribute known beforehand. Repeatable.")] = None,
+    keep_appended: Annotated[
+        bool, typer.Option("--keep-appended", help="Leave in the choices that the paper added to slates.")
+    ] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """The GRAIL paper's prepared rows."""
+    summary = api.import_prepared(
+        rows, out, issue=issue, post=post, keep=keep or (), keep_appended=keep_appended, overwrite=overwrite
+    )
+    _report(summary, out)
+
+
+@sources.command()
+def sessions(
+    path: Annotated[Path, typer.Argument(metavar="INPUT", help="The platform's JSON export.")],
+    out: OutFolder,
+    survey: Annotated[Path | None, typer.Option(metavar="FILE", help="One row for each person.")] = None,
+    key: Annotated[str | None, _column("Where the survey holds the urlid, if not in urlid.")] = None,
+    pre: Annotated[str | None, _column("The outcome before the session.")] = None,
+    post: Annotated[str | None, _column("The outcome after the session.")] = None,
+    repeats: Annotated[
+        Literal["first", "last"] | None, typer.Option(help="Which of a person's survey rows to keep.")
+    ] = None,
+    description: DescriptionFile = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """The video platform's raw sessions, joined to a survey."""
+    summary = api.import_sessions(
+        path,
+        out,
+        survey=survey,
+        key=key,
+        pre=pre,
+        post=post,
+        repeats=repeats,
+        description=description,
+        overwrite=overwrite,
+    )
+    _report(summary, out)
+
+
+@sources.command()
+def wide(
+    table: Annotated[
+        Path, typer.Argument(metavar="INPUT", help="A table: CSV, Excel, Stata, SPSS and others.")
+    ],
+    out: OutFolder,
+    person: Annotated[str | None, _column("Who decided, if not person_id.")] = None,
+    choice: Annotated[str, _column("What was chosen.")] = "choice",
+    step: Annotated[str | None, _column("The order of a person's decisions.")] = None,
+    session: Annotated[str | None, _column("The sitting that a decision belongs to.")] = None,
+    options: Annotated[
+        str | None, typer.Option(metavar="LIST", help="As car,bus or, where choices are codes, 1=car,2=bus.")
+    ] = None,
+    item: Annotated[
+        str | None, typer.Option(metavar="NAME", help="video, if video_1, video_2 hold the items shown.")
+    ] = None,
+    available: Annotated[
+        str | None, typer.Option(metavar="NAME", help="open, if open_car says whether the car was offered.")
+    ] = None,
+    declined: Annotated[
+        str | None, typer.Option(metavar="VALUE", help='The choice that means none; "" for an empty cell.')
+    ] = None,
+    choice_is: Annotated[
+        Literal["item", "place"] | None, typer.Option(help="What a choice names, where it could be either.")
+    ] = None,
+    one_row_each: Annotated[
+        bool, typer.Option("--one-row-each", help="There is no person column: each row is another person.")
+    ] = False,
+    description: DescriptionFile = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """A choice table with one row for each decision."""
+    summary = api.import_wide(
+        table,
+        out,
+        person=person,
+        choice=choice,
+        step=step,
+        session=session,
+        options=None if options is None else options.split(","),
+        item=item,
+        available=available,
+        declined=declined,
+        choice_is=choice_is,
+        one_row_each=one_row_each,
+        description=description,
+        overwrite=overwrite,
+    )
+    _report(summary, out)

@@ -1,9 +1,13 @@
 """Arguments that several commands share."""
 
+import textwrap
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from grail.evaluation.verdict import as_shown
 
 Data = Annotated[
     Path,
@@ -16,7 +20,7 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier re
 OverrideAudit = Annotated[
     bool, typer.Option("--override-audit", help="Go on though the audit found an error. Reports will say so.")
 ]
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or the folder of a run.")]
+ModelFolder = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or the folder of a run.")]
 Recommender = Annotated[
     str | None, typer.Option(metavar="FILE.py:FUNCTION", help="For a scenario whose retriever is custom.")
 ]
@@ -27,3 +31,50 @@ Trusted = Annotated[
 Server = Annotated[
     str | None, typer.Option(metavar="URL", help="A vLLM server, up to /v1, that runs the language model.")
 ]
+
+
+# MERGED: Options and output that the commands which call a language model share.
+LanguageModelName = Annotated[
+    str, typer.Option(metavar="NAME", help="A model's name or folder, or a TOML file of its settings.")
+]
+Critic = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="The instruction-tuned model that screens replies, given as --model is."
+    ),
+]
+Backend = Annotated[
+    str | None, typer.Option(help="transformers (default), vllm, vllm-server, openai or openai-chat.")
+]
+BaseUrl = Annotated[str | None, typer.Option(metavar="URL", help="The server's address, up to /v1.")]
+Cache = Annotated[Path | None, typer.Option(metavar="DIR", help="Keeps a server's replies for later runs.")]
+MaxCost = Annotated[float | None, typer.Option(help="Stop before this command spends more than this.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Estimate tokens and cost, and call no model.")]
+MappingFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="TOML that translates the pool's columns and answers.")
+]
+
+
+def print_estimate(estimate: dict[str, Any]) -> None:
+    for model in estimate["models"]:
+        read, written = ("{:,} to {:,}".format(*model[key]) for key in ("input_tokens", "output_tokens"))
+        print(f"{model['model']}: {read} tokens read, {written} written")
+    if estimate["cost"] is None:
+        print("For the cost, give the model as a TOML file with input_price and output_price.")
+    else:
+        print("Cost: {:,.4g} to {:,.4g}".format(*estimate["cost"]))
+
+
+# MERGED: The first lines of a report, in the terminal.
+def print_summary(results: Mapping[str, Any]) -> None:
+    if results["audit"]["overridden"]:
+        print("\nThe audit failed and was overridden. These scores cannot be trusted.")
+    if results.get("choices"):
+        choices = as_shown(results["choices"])
+        width = max(map(len, choices["policies"]))
+        print(f"\n{'':{width}}  log-loss  top-1")
+        for name, policy in choices["policies"].items():
+            print(f"{name:{width}}  {policy['log_loss']['value']:8.3f}  {policy['top_1']['value']:5.1%}")
+        print(f"\n{choices['verdict']['headline']}")
+        print(textwrap.fill(" ".join(choices["verdict"]["reasons"]), 100))
+    print()

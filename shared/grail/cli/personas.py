@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from grail import api
-from grail.cli import models
+from grail.cli import options
 from grail.cli.options import OutFile, Overwrite, Seed
 
 app = typer.Typer(
@@ -21,18 +21,18 @@ Interview = Annotated[
 
 @app.command()
 def generate(
-    model: models.Model,
+    model: options.LanguageModelName,
     count: Annotated[int, typer.Option(help="How many personas the bank should hold.")],
     out: OutFile,
-    critic: models.Critic = None,
+    critic: options.Critic = None,
     interview: Interview = None,
     answer_tokens: Annotated[int, typer.Option(help="The longest answer in the interview.")] = 200,
     attempts: Annotated[int, typer.Option(help="Draws allowed for each answer.")] = 8,
-    backend: models.Backend = None,
-    base_url: models.BaseUrl = None,
-    cache: models.Cache = None,
-    max_cost: models.MaxCost = None,
-    dry_run: models.DryRun = False,
+    backend: options.Backend = None,
+    base_url: options.BaseUrl = None,
+    cache: options.Cache = None,
+    max_cost: options.MaxCost = None,
+    dry_run: options.DryRun = False,
     seed: Seed = 0,
     overwrite: Overwrite = False,
 ) -> None:
@@ -43,15 +43,15 @@ def generate(
 @app.command()
 def traits(
     bank: Bank,
-    model: models.Model,
+    model: options.LanguageModelName,
     out: OutFile,
-    critic: models.Critic = None,
+    critic: options.Critic = None,
     interview: Interview = None,
-    backend: models.Backend = None,
-    base_url: models.BaseUrl = None,
-    cache: models.Cache = None,
-    max_cost: models.MaxCost = None,
-    dry_run: models.DryRun = False,
+    backend: options.Backend = None,
+    base_url: options.BaseUrl = None,
+    cache: options.Cache = None,
+    max_cost: options.MaxCost = None,
+    dry_run: options.DryRun = False,
     seed: Seed = 0,
     overwrite: Overwrite = False,
 ) -> None:
@@ -64,7 +64,7 @@ def match(
     pool: Annotated[Path, typer.Argument(metavar="POOL", help="A table with person_id and traits.")],
     bank: Bank,
     out: OutFile,
-    mapping: models.Mapping = None,
+    mapping: options.MappingFile = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Give each participant a persona of their own, and show how well the two groups agree."""
@@ -76,7 +76,7 @@ def match(
 
 def _print(result: dict[str, Any], out: Path) -> None:
     if "dry_run" in result:
-        models.print_estimate(result)
+        options.print_estimate(result)
         return
     print(f"{out} holds {result['personas']:,} personas. This run wrote {result['added']:,} of them.")
     if result["rejections"]:

@@ -1,14 +1,16 @@
 """`grail simulate`."""
 
 import textwrap
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from grail import api
 from grail.cli.options import (
     Data,
-    Model,
+    ModelFolder,
+    OutFile,
     OutFolder,
     OverrideAudit,
     Overwrite,
@@ -17,6 +19,9 @@ from grail.cli.options import (
     Server,
     Trusted,
 )
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 app = typer.Typer()
 
@@ -28,7 +33,7 @@ Scenarios = Annotated[
 
 @app.command()
 def simulate(
-    model: Model,
+    model: ModelFolder,
     data: Data,
     out: OutFolder,
     scenario: Scenarios = None,
@@ -65,3 +70,52 @@ def simulate(
     for sentence in (*verdict["reasons"], *(f"Caution: {caution}" for caution in verdict["cautions"])):
         print(textwrap.fill(sentence, 100))
     print(f"\nReport:   {out}/report.html\nRollouts: {out}/rollouts.parquet")
+
+
+# MERGED: `grail effects`.
+ONLY_IN_THE_FILE = ["se", "p", "logged_mean", "difference_low", "difference_high", "mean_weight"]
+ONLY_IN_THE_FILE += ["df", "n_treatment", "n_reference", "blank_propensity", "caveat", "audit_overridden"]
+PAIR = ["group", "treatment", "reference"]
+
+
+@app.command()
+def effects(
+    data: Data,
+    out: OutFile,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Estimate for each value of this attribute of people."),
+    ] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="ARM", help="The arm to subtract, in the pairs that have it.")
+    ] = None,
+    scenario: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Estimate the outcome under this recommender instead.")
+    ] = None,
+    recommender: Recommender = None,
+    seed: Seed = 0,
+    override_audit: OverrideAudit = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Compare the outcomes of arms, or judge a scenario from the log."""
+    table = api.effects(
+        data,
+        out,
+        by=by,
+        reference=reference,
+        scenario=scenario,
+        recommender=recommender,
+        seed=seed,
+        override_audit=override_audit,
+        overwrite=overwrite,
+    )
+    dropout = table.filter(regex="^(attrition|bound)_")
+    _show(table.drop(columns=[*ONLY_IN_THE_FILE, *dropout], errors="ignore"))
+    if "bound_low" in table and (bounded := table["bound_low"].notna()).any():
+        print("\nWhat dropout leaves possible (Lee bounds, and a 95% interval around them):")
+        _show(table.loc[bounded, [*PAIR, *dropout.filter(like="bound")]])
+    print(f"Wrote {out}")
+
+
+def _show(table: "pd.DataFrame") -> None:
+    print(table.to_string(index=False, float_format="{:.4f}".format, na_rep="", max_rows=60))

@@ -5,7 +5,7 @@ import io
 import logging
 import sys
 
-from grail.core.printable import printable
+from grail.core.text import printable
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 WHOLE = "No result is half written."

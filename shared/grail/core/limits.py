@@ -1,5 +1,9 @@
 """The most that GRAIL reads from a user's files, and the smallest group of people that it shows."""
 
+from typing import Any
+
+from grail.core.errors import InputError
+
 MOST_TABLE_BYTES = 8 * 2**30  # a CSV, TSV, JSON Lines or Parquet table, once unpacked
 MOST_DOCUMENT_BYTES = 2**30  # an Excel, Stata, SPSS or JSON table, once unpacked; these are parsed whole
 MOST_PACKING = 100  # how many times its size an Excel workbook may unpack to, once past 16 MiB
@@ -36,3 +40,27 @@ MOST_SHOWN_PER_PERSON = 50_000  # size times horizon, summed over the scenarios
 MOST_SIMULATED_PEOPLE = 100_000_000
 
 SMALLEST_GROUP = 5  # real people. No report, result or default model holds a value or group of fewer.
+
+
+# MERGED: Holding what a TOML or JSON parser gave to the limits.
+def check_sizes(value: Any, source: str, depth: int = 0) -> None:
+    if isinstance(value, dict | list):
+        if depth == MOST_NESTING:
+            raise too_deep(source)
+        for inner in [*value, *value.values()] if isinstance(value, dict) else value:
+            check_sizes(inner, source, depth + 1)
+    elif isinstance(value, str) and len(value) > MOST_TEXT_CHARACTERS:
+        raise InputError(
+            f"{source}: the text {value[:30]!r}… has more than {MOST_TEXT_CHARACTERS:,} characters. "
+            "Shorten it."
+        )
+    elif isinstance(value, int) and value.bit_length() > 64:
+        raise too_large(source)
+
+
+def too_deep(source: str) -> InputError:
+    return InputError(f"{source} has lists or sections more than {MOST_NESTING} deep. Flatten them.")
+
+
+def too_large(source: str) -> InputError:
+    return InputError(f"{source} has a whole number of more than 64 bits. If it is an id, put it in quotes.")

@@ -1,12 +1,20 @@
 """Loading from the Hugging Face hub or from a folder."""
 
-from collections.abc import Iterable, Iterator
+import hashlib
+import json
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike
 from safetensors import SafetensorError
 
 from grail.core.errors import InputError
+from grail.core.progress import track
+from grail.core.store import Store
 
 _permitted: set[str] | None = None
 
@@ -51,3 +59,97 @@ def loading(name: str) -> Iterator[None]:
 def lasting_name(name: str) -> str:
     """A model's name as it is stored: a folder's must hold from any working directory."""
     return str(Path(name).resolve()) if Path(name).is_dir() else name
+
+
+# MERGED: Telling which model stands behind a name, so that no job resumes on another one.
+ROUNDING = 0.05  # how far one server's log probabilities may differ between two askings, on average
+LEAST_LOG_PROBABILITY = -50
+MARKS = ("config.json", "modules.json", "tokenizer_config.json")  # a model or a tokenizer has one of them
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def files_digest(store: Store, entries: Collection[str] | None = None) -> str:
+    """Of the names and contents of a folder's files that are not hidden, or of those under `entries`."""
+    names = [
+        name
+        for name in sorted(store.names())
+        if "/." not in f"/{name}" and (entries is None or name.partition("/")[0] in entries)
+    ]
+    return digest({name: _file_digest(store, name) for name in track(names, f"Reading {store.location}")})
+
+
+def pretrained_revision(name: str, *, ask_hub: bool = True) -> str | None:
+    """A folder's contents, or the commit that a name on the hub loads. None if there is no such model.
+
+    Loading a model brings the hub's local cache up to date, so after that there is no need to ask the hub.
+    """
+    from huggingface_hub import hf_hub_download  # slow to import
+
+    check_permitted(name)
+    if Path(name).is_dir():
+        return files_digest(Store(name)) if any(Path(name, file).is_file() for file in MARKS) else None
+    for file in MARKS:
+        try:
+            return Path(hf_hub_download(name, file, local_files_only=not ask_hub)).parent.name
+        except (OSError, ValueError) as error:  # loading it will say what is wrong
+            if ask_hub and isinstance(error, FileNotFoundError):  # the hub is out of reach
+                break
+    return None
+
+
+def pretrained_revisions(names: Iterable[str | None], *, ask_hub: bool = True) -> dict[str, str | None]:
+    return {name: pretrained_revision(name, ask_hub=ask_hub) for name in sorted(set(filter(None, names)))}
+
+
+class Sightings:
+    """The models that have been met at one place, such as a server, whose weights cannot be read."""
+
+    def __init__(self, store: Store, place: Any) -> None:
+        self._store, self._place = store / "servers" / digest(place), digest(place)
+
+    def recognise(self, facts: Any, log_probabilities: ArrayLike = ()) -> str:
+        """The revision that had these facts and gave these answers, to within rounding, or a new one."""
+        answers = np.maximum(np.ravel(log_probabilities), LEAST_LOG_PROBABILITY)
+        met = {"facts": digest(facts), "answers": answers.tolist()}
+        known = {name.removesuffix(".json"): self._store.read_json(name) for name in self._names()}
+        same = (revision for revision, earlier in known.items() if _is_same(earlier, met))
+        if (revision := next(same, None)) is None:
+            revision = digest([self._place, met, sorted(known)])
+            self._store.write_json(f"{revision}.json", met)
+        if not known:
+            self._store.write_json("first", revision)
+        if revision != self.marked("last"):
+            self._store.write_json("last", revision)
+        return revision
+
+    def marked(self, which: str) -> str | None:
+        """The revision that was met `first`, or `last`."""
+        return self._store.read_json(which) if self._store.exists(which) else None
+
+    def _names(self) -> list[str]:
+        return sorted(name for name in self._store.names() if name.endswith(".json"))
+
+
+def _is_same(earlier: dict[str, Any], met: dict[str, Any]) -> bool:
+    if earlier["facts"] != met["facts"] or len(earlier["answers"]) != len(met["answers"]):
+        return False
+    return bool(
+        np.abs(np.subtract(earlier["answers"], met["answers"])).sum() <= ROUNDING * len(met["answers"])
+    )
+
+
+def _file_digest(store: Store, name: str) -> str:
+    if store.folder:
+        found = (store.folder / name).stat()
+        if found.st_size > 2**24:  # a language model's weights take seconds to read, so that is done once
+            return _large_file_digest(store.folder / name, found.st_ino, found.st_size, found.st_ctime_ns)
+    return hashlib.sha256(store.read_bytes(name)).hexdigest()
+
+
+@lru_cache
+def _large_file_digest(path: Path, *unchanged_while: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from tqdm.auto import tqdm
 
-from grail.core.ctrl_c import stop_after_ctrl_c
-from grail.core.printable import printable
+from grail.core.runtime import stop_after_ctrl_c
+from grail.core.text import printable
 
 Element = TypeVar("Element")
 _is_hidden = False

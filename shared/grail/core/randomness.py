@@ -45,3 +45,11 @@ def _mix(state: np.ndarray) -> np.ndarray:
         state *= np.uint64(factor)
     state ^= state >> np.uint64(31)
     return state
+
+
+# MERGED: Splits that keep each person whole.
+def assign_folds(ids: pd.Index, folds: int, seed: int, strata: pd.DataFrame | None = None) -> np.ndarray:
+    """A fold for each person, dealt round in a random order so that every stratum is spread evenly."""
+    keys = [] if strata is None else [pd.factorize(cells, sort=True)[0] for _, cells in strata.items()]
+    order = np.lexsort([uniform(seed, "folds", id_keys(ids)), *reversed(keys)])
+    return np.argsort(order) % folds

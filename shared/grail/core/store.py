@@ -18,9 +18,8 @@ import pandas as pd
 import pyarrow
 import safetensors.numpy
 
-from grail.core.ctrl_c import stop_after_ctrl_c
-from grail.core.errors import GrailError, InputError, NotFound
-from grail.core.extras import require
+from grail.core.errors import GrailError, InputError, NotFound, require
+from grail.core.runtime import stop_after_ctrl_c
 
 PARTIAL = ".partial"
 ASIDE = r"replaced-[0-9a-f]{32}"  # holds earlier files while they are replaced, beside a journal of that name

@@ -5,9 +5,8 @@ import tomllib
 from typing import Any, Self
 
 from grail.core.errors import InputError
-from grail.core.limits import MOST_NESTING
-from grail.core.names import as_seen
-from grail.core.sizes import check_sizes, too_deep, too_large
+from grail.core.limits import MOST_NESTING, check_sizes, too_deep, too_large
+from grail.core.text import as_seen
 
 FENCE = re.compile(r"\s*(?:```|~~~)+\w*\s*")
 QUOTED = r'"(?:[^"\\\n]|\\.)*+"' + r"|'[^'\n]*+'"

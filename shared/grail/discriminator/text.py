@@ -11,8 +11,8 @@ from transformers import AutoModel, AutoTokenizer
 from grail.core import weights
 from grail.core.pretrained import lasting_name, loading
 from grail.core.records import Slates, States, batches
+from grail.features.prompts import Situation, situations
 from grail.lm.devices import choose_device
-from grail.text.prompts import Situation, situations
 
 MOST_TOKENS = 512
 TEXTS_AT_ONCE = 16

@@ -10,9 +10,7 @@ from grail.core.limits import SMALLEST_GROUP
 from grail.core.records import Choices
 from grail.evaluation.intervals import Bootstrap
 from grail.evaluation.levels import is_identifier, people_levels
-from grail.evaluation.measures import calibration, slate_measures
-from grail.evaluation.scoring import probabilities_of
-from grail.evaluation.shares import choice_shares
+from grail.evaluation.measures import calibration, choice_shares, probabilities_of, slate_measures
 from grail.evaluation.verdict import SIMPLE, verdict
 from grail.logs.splits import ByPeople
 

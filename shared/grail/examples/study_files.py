@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from grail.core.errors import InputError
-from grail.core.study import Study
+from grail.studies.study import Study
 
 FOLDER = Path(__file__).with_name("studies")
 

@@ -8,7 +8,7 @@ import pandas as pd
 from grail.core.records import Slates, batches
 from grail.core.settings import Settings
 from grail.features.columns import FLAGS, Columns
-from grail.text.embeddings import embed, titles
+from grail.features.embeddings import embed, titles
 
 TITLE_DIMENSIONS = 16
 STAPLE_SHARE = 0.15  # of the slates

@@ -4,28 +4,67 @@ import hashlib
 import json
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from grail.action import opinions
-from grail.action.notes import notes_of
 from grail.core.errors import InputError
 from grail.core.randomness import derive_seed, id_keys, uniform
 from grail.core.store import Store
-from grail.evaluation.baseline import baseline_name
-from grail.evaluation.directions import ANSWERERS, NO_CHANGE, Directions, direction_obstacle
-from grail.evaluation.scoring import probabilities_of
-from grail.evaluation.standings import standings
+from grail.evaluation.leaderboard import standings
+from grail.evaluation.measures import probabilities_of
+from grail.evaluation.outcomes import ANSWERERS, NO_CHANGE, Directions, direction_obstacle
+from grail.evaluation.verdict import baseline_name
 from grail.jobs.cross_validation import Folds, describe_fits
-from grail.jobs.entrants import ALWAYS
-from grail.lm.settings import SERVERS
-from grail.lm.spending import Budget
+from grail.lm.settings import SERVERS, Budget
 from grail.logs.dataset import Dataset
 from grail.logs.splits import UNTESTED, Split
-from grail.training.recipes import Recipe
+from grail.policies import silicon
+from grail.policies.notes import notes_of
+from grail.training.recipes import POLICIES, PROMPTED, Recipe
+
+# MERGED: Which policies a comparison runs, from what the user typed.
+Policies = str | Sequence[str] | Mapping[str, Mapping[str, Any]]
+ALWAYS = ("uniform", "most-frequent", "position", "position-by-size")
+
+
+def entrants(policies: Policies, model: str | None) -> dict[str, Recipe]:
+    """Each is `P`, `P:MODEL`, a file of settings or `all`. A mapping gives names their settings."""
+    if isinstance(policies, Mapping):
+        given = [(name, dict(values), "") for name, values in policies.items()]
+    else:
+        typed = [policies] if isinstance(policies, str) else policies
+        expanded = [name for one in typed for name in (POLICIES if one == "all" else [one])]
+        given = [_read(one) for one in dict.fromkeys(expanded)]
+    recipes = {name: Recipe.parse({"policy": name}, name) for name in ALWAYS}
+    takers = [values for _, values, own in given if values.get("policy") in PROMPTED and not own]
+    if model and not takers:
+        raise InputError(
+            "--model serves silicon and reasoning, and neither takes it here. To put another policy on a "
+            f"language model, write --policy grail:{model}"
+        )
+    for values in takers if model else ():
+        values["model"] = model
+    for name, values, own in given:
+        recipe = Recipe.parse(values | ({"model": own} if own else {}), name)
+        if recipes.setdefault(name, recipe) != recipe:
+            raise InputError(f"Two policies would be called '{name}'. Give one in a file with another name.")
+    return recipes
+
+
+def _read(typed: str) -> tuple[str, dict[str, Any], str]:
+    """A name, settings, and the model after the colon."""
+    head, _, model = typed.partition(":")
+    suffix = f":{Path(model).name.removesuffix('.toml')}" if model else ""
+    if head.lower().endswith(".toml"):
+        return Path(head).stem + suffix, Recipe.read_layer(head), model
+    if head not in POLICIES:
+        raise InputError(f"'{head}' is not a policy. Use {', '.join(POLICIES)}, all, or a TOML file.")
+    return head + suffix, {"policy": head}, model
+
 
 SPENT = "spent.json"
 
@@ -53,7 +92,7 @@ class Comparison:
         self._obstacle = direction_obstacle(dataset, split)
         self._directions = None if self._obstacle else Directions.of(split.placed(dataset), same_within)
         if self._directions and any(recipe.model for recipe in recipes.values()):
-            self._obstacle = opinions.scale_obstacle(dataset.tables.scale)
+            self._obstacle = silicon.scale_obstacle(dataset.tables.scale)
         # An id follows from the policy's own settings, so a repeated command may add or drop others.
         ids = {
             name: _digest(name, _identity(recipe), revisions[name], subsamples.get(name))
@@ -141,7 +180,7 @@ class Comparison:
             states, began = self._directions.choices.states, time.monotonic()
             states = states if self._choices.ordered else states.without_positions()
             rows = np.flatnonzero((self._opinion_fold == fold) & asked[states.person])
-            chances = opinions.directions(policy, states[rows])
+            chances = silicon.directions(policy, states[rows])
             part.attrs |= {
                 "opinion_rows": rows.tolist(),
                 "opinions": chances.tolist(),

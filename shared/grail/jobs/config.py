@@ -7,7 +7,7 @@ from typing import Any, Self
 import pydantic
 
 from grail.core.settings import merged, read_toml
-from grail.predictor.settings import PredictorSettings
+from grail.outcomes.settings import PredictorSettings
 from grail.retrieval.settings import RetrievalSettings
 from grail.training.recipes import PolicyName, Recipe
 

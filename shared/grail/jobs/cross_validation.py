@@ -8,20 +8,20 @@ from typing import Any, Literal, get_args
 import numpy as np
 import pandas as pd
 
-from grail.action.notes import note_warnings, notes_of, pooled
 from grail.core.errors import InputError
 from grail.core.protocols import StoredPolicy
 from grail.core.randomness import derive_seed
 from grail.core.store import Store
-from grail.evaluation.baseline import baseline_name
 from grail.evaluation.choices import compare_choices
-from grail.evaluation.scoring import score
-from grail.evaluation.verdict import with_baseline
+from grail.evaluation.measures import score
+from grail.evaluation.verdict import POSITION, baseline_name, standing, with_baseline
+from grail.jobs.config import Config
 from grail.jobs.scenarios import training_environment
-from grail.lm.spending import Budget
+from grail.lm.settings import Budget
 from grail.logs.dataset import Dataset
-from grail.logs.splits import DEFAULT_FOLDS, UNTESTED, ByPeople, Split
-from grail.logs.time_split import ByTime, Moment
+from grail.logs.splits import DEFAULT_FOLDS, UNTESTED, ByPeople, ByTime, Moment, Split
+from grail.policies.notes import note_warnings, notes_of, pooled
+from grail.policies.settings import TreeSettings
 from grail.training.fitting import fit_policy
 from grail.training.recipes import Recipe
 
@@ -128,3 +128,32 @@ class CrossValidation:
         for name, recipe in self._recipes.items():
             results["policies"][name] |= describe_fits(name, recipe, tables[name])
         return {"folds": self._folds.count, **results}
+
+
+# MERGED: Which policy `run` saves, once it has compared them.
+# Not knn, which keeps people's rows, or position-by-size, which wins only where the log leaks.
+BASELINES = ("uniform", "position", "most-frequent", "logit", "xgboost")
+NAMING = ("policy", "model", "rollouts")  # settings by which a user asks for one policy
+
+
+def select_policy(config: Config, choices: Mapping[str, Any]) -> tuple[Config, dict[str, str] | None]:
+    """The settings to fit, and a record of the change if they name another policy than `config` does.
+
+    The default policy gives way to the best baseline if it is clearly worse than any. A tie changes nothing.
+    """
+    policies, given = choices["policies"], config.given()
+    rivals = [name for name in BASELINES if name in policies and name != config.policy]
+    gaps = policies[config.policy]["minus"]
+    if any(map(given.get, NAMING)) or all(standing(gaps[name]["log_loss"]) != "worse" for name in rivals):
+        return config, None
+    best = min(rivals, key=lambda name: policies[name]["log_loss"]["value"])
+    shown = f"the baseline of {choices['baseline']} alone" if best == POSITION else best
+    losses = [policies[name]["log_loss"]["value"] for name in (best, config.policy)]
+    reason = (
+        f"The model holds {shown} in place of {config.policy}, because it did better in testing: a log-loss "
+        f"of {losses[0]:.3f} against {losses[1]:.3f}. To keep {config.policy}, run with "
+        f"--policy {config.policy}."
+    )
+    # The rivals were compared with their defaults.
+    update = {"policy": best} | ({"xgboost": TreeSettings()} if best == "xgboost" else {})
+    return config.model_copy(update=update), {"policy": best, "in_place_of": config.policy, "reason": reason}

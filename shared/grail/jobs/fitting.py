@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from grail.action.storage import save_policy
 from grail.core.errors import InputError
 from grail.core.metrics import log_losses, predict
+from grail.core.privacy import TrainingPeople
+from grail.core.protocols import Environment
 from grail.core.records import Choices
-from grail.core.rollouts import Environment
 from grail.core.store import Store
 from grail.discriminator.storage import save_discriminator
 from grail.evaluation.intervals import Bootstrap, Estimate
 from grail.jobs import model
 from grail.jobs.config import Config
-from grail.jobs.people import TrainingPeople
 from grail.jobs.scenarios import training_environment
 from grail.jobs.unseen import save_seen
 from grail.logs.dataset import Dataset
-from grail.logs.time_split import last_time
-from grail.predictor.fitting import fit_predictor, supports_outcomes
+from grail.logs.splits import last_time
+from grail.outcomes.fitting import fit_predictor, supports_outcomes
+from grail.policies.registry import save_policy
 from grail.report.page import versions
 from grail.retrieval.fitting import fit_retriever, supports_retrieval
 from grail.simulation.scenario import Scenario

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from grail.core.revisions import Sightings, files_digest, pretrained_revisions
+from grail.core.pretrained import Sightings, files_digest, pretrained_revisions
 from grail.core.store import Store
+from grail.features.embeddings import DEFAULT_MODEL, titles
 from grail.jobs.config import Config
 from grail.jobs.model import PARTS, Model
-from grail.lm.revisions import probe, revision_of
-from grail.lm.settings import SERVERS
-from grail.lm.spending import Budget
+from grail.lm.backends import probe, revision_of
+from grail.lm.settings import SERVERS, Budget
 from grail.logs.dataset import Dataset
-from grail.text.embeddings import DEFAULT_MODEL, titles
 from grail.training.recipes import Recipe
 
 

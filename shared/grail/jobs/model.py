@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from grail.core.display import Displayed
 from grail.core.errors import NoSuchStage
 from grail.core.lock import recover
+from grail.core.privacy import TrainingPeople
 from grail.core.protocols import Discriminator, Policy
+from grail.core.results import Displayed
 from grail.core.store import Store
-from grail.core.strangers import check_links, check_weights
-from grail.jobs.people import TrainingPeople
+from grail.core.untrusted import check_links, check_weights
 
 if TYPE_CHECKING:
-    from grail.action.serving import Served
     from grail.logs.dataset import Dataset
-    from grail.predictor.model import OutcomeModel
+    from grail.outcomes.predictor import OutcomeModel
+    from grail.policies.serving import Served
     from grail.retrieval.learned import LearnedRetriever
 
 MANIFEST = "model.json"
@@ -93,7 +93,7 @@ class Model(Displayed):
     @cached_property
     def policy(self) -> Policy:
         if self._server:
-            from grail.action.unordered import as_stored
+            from grail.policies.unordered import as_stored
 
             served: Policy = as_stored(self.served.policy(self._server), self.folder("policy"))
             return served
@@ -101,7 +101,7 @@ class Model(Displayed):
 
     @cached_property
     def served(self) -> "Served":
-        from grail.action.serving import Served
+        from grail.policies.serving import Served
 
         folder = self.folder("policy")
         with folder.decoding():
@@ -121,7 +121,7 @@ class Model(Displayed):
 
     def adapted(self, policy: Policy, *, has_positions: bool) -> Policy:
         """One of its policies, for a log. If only training had positions, it is averaged over orders."""
-        from grail.action.unordered import over_orders
+        from grail.policies.unordered import over_orders
 
         return over_orders(policy) if self.manifest.get("has_positions") and not has_positions else policy
 
@@ -143,7 +143,7 @@ class Model(Displayed):
 
     @cached_property
     def predictor(self) -> "OutcomeModel":
-        from grail.predictor.model import load_predictor
+        from grail.outcomes.predictor import load_predictor
 
         with self.store.decoding("predictor"):
             return load_predictor(self.folder("predictor"))
@@ -193,7 +193,7 @@ class Model(Displayed):
         return {"stages": stages} | ({"training": pd.DataFrame(checks)} if checks else {})
 
     def _load_policy(self, store: Store) -> Policy:
-        from grail.action.storage import load_policy
+        from grail.policies.registry import load_policy
 
         return load_policy(store, self._device, trusted=self._trusted)
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.core.limits import MOST_PERSONAS
-from grail.core.personas import Persona, PersonaBinder
+from grail.core.protocols import Persona, PersonaBinder
 from grail.lm.interface import ModelFacts
 
 

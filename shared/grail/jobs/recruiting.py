@@ -8,18 +8,17 @@ import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.core.games import DEMOGRAPHICS, Participant
 from grail.core.limits import SMALLEST_GROUP
-from grail.core.personas import Persona
+from grail.core.protocols import Persona
 from grail.core.randomness import id_keys, uniform
-from grail.core.study import WEIGHT, Study
 from grail.examples import anes96
-from grail.logs.pool import read_pool
+from grail.logs.reading import read_pool
 from grail.logs.tables import Table, TableSource
 from grail.logs.values import numbers
-from grail.persona.categories import overlaps, same_category
-from grail.persona.mapping import MappingSource, read_mapped_pool, refuse_unknown
-from grail.persona.matching import Matching, match, real_people
+from grail.personas.categories import MappingSource, overlaps, read_mapped_pool, refuse_unknown, same_category
+from grail.personas.matching import Matching, match, real_people
+from grail.studies.design import DEMOGRAPHICS, Participant
+from grail.studies.study import WEIGHT, Study
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from grail.retrieval.custom import CallableRetriever, Recommend, import_recommen
 from grail.retrieval.fitting import fit_retriever
 from grail.retrieval.settings import RetrievalSettings
 from grail.simulation.recommender import Recommender
+from grail.simulation.rollouts import Sessions
 from grail.simulation.scenario import Scenario, check_together
-from grail.simulation.sessions import Sessions
 from grail.training.recipes import Recipe
 
 ScenarioSource = str | Path | Scenario

@@ -1,13 +1,103 @@
 """The distribution of a model's answer to a closed question: scored where possible, and otherwise sampled."""
 
+import re
 import string
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from grail.core.protocols import Critic, Turn, exchange
 from grail.core.randomness import derive_seed
-from grail.lm.interface import LanguageModel, Sampling
-from grail.lm.parsing import read_label, read_number
+from grail.lm.interface import LanguageModel, Reply, Sampling
+
+# MERGED: Reading the one answer that a sampled reply gives. A reply that hedges or declines gives none.
+# MERGED: A base model's reply must start with its answer, as in scoring. A chat model may wrap one in words, which  # noqa: E501
+# MERGED: `anywhere` allows.
+NUMBER = r"-?[0-9]+(?:[.,][0-9]+)*"
+# Between an answer and another that is offered beside it.
+HEDGE = r"(?:[\s(,.]|\b(?:or|to|and|maybe|perhaps|possibly|probably|even|option)\b|[-–—~/$€£¥])"
+NEGATION = re.compile(
+    r"(?i)(?:\b(?:not|never|cannot|neither|except|than|avoid|reject)\b|n['’]t\b)[^,.;:!?]*$"
+)
+CHOOSING = (
+    r"(?i)\b(?:choose|chose|pick|select|prefer|take|say|go (?:with|for)|answer|choice)s?(?: is| would be)?"
+)
+LISTED_OPTION = re.compile(r"(?m)^(?:\(([A-Z]{1,2})\)|([A-Z]{1,2})\.) (.+)$")
+
+
+def read_number(reply: Reply, *, anywhere: bool) -> str | None:
+    text = re.sub(r"(?<=[0-9])\s*(?:out of [0-9]+|/\s*10{1,2}\b)", " of all", reply.text.replace("*", ""))
+    found = re.search(NUMBER, text)
+    if not found:
+        return None
+    before, after = text[: found.start()], text[found.end() :]
+    if reply.cut_short and re.fullmatch(r"[.,]*|\s*(?:or|to|[-–/])\s*[$€£¥]?", after):
+        return None
+    # A unit may come first, as in "3 dollars or 4". The next line may be a base model's next turn.
+    hedge = re.match(rf"(?i)(?: ?%| \w+(?=,? or\b))?{HEDGE}+[0-9]", after.partition("\n")[0])
+    # A base model runs on past its answer, so only a word or a range makes its next number a rival.
+    if hedge and (anywhere or re.search(r"(?i)[a-z–-]", hedge[0])):
+        return None
+    if before.strip() and (not anywhere or NEGATION.search(before) or re.search("[0-9]", after)):
+        return None
+    return re.sub(r"\.0+$", "", found[0])
+
+
+def read_label(reply: Reply, labels: Sequence[str], prompt: str, *, anywhere: bool) -> str | None:
+    """The label that the reply names, or that of the prompt's option whose words it repeats."""
+    text = re.sub(r"^\s*(?:Answer:)?\s*", "", reply.text.replace("*", ""))
+    label = "|".join(map(re.escape, labels))
+    if first := re.match(rf"[\s(\[]*({label})(?:[)\].:]|\s*$|\n)", text):
+        is_hedged = re.match(rf"{HEDGE}+\(?(?:{label})(?:[).]|$)", text[first.end() :].partition("\n")[0])
+        return None if is_hedged else first[1]
+    if not anywhere:
+        return None
+    return _by_words(text, labels, prompt, reply.cut_short) or _in_words(text, label, reply.cut_short)
+
+
+def _by_words(text: str, labels: Sequence[str], prompt: str, cut_short: bool) -> str | None:
+    """Such as "No" or "No, I do not". A question's own options are the last in its prompt."""
+    listed = {enclosed or plain: words for enclosed, plain, words in LISTED_OPTION.findall(prompt)}
+    options = {label: listed.get(label, label).strip().rstrip(".") for label in labels}
+    end = r"[\"”)]?(?:[.,;:!\n]" + (")" if cut_short else r"|\s*$)")
+    fits = {
+        label: found.end()
+        for label, words in options.items()
+        if (found := re.match(rf"(?i)[\"“(]?{re.escape(words)}{end}", text))
+    }
+    longest = [label for label, length in fits.items() if length == max(fits.values())]
+    if len(longest) != 1:
+        return None
+    others = "|".join(re.escape(words) for label, words in options.items() if label != longest[0])
+    is_hedged = others and re.match(rf"(?i){HEDGE}*(?:{others})\s*(?:[.,!]|$)", text[fits[longest[0]] :])
+    return None if is_hedged else longest[0]
+
+
+def _in_words(text: str, label: str, cut_short: bool) -> str | None:
+    """Such as "I would choose B." "I" and "A" are labels only where they cannot be the words."""
+    named = [
+        found
+        for found in re.finditer(rf"(?<![\w'’.-])(?:{label})(?![\w'’-]|\.\w)", text)
+        if found[0] not in ("A", "I") or not _is_a_word(found[0], text[: found.start()], text[found.end() :])
+    ]
+    if len({found[0] for found in named}) != 1:
+        return None
+    before, after = text[: named[0].start()], text[named[0].end() :]
+    if NEGATION.search(before) or re.match(r"\)?\s*(?:or\b|/|(?:is|would)(?: not\b|n['’]t))", after):
+        return None
+    is_chosen = re.search(rf"{CHOOSING}[\s:(\"“]*(?:option[\s(]*)?$", before)
+    is_marked = not cut_short and re.search(r"(?i)(?:^|\boption\s*|\()$", before)
+    is_explained = not before and re.match(r",|\s+(?:because|[-–—])", after)
+    return named[0][0] if is_chosen or is_marked or is_explained else None
+
+
+def _is_a_word(letter: str, before: str, after: str) -> bool:
+    if not re.match(r" (?!(?:or|and|because|since|is)\b)\w", after):
+        return False
+    return letter == "I" or not before.strip() or before.rstrip()[-1] in ".!?:"
+
 
 LETTERS = string.ascii_uppercase
 LETTER_OPENING = "Answer: ("
@@ -57,3 +147,53 @@ def shares(
         if given in valid:
             tally[index // count, valid.index(given)] += 1
     return tally / count
+
+
+# MERGED: Free-text replies in an interview, drawn again until a critic accepts them.
+NEXT_TURN = ("\nQuestion", "\nAnswer", "\nQ:")
+
+
+@dataclass
+class Screened:
+    text: str | None = None  # None when every attempt was rejected
+    rejections: Counter[str] = field(default_factory=Counter)
+
+
+def draw_replies(
+    model: LanguageModel,
+    critic: Critic | None,
+    asked: Sequence[tuple[str, str]],
+    seeds: Sequence[int],
+    *,
+    max_tokens: int,
+    attempts: int,
+) -> list[Screened]:
+    """A reply to each (transcript, question). Without a critic, the first draw stands."""
+    results = [Screened() for _ in asked]
+    prompts = [continuation(model, exchange(*pair), "Answer:") for pair in asked]
+    for attempt in range(attempts):
+        waiting = [index for index, result in enumerate(results) if result.text is None]
+        if not waiting:
+            break
+        replies = model.generate(
+            [prompts[index] for index in waiting],
+            [derive_seed(seeds[index], attempt) for index in waiting],
+            Sampling(max_tokens, stop=NEXT_TURN),
+        )
+        turns = [Turn(*asked[index], _tidy(reply)) for index, reply in zip(waiting, replies, strict=True)]
+        reasons = critic.objections(turns) if critic else [None] * len(turns)
+        for index, reply, turn, reason in zip(waiting, replies, turns, reasons, strict=True):
+            if reason:
+                results[index].rejections["cut_short" if reply.cut_short and not turn.reply else reason] += 1
+            else:
+                results[index].text = turn.reply
+    return results
+
+
+def _tidy(reply: Reply) -> str:
+    """A reply that ran into the token limit keeps its whole sentences."""
+    text = reply.text.strip().removeprefix("Answer:").lstrip()  # a chat model may repeat the label
+    if not reply.cut_short:
+        return text
+    sentences = re.match(r"""(?s).*[^\d\s][.!?]["'”’)]?(?=\s|$)|.*\d{2}\.(?=\s)""", text)
+    return sentences[0].strip() if sentences else ""

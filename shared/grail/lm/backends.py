@@ -1,11 +1,22 @@
 """Opening the backend that the settings name."""
 
 import logging
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from grail.core.errors import Unavailable
+from grail.core.pretrained import Sightings, digest, pretrained_revisions
 from grail.core.store import Store
 from grail.lm.interface import LanguageModel
-from grail.lm.settings import SERVERS, ModelSettings, size_in_name
-from grail.lm.spending import Budget
+from grail.lm.settings import SERVERS, Budget, ModelSettings, size_in_name
+
+if TYPE_CHECKING:
+    from grail.lm.endpoint import Endpoint
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +40,7 @@ def side_by_side(model: ModelSettings, critic: ModelSettings) -> tuple[ModelSett
     backends = {model.backend, critic.backend}
     if "vllm" not in backends or backends & set(SERVERS):
         return model, critic
-    from grail.lm.placement import share_gpu
+    from grail.lm.network import share_gpu
 
     return share_gpu(model, critic)
 
@@ -38,7 +49,7 @@ def _open(settings: ModelSettings, cache: Store | None, budget: Budget) -> Langu
     # Imported here, since a server needs no PyTorch and a local model no client.
     if settings.backend == "transformers":
         from grail.lm.local import TransformersModel
-        from grail.lm.placement import device_map
+        from grail.lm.network import device_map
 
         return TransformersModel(
             settings.name,
@@ -60,3 +71,88 @@ def _open(settings: ModelSettings, cache: Store | None, budget: Budget) -> Langu
     if settings.backend == "vllm":
         return VllmEngine(settings)
     return VllmServer(settings, Endpoint(settings, cache, budget))
+
+
+# MERGED: Which language model stands behind a name: in a folder, on the hub or on a server.
+LISTED = ("root", "parent", "owned_by", "meta", "created")  # what /models says that may tell two apart
+# Open questions, on which two models are unlikely to agree.
+PROBES = {
+    "Question: Which would you watch next?\nA. News\nB. Sport\nC. Music\nAnswer:": [" A", " B", " C"],
+    "Out of ten dollars, I would give a stranger": [" five", " nothing", " half"],
+    "Question: Tell me about yourself.\nAnswer: I grew up in": [" a", " Texas", " the"],
+}
+
+
+@dataclass(frozen=True)
+class Revision:
+    """What stands behind a model's name now."""
+
+    settings: ModelSettings
+    replies: Store  # where to cache this model's replies, apart from those of others of its name
+    on_server: str | None = None
+
+    def identity(self) -> str:
+        """Call it once the model is open, when the hub's cache holds the commit that was loaded."""
+        return digest([self.on_server, local_identity(self.settings, ask_hub=False)])
+
+
+def revision_of(settings: ModelSettings, replies: Store, budget: Budget | None = None) -> Revision:
+    """`replies` is the cache, which also remembers the models that each server has had."""
+    if settings.backend not in SERVERS:
+        return Revision(settings, replies)
+    met = Sightings(replies, [_address(settings), settings.name])
+    try:
+        revision = met.recognise(*ask_server(settings, budget))
+    except Unavailable:
+        if (last := met.marked("last")) is None:
+            raise
+        log.warning("The server of '%s' does not answer, so its cached replies are used.", settings.name)
+        revision = last
+    return Revision(settings, replies if revision == met.marked("first") else replies / revision, revision)
+
+
+def local_identity(settings: ModelSettings, *, ask_hub: bool = True) -> list[Any]:
+    """All that decides the answers and can be read here: the settings, and the files that are loaded."""
+    names = [] if settings.backend in SERVERS else [settings.name, settings.tokenizer]
+    return [settings.identity, repr(settings.engine), pretrained_revisions(names, ask_hub=ask_hub)]
+
+
+def ask_server(settings: ModelSettings, budget: Budget | None = None) -> tuple[str, list[float]]:
+    """A digest of where it is and what it says of its model, and that model's answers to `PROBES`."""
+    from grail.lm.endpoint import Endpoint  # a local model needs no client
+
+    endpoint = Endpoint(settings, None, budget or Budget())
+    return digest([_address(settings), _listed(endpoint)]), _answers(settings, endpoint).ravel().tolist()
+
+
+def probe(score: Callable[..., np.ndarray]) -> np.ndarray:
+    """A model's log probabilities for a few fixed answers."""
+    return score(list(PROBES), list(PROBES.values()), whole_numbers=False)
+
+
+def _address(settings: ModelSettings) -> str:
+    return (settings.base_url or os.environ.get("OPENAI_BASE_URL", "")).rstrip("/")
+
+
+def _listed(endpoint: "Endpoint") -> dict[str, Any]:
+    """Some servers give the present time as `created`, so only what two askings agree on counts."""
+    first = again = endpoint.listing()
+    if "created" in first:
+        time.sleep(1)
+        again = endpoint.listing()
+    return {key: first[key] for key in LISTED if key in first and first[key] == again.get(key)}
+
+
+def _answers(settings: ModelSettings, endpoint: "Endpoint") -> np.ndarray:
+    """Empty for a server that is only sampled, since its replies differ from one asking to the next."""
+    if settings.backend == "vllm-server":
+        from grail.lm.vllm import VllmServer
+
+        return probe(VllmServer(settings, endpoint).score)
+    if settings.backend == "openai" and not settings.samples:
+        from grail.lm.compatible import EchoScorer
+
+        scorer = EchoScorer(settings.name, endpoint)
+        if not scorer.obstacle():
+            return probe(scorer.score)
+    return np.empty(0)

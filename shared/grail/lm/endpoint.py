@@ -17,8 +17,7 @@ import tenacity
 from grail.core.errors import GrailError, InputError, Unavailable
 from grail.core.progress import track
 from grail.core.store import Store
-from grail.lm.settings import ModelSettings
-from grail.lm.spending import Budget
+from grail.lm.settings import Budget, ModelSettings
 
 CACHE_FORMAT = 1
 FRAMING_TOKENS = 64  # more than a server's chat template adds

@@ -8,7 +8,7 @@ import numpy as np
 
 from grail.core.errors import InputError
 from grail.lm.interface import PROMPT_FORMAT
-from grail.lm.vocabulary import Vocabulary
+from grail.lm.render import Vocabulary
 
 Branch = tuple[int, ...]
 

@@ -1,6 +1,7 @@
 """Which model to use, and how to reach it."""
 
 import re
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -8,6 +9,7 @@ from urllib.parse import urlsplit
 
 import pydantic
 
+from grail.core.errors import GrailError, InputError
 from grail.core.settings import Settings
 from grail.lm.interface import PROMPT_FORMAT
 
@@ -87,3 +89,36 @@ def size_in_name(name: str) -> int | None:
     if not found or found[1]:  # 8x22B is not 176B
         return None
     return round(float(found[2]) * (1e6 if found[3] in "mM" else 1e9))
+
+
+# MERGED: A cap on what one command may spend.
+class Budget:
+    """A request first sets aside the most it could cost, so those in flight cannot pass the cap."""
+
+    def __init__(self, cap: float | None = None) -> None:
+        if cap is not None and not cap >= 0:
+            raise InputError(f"--max-cost is {cap}. Give an amount of 0 or more.")
+        self.cap = cap
+        self.spent = 0.0
+        self._held: list[float] = []
+        self._changed = threading.Condition()
+
+    def hold(self, amount: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._fits(amount) or not self._held)
+            if not self._fits(amount):
+                raise GrailError(
+                    f"Stopped at the spending cap: {self.spent:.4g} of {self.cap:g} is spent, and the next "
+                    f"request could cost {amount:.2g}. Finished work is kept. Repeat the command to go on, "
+                    "with a new --max-cost for the rest."
+                )
+            self._held.append(amount)
+
+    def settle(self, held: float, cost: float) -> None:
+        with self._changed:
+            self._held.remove(held)
+            self.spent += cost
+            self._changed.notify_all()
+
+    def _fits(self, amount: float) -> bool:
+        return self.cap is None or self.spent + sum(self._held) + amount <= self.cap

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from grail.core.errors import GrailError, InputError
-from grail.core.extras import require
+from grail.core.errors import GrailError, InputError, require
 from grail.core.pretrained import loading
 from grail.lm.dialects import UNTRUNCATED, has_text, read_reply
 from grail.lm.endpoint import Endpoint, Request

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.core.names import fold
+from grail.core.text import fold
 from grail.logs import missing, values
 from grail.logs.description import Description
 from grail.logs.formats.cells import cell_text

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 import pydantic
 
-from grail.core.names import column_name
 from grail.core.records import Scale
 from grail.core.settings import Settings
+from grail.core.text import column_name
 
 ColumnName = Annotated[str, pydantic.AfterValidator(column_name)]
 ColumnNames = tuple[ColumnName, ...]

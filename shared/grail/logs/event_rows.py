@@ -10,7 +10,7 @@ from grail.logs import values
 from grail.logs.description import EventRules
 from grail.logs.formats.cells import EXACT
 from grail.logs.tables import Table
-from grail.logs.times import read_times
+from grail.logs.values import read_times
 
 MAX_POSITION = 1_000_000
 AVAILABLE = ("available", "availability", "avail", "av")

@@ -1,5 +1,6 @@
 """Reading one table from a file or a DataFrame, keeping track of where each row came from."""
 
+import csv
 import logging
 import zlib
 from collections import Counter
@@ -13,15 +14,13 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.core.limits import MOST_CELL_CHARACTERS
-from grail.core.names import column_name
+from grail.core.store import Store
+from grail.core.text import column_name
 from grail.logs.description import Column
 from grail.logs.formats import surveys
-from grail.logs.formats.delimited import read_delimited
-from grail.logs.formats.excel import read_excel
-from grail.logs.formats.frames import frame_cells, read_parquet
 from grail.logs.formats.grid import CountRequired, is_unnamed
-from grail.logs.formats.json_records import JSON_SUFFIXES, record_cells
-from grail.logs.formats.labelled import read_labelled
+from grail.logs.formats.sheets import read_delimited, read_excel
+from grail.logs.formats.typed import JSON_SUFFIXES, frame_cells, read_labelled, read_parquet, record_cells
 
 TableSource: TypeAlias = str | Path | pd.DataFrame
 EXCEL_SUFFIXES = (".xlsx", ".xlsm")
@@ -239,3 +238,55 @@ def _check_last_row(table: Table, column: str) -> None:
     stands_alone = table.cells.iloc[-1].count() == 1 < min(table.cells.shape)
     if stands_alone and (is_prose := cells.str.contains(r"\s|```")).iloc[-1] and is_prose.sum() == 1:
         table.refuse(last.notna(), column, f"{{value}} looks like a note below the table. {remedy}")
+
+
+# MERGED: Writing a table for a spreadsheet.
+NUMBER = r"[-+][\d.]+(?:[eE][-+]?\d+)?"
+FORMULA = r"[\t\r]|\s*[-+=@]"
+CALL = r"\s*[-+=@][\s\S]*[(|!]"  # a formula that can do more than show an error
+
+
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Ids stay as they are."""
+    safe = table.set_axis(_as_text(table.columns.to_series()), axis="columns")
+    for column in safe.select_dtypes(["str", "object", "category"]):
+        if column.endswith("_id") or column == "session":
+            _warn_of_formulas(safe[column])
+        else:
+            safe[column] = _as_text(safe[column])
+    text = safe.to_csv(index=False, lineterminator="\n")
+    if "\r" in text:  # before Python 3.13, a cell with one is left unquoted, and ends its row
+        text = safe.to_csv(index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    return text.encode()
+
+
+def check_free(path: str | Path, *, overwrite: bool) -> None:
+    """Called before the work starts, so that a refusal wastes none."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give --out the name of a file, such as {path / 'table.csv'}.")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a device or a pipe. Give --out the name of a file.")
+    if path.exists() and path.stat().st_size and not overwrite:
+        raise InputError(f"{path} already exists. Choose another --out, or add --overwrite.")
+    Store(path.parent).check_writable()
+
+
+def write_csv(table: pd.DataFrame, path: str | Path) -> None:
+    Store(Path(path).parent).write_bytes(Path(path).name, csv_bytes(table))
+
+
+def _as_text(cells: pd.Series) -> pd.Series:
+    cells = cells.astype("str")
+    return cells.mask(cells.str.match(FORMULA) & ~cells.str.fullmatch(NUMBER), "'" + cells)
+
+
+def _warn_of_formulas(cells: pd.Series) -> None:
+    ids = cells.astype("str")
+    if len(formulas := ids[ids.str.match(CALL)]):
+        log.warning(
+            "Warning: the %s %r would run as a formula in a spreadsheet. Ids are written unchanged, so "
+            "import that column as text.",
+            cells.name,
+            formulas.iloc[0][:60],
+        )

@@ -7,9 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from grail.core.printable import printable
-from grail.evaluation.baseline import POSITION, renamed
-from grail.evaluation.verdict import standing
+from grail.core.text import printable
+from grail.evaluation.verdict import POSITION, renamed, standing
 
 Results = Mapping[str, Any]
 MEASURES = {"top_1": "Accuracy", "log_loss": "Log-loss", "calibration": "Calibration error"}

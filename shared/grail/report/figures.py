@@ -12,7 +12,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from grail.core.printable import printable
+from grail.core.text import printable
 
 WIDE, NARROW = 9, 4  # inches
 INK = "#1d2733"

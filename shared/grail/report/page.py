@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from grail.core.printable import printable
+from grail.core.text import printable
 
 LIBRARIES = ("grail-sim", "numpy", "pandas", "torch", "transformers", "sentence-transformers")
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from grail.core.display import Displayed
+from grail.core.results import Displayed
 from grail.report.comparison_tables import UNTRUSTED, cautions, choice_tables, long_table, ranking
 
 Row = Mapping[str, Any]

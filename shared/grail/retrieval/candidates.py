@@ -9,10 +9,19 @@ from scipy import sparse
 
 from grail.core.records import ABSENT, HISTORY_WINDOW, History, States, batches
 from grail.core.retrieval import Query, Ranking, among, seen_items
-from grail.retrieval.cells import Cells
 from grail.retrieval.content import Content
-from grail.retrieval.counts import CONTEXTS, NEARBY, Counts, Followers, places
-from grail.retrieval.selection import item_rows, permitted, strongest, top_items
+from grail.retrieval.counts import (
+    CONTEXTS,
+    NEARBY,
+    Cells,
+    Counts,
+    Followers,
+    item_rows,
+    permitted,
+    places,
+    strongest,
+    top_items,
+)
 from grail.retrieval.settings import RetrievalSettings
 
 STRONGEST = 100  # of an item's partners are proposed, which bounds the work for a state

@@ -1,7 +1,7 @@
 """How often each item was chosen, and what came with it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -10,11 +10,43 @@ import pandas as pd
 from scipy import sparse
 
 from grail.core.limits import SMALLEST_GROUP
-from grail.core.records import ABSENT, History
-from grail.core.retrieval import among, seen_items
+from grail.core.records import ABSENT, History, States, batches
+from grail.core.retrieval import Query, Ranking, among, seen_items
 from grail.core.store import Store
 from grail.logs.dataset import Dataset
-from grail.retrieval.cells import Cells
+
+
+# MERGED: Looking up many cells of sparse matrices.
+class Cells:
+    """Matrices of one shape, with no negative entry, behind one hash table.
+
+    SciPy's own look-up reads through a row for each cell, and a popular item's row is long.
+    """
+
+    def __init__(self, **matrices: sparse.csr_array) -> None:
+        first, *others = matrices.values()
+        stored = sum(others, first).tocoo()
+        self._width = first.shape[1]
+        self._keys = pd.Index(self._key(stored.row, stored.col))
+        self._values = {name: self._spread(matrix.tocoo()) for name, matrix in matrices.items()}
+
+    def at(self, rows: np.ndarray, columns: np.ndarray, *names: str) -> list[np.ndarray]:
+        """Each named matrix's values. `rows` and `columns` broadcast, and ABSENT finds zero."""
+        found = self._find(rows, columns)
+        return [self._values[name].take(found) for name in names]
+
+    def _spread(self, matrix: sparse.coo_array) -> np.ndarray:
+        values = np.zeros(len(self._keys) + 1, dtype=matrix.dtype)
+        values[self._find(matrix.row, matrix.col)] = matrix.data
+        return values
+
+    def _find(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        keys = self._key(rows, columns)
+        return self._keys.get_indexer(keys.ravel()).reshape(keys.shape)
+
+    def _key(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return rows.astype(np.int64) * (self._width + 1) + columns
+
 
 NEARBY = 4  # steps apart, at most, for two choices to count as made together
 ELSEWHERE = -2  # in a move: an item that this catalogue lacks
@@ -211,3 +243,87 @@ def _shown(dataset: Dataset, current: np.ndarray, width: int) -> sparse.csr_arra
     if not len(rows):
         return sparse.csr_array((width, width))
     return pair_counts(current[rows, None], dataset.slates(rows).item, width)
+
+
+# MERGED: The top of sparse scores, without visiting the whole catalogue for each state.
+FIRST_LOOK = 4096  # of the most popular items, before the whole catalogue is searched for allowed ones
+MARK = 1e-300  # keeps a cell in a sparse sum, and is too small to change any score
+MOST_CELLS = 2_000_000  # states times items, at once
+
+
+def item_rows(items: np.ndarray, values: np.ndarray | float, width: int) -> sparse.csr_array:
+    """[B, width] the values of [B, K] items. Those of an item that occurs twice in a row add up."""
+    real = items != ABSENT
+    stored, ends = np.broadcast_to(values, items.shape)[real], np.append(0, real.sum(axis=1).cumsum())
+    rows = sparse.csr_array((stored, items[real], ends), shape=(len(items), width))
+    rows.sum_duplicates()
+    return rows
+
+
+def strongest(scores: sparse.csr_array, count: int) -> sparse.csr_array:
+    """Only the top of each row. Of equal scores, the earlier item stays."""
+    stored = scores.sorted_indices().tocoo()
+    crowded = np.flatnonzero(np.diff(scores.indptr)[stored.row] > count)
+    order = crowded[np.lexsort([-stored.data[crowded], stored.row[crowded]])]
+    kept = np.ones(stored.nnz, dtype=bool)
+    kept[order] = crowded - scores.indptr[stored.row[crowded]] < count
+    return sparse.csr_array((stored.data[kept], (stored.row[kept], stored.col[kept])), shape=scores.shape)
+
+
+def top_items(
+    scores: sparse.csr_array, counts: Counts, weight: float, states: States, query: Query
+) -> Ranking:
+    """The best that the query allows, by `scores` [B, N + 1] plus `weight` times the items' popularity.
+
+    Of equal totals, the earlier item comes first.
+    """
+    opening = (states.history.current_item == ABSENT).astype(int)
+    # An item with no score of its own can reach the top only if it is among the most popular.
+    enough = query.count + (0 if query.repeats else states.history.item.shape[1])
+    popular = np.array([_first_allowed(order, query, enough) for order in counts.by_popularity])
+    contenders = scores + item_rows(np.sort(popular)[opening], MARK, counts.width)
+    contenders.sort_indices()
+
+    def best(rows: slice) -> Ranking:
+        item, score = _padded(contenders[rows])
+        totals = score - MARK + weight * counts.popularity[opening[rows, None], item]
+        return Ranking.best(permitted(item, states[rows], query), totals, query.count)
+
+    widest = np.diff(contenders.indptr).max(initial=1)
+    return _joined([best(rows) for rows in batches(len(states), MOST_CELLS // widest + 1) or [slice(0)]])
+
+
+def permitted(items: np.ndarray, states: States, query: Query) -> np.ndarray:
+    """[B, K] these items, with gaps for those that the query rules out."""
+    if query.allowed is not None:
+        items = np.where(query.allowed[items], items, ABSENT)
+    return items if query.repeats else np.where(among(items, seen_items(states.history)), ABSENT, items)
+
+
+def in_batches(rank: Callable[[States], Ranking], states: States, size: int) -> Ranking:
+    """Bounds the memory that a ranking takes."""
+    return _joined([rank(states[rows]) for rows in batches(len(states), size) or [slice(0)]])
+
+
+def with_repeats(query: Query, usual: bool) -> Query:
+    return replace(query, repeats=usual) if query.repeats is None else query
+
+
+def _first_allowed(order: np.ndarray, query: Query, count: int) -> np.ndarray:
+    if query.allowed is None:
+        return order[:count]
+    head = order[:FIRST_LOOK][query.allowed[order[:FIRST_LOOK]]]
+    return (head if len(head) >= count else order[query.allowed[order]])[:count]
+
+
+def _padded(scores: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """[B, K] the items that each row stores, and their scores."""
+    lengths = np.diff(scores.indptr)
+    stored = np.arange(lengths.max(initial=0)) < lengths[:, None]
+    item, score = np.full(stored.shape, ABSENT), np.zeros(stored.shape)
+    item[stored], score[stored] = scores.indices, scores.data
+    return item, score
+
+
+def _joined(parts: list[Ranking]) -> Ranking:
+    return Ranking(np.vstack([part.item for part in parts]), np.vstack([part.score for part in parts]))

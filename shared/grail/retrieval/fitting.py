@@ -7,10 +7,9 @@ import xgboost
 
 from grail.core.errors import InputError
 from grail.core.progress import track
-from grail.core.randomness import derive_seed, generator
+from grail.core.randomness import assign_folds, derive_seed, generator
 from grail.core.records import ABSENT, batches
 from grail.core.retrieval import Query
-from grail.core.splits import assign_folds
 from grail.logs.dataset import Dataset
 from grail.retrieval.candidates import Candidates
 from grail.retrieval.content import Attributes, Content

@@ -11,8 +11,7 @@ from grail.core.retrieval import Query, Ranking
 from grail.core.store import Store
 from grail.retrieval.candidates import Candidates
 from grail.retrieval.content import Attributes, Content, Searched
-from grail.retrieval.counts import Counts
-from grail.retrieval.selection import in_batches, with_repeats
+from grail.retrieval.counts import Counts, in_batches, with_repeats
 from grail.retrieval.settings import RetrievalSettings
 
 FORMAT_VERSION = 2

@@ -3,7 +3,7 @@
 import pydantic
 
 from grail.core.settings import Settings
-from grail.text.embeddings import DEFAULT_MODEL
+from grail.features.embeddings import DEFAULT_MODEL
 
 
 class RetrievalSettings(Settings):

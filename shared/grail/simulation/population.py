@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from grail.core.errors import InputError
+from grail.core.protocols import Trajectories
 from grail.core.randomness import id_keys, uniform
 from grail.core.records import ABSENT, HISTORY_WINDOW, History, States, batches
-from grail.core.rollouts import Trajectories
 from grail.logs.dataset import Dataset
 
 MOST_CELLS = 2_000_000  # people times the steps of their histories, at once

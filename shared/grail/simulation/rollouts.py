@@ -1,18 +1,58 @@
 """A batch of finished sessions, and its stored form."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import BinaryIO, Self
 
 import numpy as np
+import pyarrow as pa
 import safetensors.numpy
+from pyarrow import parquet
 
-from grail.core.outcomes import Predictor
-from grail.core.protocols import Policy
-from grail.core.records import ABSENT, History, States
-from grail.core.rollouts import Trajectories
+from grail.core.protocols import Policy, Predictor, Step, Trajectories
+from grail.core.records import ABSENT, DECLINED, Choices, History, Slates, States
+from grail.simulation.keys import Keys
 from grail.simulation.population import Population
-from grail.simulation.sessions import Sessions
+from grail.simulation.recommender import Recommender
+
+
+# MERGED: Algorithm 1: retrieve a slate, choose from it, and go on from there.
+@dataclass(frozen=True)
+class Sessions:
+    """Satisfies `Environment`."""
+
+    recommender: Recommender
+    can_decline: bool
+    seed: int
+
+    def steps(self, policy: Policy, states: States, replicate: np.ndarray) -> Iterator[Step]:
+        scenario, rows = self.recommender.scenario, np.arange(len(states))
+        keys = Keys.of(states, self.seed, replicate, 0)
+        for _ in range(scenario.horizon):
+            if not len(rows):
+                return
+            slates = self.recommender.slates(states, keys)
+            if not (going := slates.sizes > 0).all():
+                if not going.any():
+                    return
+                rows, states, slates, keys = rows[going], states[going], slates[going], keys[going]
+            probabilities = policy.probabilities(states, slates)
+            chosen = self._choose(probabilities, slates, keys)
+            yield Step(rows, Choices(states, slates, chosen, self.can_decline), probabilities)
+            states, keys = states.after(slates, chosen), replace(keys, step=keys.step + 1)
+            if scenario.decline_ends_session:
+                going = chosen != DECLINED
+                rows, states, keys = rows[going], states[going], keys[going]
+
+    def _choose(self, probabilities: np.ndarray, slates: Slates, keys: Keys) -> np.ndarray:
+        """A race of exponential clocks, keyed by item: a whim for an item follows it into every scenario."""
+        items = np.ascontiguousarray(slates.item.T)
+        options = np.zeros((len(items) + 1, len(slates.item)), dtype=np.uint64)
+        options[:-1] = self.recommender.item_keys[items]
+        for gap in range(1, len(items)):  # each copy of an item on a slate gets a clock of its own
+            options[gap:-1] += items[gap:] == items[:-gap]
+        first = (probabilities / -np.log(keys.uniform("choice", options.T))).argmax(axis=1)
+        return np.where(first == len(items), DECLINED, first)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,3 +96,52 @@ class Rollouts:
         arrays = {name: np.concatenate([part[name] for part in loaded]) for name in loaded[0]}
         actions = History(*(arrays.pop(field.name) for field in fields(History)))
         return cls(Trajectories(population.starts(arrays.pop("person")), actions), **arrays)
+
+
+# MERGED: Rollouts as users read them: a row for each step, with ids.
+SCHEMA = pa.schema(
+    {
+        "scenario": pa.string(),
+        "person_id": pa.string(),
+        "replicate": pa.int64(),
+        "step": pa.int64(),
+        "slate": pa.list_(pa.string()),
+        "item_id": pa.string(),
+        "position": pa.int64(),
+        "probability": pa.float64(),
+        "outcome": pa.float64(),
+    }
+)
+
+
+def steps_writer(file: BinaryIO) -> parquet.ParquetWriter:
+    """Probabilities and outcomes seldom recur, so a dictionary of them would only cost time and room."""
+    recurring = ["scenario", "person_id", "replicate", "step", "slate.list.element", "item_id", "position"]
+    return parquet.ParquetWriter(file, SCHEMA, use_dictionary=recurring, write_statistics=["scenario"])
+
+
+def steps_table(scenario: str, rollouts: Rollouts) -> pa.Table:
+    start, actions = rollouts.trajectories.start, rollouts.trajectories.actions
+    taken = actions.taken
+    row, step = taken.nonzero()
+    chosen, slates = actions[taken], rollouts.slates[taken]
+    items, people = (pa.array(table.index) for table in (start.tables.items, start.tables.people))
+    shown = slates != ABSENT
+    offsets = np.append(0, shown.sum(axis=1).cumsum())
+    columns = {
+        "scenario": pa.repeat(scenario, len(row)),
+        "person_id": people.take(start.person[row]),
+        "replicate": rollouts.replicate[row],
+        "step": step + 1,
+        "slate": pa.ListArray.from_arrays(offsets, _ids(items, slates[shown])),
+        "item_id": items.take(pa.array(chosen.item, mask=chosen.declined)),
+        "position": pa.array(chosen.position, mask=chosen.declined),
+        "probability": rollouts.probability[taken],
+        "outcome": rollouts.outcome[row, 0] if rollouts.outcome.size else pa.nulls(len(row)),
+    }
+    return pa.table(columns).cast(SCHEMA)
+
+
+def _ids(ids: pa.Array | pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
+    """In one piece, as the values of a list must be."""
+    return pa.chunked_array(ids.take(rows)).combine_chunks()

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.core.names import as_spelt_in
 from grail.core.records import ABSENT, Tables
-from grail.core.tidying import with_decimal_point
+from grail.core.settings import with_decimal_point
+from grail.core.text import as_spelt_in
 from grail.simulation.scenario import Filter, Quota, Scenario
 
 MOST_LISTED = 12

@@ -8,9 +8,8 @@ import pydantic
 
 from grail.core import limits
 from grail.core.errors import InputError
-from grail.core.names import column_name
-from grail.core.settings import NamedOnce, Settings, faults_in, read_toml
-from grail.core.tidying import respelt
+from grail.core.settings import NamedOnce, Settings, faults_in, read_toml, respelt
+from grail.core.text import column_name
 
 LOWEST_TEMPERATURE = 0.05  # below it, the weights of low ranks underflow
 REPLAY_SETTINGS = {

@@ -2,18 +2,22 @@
 
 from dataclasses import replace
 
-from grail.action.counting import MostFrequentPolicy, PositionBySizePolicy
-from grail.action.item_shares import ItemSharesPolicy
-from grail.action.logit import LogitPolicy
-from grail.action.neighbours import NeighbourPolicy
-from grail.action.position import PositionPolicy, UniformPolicy
-from grail.action.trees import TreePolicy
-from grail.action.unordered import LANGUAGE_ORDERS, Unordered, without_order
 from grail.core.errors import InputError
+from grail.core.protocols import Environment
 from grail.core.records import Choices
-from grail.core.rollouts import Environment
 from grail.core.store import Store
-from grail.lm.spending import Budget
+from grail.lm.settings import Budget
+from grail.policies.baselines import (
+    ItemSharesPolicy,
+    MostFrequentPolicy,
+    PositionBySizePolicy,
+    PositionPolicy,
+    UniformPolicy,
+)
+from grail.policies.logit import LogitPolicy
+from grail.policies.neighbours import NeighbourPolicy
+from grail.policies.trees import TreePolicy
+from grail.policies.unordered import LANGUAGE_ORDERS, Unordered, without_order
 from grail.training.networks import Fitted, fit_network
 from grail.training.pipeline import OpenRelay
 from grail.training.recipes import Recipe
@@ -73,7 +77,7 @@ def _fit(
     if recipe.policy == "xgboost":
         return Fitted(TreePolicy.fit(choices, recipe.xgboost, recipe.embedding_model, seed))
     if recipe.policy == "silicon":
-        from grail.action.silicon import SiliconPolicy  # slow to import
+        from grail.policies.silicon import SiliconPolicy  # slow to import
 
         model, tokens = recipe.model_settings(), recipe.language.prompt_tokens
         return Fitted(SiliconPolicy(model, choices.can_decline, tokens, seed, scratch, budget))

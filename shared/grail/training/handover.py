@@ -8,7 +8,7 @@ from typing import Any
 
 from grail.core.records import Choices, History, Slates, States
 from grail.core.store import Store
-from grail.logs.snapshot import load_tables, save_tables
+from grail.logs.dataset import load_tables, save_tables
 from grail.training.descent import branch, nest
 
 

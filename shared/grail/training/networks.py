@@ -7,18 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from grail.action.compact import CompactPolicy
 from grail.core import weights
 from grail.core.errors import InputError
 from grail.core.pretrained import check_permitted
-from grail.core.protocols import StoredPolicy, TrainableDiscriminator, TrainablePolicy
-from grail.core.randomness import derive_seed, generator
+from grail.core.protocols import Environment, StoredPolicy, TrainableDiscriminator, TrainablePolicy
+from grail.core.randomness import assign_folds, derive_seed, generator
 from grail.core.records import Choices
-from grail.core.rollouts import Environment
 from grail.core.settings import merged
-from grail.core.splits import assign_folds
 from grail.core.store import Store
 from grail.features.encoder import Encoder, Encoding
+from grail.policies.compact import CompactPolicy
 from grail.training.collapse import collapse_warning
 from grail.training.descent import branch, nest
 from grail.training.handover import handed_over, take_over
@@ -166,6 +164,6 @@ def _inner_splits(choices: Choices, settings: Training, seed: int) -> list[tuple
 def _untrained(recipe: Recipe, encoder: Encoder, choices: Choices, seed: int) -> TrainablePolicy:
     if not recipe.model:
         return CompactPolicy.untrained(encoder, choices, seed)
-    from grail.action.language import LanguagePolicy  # slow to import
+    from grail.policies.language import LanguagePolicy  # slow to import
 
     return LanguagePolicy(recipe.model, recipe.language, choices.can_decline, seed)

@@ -4,12 +4,11 @@ from typing import Any, Literal, Self, get_args
 
 import pydantic
 
-from grail.action.baseline_settings import NeighbourSettings, ReasoningSettings, TreeSettings
-from grail.action.settings import LanguageSettings
 from grail.core.settings import Settings
+from grail.features.embeddings import DEFAULT_MODEL
 from grail.lm.devices import choose_device
 from grail.lm.settings import ModelSettings, model_settings
-from grail.text.embeddings import DEFAULT_MODEL
+from grail.policies.settings import LanguageSettings, NeighbourSettings, ReasoningSettings, TreeSettings
 from grail.training import settings as defaults
 from grail.training.reasoning.plan import Plan
 from grail.training.settings import Training

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from grail.core.progress import track
-from grail.core.protocols import StoredPolicy
+from grail.core.protocols import Environment, StoredPolicy
 from grail.core.randomness import derive_seed, generator
 from grail.core.records import Choices
-from grail.core.rollouts import Environment
 from grail.training.fitting import fit_policy
 from grail.training.recipes import Recipe
 from grail.training.settings import Training

@@ -7,10 +7,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from grail.core.protocols import TrainableDiscriminator, TrainablePolicy
+from grail.core.protocols import Environment, Step, TrainableDiscriminator, TrainablePolicy
 from grail.core.randomness import generator
 from grail.core.records import Choices
-from grail.core.rollouts import Environment, Step
 from grail.training.descent import Descent, State, branch, nest
 from grail.training.objective import Experience, centred
 from grail.training.settings import Training

@@ -6,7 +6,7 @@ import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from grail.core.settings import Settings
-from grail.text.embeddings import DEFAULT_MODEL
+from grail.features.embeddings import DEFAULT_MODEL
 
 Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 

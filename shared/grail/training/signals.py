@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr, rel_entr
 
-from grail.core.protocols import Policy
+from grail.core.protocols import Environment, Policy, Step
 from grail.core.records import Choices, States, batches
-from grail.core.rollouts import Environment, Step
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,10 +7,9 @@ import torch
 
 from grail.core import weights
 from grail.core.progress import track
-from grail.core.protocols import TrainableDiscriminator, TrainablePolicy
+from grail.core.protocols import Environment, TrainableDiscriminator, TrainablePolicy
 from grail.core.randomness import generator
 from grail.core.records import Choices, batches
-from grail.core.rollouts import Environment
 from grail.training.descent import Descent, State, branch, nest
 from grail.training.objective import Experience, centred, policy_loss
 from grail.training.rewards import Adversary, shuffled

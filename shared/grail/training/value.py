@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from grail.core import weights
+from grail.core.protocols import Step
 from grail.core.records import Choices
-from grail.core.rollouts import Step
 from grail.features.encoder import Encoder
 
 HIDDEN_UNITS = 32

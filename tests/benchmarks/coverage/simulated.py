@@ -7,13 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from grail.core.store import Store
-from grail.evaluation.trial_check import equivalence, has_randomised_arms, labelled, randomised_arms
-from grail.jobs.arms import Arms
 from grail.jobs.job import run_job
-from grail.jobs.simulation import Simulation
-from grail.jobs.stages import Stages
+from grail.jobs.rollouts import Arms, Simulation, Stages
 from grail.logs.reading import load
-from grail.predictor.fitting import fit_predictor
+from grail.outcomes.fitting import fit_predictor
+from grail.simulation.checks import equivalence, has_randomised_arms, labelled, randomised_arms
 from grail.simulation.population import Population
 from grail.simulation.recommender import Recommender
 from grail.training.fitting import fit_policy

@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from grail.evaluation.game_findings import comparisons, is_clear
+from grail.studies.contrasts import comparisons, is_clear
 from tests.benchmarks.coverage.scoring import Scored
-from tests.game.known import OPTIONS, SCALE, analysed, seated, study
+from tests.studies.known import OPTIONS, SCALE, analysed, seated, study
 
 POPULATION = 20_000
 GROUPS = ["a", "b"]

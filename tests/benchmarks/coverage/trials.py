@@ -4,13 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from grail.api.causal import effects
+from grail.api.simulation import effects
+from grail.causal.contrasts import arm_contrasts, attrition_bounds
+from grail.causal.trial import read_trial
 from grail.logs.reading import load
-from grail.predictor.attrition import attrition_bounds
-from grail.predictor.contrasts import arm_contrasts
-from grail.predictor.trial import read_trial
 from tests.benchmarks.coverage.scoring import Scored
-from tests.predictor import trial_worlds as worlds
+from tests.causal import trial_worlds as worlds
 
 
 def contrast(world, seed, *, bounds=False, **options):

@@ -5,14 +5,13 @@ import textwrap
 
 import numpy as np
 
-from grail.action.language import LanguagePolicy
-from grail.core.games import Participant
-from grail.core.study import Study
 from grail.features.encoder import Encoder, Encoding
-from grail.game.design import Design
-from grail.game.simulator import ModelSimulator
-from grail.jobs.games import PEOPLE_PER_UNIT, GameJob
+from grail.jobs.study import PEOPLE_PER_UNIT, GameJob
 from grail.lm.devices import choose_device, choose_dtype
+from grail.policies.language import LanguagePolicy
+from grail.studies.design import Design, Participant
+from grail.studies.play import ModelSimulator
+from grail.studies.study import Study
 from grail.training.rewards import untrained_discriminator
 from grail.training.trainer import Trainer
 

@@ -22,11 +22,11 @@ from grail.examples.world import example_world
 from grail.features.encoder import Features
 from grail.features.scorer import Scorer
 from grail.jobs.job import run_job
+from grail.jobs.rollouts import Stages
 from grail.jobs.scenarios import chosen_scenarios
-from grail.jobs.simulating import Simulating
-from grail.jobs.stages import Stages
+from grail.jobs.simulate import Simulating
 from grail.logs.reading import load
-from grail.predictor.regression import Regression
+from grail.outcomes.regression import Regression
 from tests.benchmarks.speed.pairs import Pair, Side, agree
 
 PEOPLE = 20_000

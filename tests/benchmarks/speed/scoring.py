@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from scipy.special import softmax
 
-from grail.action.prompting import by_column, encode_prompts
 from grail.core.metrics import predict
 from grail.core.records import batches
 from grail.examples.world import example_world
+from grail.features.prompts import situations
 from grail.logs.reading import load
-from grail.text.prompts import situations
+from grail.policies.silicon import by_column, encode_prompts
 from grail.training.fitting import fit_policy
 from grail.training.recipes import Recipe
 from tests.benchmarks.speed.inputs import KEEP_FREED_MEMORY, default_precision

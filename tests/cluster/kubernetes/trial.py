@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from huggingface_hub import snapshot_download
 
-from grail.text.embeddings import DEFAULT_MODEL
+from grail.features.embeddings import DEFAULT_MODEL
 from tests.cluster.kubernetes.chart import CPU, render
 from tests.cluster.kubernetes.network import OUTSIDE, End, allows
 from tests.cluster.kubernetes.pods import Node

@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 import tomli_w
 
-from grail.core.display import Displayed
 from grail.core.errors import InputError
+from grail.core.results import Displayed
 from grail.logs.drafting import guesses
 from grail.logs.drafting.files import KEYS, Export, recognise
 from grail.logs.drafting.guesses import Guess, Parts, Roles

@@ -8,12 +8,11 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.logs import codes, values
-from grail.logs.drafting.files import Export, is_flag
-from grail.logs.drafting.usual_names import CODES, EARLIER, PRIVATE, named_like, words_of
+from grail.logs.drafting.files import CODES, EARLIER, PRIVATE, Export, is_flag, named_like, words_of
 from grail.logs.formats.surveys import squashed
 from grail.logs.missing import far_off
 from grail.logs.tables import Table
-from grail.logs.times import read_times
+from grail.logs.values import read_times
 
 FEWEST_ROWS = 20  # for a pattern in a column to be more than chance
 ISO_DATE = r"\d{4}-\d\d-\d\d"

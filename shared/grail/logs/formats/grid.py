@@ -11,9 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from grail.core.errors import InputError
-from grail.core.names import column_name
-from grail.logs.formats.cells import TEXT, tidy
-from grail.logs.formats.sizes import check_shape
+from grail.core.text import column_name
+from grail.logs.formats.cells import TEXT, check_shape, tidy
 
 Row: TypeAlias = Sequence[str]
 CountRequired: TypeAlias = Callable[[Row], int]  # how many of the required columns a row names

@@ -7,23 +7,20 @@ from typing import Literal
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.core.names import column_name
+from grail.core.text import column_name
 from grail.logs import events as event_columns
 from grail.logs import values
 from grail.logs.codes import as_described
 from grail.logs.description import Description, Missing
-from grail.logs.importers import columns
-from grail.logs.importers.ids import optional_ids, required_ids
-from grail.logs.importers.summary import Summary
-from grail.logs.importers.wide_layout import Layout, Options, find_layout, spelling
-from grail.logs.importers.wide_slates import read_slates
-from grail.logs.importers.writing import Converted
+from grail.logs.importers import conversion
+from grail.logs.importers.conversion import Converted, Summary, optional_ids, required_ids
+from grail.logs.importers.wide_slates import Layout, Options, find_layout, read_slates, spelling
 from grail.logs.reading import people_part, unwanted_bookkeeping
 from grail.logs.tables import Table, TableSource, read_table
-from grail.logs.times import read_times
+from grail.logs.values import read_times
 
 DECISION_PARTS = ("person_id", "session", "step", "time", "propensity")
-RESERVED = (*event_columns.REQUIRED, *event_columns.OPTIONAL, *columns.PEOPLE_PARTS)
+RESERVED = (*event_columns.REQUIRED, *event_columns.OPTIONAL, *conversion.PEOPLE_PARTS)
 
 
 @dataclass(frozen=True)
@@ -50,16 +47,16 @@ def convert(source: TableSource, description: Description, reading: Reading) -> 
     )
     summary = Summary()
     summary.add("rows", "read", "rows", len(table.cells))
-    parts = columns.find_parts(table, description, [*DECISION_PARTS, *columns.PEOPLE_PARTS])
+    parts = conversion.find_parts(table, description, [*DECISION_PARTS, *conversion.PEOPLE_PARTS])
     decisions = _decisions(table, parts, description.events.day_first, summary)
     choices, declined = _choices(table, choice, reading.declined)
 
     free = [name for name in table.cells if name not in (choice, *parts.values(), *description.roles.ignore)]
     left_out = unwanted_bookkeeping(table, description)
-    summary.note_columns(columns.BOOKKEEPING, filter(free.__contains__, left_out))
+    summary.note_columns(conversion.BOOKKEEPING, filter(free.__contains__, left_out))
     free = [name for name in free if name not in left_out]
     layout = find_layout(table, choices, free, reading.options, reading.item, reading.available)
-    columns.check_roles(table, description, [*table.cells, *layout.attributes])
+    conversion.check_roles(table, description, [*table.cells, *layout.attributes])
     table = _without_codes(table, layout, description)
     slates = read_slates(table, layout, choices, declined, reading.choice_is, description.roles, summary)
     offers, items, renamed = _offers(*slates, layout, summary)
@@ -74,7 +71,7 @@ def convert(source: TableSource, description: Description, reading: Reading) -> 
     events = events.sort_values(
         [name for name in ("person_id", "session", "step") if name in events], kind="stable"
     )
-    description = columns.without_their_names(description, table, renamed | names)
+    description = conversion.without_their_names(description, table, renamed | names)
     return Converted(events.reset_index(drop=True), people, items, description, summary)
 
 
@@ -156,7 +153,7 @@ def _offers(
         items = attributes["title"].groupby(options["item_id"].to_numpy()).first()
         items = items.rename_axis("item_id").reset_index()
         attributes = attributes.drop(columns="title")
-    names = {name: columns.attribute_name(name, RESERVED) for name in attributes}
+    names = {name: conversion.attribute_name(name, RESERVED) for name in attributes}
     summary.note_columns("Places" if layout.items else "Options", layout.labels.values())
     summary.note_columns("Attributes of options", names.values())
     offers = options.assign(**{names[name]: cells.to_numpy() for name, cells in attributes.items()})
@@ -174,11 +171,11 @@ def _others(
 ) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, str]]:
     """A column describes people if it never changes within one, and otherwise describes decisions."""
     attributes = values.attributes(table, others, description.roles.categorical)
-    names = {name: columns.attribute_name(name, [*RESERVED, *taken]) for name in others}
+    names = {name: conversion.attribute_name(name, [*RESERVED, *taken]) for name in others}
     attributes = attributes.rename(columns=names)
     changing = attributes.columns[(attributes.groupby(person_ids).nunique() > 1).any().to_numpy(bool)]
     personal = attributes.drop(columns=changing)
-    for part in columns.PEOPLE_PARTS:
+    for part in conversion.PEOPLE_PARTS:
         if part in parts:
             cells = personal[part] = people_part(table, part, parts[part], description.outcome)
             table.check(

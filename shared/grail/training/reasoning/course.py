@@ -10,7 +10,6 @@ import numpy as np
 import torch
 import transformers
 
-from grail.action.language import LanguagePolicy
 from grail.core import weights
 from grail.core.errors import GrailError
 from grail.core.progress import track
@@ -21,6 +20,7 @@ from grail.discriminator.compact import CompactDiscriminator
 from grail.discriminator.text import TextDiscriminator
 from grail.features.encoder import Encoder, Encoding
 from grail.lm.devices import choose_device, choose_dtype, explaining_failures
+from grail.policies.language import LanguagePolicy
 from grail.training.descent import State, branch, nest
 from grail.training.reasoning.judge import Judge
 from grail.training.reasoning.plan import Plan

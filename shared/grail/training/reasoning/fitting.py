@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from grail.action.language import LanguagePolicy
-from grail.action.reasoning import StoredReasoningPolicy
 from grail.core import weights
 from grail.core.randomness import derive_seed
 from grail.core.records import Choices
 from grail.core.store import Store
+from grail.policies.language import LanguagePolicy
+from grail.policies.reasoning import StoredReasoningPolicy
 from grail.training.descent import branch
 from grail.training.reasoning.course import CHECKPOINT, recorded, run_course
 from grail.training.reasoning.launch import launch

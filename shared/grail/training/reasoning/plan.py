@@ -6,13 +6,12 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from grail.action.baseline_settings import ReasoningSettings
-from grail.action.settings import LanguageSettings
 from grail.core.errors import InputError
 from grail.core.randomness import generator
 from grail.core.records import Choices
 from grail.core.settings import Settings
 from grail.lm.devices import choose_device
+from grail.policies.settings import LanguageSettings, ReasoningSettings
 from grail.training import settings as defaults
 from grail.training.settings import Training
 

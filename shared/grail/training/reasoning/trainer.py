@@ -14,12 +14,12 @@ import transformers
 import trl
 from accelerate.utils import gather_object
 
-from grail.action.language import LanguagePolicy
-from grail.action.reasoning import CLOSING, STOPS, ReasoningPolicy
 from grail.core.randomness import derive_seed
 from grail.core.records import Choices
+from grail.features.prompts import INSTRUCTION, Situation
 from grail.lm.interface import Reply
-from grail.text.prompts import INSTRUCTION, Situation
+from grail.policies.language import LanguagePolicy
+from grail.policies.reasoning import CLOSING, STOPS, ReasoningPolicy
 from grail.training.reasoning.judge import UNPARSED, Judge
 from grail.training.reasoning.plan import Plan
 

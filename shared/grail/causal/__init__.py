@@ -1,0 +1,1 @@
+"""Causal estimates: randomised trials, and off-policy estimates from logged slates."""

@@ -1,0 +1,1 @@
+"""Tuned passes over a language model, which read text that prompts share once."""

@@ -1,0 +1,1 @@
+"""From a person and a finished session to an outcome."""

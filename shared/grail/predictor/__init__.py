@@ -1,1 +1,0 @@
-"""From a person and a trajectory to an outcome, and estimates of what moves the outcome."""

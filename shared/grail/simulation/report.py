@@ -1,0 +1,75 @@
+"""The report of `simulate`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tomli_w
+from matplotlib.figure import Figure
+
+from grail.evaluation.verdict import baseline_name
+from grail.report.figures import COLOURS, GREY, WIDE, Mark, Picture, embedded_wide, intervals, short, wrapped
+from grail.report.page import render
+from grail.simulation.exposure import SAME
+from grail.simulation.scenario import Scenario
+
+Results = Mapping[str, Any]
+MOST_PANELS = 3
+
+
+def simulation_report(results: Results) -> str:
+    scenarios = [Scenario(**scenario["settings"]) for scenario in results["scenarios"]]
+    written = [scenario.model_dump(mode="json", exclude_defaults=True) for scenario in scenarios]
+    return render(
+        "simulation.html",
+        results=results,
+        baseline=baseline_name(results["model"]["has_positions"]),
+        exposure=_exposure,
+        subgroups=_subgroups,
+        scenario_file=tomli_w.dumps({"scenario": written}),
+    )
+
+
+@embedded_wide
+def _exposure(scenarios: Sequence[Results], attribute: str, *, width: float) -> Figure:
+    """The levels that are chosen most, and keeping to the current item's."""
+    shares = scenarios[0]["exposure"][attribute]
+    chosen = {
+        level: sum(one["exposure"][attribute][level]["chosen"]["value"] or 0 for one in scenarios)
+        for level in shares
+    }
+    common = sorted((level for level in shares if level != SAME), key=lambda level: -chosen[level])
+    panels = [*common[:MOST_PANELS], SAME]
+    columns, across = (len(panels), 3) if width == WIDE else (1, 1)
+    rows, legend_rows = len(panels) // columns, math.ceil(len(scenarios) / across)
+    figure = Figure((width, 0.7 + 1.7 * rows + 0.22 * legend_rows))
+    for axes, level in zip(
+        figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).flat, panels, strict=True
+    ):
+        lines = []
+        for scenario, colour in zip(scenarios, np.resize(COLOURS, len(scenarios)), strict=True):
+            shown, picked = (
+                np.array(
+                    [[found[key] for found in steps.values()] for key in ("value", "low", "high")],
+                    dtype=float,
+                )
+                for steps in (scenario["by_step"][attribute][level][kind] for kind in ("shown", "chosen"))
+            )
+            steps = np.arange(1, picked.shape[1] + 1)
+            lines += axes.plot(steps, picked[0], "o-", color=colour, markersize=3)
+            axes.fill_between(steps, picked[1], picked[2], color=colour, alpha=0.15, linewidth=0)
+            axes.plot(steps, shown[0], ":", color=colour)
+        axes.set(title=wrapped(level, 26), xlabel="Step")
+        axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.0f}%")
+    axes.set_ylim(0, min(axes.get_ylim()[1], 1.02))
+    names = [short(scenario["name"], 36) for scenario in scenarios]
+    figure.legend(lines, names, loc="outside lower center", ncols=across)
+    return figure
+
+
+def _subgroups(difference: Results) -> Picture:
+    groups = [Mark(f"{group['by']}: {group['level']}", group, GREY) for group in difference["subgroups"]]
+    axis = f"{short(difference['scenario'])} minus {short(difference['reference'])}"
+    return intervals([Mark("Everyone", difference["outcome"]), *groups], axis)

@@ -1,0 +1,338 @@
+"""Cell means of simulated decisions, with the errors that a study of as many people would have.
+
+A decision is a distribution, and a real person gives one answer from it. So the variance of a contrast is
+the cluster-robust variance of the expected answers (CR2, with the degrees of freedom of Bell and McCaffrey,
+2002) plus the variance of drawing the answers.
+
+Where a model is sampled, the noise in a decision's mean is as much as its variance falls short by, so the sum
+needs no correction.
+"""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, stats
+
+from grail.studies.study import WEIGHT
+
+Estimate = dict[str, Any]  # value, se, low, high, p and people; None for what cannot be estimated
+
+
+class CellMeans:
+    """Weighted means of `outcome` in `count` cells. `cell` has each row's cell, or -1 to leave it out."""
+
+    def __init__(self, rows: pd.DataFrame, cell: np.ndarray, count: int, outcome: str) -> None:
+        self._is_share = outcome != "mean"
+        table = pd.DataFrame(
+            {
+                "cell": cell,
+                "source": pd.factorize(rows["source_id"])[0],
+                "persona": pd.factorize(rows.get("person_id", rows["source_id"]))[0],
+                "weight": survey_weights(rows),
+                "answer": rows[outcome].to_numpy(float),
+                "variance": own_variances(rows, outcome),
+            }
+        )[cell >= 0]
+        table = table.assign(arm=table.groupby("persona")["cell"].transform("min")).dropna(subset="answer")
+        cell, weight, answer = (table[name].to_numpy() for name in ("cell", "weight", "answer"))
+        self.weights = np.bincount(cell, weight, count)
+        share = weight / self.weights[cell]
+        self.means = np.bincount(cell, share * answer, count)
+        table = table.assign(share=share, pull=share * (answer - self.means[cell]))
+        self._clusters = _Clusters(table, count)
+        self._draws = _Draws(table, count)
+        self.people = self._clusters.people
+
+    def contrast(self, coefficients: np.ndarray) -> Estimate:
+        """A weighted sum of the means. It needs a person in each of its cells, and two for an interval."""
+        used = coefficients != 0
+        estimate = dict.fromkeys(["value", "se", "low", "high", "p"]) | {"people": self._clusters.count(used)}
+        if (fewest := self.people[used].min()) == 0:
+            return estimate
+        estimate["value"] = value = float(coefficients @ self.means)
+        if fewest == 1:
+            return estimate
+        between, own = self._clusters.variance(coefficients), self._draws.variance(coefficients)
+        se = math.sqrt(between + max(own, self._least_own_variance(coefficients)))
+        freedom = self._clusters.degrees_of_freedom(coefficients)
+        margin = float(stats.t.ppf(0.975, freedom)) * se
+        low, high = value - margin, value + margin
+        if self._is_share and used.sum() == 1:
+            low, high = _wilson(value, between + own, 1 / self._clusters.concentration[used].item())
+        p = float(2 * stats.t.sf(abs(value) / se, freedom))
+        return estimate | {"se": se, "low": low, "high": high, "p": p}
+
+    def _least_own_variance(self, coefficients: np.ndarray) -> float:
+        """That of one answer moving by one step in each of two cells.
+
+        Where answers are certain and only a few people's differ, their spread often falls far short of the
+        population's. This makes up for it, as pseudo-observations do in an interval for two proportions.
+        """
+        steps = coefficients * self._clusters.concentration * self._draws.answer_share
+        return float(np.sort(steps**2)[-2:].sum())
+
+
+class _Clusters:
+    """The CR2 variance over real people, each of whom has one mean in a cell. Matrices are [people, cells].
+
+    The hat matrix of cell means has a block for each cell, so CR2's adjustment is one number for each person
+    and cell, and no matrix of people by people is needed.
+    """
+
+    def __init__(self, table: pd.DataFrame, count: int) -> None:
+        sums = table.groupby(["source", "cell"], as_index=False)[["share", "pull"]].sum()
+        cell, share = sums["cell"].to_numpy(), sums["share"].to_numpy()
+        self.people = np.bincount(cell, minlength=count)
+        self.concentration = np.bincount(cell, share**2, count)  # one over Kish's effective size
+        left = 1 - 2 * share + self.concentration[cell]  # of an error's variance, in its residual
+        adjustment = np.where(left > 0, left, np.inf) ** -0.5
+
+        def matrix(values: np.ndarray) -> sparse.csr_array:
+            return _matrix(values, sums["source"], cell, count)
+
+        self._shares, self._pulls = matrix(share), matrix(sums["pull"].to_numpy() * adjustment)
+        # For independent errors, people's pulls have the covariance diag(q² c²) + q C² r' + r C² q'.
+        q = matrix(share * adjustment)
+        r = matrix(share * adjustment * (self.concentration[cell] / 2 - share))
+        self._diagonal, self._rest_diagonal = q * q, 2 * q * r
+        self._rest_squared = 2 * ((q.T @ q) * (r.T @ r) + (q.T @ r) * (r.T @ q))
+
+    def count(self, used: np.ndarray) -> int:
+        return int(np.count_nonzero(self._shares @ used))
+
+    def variance(self, coefficients: np.ndarray) -> float:
+        return float(((self._pulls @ coefficients) ** 2).sum())
+
+    def degrees_of_freedom(self, coefficients: np.ndarray) -> float:
+        """Satterthwaite's: that covariance's squared trace, over the trace of its square."""
+        squares = coefficients**2
+        diagonal, rest = self._diagonal @ squares, self._rest_diagonal @ squares
+        of_square = diagonal @ (diagonal + 2 * rest) + squares @ (self._rest_squared @ squares)
+        return float((diagonal + rest).sum() ** 2 / of_square)
+
+
+class _Draws:
+    """The variance from each real person giving one answer in a condition. Matrices are [personas, cells].
+
+    Personas with one source and one arm are one person, who answers as one of them, taken at random.
+    Copies of a person therefore add weight, and no precision.
+    """
+
+    def __init__(self, table: pd.DataFrame, count: int) -> None:
+        persona, cell = pd.factorize(table["persona"])[0], table["cell"].to_numpy()
+        personas = table.drop_duplicates("persona")
+        self._person = personas.groupby(["source", "arm"]).ngroup().to_numpy()
+        weight = personas["weight"].to_numpy()
+        self._chance = weight / np.bincount(self._person, weight)[self._person]
+        self._pulls = _matrix(table["pull"].to_numpy(), persona, cell, count)
+        self._own = _matrix((table["share"] ** 2 * table["variance"]).to_numpy(), persona, cell, count)
+        present = np.bincount(table.drop_duplicates(["persona", "cell"])["cell"], minlength=count)
+        # One answer's part in a persona's mean for a cell, which may hold several conditions.
+        self.answer_share = present / np.bincount(cell, minlength=count).clip(min=1)
+
+    def variance(self, coefficients: np.ndarray) -> float:
+        pulls, own = self._pulls @ coefficients, self._own @ coefficients**2
+        return float(((pulls**2 + own) / self._chance).sum() - (np.bincount(self._person, pulls) ** 2).sum())
+
+
+def survey_weights(rows: pd.DataFrame) -> np.ndarray:
+    return rows[WEIGHT].to_numpy(float) if WEIGHT in rows else np.ones(len(rows))
+
+
+def own_variances(rows: pd.DataFrame, outcome: str) -> np.ndarray:
+    """Of one answer drawn from each decision. Rows without a `variance` are answers already."""
+    if outcome != "mean":
+        return (rows[outcome] * (1 - rows[outcome])).to_numpy(float)
+    return rows["variance"].to_numpy(float) if "variance" in rows else np.zeros(len(rows))
+
+
+def _matrix(values: np.ndarray, row: Any, cell: np.ndarray, count: int) -> sparse.csr_array:
+    return sparse.csr_array((values, (row, cell)), shape=(np.max(np.asarray(row), initial=0) + 1, count))
+
+
+def _wilson(share: float, variance: float, people: float) -> tuple[float, float]:
+    """Wilson's interval, which stays between 0 and 1, for the people whom the variance is worth."""
+    share = min(max(share, 0), 1)  # rounding
+    if variance > 1e-12:
+        people = min(people, share * (1 - share) / variance)
+    added = stats.norm.ppf(0.975) ** 2 / people
+    centre, margin = share + added / 2, math.sqrt(added * (share * (1 - share) + added / 4))
+    return max(float((centre - margin) / (1 + added)), 0), min(float((centre + margin) / (1 + added)), 1)
+
+
+# MERGED: Which of a study's many tests are findings, by Holm's adjustment.
+ALPHA = 0.05
+COMPARISONS = ("methods", "ablation", "sensitivity")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One tested difference. The two options of a question that has no others share one."""
+
+    question: str
+    label: str
+    estimates: Sequence[Estimate]
+    of_variants: bool = False  # and not of the study's own conditions
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.estimates[0]
+
+    @property
+    def name(self) -> str:
+        option = self.estimate.get("option")
+        return self.label if option is None else f"{self.label}, share answering '{option}'"
+
+
+def comparisons(results: Mapping[str, Any]) -> Iterator[Comparison]:
+    """Every gap and effect of every question and option, and every change between variants."""
+    for name, question in results["questions"].items():
+        gaps = [(f"Gap, {gap['group']}", gap) for gap in question["gaps"]]
+        yield from _by_option(name, gaps + _labelled(question["effects"]), of_variants=False)
+    changes = _labelled(results["factorial"]["effects"]) if results["factorial"] else []
+    for rows in (results[kind] for kind in COMPARISONS):
+        changes += [(f"{rows[0]['name']} → {row['name']}", one) for row in rows[1:] for one in row["changes"]]
+    yield from _by_option(results["target"]["question"], changes, of_variants=True)
+
+
+def adjust(family: Sequence[Sequence[Estimate]]) -> int:
+    """Gives each estimate `p_holm`, and counts the tests. The estimates of one member are one test."""
+    tested = [same for same in family if same[0]["p"] is not None]
+    for same in family:
+        for estimate in same:
+            estimate["p_holm"] = None
+    tested.sort(key=lambda same: same[0]["p"])
+    adjusted = np.maximum.accumulate([same[0]["p"] for same in tested] * np.arange(len(tested), 0, -1))
+    for same, p in zip(tested, adjusted, strict=True):
+        for estimate in same:
+            estimate["p_holm"] = min(float(p), 1.0)
+    return len(tested)
+
+
+def is_clear(estimate: Mapping[str, Any]) -> bool:
+    return estimate["p_holm"] is not None and estimate["p_holm"] < ALPHA
+
+
+def _labelled(effects: Sequence[Estimate]) -> list[tuple[str, Estimate]]:
+    return [(f"{effect['effect']}, {effect['change']}", effect) for effect in effects]
+
+
+def _by_option(
+    question: str, labelled: Sequence[tuple[str, Estimate]], *, of_variants: bool
+) -> Iterator[Comparison]:
+    by_label: dict[str, list[Estimate]] = {}
+    for label, estimate in labelled:
+        by_label.setdefault(label, []).append(estimate)
+    for label, estimates in by_label.items():
+        mirrored = len({estimate["option"] for estimate in estimates}) == 2
+        for same in [estimates] if mirrored else [[estimate] for estimate in estimates]:
+            yield Comparison(question, label, same, of_variants)
+
+
+# MERGED: Differences, factorial effects and regressions over a table of decisions, as contrasts of cell means.  # noqa: E501
+Weights = Mapping[str, Mapping[Any, float]]  # for each column, a weight for each of its levels
+
+
+def average(levels: Sequence[Any]) -> dict[Any, float]:
+    return dict.fromkeys(levels, 1 / len(levels))
+
+
+def difference(level: Any, reference: Any) -> dict[Any, float]:
+    return {level: 1, reference: -1}
+
+
+def cell_means(rows: pd.DataFrame, levels: Mapping[str, Iterable[Any]], outcome: str) -> CellMeans:
+    """A cell for each combination of the columns' levels. The last column changes fastest."""
+    cell, count, listed = np.zeros(len(rows), dtype=int), 1, np.ones(len(rows), dtype=bool)
+    for column, names in levels.items():
+        index = pd.Index(list(names), dtype=object)
+        level = index.get_indexer(rows[column].astype(object))
+        cell, count, listed = cell * len(index) + level, count * len(index), listed & (level >= 0)
+    return CellMeans(rows, np.where(listed, cell, -1), count, outcome)
+
+
+def contrast(rows: pd.DataFrame, weights: Weights, outcome: str = "mean") -> Estimate:
+    """A weighted sum of cell means, with a 95% interval. A cell's weight is the product of its levels'."""
+    coefficients = _product(list(levels.values()) for levels in weights.values())
+    return cell_means(rows, weights, outcome).contrast(coefficients.ravel())
+
+
+def factorial_effects(
+    rows: pd.DataFrame,
+    factors: Mapping[str, Sequence[Any]],
+    within: Weights | None = None,
+    outcome: str = "mean",
+) -> list[Estimate]:
+    """Main effects and interactions of the factors on the contrast `within`, or else on the mean.
+
+    Each level is set against its factor's first, averaged over the combinations of the other factors. Those
+    that lack the people for it are `left_out`. An interaction is a difference of such differences. Holm's
+    adjustment is among these effects, until a caller makes them part of a larger family.
+    """
+    within = within or {}
+    cells, effects = cell_means(rows, {**factors, **within}, outcome), []
+    for steps in _steps(factors):
+        signs = [
+            [difference(steps[name], listed[0]).get(level, 0) if name in steps else 1 for level in listed]
+            for name, listed in factors.items()
+        ]
+        coefficients = _product([*signs, *(list(levels.values()) for levels in within.values())])
+        axes = tuple(axis for axis, name in enumerate([*factors, *within]) if name in steps or name in within)
+        people = np.where(coefficients != 0, cells.people.reshape(coefficients.shape), np.inf)
+        fewest = people.min(axis=axes, keepdims=True)
+        kept = fewest >= min(fewest.max(), 2)  # two people give an interval, and one gives a value
+        others = itertools.product(*(listed for name, listed in factors.items() if name not in steps))
+        effects.append(
+            {
+                "effect": " × ".join(steps),
+                "change": "; ".join(f"{factors[name][0]} → {level}" for name, level in steps.items()),
+                **cells.contrast((coefficients * kept / kept.sum()).ravel()),
+                "left_out": [
+                    " / ".join(map(str, levels)) for levels in itertools.compress(others, ~kept.ravel())
+                ],
+            }
+        )
+    adjust([[effect] for effect in effects])
+    return effects
+
+
+def regression(rows: pd.DataFrame, indicators: Mapping[str, pd.Series]) -> list[Estimate]:
+    """Weighted least squares on 0/1 indicators, and on the first one's interaction with each of the others.
+
+    Holm's adjustment is among the terms after the intercept.
+    """
+    first, *others = indicators
+    patterns, cell = np.unique(pd.DataFrame(indicators).to_numpy(float), axis=0, return_inverse=True)
+    cells = CellMeans(rows, cell, len(patterns), "mean")
+    names = ["Intercept", first, *others, *(f"{first} × {other}" for other in others)]
+    terms = np.column_stack([np.ones(len(patterns)), patterns, patterns[:, :1] * patterns[:, 1:]])
+    if np.linalg.matrix_rank(terms * (cells.people > 0)[:, None]) < len(names):
+        return []
+    weighted = terms.T * cells.weights
+    coefficients = np.linalg.solve(weighted @ terms, weighted)  # each term, as a contrast of the cells
+    coefficients[abs(coefficients) < 1e-12] = 0
+    fit = [
+        {"term": name, **cells.contrast(row), "p_holm": None}
+        for name, row in zip(names, coefficients, strict=True)
+    ]
+    adjust([[term] for term in fit[1:]])
+    return fit
+
+
+def _steps(factors: Mapping[str, Sequence[Any]]) -> Iterable[dict[str, Any]]:
+    """For each effect of up to three factors, the level of each that is set against its first."""
+    for order in range(1, 4):
+        for names in itertools.combinations(factors, order):
+            for levels in itertools.product(*(factors[name][1:] for name in names)):
+                yield dict(zip(names, levels, strict=True))
+
+
+def _product(vectors: Iterable[Sequence[float]]) -> np.ndarray:
+    """An array with an axis for each vector."""
+    return reduce(np.multiply.outer, map(np.asarray, vectors), np.ones(()))

@@ -1,0 +1,165 @@
+"""How many people a real study needs, from the spread of simulated answers."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from statsmodels.stats.power import TTestIndPower, TTestPower
+
+from grail.core.errors import InputError
+from grail.studies.contrasts import own_variances, survey_weights
+from grail.studies.study import Study
+
+# A persona answers two conditions almost alike, as people do not. This is the usual guess for people.
+MOST_CORRELATION = 0.5
+LEAST_SPREAD = 0.05  # of a scale's range. Below it, the model has given everyone one answer.
+CAUTION = (
+    "Simulated effects are no guide to real ones until they have been checked against people, so the effect "
+    "here is the one you gave. The spread, and how far one person's answers agree, can be off too: measure "
+    "them in a pilot, and pass them as --sd and --correlation."
+)
+
+
+def spread(rows: pd.DataFrame, study: Study, outcome: str) -> dict[str, float] | None:
+    """The SD of single answers within a condition, and of the difference between two answers of one person.
+
+    A person gives one draw from their distribution, so its variance adds to that between people.
+    `design_effect` is Kish's: how many people of this pool its weights make worth one.
+    """
+    rows = rows.dropna(subset=outcome)
+    condition = ["question", *study.factors, *([study.gap.trait] if study.gap else [])]
+    cells, weights = rows.groupby(condition), survey_weights(rows)
+    if len(rows) == cells.ngroups:  # no cell has two people to compare
+        return None
+    cell, answers = cells.ngroup().to_numpy(), rows[outcome].to_numpy(float)
+    residuals = answers - (np.bincount(cell, weights * answers) / np.bincount(cell, weights))[cell]
+    unbiased = len(rows) / (len(rows) - cells.ngroups)
+    own = np.average(own_variances(rows, outcome), weights=weights)
+    between = np.average(residuals**2, weights=weights) * unbiased
+    personal = pd.Series(residuals).groupby(rows["person_id"].to_numpy()).transform("var").to_numpy()
+    twice = ~np.isnan(personal)
+    # With one condition a person, how far a person's answers agree is unknown, and taken to be not at all.
+    unshared = np.average(personal[twice], weights=weights[twice]) * unbiased if twice.any() else between
+    return {
+        "sd": math.sqrt(own + between),
+        "sd_difference": math.sqrt(2 * (own + unshared)),
+        "design_effect": float(np.mean(weights**2) / np.mean(weights) ** 2),
+    }
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """What a game's results say of one question and of the design, for planning the real study."""
+
+    arms: int  # conditions assigned between people
+    repeats: int  # conditions that each person meets
+    sd: float
+    correlation: float
+    design_effect: float
+    scale: float | None  # from a number's min to its max; None for a choice
+    share: float  # of a choice: in any cell, the option's share that is nearest a half, or its complement
+
+    @classmethod
+    def read(cls, results: Mapping[str, Any], name: str) -> Self:
+        question, factors = (
+            results["questions"][name],
+            next(iter(results["studies"].values())).get("factors", {}),
+        )
+        arms, repeats = (
+            math.prod(len(each["levels"]) for each in factors.values() if each["assignment"] == assignment)
+            for assignment in ("between", "within")
+        )
+        found = question["spread"] or {"sd": 0}
+        sd = float(found["sd"])
+        correlation = 1 - (found["sd_difference"] / sd) ** 2 / 2 if sd else 0
+        shares = [share for cell in question["cells"] for share in cell["distribution"] or ()]
+        return cls(
+            arms,
+            repeats,
+            sd,
+            min(max(round(correlation, 6), -1), MOST_CORRELATION) + 0.0,
+            float(found.get("design_effect", 1)),
+            len(question["values"]) - 1 if question["is_numeric"] else None,
+            max((min(share, 1 - share) for share in shares), default=0.5),
+        )
+
+    def corrected(self, effect: float, sd: float | None, correlation: float | None) -> Self:
+        """With what the user knows of real answers in place of the simulation's."""
+        sd = self._usable_sd(effect) if sd is None else sd
+        if not 0 < sd < math.inf:
+            raise InputError(f"--sd is {sd:g}, so power cannot be worked out. Give --sd above 0.")
+        if correlation is not None and not -1 <= correlation < 1:
+            raise InputError(f"--correlation is {correlation:g}. Give one from -1 to below 1, as in 0.5.")
+        return replace(self, sd=sd, correlation=self.correlation if correlation is None else correlation)
+
+    def _usable_sd(self, effect: float) -> float:
+        if self.scale is None:
+            if abs(effect) >= 1:
+                raise InputError(
+                    f"--effect is {effect:g}, and the answer is a share. Give 0.1 for 10 points."
+                )
+            # A share's spread depends on the share, and the effect may move it towards a half.
+            moved = self.share + abs(effect)
+            before, after = self.share * (1 - self.share), moved * (1 - moved)
+            return math.sqrt(max(before, (before + after) / 2))
+        if self.sd < LEAST_SPREAD * self.scale:
+            raise InputError(
+                "The simulated answers are too few, or too much alike, to be a guide to the spread of real "
+                "ones. Give --sd, from a pilot or a similar study."
+            )
+        return self.sd
+
+
+def people_needed(
+    pilot: Pilot, effect: float, power: float, alpha: float, sd: float | None, correlation: float | None
+) -> dict[str, Any]:
+    """For two-sided t tests of a difference between two conditions: in two groups, and within each person."""
+    if not (math.isfinite(effect) and effect):
+        raise InputError(
+            f"--effect is {effect}. Give the smallest difference that matters, in the answer's units."
+        )
+    if not 0 < alpha < power < 1:
+        raise InputError(
+            "Give --alpha and --power between 0 and 1, with --alpha the smaller, as in 0.05 and 0.8."
+        )
+    pilot = pilot.corrected(effect, sd, correlation)
+    sd_difference = pilot.sd * math.sqrt(2 * (1 - pilot.correlation))
+    conditions, size = max(pilot.arms * pilot.repeats, 2), abs(effect) / math.sqrt(pilot.design_effect)
+
+    def needed(level: float) -> dict[str, int]:
+        per_group = _smallest(TTestIndPower(), size / pilot.sd, power, level)
+        within = _smallest(TTestPower(), size / sd_difference, power, level)
+        if pilot.repeats == 1:
+            as_designed = conditions * per_group
+        else:
+            as_designed = pilot.arms * max(within, per_group) if pilot.arms > 1 else within
+        return {
+            "per_group": per_group,
+            "between": conditions * per_group,
+            "within": within,
+            "as_designed": as_designed,
+        }
+
+    return {
+        "effect": effect,
+        "power": power,
+        "alpha": alpha,
+        "sd": pilot.sd,
+        "sd_difference": sd_difference,
+        "correlation": pilot.correlation,
+        "design_effect": pilot.design_effect,
+        "conditions": conditions,
+        **needed(alpha),
+        # Each condition against the first, at the strictest level that Holm's adjustment applies.
+        "as_designed_holm": needed(alpha / (conditions - 1))["as_designed"],
+        "warning": CAUTION,
+    }
+
+
+def _smallest(test: Any, size: float, power: float, alpha: float) -> int:
+    if size > 30 or test.power(size, 2, alpha) >= power:  # the solver has no root to find
+        return 2
+    return math.ceil(test.solve_power(effect_size=size, alpha=alpha, power=power))
