@@ -9,7 +9,7 @@ import pytest
 from grail import api
 from grail.core.errors import InputError
 from grail.logs import values
-from grail.logs.reading import answers, load, read_pool
+from grail.logs.reading import load, read_pool, trait_cells
 from grail.logs.tables import read_table, write_csv
 from grail.logs.values import read_times
 from tests.logs.importers.results import contents
@@ -48,7 +48,7 @@ def test_a_log_is_the_same_in_every_format(tmp_path, form):
         pd.testing.assert_frame_equal(getattr(read.tables, table), getattr(clean.tables, table))
     pd.testing.assert_frame_equal(read.actions, clean.actions)
     pool = read_pool(tmp_path)
-    traits = [answers(pool, name).fillna("").tolist() for name in ("person_id", "age", "party")]
+    traits = [trait_cells(pool, name).fillna("").tolist() for name in ("person_id", "age", "party")]
     assert traits == [["007", "-x"], ["30", ""], ["", "None"]]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from grail import api
 from grail.core.errors import InputError
-from grail.logs.reading import answers, load, read_pool
+from grail.logs.reading import load, read_pool, trait_cells
 from grail.personas.categories import read_mapped_pool
 
 SCALE = [1, 2, 3, 4, 5] * 4
@@ -104,7 +104,7 @@ def test_a_price_can_be_999_and_not_minus_99():
 
 def test_init_drafts_the_codes_and_a_pool_leaves_them_out(tmp_path):
     people(trust_post=[3, 4, 5, -99], income=[0, 9000, -99, 100]).to_csv(tmp_path / "people.csv", index=False)
-    assert answers(read_pool(tmp_path), "income").fillna("").tolist() == ["0", "9000", "", "100"]
+    assert trait_cells(read_pool(tmp_path), "income").fillna("").tolist() == ["0", "9000", "", "100"]
     assert read_mapped_pool(tmp_path, {"income": {"-99": "a loss"}}).cells["income"].iloc[2] == "a loss"
     assert api.init(tmp_path).problem is None
     assert load(tmp_path).people.count().to_dict() == {"income": 3, "outcome_post": 3}

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from grail.core.errors import InputError
-from grail.logs.reading import answers, load, read_pool
+from grail.logs.reading import load, read_pool, trait_cells
 from tests.logs.test_missing import SCALE, labelled, people, read
 
 CHILDREN = [0] * 30 + [1] * 25 + [2] * 25 + [3] * 10 + [4] * 4 + [5] * 2
@@ -81,7 +81,7 @@ def test_codes_among_the_stars_of_a_log_stop():
 def test_honest_counts_and_changes_stay(column, given):
     frame = people(**{column: given})
     assert load(frame).people[column].sum() == sum(given)
-    assert answers(read_pool(frame), column).notna().all()
+    assert trait_cells(read_pool(frame), column).notna().all()
 
 
 @pytest.mark.parametrize("age", ["30", "NA", ""])
@@ -93,7 +93,7 @@ def test_bare_na_is_missing_with_a_note_whatever_the_other_columns_hold(tmp_path
     assert read(path)["region"] == [-1, "EU"]
     assert 'real = ["region"]' in caplog.text
     (tmp_path / "dataset.toml").write_text('[missing]\nreal = ["region"]')
-    assert answers(read_pool(tmp_path), "region").tolist() == ["NA", "EU"]
+    assert trait_cells(read_pool(tmp_path), "region").tolist() == ["NA", "EU"]
 
 
 def test_declared_codes_spare_the_design():

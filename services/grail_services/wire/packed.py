@@ -9,7 +9,7 @@ import safetensors.numpy
 from grail.core.errors import InputError
 from grail.core.records import ABSENT, History, Slates, States, Tables
 from grail.core.store import array_bytes
-from grail.logs.event_rows import MAX_POSITION
+from grail.logs.events import MAX_POSITION
 from grail.v1.states_pb2 import Arrays
 
 Named = dict[str, np.ndarray]

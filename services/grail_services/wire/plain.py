@@ -8,7 +8,7 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.core.records import ABSENT, History, Slates, States, Tables
-from grail.logs.event_rows import MAX_POSITION
+from grail.logs.events import MAX_POSITION
 from grail.logs.tables import column_name
 from grail.v1.states_pb2 import Attribute, Option, Situation
 

@@ -22,7 +22,7 @@ from grail.logs.importers.conversion import (
     write,
 )
 from grail.logs.importers.sessions import Repeats
-from grail.logs.importers.wide_slates import Options
+from grail.logs.importers.wide import Options
 from grail.logs.reading import Data, find_description, load
 from grail.logs.tables import TableSource, check_free, csv_bytes
 

@@ -15,13 +15,13 @@ from grail.core.errors import InputError
 from grail.core.lock import recover
 from grail.core.records import Scale, Tables
 from grail.core.text import column_name
-from grail.logs import codes, values
 from grail.logs import events as event_columns
 from grail.logs import events as remarks
+from grail.logs import values
+from grail.logs import values as codes
 from grail.logs.dataset import Dataset
 from grail.logs.description import Description, Roles
-from grail.logs.event_rows import available_rows
-from grail.logs.events import no_events, read_events
+from grail.logs.events import available_rows, no_events, read_events
 from grail.logs.missing import MISSING, NO_ANSWER
 from grail.logs.tables import SAVE_AS, Table, TableSource, is_readable, read_table, stem_of
 from grail.logs.values import ids
@@ -305,7 +305,7 @@ def read_pool(source: TableSource, id_column: str | None = None) -> Table:
     return replace(table, suspected=suspected)
 
 
-def answers(table: Table, column: str) -> pd.Series:
+def trait_cells(table: Table, column: str) -> pd.Series:
     """A trait's cells, missing where the person gave none. A spreadsheet's 47.0 and 4.7E+01 are 47."""
     cells = table.cells[column].str.replace(r"\s+", " ", regex=True)
     cells = cells.str.replace(

@@ -18,7 +18,7 @@ from grail.core.store import Store
 from grail.core.text import column_name
 from grail.logs.description import Column
 from grail.logs.formats import surveys
-from grail.logs.formats.grid import CountRequired, is_unnamed
+from grail.logs.formats.cells import CountRequired, is_unnamed
 from grail.logs.formats.sheets import read_delimited, read_excel
 from grail.logs.formats.typed import JSON_SUFFIXES, frame_cells, read_labelled, read_parquet, record_cells
 

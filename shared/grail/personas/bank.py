@@ -17,10 +17,9 @@ from grail.core.errors import InputError
 from grail.core.limits import check_sizes, too_deep
 from grail.core.pretrained import digest
 from grail.core.protocols import Distribution, Persona
-from grail.core.settings import faults_in, keyword, open_text, with_decimal_point
+from grail.core.settings import FENCE, faults_in, keyword, open_text, with_decimal_point
 from grail.core.store import Store
 from grail.core.text import as_seen, column_name, fold
-from grail.core.toml import FENCE
 
 # MERGED: One persona as a line of JSON.
 FORMAT_VERSION = 1

@@ -11,7 +11,7 @@ import pandas as pd
 from grail.core.errors import InputError
 from grail.core.settings import as_text, read_toml
 from grail.core.text import column_name, fold
-from grail.logs.reading import answers, read_pool
+from grail.logs.reading import read_pool, trait_cells
 from grail.logs.tables import Table, TableSource
 
 # Names that surveys give one and the same category. A built-in option comes first.
@@ -151,7 +151,7 @@ def read_mapped_pool(source: TableSource, mapping: MappingSource = None) -> Tabl
         raise InputError(f"{where} is empty. Fill it in, as in\n{EXAMPLE}")
     pool = read_pool(source, sections.pop("person_id", {}).get("column"))
     cells = pool.cells.assign(
-        **{name: answers(pool, name) for name in pool.cells if not name.endswith("_id")}
+        **{name: trait_cells(pool, name) for name in pool.cells if not name.endswith("_id")}
     )
     for trait, names in sections.items():
         column = column_name(names.pop("column", trait))
@@ -160,7 +160,7 @@ def read_mapped_pool(source: TableSource, mapping: MappingSource = None) -> Tabl
                 f"{where}, [{trait}]: {pool.name} has no column '{column}'. Name the right one, as in"
                 f"\n{EXAMPLE}"
             )
-        tidy = answers(pool, column)
+        tidy = trait_cells(pool, column)
         mapped = _looked_up(pool.cells[column], names).fillna(_looked_up(tidy, names)).fillna(tidy)
         cells[trait] = mapped.mask(mapped == "")
     table = Table(pool.name, cells, pool.decimal_comma)

@@ -11,10 +11,9 @@ from grail.core.randomness import assign_folds, derive_seed, generator
 from grail.core.records import ABSENT, batches
 from grail.core.retrieval import Query
 from grail.logs.dataset import Dataset
-from grail.retrieval.candidates import Candidates
 from grail.retrieval.content import Attributes, Content
 from grail.retrieval.counts import Counts, people_return
-from grail.retrieval.learned import LearnedRetriever
+from grail.retrieval.learned import Candidates, LearnedRetriever
 from grail.retrieval.settings import RetrievalSettings
 
 COUNT_FOLDS = 5

@@ -13,8 +13,7 @@ import tomli_w
 from grail.core.errors import InputError
 from grail.core.results import Displayed
 from grail.logs.drafting import guesses
-from grail.logs.drafting.files import KEYS, Export, recognise
-from grail.logs.drafting.guesses import Guess, Parts, Roles
+from grail.logs.drafting.guesses import KEYS, Export, Guess, Parts, Roles, recognise
 from grail.logs.reading import REQUIRED, load
 from grail.logs.tables import stem_of
 

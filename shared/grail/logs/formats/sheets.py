@@ -23,8 +23,18 @@ from grail.core.limits import (
     MOST_SHEET_CELLS,
 )
 from grail.core.progress import track
-from grail.logs.formats.cells import cell_text, check_bytes, check_shape, open_lines
-from grail.logs.formats.grid import HEADER_SEARCH_ROWS, CountRequired, Row, find_header, has_id, to_columns
+from grail.logs.formats.cells import (
+    HEADER_SEARCH_ROWS,
+    CountRequired,
+    Row,
+    cell_text,
+    check_bytes,
+    check_shape,
+    find_header,
+    has_id,
+    open_lines,
+    to_columns,
+)
 
 DELIMITERS = ",;\t|"
 BETWEEN_CELLS = re.compile(f'["{DELIMITERS}]')

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from grail.logs.formats.grid import CountRequired, is_unnamed
+from grail.logs.formats.cells import CountRequired, is_unnamed
 
 
 class Platform(NamedTuple):

@@ -12,13 +12,13 @@ from pydantic import AliasChoices, Field
 
 from grail.core.errors import InputError
 from grail.logs import values
-from grail.logs.codes import as_described
 from grail.logs.description import Description
 from grail.logs.formats.typed import read_records
 from grail.logs.importers import conversion
 from grail.logs.importers.conversion import Converted, Step, Summary, event_rows, optional_ids
 from grail.logs.reading import people_part, unwanted_bookkeeping
 from grail.logs.tables import Table, TableSource, read_table, reading
+from grail.logs.values import as_described
 
 # MERGED: Joining a survey file to the people who have a session.
 Repeats = Literal["first", "last"]
