@@ -11,7 +11,7 @@ import yaml
 
 from grail.core.errors import InputError
 from grail.examples.scenarios import load_scenarios
-from grail.examples.study_files import load_study
+from grail.examples.studies import load_study
 from grail.jobs.config import Config
 from grail.lm.settings import model_settings
 from grail.logs.description import Description

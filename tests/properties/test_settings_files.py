@@ -13,7 +13,7 @@ from grail.core.errors import InputError
 from grail.core.protocols import Persona
 from grail.core.settings import read_toml
 from grail.examples.scenarios import example_files
-from grail.examples.study_files import built_in_studies
+from grail.examples.studies import built_in_studies
 from grail.lm.settings import model_settings
 from grail.logs.description import Description
 from grail.personas.bank import bank_bytes, read_bank

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from grail.api import sample_size
 from grail.cli import app
 from grail.core.errors import InputError
-from grail.examples.study_files import load_study
+from grail.examples.studies import load_study
 from grail.studies.analysis import analyse
 from grail.studies.design import Design
 from grail.studies.power import spread

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from grail.core.errors import InputError
-from grail.examples.study_files import load_study
+from grail.examples.studies import load_study
 from grail.jobs.recruiting import recruit
 from grail.personas.critic import ModelCritic
-from grail.studies.design import Design, Participant, Trial, Variant
+from grail.studies.design import Design, Participant, Presentation, Variant
 from grail.studies.play import ModelSimulator
 from grail.studies.study import Study
 from tests.lm.doubles import Scripted
@@ -22,7 +22,7 @@ OWN = {
 
 
 def played(study, model, condition, person=PERSON, critic=None, **variant):
-    trial = Trial(person, condition, replace(Variant("qa", "study", None, False), **variant))
+    trial = Presentation(person, condition, replace(Variant("qa", "study", None, False), **variant))
     return ModelSimulator(model, critic).play({"study": study}, [trial], seed=0)[0]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from grail.core.protocols import Persona
-from grail.studies.design import Decisions, Trial
+from grail.studies.design import Decisions, Presentation
 from grail.studies.study import Study
 from grail.v1 import game_pb2, language_pb2, persona_pb2
 from grail_services.rpc.channel import Channel
@@ -51,7 +51,9 @@ class RemoteSimulator:
             "DescribeSimulator", game_pb2.DescribeSimulatorRequest(with_critic=with_critic)
         ).models
 
-    def play(self, studies: Mapping[str, Study], trials: Sequence[Trial], seed: int) -> list[Decisions]:
+    def play(
+        self, studies: Mapping[str, Study], trials: Sequence[Presentation], seed: int
+    ) -> list[Decisions]:
         request = play_request(studies, trials, seed)
         request.model_version = self.version
         return [read_result(one) for reply in self.channel.collect("Play", request) for one in reply.results]

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import pydantic
 
-from grail.examples.study_files import built_in_studies
+from grail.examples.studies import built_in_studies
 from grail.jobs.study import GameJob, NoValidAnswer, Playing, prepare_game, publish_game
 from grail.lm.interface import ModelFacts
 from grail.v1 import coordinator_pb2

@@ -5,8 +5,7 @@ from grail.core.protocols import Persona
 from grail.jobs.job import FORMAT_VERSION, RESULTS
 from grail.jobs.personas import PersonaJob, blank_personas, check_counts, interview_cautions
 from grail.personas.bank import bank_bytes, read_bank
-from grail.personas.binder import ModelBinder
-from grail.personas.interview import Interview, read_interview
+from grail.personas.interview import Interview, ModelBinder, read_interview
 from grail.v1.coordinator_pb2 import PersonasJob
 from grail_services.jobs.order import Ending, OrderOfJobs, Site, Terms
 from grail_services.jobs.revisions import check_unchanged, served_revisions

@@ -6,8 +6,7 @@ import grpc
 
 from grail.core.errors import InputError
 from grail.core.records import batches
-from grail.personas.binder import ModelBinder
-from grail.personas.interview import Interview, read_interview
+from grail.personas.interview import Interview, ModelBinder, read_interview
 from grail.v1 import persona_pb2 as pb
 from grail_services.layout import MOST_ANSWER_TOKENS, MOST_ATTEMPTS
 from grail_services.monitoring import metrics

@@ -5,14 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from grail.core.errors import InputError
-from grail.examples.study_files import built_in_studies
-from grail.studies.design import METHODS, Decisions, Participant, Trial, Variant
+from grail.examples.studies import built_in_studies
+from grail.studies.design import METHODS, Decisions, Participant, Presentation, Variant
 from grail.studies.study import Study
 from grail.v1 import game_pb2
 from grail_services.wire.language import json_object
 
 
-def play_request(studies: Mapping[str, Study], trials: Sequence[Trial], seed: int) -> game_pb2.PlayRequest:
+def play_request(
+    studies: Mapping[str, Study], trials: Sequence[Presentation], seed: int
+) -> game_pb2.PlayRequest:
     request = game_pb2.PlayRequest(seed=seed)
     for name, study in studies.items():
         request.studies.add(name=name, json=study.model_dump_json())
@@ -37,7 +39,7 @@ def play_request(studies: Mapping[str, Study], trials: Sequence[Trial], seed: in
     return request
 
 
-def read_trials(request: game_pb2.PlayRequest) -> tuple[dict[str, Study], list[Trial]]:
+def read_trials(request: game_pb2.PlayRequest) -> tuple[dict[str, Study], list[Presentation]]:
     if not request.studies or not request.trials:
         raise InputError("A game needs a study and a trial.")
     studies = {study.name: _study(study) for study in request.studies}
@@ -58,7 +60,7 @@ def read_trials(request: game_pb2.PlayRequest) -> tuple[dict[str, Study], list[T
         variant = Variant(
             one.method or "qa", one.study or next(iter(studies)), year, one.consistency, one.paraphrase, scale
         )
-        trials.append(Trial(people[one.participant], _dict(one.condition), variant))
+        trials.append(Presentation(people[one.participant], _dict(one.condition), variant))
         _check(trials[-1], studies)
     return studies, trials
 
@@ -95,7 +97,7 @@ def _study(study: game_pb2.Study) -> Study:
     return Study.read(built_in[study.name])
 
 
-def _check(trial: Trial, studies: Mapping[str, Study]) -> None:
+def _check(trial: Presentation, studies: Mapping[str, Study]) -> None:
     person, variant = trial.participant, trial.variant
     if variant.study_framing not in studies or variant.method not in METHODS:
         raise InputError(

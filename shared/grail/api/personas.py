@@ -19,10 +19,9 @@ from grail.lm.interface import ModelFacts
 from grail.lm.settings import Budget, ModelSettings, ModelSource, model_settings
 from grail.logs.tables import TableSource, check_free, write_csv
 from grail.personas.bank import GrowingBank, read_bank, write_bank
-from grail.personas.binder import ModelBinder
 from grail.personas.categories import MappingSource, read_mapped_pool
 from grail.personas.critic import KNOWN_CASES, ModelCritic
-from grail.personas.interview import Interview, read_interview
+from grail.personas.interview import Interview, ModelBinder, read_interview
 from grail.personas.matching import Matching, match
 from grail.report.results import BankResults, DryRun, Results
 

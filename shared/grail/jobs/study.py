@@ -12,7 +12,7 @@ import pandas as pd
 from grail.core.errors import GrailError, InputError
 from grail.core.settings import keyword
 from grail.core.store import Store
-from grail.examples.study_files import load_study
+from grail.examples.studies import load_study
 from grail.jobs.job import new_draft, publish
 from grail.jobs.recruiting import recruit
 from grail.lm.interface import ModelFacts
@@ -35,7 +35,7 @@ from grail.studies.design import (
     Design,
     GameSimulator,
     Participant,
-    Trial,
+    Presentation,
     Variant,
     assign_conditions,
 )
@@ -81,7 +81,7 @@ class GameJob:
     def finish(self, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
         return pd.concat(parts, ignore_index=True).astype({"study_year": "Int64"})
 
-    def _labels(self, pool: str, trial: Trial) -> dict[str, Any]:
+    def _labels(self, pool: str, trial: Presentation) -> dict[str, Any]:
         person = trial.participant
         ids = {"person_id": person.person_id, "source_id": person.source_id, "persona_id": person.persona_id}
         traits = {name: person.traits[name] for name in self._design.study.traits}

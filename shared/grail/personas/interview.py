@@ -1,5 +1,8 @@
 """What a persona is asked: the life interview, and the survey of its traits."""
 
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -7,8 +10,16 @@ import pydantic
 
 from grail.core.errors import InputError
 from grail.core.limits import MOST_CHOICE_OPTIONS, MOST_QUESTIONS, MOST_TRAITS
+from grail.core.pretrained import digest
+from grail.core.progress import track
+from grail.core.protocols import Distribution, Persona, exchange
+from grail.core.randomness import derive_seed
 from grail.core.settings import NamedOnce, Settings
+from grail.core.store import Store
 from grail.core.text import column_name
+from grail.lm.answers import LETTER_OPENING, LETTERS, Screened, continuation, draw_replies
+from grail.lm.interface import LanguageModel
+from grail.personas.critic import Choice, Chosen, ModelCritic, choose, stated_options
 from grail.studies.study import Text
 
 BUILT_IN = Path(__file__).with_name("interview.toml")
@@ -40,3 +51,116 @@ def read_interview(path: str | Path | None = None) -> Interview:
         raise InputError(f"{path} is empty. Give it questions, traits or both.")
     own = Interview.parse({"questions": built_in.questions, "traits": {}} | given, str(path))
     return Interview.parse({"questions": own.questions, "traits": built_in.traits | own.traits}, str(path))
+
+
+# MERGED: Making personas with a base model and a critic.
+INTERVIEWS = 2  # a persona that cannot get past a question starts again, once
+NOT_SAID = "They do not say"
+SURE = 0.9  # the critic's probability at which a trait counts as stated
+MOST_ORDERS = 6
+
+Slot = tuple[int, str]  # a persona's place in the batch, and a trait
+
+
+@dataclass(frozen=True)
+class ModelBinder:
+    model: LanguageModel
+    critic: ModelCritic
+    script: Interview
+    answer_tokens: int = 200
+    attempts: int = 8
+    checkpoints: Store | None = None  # keeps each question's answers, for an interview that is cut short
+
+    def interview(self, persona_ids: Sequence[str], seed: int) -> list[Persona]:
+        stories: dict[str, str] = {}
+        rejections: dict[str, Counter[str]] = {persona_id: Counter() for persona_id in persona_ids}
+        for start in range(INTERVIEWS):
+            if waiting := [persona_id for persona_id in persona_ids if persona_id not in stories]:
+                stories |= self._talk(waiting, derive_seed(seed, "interview", start), rejections)
+        made = {"model": self.model.name, "critic": self.critic.model.name, "seed": seed}
+        return [
+            Persona(persona_id, stories.get(persona_id, ""), notes=made | {"rejections": dict(counts)})
+            for persona_id, counts in rejections.items()
+        ]
+
+    def survey(self, personas: Sequence[Persona], seed: int) -> list[Persona]:
+        slots = [
+            (index, name)
+            for index, persona in enumerate(personas)
+            for name in self.script.traits
+            if name not in persona.traits
+        ]
+        stated = self._stated(personas, slots)
+        asked = self._asked(personas, [slot for slot in slots if slot not in stated], seed)
+        found = stated | {
+            (index, name): dict(zip(self.script.traits[name].options, answer.shares.tolist(), strict=True))
+            for (index, name), answer in asked.items()
+            if answer.shares is not None
+        }
+        surveyed = []
+        for index, persona in enumerate(personas):
+            new = {name: found[index, name] for name in self.script.traits if (index, name) in found}
+            said = [*persona.notes.get("stated", []), *(name for name in new if (index, name) in stated)]
+            masses = {name: answer.valid_mass for (place, name), answer in asked.items() if place == index}
+            notes = {"stated": said, "valid_mass": persona.notes.get("valid_mass", {}) | masses}
+            surveyed.append(replace(persona, traits=persona.traits | new, notes=persona.notes | notes))
+        return surveyed
+
+    def _talk(self, ids: Sequence[str], seed: int, rejections: dict[str, Counter[str]]) -> dict[str, str]:
+        """The transcripts of those who got through every question."""
+        stories = dict.fromkeys(ids, "")
+        for number, question in enumerate(track(self.script.questions, "Interviewing")):
+            replies = self._replies(
+                [(story, question) for story in stories.values()],
+                [derive_seed(seed, persona_id, number) for persona_id in stories],
+            )
+            for persona_id, reply in zip(list(stories), replies, strict=True):
+                rejections[persona_id] += reply.rejections
+                if reply.text is None:
+                    del stories[persona_id]
+                else:
+                    stories[persona_id] = exchange(stories[persona_id], question, reply.text)
+        return stories
+
+    def _replies(self, asked: list[tuple[str, str]], seeds: list[int]) -> list[Screened]:
+        name = f"{digest([asked, seeds])}.json"
+        if self.checkpoints and self.checkpoints.exists(name):
+            return [Screened(text, Counter(counts)) for text, counts in self.checkpoints.read_json(name)]
+        replies = draw_replies(
+            self.model, self.critic, asked, seeds, max_tokens=self.answer_tokens, attempts=self.attempts
+        )
+        if self.checkpoints:
+            self.checkpoints.write_json(name, [[reply.text, reply.rejections] for reply in replies])
+        return replies
+
+    def _stated(self, personas: Sequence[Persona], slots: list[Slot]) -> dict[Slot, Distribution]:
+        """Plain statements are found by rule, and the critic looks for the rest."""
+        claims, choices = {}, {}
+        for index, name in slots:
+            story, trait = personas[index].backstory, self.script.traits[name]
+            if len(said := stated_options(story, name, trait.options)) == 1:
+                claims[index, name] = said.pop()
+            elif len(trait.options) < len(LETTERS):
+                text = f'{story}\n\nGoing only by their words, what is their answer to "{trait.question}"'
+                choices[index, name] = Choice(text, [*trait.options, NOT_SAID])
+        verdicts = self.critic.consider(list(choices.values()), most_orders=2)
+        for (slot, choice), shares in zip(choices.items(), verdicts, strict=True):
+            if shares is not None and shares[:-1].max() >= SURE:
+                claims[slot] = choice.options[int(shares.argmax())]
+        return {
+            (index, name): {option: float(option == claim) for option in self.script.traits[name].options}
+            for (index, name), claim in claims.items()
+        }
+
+    def _asked(self, personas: Sequence[Persona], slots: list[Slot], seed: int) -> dict[Slot, Chosen]:
+        """The persona's own answer to the survey question."""
+        traits = self.script.traits
+        choices = [
+            Choice(exchange(personas[index].backstory, traits[name].question), traits[name].options)
+            for index, name in slots
+        ]
+        answers = choose(self.model, choices, self._prompt, most_orders=MOST_ORDERS, seed=seed)
+        return dict(zip(slots, answers, strict=True))
+
+    def _prompt(self, transcript: str) -> str:
+        return continuation(self.model, transcript, LETTER_OPENING)

@@ -40,7 +40,7 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Presentation:
     participant: Participant
     condition: dict[str, str]
     variant: Variant
@@ -56,7 +56,9 @@ class Decisions:
 
 
 class GameSimulator(Protocol):
-    def play(self, studies: Mapping[str, Study], trials: Sequence[Trial], seed: int) -> list[Decisions]: ...
+    def play(
+        self, studies: Mapping[str, Study], trials: Sequence[Presentation], seed: int
+    ) -> list[Decisions]: ...
 
 
 @dataclass(frozen=True)
@@ -127,9 +129,9 @@ class Design:
         )
         return list(dict.fromkeys([*self.crossed(), *more]))
 
-    def trials(self, participant: Participant, between: dict[str, str], pool: int) -> Iterator[Trial]:
+    def trials(self, participant: Participant, between: dict[str, str], pool: int) -> Iterator[Presentation]:
         for variant, within in itertools.product(self.variants(pool), self.study.conditions("within")):
-            yield Trial(participant, between | within, variant)
+            yield Presentation(participant, between | within, variant)
 
     def check_size(self, pools: Sequence[int]) -> None:
         """`pools` holds the number of people in each."""

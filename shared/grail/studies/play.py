@@ -8,7 +8,7 @@ from grail.core.protocols import Critic, exchange
 from grail.core.randomness import derive_seed
 from grail.lm.answers import LETTER_OPENING, LETTERS, continuation, draw_replies, lettered, shares
 from grail.lm.interface import LanguageModel
-from grail.studies.design import Decisions, Participant, Trial
+from grail.studies.design import Decisions, Participant, Presentation
 from grail.studies.study import Question, Study, fill, wording
 
 # MERGED: Telling a model who it is.
@@ -57,7 +57,7 @@ class Asked:
     answers: list[str]  # how each of the question's values is given, in the question's own order
 
 
-def preamble(study: Study, trial: Trial) -> str:
+def preamble(study: Study, trial: Presentation) -> str:
     person, variant = trial.participant, trial.variant
     transcript = introduction(variant.method, person)
     if variant.study_year is not None:
@@ -65,7 +65,7 @@ def preamble(study: Study, trial: Trial) -> str:
     return reminded(transcript, study, trial)
 
 
-def reminded(transcript: str, study: Study, trial: Trial) -> str:
+def reminded(transcript: str, study: Study, trial: Presentation) -> str:
     """Consistency filtering restates the traits that the study is about, or else all of them."""
     traits = trial.participant.traits
     if not (trial.variant.consistency and traits):
@@ -74,7 +74,7 @@ def reminded(transcript: str, study: Study, trial: Trial) -> str:
     return exchange(transcript, "Remind me who you are.", description(identity, first_person=True))
 
 
-def ask(study: Study, question: Question, trial: Trial, *, instructed: bool) -> Asked:
+def ask(study: Study, question: Question, trial: Presentation, *, instructed: bool) -> Asked:
     """`instructed` says that the transcript already holds the study's instructions."""
     variant = trial.variant
     backwards = variant.scale == "reversed"
@@ -121,7 +121,7 @@ ATTEMPTS = 8
 @dataclass
 class _Session:
     study: Study
-    trial: Trial
+    trial: Presentation
     transcript: str
     decisions: Decisions
     instructed: bool = False
@@ -143,7 +143,9 @@ class ModelSimulator:
     model: LanguageModel
     critic: Critic | None = None
 
-    def play(self, studies: Mapping[str, Study], trials: Sequence[Trial], seed: int) -> list[Decisions]:
+    def play(
+        self, studies: Mapping[str, Study], trials: Sequence[Presentation], seed: int
+    ) -> list[Decisions]:
         sessions = []
         for trial in trials:
             study = studies[trial.variant.study_framing]

@@ -5,7 +5,7 @@ from pathlib import Path
 from grail.core.errors import InputError
 from grail.studies.study import Study
 
-FOLDER = Path(__file__).with_name("studies")
+FOLDER = Path(__file__).parent
 
 
 def built_in_studies() -> dict[str, Path]:

@@ -5,9 +5,8 @@ import pytest
 from grail.core.protocols import Persona, Turn
 from grail.lm.answers import draw_replies
 from grail.lm.interface import Reply
-from grail.personas.binder import ModelBinder
 from grail.personas.critic import ModelCritic, broken_rule, stated_options
-from grail.personas.interview import read_interview
+from grail.personas.interview import ModelBinder, read_interview
 from tests.lm.doubles import Scripted
 
 
