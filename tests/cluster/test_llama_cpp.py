@@ -102,9 +102,9 @@ def test_a_raw_prompt_is_continued_as_transformers_does(served, local):
 
 def test_draws_come_from_the_whole_distribution(served, local, record_property):
     with torch.no_grad():
-        logits = local.network(torch.tensor([local.vocabulary.encode(PROMPT)])).logits[0, -1]
+        logits = local.network(torch.tensor([local.renderer.encode(PROMPT)])).logits[0, -1]
     chances, likeliest = logits.softmax(0).topk(40)
-    top, expected = {local.vocabulary.decode([token]) for token in likeliest.tolist()}, float(chances.sum())
+    top, expected = {local.renderer.decode([token]) for token in likeliest.tolist()}, float(chances.sum())
     replies = served("openai").generate([PROMPT] * DRAWS, range(DRAWS), Sampling(1))
     share = np.mean([reply.text in top for reply in replies])
     record_property("share in the top 40, and its expectation", (share, expected))

@@ -12,7 +12,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from grail.core.store import Store
-from grail.lm.render import ChatTemplate, Vocabulary
+from grail.lm.render import ChatTemplate, Renderer
 from grail.lm.settings import ModelSettings
 from grail.logs.reading import load
 from grail.policies.language import LanguagePolicy
@@ -46,7 +46,7 @@ def sentencepiece(folder, chat=None, *, legacy=True, marks="<s> $A"):
     transformers.PreTrainedTokenizerFast(
         tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", chat_template=chat
     ).save_pretrained(folder)
-    return Vocabulary(str(folder))
+    return Renderer(str(folder))
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +123,7 @@ def test_a_model_with_only_a_tekken_file_is_prompted_as_mistral_does(tmp_path, n
     }
     transformers.MistralConfig().save_pretrained(tmp_path / name)
     (tmp_path / name / "tekken.json").write_text(json.dumps(tekken))
-    words = Vocabulary(str(tmp_path / name))
+    words = Renderer(str(tmp_path / name))
     tokens = words.encode(words.frame("Be brief.", "Why [INST]?", "Option"))
     assert words.is_tuned == ("Instruct" in name) and words.labels(1) == ["A"]
     assert [token for token in tokens if token < len(control)] == ([1, 5, 6, 3, 4] if words.is_tuned else [1])
@@ -155,5 +155,5 @@ def test_a_stored_policy_keeps_the_prompts_that_it_was_made_with(tmp_path, kind)
     turns = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}]
     then = words.tokenizer.apply_chat_template(turns, add_generation_prompt=True)["input_ids"]
     for model in (load_policy(store).model, Served(store).prompted(made.model).model):
-        assert model.vocabulary.encode(model.frame("Be brief.", "Why?", "")) == then
-    assert made.model.vocabulary.encode(made.model.frame("Be brief.", "Why?", "")) != then
+        assert model.renderer.encode(model.frame("Be brief.", "Why?", "")) == then
+    assert made.model.renderer.encode(made.model.frame("Be brief.", "Why?", "")) != then

@@ -13,7 +13,7 @@ from grail.lm.answers import shares
 from grail.lm.compatible import CompatibleModel
 from grail.lm.interface import Sampling
 from grail.lm.local import TransformersModel
-from grail.lm.render import Vocabulary
+from grail.lm.render import Renderer
 from grail.lm.settings import ModelSettings
 from tests.lm.doubles import BASE, SHAPE, TUNED, tiny_model
 
@@ -60,7 +60,7 @@ def next_token(model, tokens):
 
 
 def in_separate_passes(model, prompt, answer):
-    tokens, start = model.vocabulary.encode(prompt + answer), model.vocabulary.count(prompt)
+    tokens, start = model.renderer.encode(prompt + answer), model.renderer.count(prompt)
     return np.prod([next_token(model, tokens[:end])[tokens[end]] for end in range(start, len(tokens))])
 
 
@@ -78,7 +78,7 @@ def test_whole_numbers_agree_with_listing_every_continuation(spelling_model, pro
 
 
 def test_one_leaves_out_ten_with_a_real_tokenizer(model):
-    words, prompt = model.vocabulary, PROMPTS[0]
+    words, prompt = model.renderer, PROMPTS[0]
     texts = [words.decode([token]) for token in range(len(words.tokenizer))]
 
     def followed_by(ending, pattern):
@@ -119,10 +119,10 @@ def test_forgetting_old_text_changes_no_score(model, monkeypatch):
 
 
 def test_greedy_generation_is_that_of_transformers(model):
-    tokens = torch.tensor([model.vocabulary.encode(STORY)], device=model.device)
+    tokens = torch.tensor([model.renderer.encode(STORY)], device=model.device)
     expected = model.network.generate(tokens, max_new_tokens=8, do_sample=False)[0, tokens.shape[1] :]
     [reply] = model.generate([STORY], [0], Sampling(8, temperature=0))
-    assert (reply.text, reply.cut_short) == (model.vocabulary.decode(expected.tolist()), True)
+    assert (reply.text, reply.cut_short) == (model.renderer.decode(expected.tolist()), True)
     [stopped] = model.generate([STORY], [0], Sampling(8, temperature=0, stop=(reply.text[12:18],)))
     assert (stopped.text, stopped.cut_short) == (reply.text[:12], False)
 
@@ -149,7 +149,7 @@ def test_a_prompt_that_is_too_long_is_refused(model):
 
 
 def test_a_chat_model_is_told_from_a_base_model_and_control_tokens_stay_text():
-    base, tuned = Vocabulary(BASE), Vocabulary(TUNED)
+    base, tuned = Renderer(BASE), Renderer(TUNED)
     assert (base.is_tuned, tuned.is_tuned) == (False, True)
     end = tuned.tokenizer.eos_token
     assert (
@@ -158,10 +158,10 @@ def test_a_chat_model_is_told_from_a_base_model_and_control_tokens_stay_text():
 
 
 def test_tokens_that_steer_a_model_stay_text_though_they_are_not_marked_special(tmp_path):
-    tokenizer = Vocabulary(BASE).tokenizer
+    tokenizer = Renderer(BASE).tokenizer
     tokenizer.add_tokens(["<think>", "skylark"])
     tokenizer.save_pretrained(tmp_path)
-    assert Vocabulary(str(tmp_path)).plain("<think> a skylark") == "< think> a skylark"
+    assert Renderer(str(tmp_path)).plain("<think> a skylark") == "< think> a skylark"
 
 
 @pytest.mark.parametrize("token", ["<|im_end|>", "<s>", "</s>", "[/INST]", "<start_of_turn>", "</think>"])

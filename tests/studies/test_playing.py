@@ -118,7 +118,7 @@ def test_each_backstory_is_read_once_for_all_of_its_conditions(tmp_path, bank, m
         "dictator-2014", versus="dictator-2019", model="any", personas=bank, people=4, out=tmp_path / "run"
     )
     assert results["answers"]["decisions"] == 4 * 8
-    assert [read[token] for token in model.vocabulary.encode(" oak river")] == [2 * 50, 2 * 50]
+    assert [read[token] for token in model.renderer.encode(" oak river")] == [2 * 50, 2 * 50]
     assert [effect["effect"] for effect in results["factorial"]["effects"]] == [
         "framing",
         "year",
@@ -207,7 +207,7 @@ def test_a_run_with_no_valid_answer_fails_and_can_be_repeated(tmp_path, faulty, 
 
 
 def test_a_dry_run_calls_no_server_and_brackets_the_real_tokens(tmp_path):
-    words, used = open_model(model_settings(tiny_model())).vocabulary, []
+    words, used = open_model(model_settings(tiny_model())).renderer, []
     prices = {"input_price": 2, "output_price": 8}
 
     def respond(body):

@@ -10,7 +10,7 @@ from grail.api import play_game
 from grail.core.errors import InputError
 from grail.core.records import Scale, Tables
 from grail.jobs.scenarios import chosen_scenarios
-from grail.lm.render import Vocabulary
+from grail.lm.render import Renderer
 from grail.simulation.rules import Rules
 from grail.studies.design import METHODS
 from tests.lm.doubles import BASE, TUNED, Scripted
@@ -42,7 +42,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("tokenizer", [BASE, TUNED])
 def test_a_game_runs_nothing_and_reads_no_control_token(folder, monkeypatch, tokenizer):
-    model, words = Scripted(), Vocabulary(tokenizer)
+    model, words = Scripted(), Renderer(tokenizer)
     model.plain, model.frame, model.is_tuned = words.plain, words.frame, words.is_tuned
     monkeypatch.setattr("grail.api.games.open_model", lambda *_: model)
     (folder / "study.toml").write_text(tomli_w.dumps(STUDY))

@@ -12,7 +12,8 @@ import numpy as np
 from grail.core.errors import InputError
 from grail.lm.dialects import Sampler
 from grail.lm.endpoint import Endpoint, Refusal, Request, most_tokens
-from grail.lm.interface import RUN_ONS, Reply, Sampling
+from grail.lm.interface import Reply, Sampling
+from grail.lm.render import RUN_ONS
 from grail.lm.settings import DEFAULT_SAMPLES, ModelSettings
 
 # MERGED: Scoring on a server that echoes a prompt with the log probability of each of its tokens.

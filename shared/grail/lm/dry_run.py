@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from grail.lm.answers import REPLY_TOKENS
-from grail.lm.interface import RUN_ONS, Reply, Sampling
+from grail.lm.interface import Reply, Sampling
+from grail.lm.render import RUN_ONS
 from grail.lm.settings import DEFAULT_SAMPLES, ModelSettings
 
 CHARACTERS_PER_TOKEN = (5, 3)  # for the low and the high estimate

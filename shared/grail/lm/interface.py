@@ -6,12 +6,6 @@ from typing import Protocol
 
 import numpy as np
 
-# How text becomes a prompt's tokens. A stored policy keeps the one it was made with, and so its predictions.
-# In 1 a chat template opens the answer as it likes, thinking or not, and alone may write the first token.
-PROMPT_FORMAT = 2
-# How a whole number turns into another one: what may follow it directly, after a point, and after a comma.
-RUN_ONS = {"": r"[0-9]|\.0*[1-9]|,[0-9]", ".": "0*[1-9]", ",": "[0-9]"}
-
 
 @dataclass(frozen=True)
 class Sampling:

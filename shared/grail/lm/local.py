@@ -15,7 +15,8 @@ from grail.lm.fast.decoder import Decoder
 from grail.lm.fast.passes import Check, Passes, Probe
 from grail.lm.fast.prefixes import SharedPrefixes
 from grail.lm.fast.tree import Tokens, TokenTree
-from grail.lm.interface import PROMPT_FORMAT, Reply, Sampling
+from grail.lm.interface import Reply, Sampling
+from grail.lm.render import PROMPT_FORMAT
 from grail.lm.network import DeviceMap, OwnPass, devices_of, load_network
 from grail.lm.scoring import Reading, TokenModel
 
@@ -59,12 +60,12 @@ class TransformersModel(TokenModel):
         self._own = OwnPass(network, self.dtype)
         self._kept_reader = self._new_reader() if frozen else None
 
-        words = self.vocabulary.ordinary_tokens(below=len(network.get_input_embeddings().weight))
+        words = self.renderer.ordinary_tokens(below=len(network.get_input_embeddings().weight))
         probe = Probe(
             network,
             self._own,
             self.dtype,
-            self.vocabulary.start,
+            self.renderer.start,
             words,
             self.context_tokens,
             grows=not self._decoder,
@@ -105,11 +106,11 @@ class TransformersModel(TokenModel):
     @torch.no_grad()
     @explaining_failures()
     def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
-        encoded = self.vocabulary.encode_all(prompts)
+        encoded = self.renderer.encode_all(prompts)
         self.check_length(longest := max(map(len, encoded), default=0) + sampling.max_tokens)
         reader = self._reader(longest)
         configured = self.network.generation_config.eos_token_id
-        last_tokens = {self.vocabulary.tokenizer.eos_token_id, *np.atleast_1d(configured)}
+        last_tokens = {self.renderer.tokenizer.eos_token_id, *np.atleast_1d(configured)}
         replies = {}
         for group in self._groups(encoded):
             ends = dict(zip(group, _add(reader, [encoded[index] for index in group]), strict=True))
@@ -121,7 +122,7 @@ class TransformersModel(TokenModel):
                 for index, token in zip(list(ends), tokens, strict=True):
                     end = ends.pop(index)
                     written[index].append(token)
-                    reply = Reply(self.vocabulary.decode(written[index]), token not in last_tokens)
+                    reply = Reply(self.renderer.decode(written[index]), token not in last_tokens)
                     replies[index] = reply.until(sampling.stop)
                     if replies[index].cut_short and len(written[index]) < sampling.max_tokens:
                         ends[index] = reader.tree.add([token], end)

@@ -1,4 +1,7 @@
-"""A model's tokenizer, as prompts need it."""
+"""The renderer, which turns messages into a prompt and a prompt into tokens, for every backend and for training.
+
+`Renderer` needs the model's tokenizer. Where only a server has that, the functions here write text for it.
+"""
 
 import itertools
 import json
@@ -12,14 +15,17 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from transformers import AutoTokenizer
-from transformers.utils import cached_file
 
 from grail.core.errors import InputError
-from grail.core.pretrained import loading
-from grail.lm.interface import PROMPT_FORMAT, RUN_ONS
+from grail.core.pretrained import digest, loading
 
-# MERGED: Writing a prompt in a model's chat template, up to where its answer begins.
+# The renderer's version. A stored model keeps the one that it was made with, and so its predictions.
+# In 1 a chat template opens the answer as it likes, thinking or not, and alone may write the first token.
+PROMPT_FORMAT = 2
+# How a whole number turns into another one: what may follow it directly, after a point, and after a comma.
+RUN_ONS = {"": r"[0-9]|\.0*[1-9]|,[0-9]", ".": "0*[1-9]", ",": "[0-9]"}
+CONTROL_START = re.compile(r"<(?=[|\uff5c]|/?(?:s|think|[a-z]+_[a-z_]+)>)|\[(?=/?(?:INST|[A-Z]+_[A-Z_]+)\])")
+CARRY_ON = "Write only the words that come next in the user's text."
 TUNED_NAME = re.compile(r"(?i)instruct|chat|-it\b")
 THINK = "<think>"
 # What a template is told when it asks for today's date, so that a run can be repeated on another day.
@@ -42,7 +48,23 @@ INSTRUCTION, REQUEST, ANSWER = "An instruction", "A request", "An answer"  # to 
 log = logging.getLogger(__name__)
 
 
+def plain_text(text: str) -> str:
+    """The text with the common forms of control tokens broken up, for a model whose tokenizer is unknown."""
+    return CONTROL_START.sub(r"\g<0> ", text)
+
+
+def base_prompt(instruction: str, request: str, answer_start: str) -> str:
+    return f"{instruction}\n\n{request}\n\n{answer_start}"
+
+
+def chat_messages(prompt: str) -> list[dict[str, Any]]:
+    """A prompt as messages, for a server that applies its own chat template."""
+    return _turns(CARRY_ON, prompt, has_system=True, in_parts=False)
+
+
 class ChatTemplate:
+    """Writes a prompt in a model's chat template, up to where its answer begins."""
+
     def __init__(self, name: str, tokenizer: Any, prompt_format: int = PROMPT_FORMAT) -> None:
         self._name, self._tokenizer, self._prompt_format = name, tokenizer, prompt_format
 
@@ -101,18 +123,6 @@ class ChatTemplate:
         )
 
 
-def stray_template(name: str, tokenizer: Any) -> str | None:
-    """For a tokenizer that has none. A model that also sees images may keep its own with their processor."""
-    if not TUNED_NAME.search(Path(name).name):
-        return None
-    if path := cached_file(name, "chat_template.json", _raise_exceptions_for_missing_entries=False):
-        return str(json.loads(Path(path).read_bytes())["chat_template"])
-    if {"[INST]", "[SYSTEM_PROMPT]"} <= tokenizer.get_added_vocab().keys():
-        return TEKKEN
-    log.warning("'%s' has no chat template, so it is prompted as a base model.", name)
-    return None
-
-
 def _thinking(thinks: bool) -> dict[str, bool]:
     return {"enable_thinking": thinks, "thinking": thinks}
 
@@ -127,8 +137,14 @@ def _turn(role: str, text: str, in_parts: bool) -> dict[str, Any]:
     return {"role": role, "content": [{"type": "text", "text": text}] if in_parts else text}
 
 
-class Vocabulary:
+class Renderer:
+    """Writes and tokenises one model's prompts and answers, in one version of the prompt format."""
+
     def __init__(self, name: str, prompt_format: int = PROMPT_FORMAT) -> None:
+        from transformers import AutoTokenizer  # slow to import
+
+        if prompt_format not in range(1, PROMPT_FORMAT + 1):
+            raise InputError(f"This GRAIL cannot write prompts of format {prompt_format}. Upgrade it.")
         self.name, self.prompt_format = name, prompt_format
         # Mistral's own tokenizer class reads no control token from text. And some of its models were
         # published with the wrong rule for splitting words, which transformers mends only if asked.
@@ -167,7 +183,21 @@ class Vocabulary:
             return [self.tokenizer.bos_token_id]
         return added
 
-    def for_format(self, prompt_format: int) -> "Vocabulary":
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of a fixed prompt's tokens, which changes with the tokenizer or the chat template."""
+        return digest(self.encode(self.frame(INSTRUCTION, f"{REQUEST}: 10, é\n(A)", ANSWER)))
+
+    def check(self, fingerprint: str | None) -> None:
+        """Warns if a stored model's prompts were written otherwise. Older models have no fingerprint."""
+        if fingerprint not in (None, self.fingerprint):
+            log.warning(
+                "The tokenizer or chat template of '%s' has changed since this model was stored, so its "
+                "prompts and predictions differ. Restore the earlier files, or fit it again.",
+                self.name,
+            )
+
+    def for_format(self, prompt_format: int) -> "Renderer":
         return self if prompt_format == self.prompt_format else _shared(self.name, prompt_format)
 
     def encode(self, prompt: str) -> list[int]:
@@ -183,11 +213,8 @@ class Vocabulary:
             return list(
                 self.tokenizer(list(prompts), add_special_tokens=not self.is_chat, **options).input_ids
             )
-        encoded, start = (
-            self.tokenizer(list(prompts), add_special_tokens=False, **options).input_ids,
-            self.start,
-        )
-        return [tokens if tokens[:1] == start[:1] else start + tokens for tokens in encoded]
+        encoded = self.tokenizer(list(prompts), add_special_tokens=False, **options).input_ids
+        return [tokens if tokens[:1] == self.start[:1] else self.start + tokens for tokens in encoded]
 
     def encode_answer(self, answer: str) -> list[int]:
         """As it is spelled within a text. At the start of one, SentencePiece would put a space before it."""
@@ -236,7 +263,7 @@ class Vocabulary:
         """The whole prompt, up to and including the first words of the answer."""
         instruction, request = self.plain(instruction), self.plain(request)
         if not self.is_chat:
-            return f"{instruction}\n\n{request}\n\n{answer_start}"
+            return base_prompt(instruction, request, answer_start)
         return self._chat.frame(instruction, request, answer_start)
 
     def labels(self, count: int) -> list[str]:
@@ -260,11 +287,21 @@ class Vocabulary:
 
 
 def _complete(name: str, tokenizer: Any) -> None:
-    """One made from Mistral's tekken.json alone does not know its first token, and has no template."""
-    if tokenizer.bos_token is None and {"<s>", "</s>", "[INST]"} <= tokenizer.get_added_vocab().keys():
+    """Gives a tokenizer the first token and the chat template that its files keep elsewhere, or lack."""
+    from transformers.utils import cached_file
+
+    added = tokenizer.get_added_vocab().keys()
+    if tokenizer.bos_token is None and {"<s>", "</s>", "[INST]"} <= added:  # Mistral's tekken.json alone
         tokenizer.bos_token, tokenizer.eos_token, tokenizer.add_bos_token = "<s>", "</s>", True
-    if tokenizer.chat_template is None:
-        tokenizer.chat_template = stray_template(name, tokenizer)
+    if tokenizer.chat_template is not None or not TUNED_NAME.search(Path(name).name):
+        return
+    # A model that also sees images may keep its template with their processor.
+    if path := cached_file(name, "chat_template.json", _raise_exceptions_for_missing_entries=False):
+        tokenizer.chat_template = json.loads(Path(path).read_bytes())["chat_template"]
+    elif {"[INST]", "[SYSTEM_PROMPT]"} <= added:
+        tokenizer.chat_template = TEKKEN
+    else:
+        log.warning("'%s' has no chat template, so it is prompted as a base model.", name)
 
 
-_shared = lru_cache(4)(Vocabulary)
+_shared = lru_cache(4)(Renderer)

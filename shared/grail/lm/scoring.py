@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from grail.core.errors import InputError
-from grail.lm.interface import PROMPT_FORMAT
-from grail.lm.render import Vocabulary
+from grail.lm.render import PROMPT_FORMAT
+from grail.lm.render import Renderer
 
 Branch = tuple[int, ...]
 
@@ -29,28 +29,28 @@ class TokenModel(ABC):
 
     def __init__(self, name: str, tokenizer: str | None = None, prompt_format: int = PROMPT_FORMAT) -> None:
         self.name = name
-        self.vocabulary = Vocabulary(tokenizer or name, prompt_format)
-        self.is_tuned = self.vocabulary.is_tuned
+        self.renderer = Renderer(tokenizer or name, prompt_format)
+        self.is_tuned = self.renderer.is_tuned
 
     @abstractmethod
     def read(self, readings: Sequence[Reading]) -> list[np.ndarray]:
         """For each reading, [branches, candidates] log probabilities under the whole vocabulary."""
 
     def plain(self, text: str) -> str:
-        return self.vocabulary.plain(text)
+        return self.renderer.plain(text)
 
     def frame(self, instruction: str, request: str, answer_start: str) -> str:
-        return self.vocabulary.frame(instruction, request, answer_start)
+        return self.renderer.frame(instruction, request, answer_start)
 
     def score(
         self, prompts: Sequence[str], answers: Sequence[Sequence[str]], *, whole_numbers: bool = False
     ) -> np.ndarray:
-        run_ons = self.vocabulary.number_run_ons if whole_numbers else {}
+        run_ons = self.renderer.number_run_ons if whole_numbers else {}
         spelled = [
-            self.vocabulary.encode_answers(prompt, options)
+            self.renderer.encode_answers(prompt, options)
             for prompt, options in zip(prompts, answers, strict=True)
         ]
-        encoded = self.vocabulary.encode_all(prompts)
+        encoded = self.renderer.encode_all(prompts)
         readings = [self._reading(*pair, run_ons) for pair in zip(encoded, spelled, strict=True)]
         scores = np.full((len(prompts), max(map(len, answers), default=0)), -np.inf)
         for row, (reading, table) in enumerate(zip(readings, self.read(readings), strict=True)):

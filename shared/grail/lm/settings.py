@@ -11,7 +11,7 @@ import pydantic
 
 from grail.core.errors import GrailError, InputError
 from grail.core.settings import Settings
-from grail.lm.interface import PROMPT_FORMAT
+from grail.lm.render import PROMPT_FORMAT
 
 ModelSource = str | Path | Mapping[str, Any]
 SERVERS = ("vllm-server", "openai", "openai-chat")

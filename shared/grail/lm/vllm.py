@@ -60,7 +60,7 @@ class VllmServer(_Vllm):
                 read_reply,
                 has_text,
             )
-            for tokens, seed in zip(self.vocabulary.encode_all(prompts), seeds, strict=True)
+            for tokens, seed in zip(self.renderer.encode_all(prompts), seeds, strict=True)
         ]
         return [Reply(*reply) for reply in self._endpoint.send(requests)]
 
@@ -117,7 +117,7 @@ class VllmEngine(_Vllm):
         self.context_tokens = self._engine.llm_engine.model_config.max_model_len
 
     def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
-        encoded = [self.vocabulary.encode(prompt) for prompt in prompts]
+        encoded = [self.renderer.encode(prompt) for prompt in prompts]
         self.check_length(max(map(len, encoded), default=0) + sampling.max_tokens)
         shared = {"max_tokens": sampling.max_tokens, "temperature": sampling.temperature}
         parameters = [

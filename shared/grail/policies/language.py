@@ -13,7 +13,7 @@ from grail.core.pretrained import lasting_name
 from grail.core.records import Slates, States
 from grail.core.store import Store
 from grail.features.prompts import situations
-from grail.lm.interface import PROMPT_FORMAT
+from grail.lm.render import PROMPT_FORMAT
 from grail.lm.local import TransformersModel
 from grail.lm.network import unadaptable
 from grail.policies.settings import LanguageSettings
@@ -58,9 +58,9 @@ class LanguagePolicy:
         return encode_prompts(self.model, asked, self.settings.prompt_tokens)
 
     def logits(self, states: States, slates: Slates) -> torch.Tensor:
-        vocabulary, width = self.model.vocabulary, slates.item.shape[1]
-        labels = vocabulary.labels(int(slates.sizes.max()) + self.can_decline)
-        candidates = [vocabulary.encode_answer(f" {label}")[0] for label in labels]
+        renderer, width = self.model.renderer, slates.item.shape[1]
+        labels = renderer.labels(int(slates.sizes.max()) + self.can_decline)
+        candidates = [renderer.encode_answer(f" {label}")[0] for label in labels]
         logits = self.model.next_token_logits(self.prompts(states, slates), candidates).cpu()
         # Declining has the label after a slate's last option, and the last column whatever the size.
         label = np.column_stack([np.tile(np.arange(width), (len(states), 1)), slates.sizes])
@@ -79,11 +79,11 @@ class LanguagePolicy:
             self.network.save_pretrained(folder)
             Path(folder, "README.md").unlink(missing_ok=True)  # an empty model card
             if self.settings.weights == "all":
-                self.model.vocabulary.tokenizer.save_pretrained(folder)
+                self.model.renderer.tokenizer.save_pretrained(folder)
             (store / WEIGHTS).upload(Path(folder))
         name = lasting_name(self.name)
         settings = self.settings.model_dump(exclude={"device"})
-        prompts = {"can_decline": self.can_decline, "prompt_format": self.model.vocabulary.prompt_format}
+        prompts = {"can_decline": self.can_decline, "prompt_format": self.model.renderer.prompt_format}
         store.write_json("language.json", {"name": name, "settings": settings, **prompts})
 
     @classmethod

@@ -86,7 +86,7 @@ class Served:
         stored = self.stored
         if isinstance(model, TokenModel):  # one server may hold policies from several releases
             model = copy.copy(model)
-            model.vocabulary = model.vocabulary.for_format(self._prompt_format)
+            model.renderer = model.renderer.for_format(self._prompt_format)
         if self._kind == "silicon":
             return PromptedPolicy(model, stored["can_decline"], stored["prompt_tokens"], stored["seed"])
         return PromptedPolicy(model, stored["can_decline"], stored["settings"]["prompt_tokens"])

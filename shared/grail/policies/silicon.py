@@ -32,7 +32,7 @@ SMOOTHING = 0.5  # replies added to each option, so that one never drawn is not 
 
 def labels(model: LanguageModel, count: int) -> list[str]:
     if isinstance(model, TokenModel):
-        return model.vocabulary.labels(count)
+        return model.renderer.labels(count)
     if count > len(LETTERS):
         raise InputError(
             f"A slate has {count} options, and a model with no tokenizer here has {len(LETTERS)} labels. "
@@ -53,7 +53,7 @@ def write_prompt(
     write = partial(_full_prompt, model, instruction, opening)
 
     def count(text: str) -> int:
-        return model.vocabulary.count(text) if isinstance(model, TokenModel) else len(text) // 3
+        return model.renderer.count(text) if isinstance(model, TokenModel) else len(text) // 3
 
     budget = budget or max(USUAL_TOKENS, count("\n".join(situation.options)) * 3 // 2 + 512)
     if isinstance(model, TokenModel) and model.context_tokens:
@@ -65,13 +65,13 @@ def encode_prompts(
     model: "TransformersModel", asked: Sequence[Situation], budget: int | None
 ) -> list[list[int]]:
     """What `write_prompt` gives for a choice, as tokens. Most prompts fit, and are tokenised just once."""
-    vocabulary = model.vocabulary
-    encoded = vocabulary.encode_all([_full_prompt(model, INSTRUCTION, ANSWER_START, one) for one in asked])
+    renderer = model.renderer
+    encoded = renderer.encode_all([_full_prompt(model, INSTRUCTION, ANSWER_START, one) for one in asked])
     surely_fits = min(budget or USUAL_TOKENS, model.context_tokens or math.inf)
     return [
         tokens
         if len(tokens) <= surely_fits
-        else vocabulary.encode(write_prompt(model, INSTRUCTION, one, ANSWER_START, budget))
+        else renderer.encode(write_prompt(model, INSTRUCTION, one, ANSWER_START, budget))
         for tokens, one in zip(encoded, asked, strict=True)
     ]
 

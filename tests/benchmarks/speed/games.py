@@ -24,7 +24,7 @@ def prompts_of(people):
 
 def generate(model, prompt, **options):
     """One at a time. On a processor, a batch's padding mask costs more than the batch saves."""
-    tokens = torch.tensor([model.vocabulary.encode(prompt)])
+    tokens = torch.tensor([model.renderer.encode(prompt)])
     return model.network.generate(
         tokens, max_new_tokens=ANSWER_TOKENS, do_sample=True, pad_token_id=0, **options
     )
@@ -33,14 +33,14 @@ def generate(model, prompt, **options):
 def first_digits(model, prompts):
     """Their chances after the last prompt, by our scoring of all the prompts and by `generate`."""
     logits = generate(model, prompts[-1], output_logits=True, return_dict_in_generate=True).logits[0][0]
-    theirs = logits.softmax(0)[[model.vocabulary.encode_answer(digit)[0] for digit in DIGITS]].numpy()
+    theirs = logits.softmax(0)[[model.renderer.encode_answer(digit)[0] for digit in DIGITS]].numpy()
     return np.exp(model.score(prompts, [DIGITS] * len(prompts)))[-1], theirs
 
 
 @contextmanager
 def games_vs_generate():
     model = open_model(ModelSettings(name=BASE, device="cpu"))
-    ours, theirs = personas(model.vocabulary, 1), personas(model.vocabulary, 1)
+    ours, theirs = personas(model.renderer, 1), personas(model.renderer, 1)
     next(theirs)
     prompts = prompts_of(next(ours))
     # In bfloat16, rounding alone moves a probability by hundredths, which would hide a fault.
@@ -65,7 +65,7 @@ def games_vs_generate():
             "The largest gap in a first digit's probability, in float32", np.abs(scored - exact).max(), 1e-3
         ),
         {
-            "prompt_tokens": np.mean([model.vocabulary.count(prompt) for prompt in prompts]),
+            "prompt_tokens": np.mean([model.renderer.count(prompt) for prompt in prompts]),
             "largest_gap_from_float32": dict(zip(("ours", "peer"), rounding, strict=True)),
         },
     )

@@ -182,7 +182,7 @@ def training_in_40_gigabytes(rates):
 def games(rates):
     with random_weights("mistral", MISTRAL_24B):
         model = open_model(ModelSettings(name=BASE))
-    groups = iter(list(itertools.islice(personas(model.vocabulary), 22 if ON_GPU else 4)))
+    groups = iter(list(itertools.islice(personas(model.renderer), 22 if ON_GPU else 4)))
 
     def unit():
         play(model, next(groups))

@@ -35,11 +35,11 @@ class Engine:
         self.seconds, self.tokens, self.cached_tokens = 0.0, 0, 0
 
     def probabilities(self, choices):
-        vocabulary = self._model.vocabulary
+        renderer = self._model.renderer
         asked = list(situations(choices.states, choices.slates, choices.can_decline))
         prompts = encode_prompts(self._model, asked, None)
         labels = [
-            [vocabulary.encode_answer(f" {label}")[0] for label in vocabulary.labels(len(one.options))]
+            [renderer.encode_answer(f" {label}")[0] for label in renderer.labels(len(one.options))]
             for one in asked
         ]
         os.killpg(self._process.pid, signal.SIGCONT)

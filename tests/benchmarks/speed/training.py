@@ -56,9 +56,9 @@ class Grpo:
         weights.set_weights(self.network, weights.get_weights(policy.network))
 
     def step(self, batch):
-        vocabulary = self._policy.model.vocabulary
-        prompts = vocabulary.tokenizer.batch_decode(self._policy.prompts(batch.states, batch.slates))
-        labels = np.array(vocabulary.labels(batch.slates.item.shape[1] + 1))
+        renderer = self._policy.model.renderer
+        prompts = renderer.tokenizer.batch_decode(self._policy.prompts(batch.states, batch.slates))
+        labels = np.array(renderer.labels(batch.slates.item.shape[1] + 1))
         picked = labels[np.where(batch.chosen < 0, batch.slates.sizes, batch.chosen)].tolist()
         arguments = trl.GRPOConfig(
             output_dir=self._folder,
@@ -84,7 +84,7 @@ class Grpo:
             _is_right,
             arguments,
             rows,
-            processing_class=vocabulary.tokenizer,
+            processing_class=renderer.tokenizer,
             callbacks=[self.clock],
         )
         trainer.remove_callback(transformers.PrinterCallback)
@@ -94,11 +94,11 @@ class Grpo:
 
     @torch.no_grad()
     def probabilities(self, batch):
-        vocabulary, rows = self._policy.model.vocabulary, np.zeros(batch.allowed.shape)
+        renderer, rows = self._policy.model.renderer, np.zeros(batch.allowed.shape)
         for row, prompt, allowed in zip(
             rows, self._policy.prompts(batch.states, batch.slates), batch.allowed, strict=True
         ):
-            labels = [vocabulary.encode_answer(f" {label}")[0] for label in vocabulary.labels(allowed.sum())]
+            labels = [renderer.encode_answer(f" {label}")[0] for label in renderer.labels(allowed.sum())]
             logits = self.network(torch.tensor([prompt]), logits_to_keep=1).logits[0, -1]
             row[allowed] = logits[labels].double().softmax(0).numpy()
         return rows

@@ -73,7 +73,7 @@ class ReasoningTrainer(trl.GRPOTrainer):
         self.policy = ReasoningPolicy(
             language.model, plan.reasoning, choices.can_decline, plan.language.prompt_tokens, plan.seed
         )
-        self._vocabulary = language.model.vocabulary
+        self._renderer = language.model.renderer
         self._asked: list[Situation] = []
         rows = plan.batches(choices)[self.first_step // plan.training.updates_per_batch :].ravel()
         with warnings.catch_warnings():
@@ -83,7 +83,7 @@ class ReasoningTrainer(trl.GRPOTrainer):
                 self._rewards,
                 arguments,
                 datasets.Dataset.from_dict({"row": rows, "prompt": [""] * len(rows)}),
-                processing_class=self._vocabulary.tokenizer,
+                processing_class=self._renderer.tokenizer,
                 rollout_func=self._replies,
             )
         self.remove_callback(transformers.PrinterCallback)
@@ -116,20 +116,20 @@ class ReasoningTrainer(trl.GRPOTrainer):
         inputs = [{**one, "prompt": prompt} for one, prompt in zip(inputs, prompts, strict=True)]
         scored: dict[str, Any] = super()._generate_and_score_completions(inputs)
         picked = np.where(batch.chosen < 0, batch.slates.sizes, batch.chosen)
-        labels = self._vocabulary.labels(picked.max() + 1)
-        tokens = [self._vocabulary.encode_answer(f" {labels[option]}")[0] for option in picked]
+        labels = self._renderer.labels(picked.max() + 1)
+        tokens = [self._renderer.encode_answer(f" {labels[option]}")[0] for option in picked]
         return scored | {"human_label": torch.tensor(tokens, device=self.accelerator.device)}
 
     def _replies(self, prompts: list[str], _: Any) -> dict[str, Any]:
         """A thought, the closing words, which are not trained, and a label."""
-        starts = [self._vocabulary.encode(prompt) for prompt in prompts]
-        closing = self._vocabulary.encode_answer(CLOSING)
+        starts = [self._renderer.encode(prompt) for prompt in prompts]
+        closing = self._renderer.encode_answer(CLOSING)
         drafts, draft_logs = self._continue(starts, self.plan.reasoning.completion_tokens)
         thoughts = [draft[: self._thought_length(draft)] for draft in drafts]
         answers, answer_logs = self._continue(
             [[*start, *thought, *closing] for start, thought in zip(starts, thoughts, strict=True)], 1
         )
-        decode, gap = self._vocabulary.decode, [0] * len(closing)
+        decode, gap = self._renderer.decode, [0] * len(closing)
         rows = range(len(prompts))
         traces = [
             self.policy.read(self._asked[row], decode(thoughts[row]), decode(answers[row])) for row in rows
@@ -154,7 +154,7 @@ class ReasoningTrainer(trl.GRPOTrainer):
 
     def _thought_length(self, tokens: list[int]) -> int:
         """Up to where the model ended its thought or its turn."""
-        decode = self._vocabulary.decode
+        decode = self._renderer.decode
         text = decode(tokens)
         if (thought := Reply(text).until(STOPS).text) == text:
             return len(tokens) - (tokens[-1] in self.eos_token_ids)
