@@ -13,8 +13,8 @@ from grail.lm.backends import open_model
 from grail.lm.fast import decoder
 from grail.lm.fast import decoder as attention
 from grail.lm.fast.prefixes import SharedPrefixes
+from grail.lm.interface import Reading
 from grail.lm.local import TransformersModel
-from grail.lm.scoring import Reading
 from grail.lm.settings import model_settings
 from grail.policies.language import LanguagePolicy
 from grail.policies.settings import LanguageSettings

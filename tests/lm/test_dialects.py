@@ -7,7 +7,7 @@ import pytest
 from grail.core.errors import GrailError, InputError
 from grail.lm.answers import shares
 from grail.lm.backends import open_model
-from grail.lm.dialects import Sampler
+from grail.lm.compatible import Sampler
 from grail.lm.interface import Sampling
 from grail.lm.settings import model_settings
 from tests.lm.doubles import serving

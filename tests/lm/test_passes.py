@@ -8,7 +8,7 @@ from grail.core import weights
 from grail.lm import local
 from grail.lm.fast import decoder, passes
 from grail.lm.fast import decoder as attention
-from grail.lm.fast.tree import TokenTree
+from grail.lm.fast.decoder import TokenTree
 from grail.policies.language import LanguagePolicy
 from grail.policies.settings import LanguageSettings
 from tests.lm.doubles import tiny_model

@@ -11,7 +11,7 @@ from grail.core.store import Store
 from grail.jobs.job import FORMAT_VERSION, REPORTED, RESULTS, replies_folder, reserve, run_job, work_folder
 from grail.jobs.study import DECISIONS, GameJob, NoValidAnswer, Playing, prepare_game, publish_game
 from grail.lm.backends import open_model, revision_of, side_by_side
-from grail.lm.dry_run import Rehearsal
+from grail.lm.dry_run import DryRunModel
 from grail.lm.interface import ModelFacts
 from grail.lm.settings import Budget, ModelSettings, ModelSource, model_settings
 from grail.logs.tables import TableSource
@@ -123,7 +123,7 @@ def sample_size(
 
 
 def _estimate(playing: Playing, model: ModelSettings, critic: ModelSettings | None) -> Results:
-    rehearsals = [Rehearsal(settings) for settings in (model, critic) if settings]
+    rehearsals = [DryRunModel(settings) for settings in (model, critic) if settings]
     simulator = ModelSimulator(rehearsals[0], ModelCritic(rehearsals[1]) if critic else None)
     job = GameJob(simulator, playing.design, playing.pools, playing.seed)
     some = job.plan()[:: max(len(job.plan()) // 16, 1)]

@@ -14,7 +14,7 @@ from grail.core.store import Store
 from grail.jobs.job import run_job, work_folder
 from grail.jobs.personas import PersonaJob, blank_personas, check_counts, interview_cautions
 from grail.lm.backends import open_model, revision_of, side_by_side
-from grail.lm.dry_run import Rehearsal
+from grail.lm.dry_run import DryRunModel
 from grail.lm.interface import ModelFacts
 from grail.lm.settings import Budget, ModelSettings, ModelSource, model_settings
 from grail.logs.tables import TableSource, check_free, write_csv
@@ -57,7 +57,7 @@ def warn(cautions: Sequence[str]) -> None:
         log.warning("Warning: %s", caution)
 
 
-def estimate(rehearsals: Sequence[Rehearsal], scale: float, *, screened: bool) -> DryRun:
+def estimate(rehearsals: Sequence[DryRunModel], scale: float, *, screened: bool) -> DryRun:
     models = [rehearsal.estimate(scale, REDRAWS if screened else 1) for rehearsal in rehearsals]
     costs = [model["cost"] for model in models]
     total = None if None in costs else [sum(end) for end in zip(*costs, strict=True)]
@@ -157,7 +157,7 @@ class _Recipe:
     attempts: int = 0
 
     def estimate(self, personas: Sequence[Persona]) -> Results:
-        model, critic = Rehearsal(self.model), Rehearsal(self.critic)
+        model, critic = DryRunModel(self.model), DryRunModel(self.critic)
         binder = ModelBinder(model, ModelCritic(critic), self.script, self.answer_tokens, self.attempts)
         some = personas[:: max(len(personas) // 16, 1)]
         job = PersonaJob(binder, some, self.seed, self.model.concurrency)

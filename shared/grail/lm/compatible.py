@@ -1,4 +1,8 @@
-"""The backends for any OpenAI-compatible server: its completions, or its chat."""
+"""Sampling from a server's whole distribution, in whichever dialect of OpenAI's API it speaks.
+
+Servers narrow the draws unless told not to, name the token limit differently, and refuse parameters that
+they do not know. So each request says everything, and what a server refuses is changed or left out.
+"""
 
 import logging
 import math
@@ -6,21 +10,187 @@ import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 
 from grail.core.errors import InputError
-from grail.lm.dialects import Sampler
 from grail.lm.endpoint import Endpoint, Refusal, Request, most_tokens
 from grail.lm.interface import Reply, Sampling
 from grail.lm.render import RUN_ONS
 from grail.lm.settings import DEFAULT_SAMPLES, ModelSettings
 
+CARRY_ON = "Write only the words that come next in the user's text."
+# llama.cpp has top_k 40 and min_p 0.05 by default, and vLLM takes the model's generation_config.json.
+UNTRUNCATED = {"top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1}
+NO_PENALTIES = {"repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+EXTRAS = {*UNTRUNCATED, *NO_PENALTIES, "chat_template_kwargs"}
+LIMITS = ("max_tokens", "max_completion_tokens")
+EFFORTS = ("none", "minimal", "low")
+REASONING_TOKENS = 2048  # for a model whose reasoning cannot be turned off
+ABOUT_PARAMETERS = re.compile(r"(?i)parameter|argument|field|propert|extra input|unsupported")
+FILTERED = ("", True)
+
+log = logging.getLogger(__name__)
+
+
+class _IsOllama(Exception):
+    """Its OpenAI API ignores top_k and min_p, wraps a raw prompt in a template, and cuts a long one."""
+
+
+class Sampler:
+    def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
+        self._settings, self._endpoint = settings, endpoint
+        self._uses_chat, self._is_ollama = settings.backend == "openai-chat", False
+        self._efforts = [settings.reasoning_effort] if settings.reasoning_effort else list(EFFORTS)
+        self._left_out: set[str] = set()
+        self._is_settled = False
+
+    def draw(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
+        asked = [(prompt, seed % 2**31) for prompt, seed in zip(prompts, seeds, strict=True)]
+        replies = self._send(asked, sampling)
+        if replies and not self._is_settled:
+            self._settle()
+        return replies
+
+    def _send(self, asked: Sequence[tuple[str, int]], sampling: Sampling) -> list[Reply]:
+        while True:
+            write = self._ollama_request if self._is_ollama else self._request
+            requests = [write(prompt, seed, sampling) for prompt, seed in asked]
+            try:
+                return [Reply(*reply) for reply in self._endpoint.send(requests)]
+            except _IsOllama:
+                self._is_ollama = True
+            except Refusal as refusal:
+                if self._is_ollama or not self._give_way(refusal, requests[0].body):
+                    raise
+
+    def _give_way(self, refusal: Refusal, body: dict[str, Any]) -> bool:
+        """Changes what the server complains of, if the requests can do without it."""
+        named = set(re.findall(r"\w+", refusal.complaint)) & body.keys()
+        if "reasoning_effort" in named and not self._settings.reasoning_effort:
+            self._efforts = [effort for effort in self._efforts if effort != body["reasoning_effort"]]
+            return True
+        optional = named & {*EXTRAS, "temperature", "seed"}
+        is_vague = not named and not self._is_settled and ABOUT_PARAMETERS.search(refusal.complaint)
+        if is_vague:
+            optional = body.keys() & (EXTRAS - {"top_p"})
+            self._efforts = self._efforts if self._settings.reasoning_effort else []
+        if body.keys() >= set(LIMITS):
+            optional.update([limit for limit in LIMITS if limit in named or is_vague][:1])
+        if "temperature" in optional and body["temperature"] != 1:
+            log.warning(
+                "'%s' takes no temperature, so its replies are drawn at its own.", self._settings.name
+            )
+        self._left_out |= optional
+        return bool(optional)
+
+    def _settle(self) -> None:
+        """Says, once, what the server has not granted."""
+        self._is_settled = True
+        if refused := sorted(self._left_out & {"top_p", "top_k", "min_p"}):
+            log.warning(
+                "The server of '%s' refuses %s, so its defaults decide whether unlikely answers are drawn.",
+                *(self._settings.name, ", ".join(refused)),
+            )
+        if self._settings.reasoning_tokens is None and self._reasoning_tokens:
+            log.warning(
+                "'%s' reasons before each reply, for up to %d tokens. They are billed, and --dry-run counts "
+                "them only if reasoning_tokens is set.",
+                *(self._settings.name, self._reasoning_tokens),
+            )
+
+    @property
+    def _reasoning_tokens(self) -> int:
+        if self._settings.reasoning_tokens is not None:
+            return self._settings.reasoning_tokens
+        return REASONING_TOKENS if self._efforts and self._efforts[0] != "none" and self._uses_chat else 0
+
+    def _request(self, prompt: str, seed: int, sampling: Sampling) -> Request:
+        body: dict[str, Any] = {
+            "model": self._settings.name,
+            "temperature": sampling.temperature,
+            "seed": seed,
+        }
+        body |= UNTRUNCATED | NO_PENALTIES
+        limit, left_out = sampling.max_tokens, set(self._left_out)
+        if self._uses_chat:  # without `stop`, which some chat models refuse
+            limit += self._reasoning_tokens
+            body |= {"messages": _messages(prompt), **dict.fromkeys(LIMITS, limit)}
+            body |= {"chat_template_kwargs": {"enable_thinking": self._thinks}}
+            body |= {"reasoning_effort": self._efforts[0]} if self._efforts else {}
+        else:
+            body |= {"prompt": prompt, "max_tokens": limit}
+            body |= {"stop": list(sampling.stop)} if sampling.stop else {}
+        if urlsplit(self._endpoint.address).hostname == "api.openai.com":  # whose defaults narrow nothing
+            left_out |= EXTRAS | ({"max_tokens"} if self._uses_chat else set())
+        sent = {name: value for name, value in body.items() if name not in left_out}
+        path = "/chat/completions" if self._uses_chat else "/completions"
+        return _sampled(path, sent, prompt, limit, self._read)
+
+    def _ollama_request(self, prompt: str, seed: int, sampling: Sampling) -> Request:
+        """On Ollama's own API, which is beside /v1."""
+        limit = sampling.max_tokens + self._reasoning_tokens
+        options = {"temperature": sampling.temperature, "seed": seed, "num_predict": limit}
+        options |= {"top_p": 1, "top_k": 0, "min_p": 0, **NO_PENALTIES}
+        body = {"model": self._settings.name, "stream": False, "truncate": False, "shift": False}
+        if self._uses_chat:
+            effort = self._settings.reasoning_effort
+            body |= {"messages": _messages(prompt), "think": self._thinks and effort, "options": options}
+        else:
+            stops = {"stop": list(sampling.stop)} if sampling.stop else {}
+            body |= {"prompt": prompt, "raw": True, "options": options | stops}
+        path = f"{self._endpoint.address.removesuffix('/v1')}/api/{'chat' if self._uses_chat else 'generate'}"
+        return _sampled(path, body, prompt, limit, _read_ollama)
+
+    @property
+    def _thinks(self) -> bool:
+        return self._settings.reasoning_effort not in (None, "none")
+
+    def _read(self, reply: Any) -> tuple[str, bool]:
+        if reply.get("system_fingerprint") == "fp_ollama":
+            raise _IsOllama
+        if reply["choices"][0]["finish_reason"] == "content_filter":
+            self._endpoint.note_filtering()
+            return "", False  # a part of the reply may have been let through
+        return read_reply(reply)
+
+
+def read_reply(reply: Any) -> tuple[str, bool]:
+    """Its text, and whether that was cut short."""
+    choice = reply["choices"][0]
+    text = _after_thoughts(choice["message"].get("content")) if "message" in choice else choice["text"]
+    return text or "", choice["finish_reason"] != "stop"
+
+
+def has_text(reply: tuple[str, bool]) -> bool:
+    """An empty reply may be a passing fault, which a cache would make lasting."""
+    return bool(reply[0].strip())
+
+
+def _read_ollama(reply: Any) -> tuple[str, bool]:
+    text = _after_thoughts(reply["message"]["content"]) if "message" in reply else reply["response"]
+    return text, reply["done_reason"] != "stop"
+
+
+def _after_thoughts(text: str | None) -> str:
+    """Some servers leave a model's thoughts in its reply. One that ends within them has no answer."""
+    return re.sub(r"(?s)\A(?:.*</think>\s*|\s*<think>.*)", "", text or "")
+
+
+def _messages(prompt: str) -> list[dict[str, str]]:
+    return [{"role": "system", "content": CARRY_ON}, {"role": "user", "content": prompt}]
+
+
+def _sampled(path: str, body: dict[str, Any], prompt: str, limit: int, read: Any) -> Request:
+    most = (most_tokens(CARRY_ON + prompt if "messages" in body else prompt), limit)
+    return Request(path, body, most, read, has_text, lambda reply: not has_text(reply), FILTERED)
+
+
+# MERGED: The backends for any OpenAI-compatible server: its completions, or its chat.
 # MERGED: Scoring on a server that echoes a prompt with the log probability of each of its tokens.
 TOP_TOKENS = (20, 5)  # the most that vLLM gives, and the most in OpenAI's definition of the API
 SPACES = " Ġ▁"  # some servers show a token as the tokenizer stores it
-
-log = logging.getLogger(__name__)
 
 
 class EchoScorer:

@@ -13,7 +13,7 @@ from grail.lm.settings import DEFAULT_SAMPLES, ModelSettings
 CHARACTERS_PER_TOKEN = (5, 3)  # for the low and the high estimate
 
 
-class Rehearsal:
+class DryRunModel:
     """Gives the first letter or number to a closed question, and fills the limit for an open one."""
 
     parameters: int | None = None

@@ -11,14 +11,12 @@ from grail.core.progress import track
 from grail.core.randomness import generator, sample
 from grail.core.records import batches
 from grail.lm.devices import can_compile, choose_device, choose_dtype, explaining_failures
-from grail.lm.fast.decoder import Decoder
+from grail.lm.fast.decoder import Decoder, Tokens, TokenTree
 from grail.lm.fast.passes import Check, Passes, Probe
 from grail.lm.fast.prefixes import SharedPrefixes
-from grail.lm.fast.tree import Tokens, TokenTree
-from grail.lm.interface import Reply, Sampling
-from grail.lm.render import PROMPT_FORMAT
+from grail.lm.interface import Reading, Reply, Sampling, TokenModel
 from grail.lm.network import DeviceMap, OwnPass, devices_of, load_network
-from grail.lm.scoring import Reading, TokenModel
+from grail.lm.render import PROMPT_FORMAT
 
 KEPT_TOKENS = 16384
 LOGITS_AT_ONCE = 512  # rows, each as wide as the vocabulary

@@ -13,7 +13,7 @@ from transformers.models.auto import modeling_auto
 from grail.core.errors import InputError, require
 from grail.core.pretrained import loading
 from grail.lm.devices import choose_device, choose_dtype
-from grail.lm.fast.tree import Tokens
+from grail.lm.fast.decoder import Tokens
 from grail.lm.settings import ModelSettings
 
 MAMBAS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")  # whose out_proj PEFT refuses

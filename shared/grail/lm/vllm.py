@@ -10,10 +10,9 @@ import numpy as np
 
 from grail.core.errors import GrailError, InputError, require
 from grail.core.pretrained import loading
-from grail.lm.dialects import UNTRUNCATED, has_text, read_reply
+from grail.lm.compatible import UNTRUNCATED, has_text, read_reply
 from grail.lm.endpoint import Endpoint, Request
-from grail.lm.interface import Reply, Sampling
-from grail.lm.scoring import Reading, TokenModel
+from grail.lm.interface import Reading, Reply, Sampling, TokenModel
 from grail.lm.settings import ModelSettings
 
 MOST_CANDIDATES = 128  # vLLM's limit on logprob_token_ids

@@ -13,9 +13,9 @@ from grail.core.pretrained import lasting_name
 from grail.core.records import Slates, States
 from grail.core.store import Store
 from grail.features.prompts import situations
-from grail.lm.render import PROMPT_FORMAT
 from grail.lm.local import TransformersModel
 from grail.lm.network import unadaptable
+from grail.lm.render import PROMPT_FORMAT
 from grail.policies.settings import LanguageSettings
 from grail.policies.silicon import batch_size, encode_prompts
 

@@ -13,8 +13,7 @@ from grail.core.protocols import Policy
 from grail.core.store import Store
 from grail.lm.backends import open_model
 from grail.lm.endpoint import Refusal
-from grail.lm.interface import LanguageModel
-from grail.lm.scoring import TokenModel
+from grail.lm.interface import LanguageModel, TokenModel
 from grail.lm.settings import ModelSettings
 from grail.policies.reasoning import ReasoningPolicy
 from grail.policies.registry import policy_kind

@@ -18,8 +18,7 @@ from grail.core.store import Store
 from grail.features.prompts import ANSWER_START, INSTRUCTION, Situation, fit_prompt, situations
 from grail.lm.answers import LETTERS, shares
 from grail.lm.backends import open_model
-from grail.lm.interface import LanguageModel
-from grail.lm.scoring import TokenModel
+from grail.lm.interface import LanguageModel, TokenModel
 from grail.lm.settings import SERVERS, Budget, ModelSettings
 
 if TYPE_CHECKING:

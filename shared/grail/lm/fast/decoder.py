@@ -1,11 +1,7 @@
-"""The layers of Llama, Mistral and Qwen, run over a tree of tokens with the network's own weights.
-
-transformers' own pass takes rectangles of tokens. This one has no padding, keeps attention apart so that
-the rest of a layer compiles whole, and runs the last layer's second half only where an answer is read.
-"""
+"""Prompts as a tree of tokens, in which text that they share appears once."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import groupby
 from typing import Any
@@ -17,8 +13,95 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import embedding, linear, scaled_dot_product_attention, silu
 from torch.utils.checkpoint import checkpoint
 
-from grail.lm.fast.tree import TokenTree
+ROOT = -1
+Tokens = Sequence[int]
 
+
+class TokenTree:
+    """Nodes are numbered in the order they were added, so a parent comes before its children.
+
+    The new tokens of one `add` form a run, in which each node is the parent of the next.
+    """
+
+    def __init__(self) -> None:
+        self.tokens: list[int] = []
+        self.parents: list[int] = []
+        self.depths: list[int] = []
+        self._runs: list[range] = []  # of each node
+        self._forks: dict[tuple[int, int], int] = {}  # from a parent and a token to the start of a run
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def add(self, tokens: Tokens, node: int = ROOT) -> int:
+        """The node that the tokens lead to from `node`."""
+        node, known = self._follow(tokens, node)
+        if known == len(tokens):
+            return node
+        run = range(len(self), len(self) + len(tokens) - known)
+        depth = 0 if node == ROOT else self.depths[node] + 1
+        self._forks[node, tokens[known]] = run.start
+        self._runs += [run] * len(run)
+        self.parents += [node, *run[:-1]]
+        self.depths += range(depth, depth + len(run))
+        self.tokens += tokens[known:]
+        return run[-1]
+
+    def path(self, node: int) -> np.ndarray:
+        """The nodes from the root down to `node`."""
+        pieces = [np.arange(0)]
+        while node != ROOT:
+            start = self._runs[node].start
+            pieces.append(np.arange(start, node + 1))
+            node = self.parents[start]
+        return np.concatenate(pieces[::-1])
+
+    def runs(self, nodes: range) -> list[range]:
+        """`nodes`, cut wherever a run ends."""
+        runs, start = [], nodes.start
+        while start < nodes.stop:
+            runs.append(range(start, min(self._runs[start].stop, nodes.stop)))
+            start = runs[-1].stop
+        return runs
+
+    def sight(self, nodes: range) -> tuple[np.ndarray, np.ndarray]:
+        """[V] `nodes` with their ancestors, and [N, V] which of those lie on each node's path."""
+        first, parents = nodes.start, self.parents[nodes.start : nodes.stop]
+        paths = {parent: self.path(parent) for parent in set(parents) if parent < first}
+        visible = np.concatenate([np.unique(np.concatenate(list(paths.values()))), nodes])
+        sights = {parent: np.isin(visible, path, kind="table") for parent, path in paths.items()}
+        mask, own = np.empty((len(nodes), len(visible)), dtype=bool), len(visible) - len(nodes)
+        for row, parent in enumerate(parents):
+            mask[row] = sights[parent] if parent < first else mask[parent - first]
+            mask[row, own + row] = True
+        return visible, mask
+
+    def along(self, prompts: Iterable[Tokens]) -> tuple["TokenTree", list[int]]:
+        """The part of this tree that the prompts start with, and each of its nodes' number here."""
+        kept, numbers = TokenTree(), []
+        for prompt in prompts:
+            node, known = self._follow(prompt, ROOT)
+            before = len(kept)
+            kept.add(prompt[:known])
+            numbers += self.path(node)[known - (len(kept) - before) :].tolist()
+        return kept, numbers
+
+    def _follow(self, tokens: Tokens, node: int) -> tuple[int, int]:
+        """The last node that the tokens reach, and how many of them lead there."""
+        count, held, parents = len(self.tokens), self.tokens, self.parents
+        for known, token in enumerate(tokens):
+            if node + 1 < count and held[node + 1] == token and parents[node + 1] == node:
+                node += 1
+            elif (node, token) in self._forks:
+                node = self._forks[node, token]
+            else:
+                return node, known
+        return node, len(tokens)
+
+
+# MERGED: The layers of Llama, Mistral and Qwen, run over a tree of tokens with the network's own weights.
+# MERGED: transformers' own pass takes rectangles of tokens. This one has no padding, keeps attention apart so that
+# MERGED: the rest of a layer compiles whole, and runs the last layer's second half only where an answer is read.
 # MERGED: Attention over a tree of tokens, in which each token sees its ancestors alone.
 # MERGED: Axes: N new nodes, R rows of keys and values (one for each node read so far), H heads, D a head's width.  # noqa: E501
 SHORT_RUN = 24  # tokens. Shorter runs share a mask, since a copy of the keys for each would cost more.

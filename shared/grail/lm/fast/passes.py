@@ -15,8 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from grail.core.randomness import generator
 from grail.lm.devices import is_out_of_memory
-from grail.lm.fast.decoder import Decoder
-from grail.lm.fast.tree import Tokens, TokenTree
+from grail.lm.fast.decoder import Decoder, Tokens, TokenTree
 from grail.lm.network import text_model
 
 CPU_ROOM = 4e9  # bytes of activations

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from transformers import DynamicCache
 
-from grail.lm.fast.decoder import Decoder
-from grail.lm.fast.tree import TokenTree
+from grail.lm.fast.decoder import Decoder, TokenTree
 from grail.lm.network import text_model
 
 
