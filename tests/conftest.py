@@ -25,7 +25,7 @@ def plot_layout():
 
     The browser's tests, and every command that runs in a process of its own, do fit them.
     """
-    with mock.patch.dict("grail.report.figures.STYLE", {"figure.constrained_layout.use": False}):
+    with mock.patch.dict("grail.report.page.STYLE", {"figure.constrained_layout.use": False}):
         yield
 
 

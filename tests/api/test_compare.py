@@ -6,8 +6,8 @@ import pytest
 
 from grail import api
 from grail.core.errors import AuditError, GrailError, InputError
-from grail.jobs import cross_validation
-from grail.jobs.comparison import entrants
+from grail.jobs import fitting
+from grail.jobs.comparison import parse_policies
 from tests.lm.doubles import serving
 from tests.policies.small_worlds import drinks, toy_model
 
@@ -70,7 +70,7 @@ def test_exports_hold_the_figures_and_keep_text_as_text(compared):
 
 
 def test_it_resumes_by_policy_and_fold_even_with_another_list(tmp_path, monkeypatch):
-    log, fit, fitted = drinks(10, 2), cross_validation.fit_policy, []
+    log, fit, fitted = drinks(10, 2), fitting.fit_policy, []
 
     def fit_or_stop(recipe, *given):
         fitted.append(recipe.policy)
@@ -79,7 +79,7 @@ def test_it_resumes_by_policy_and_fold_even_with_another_list(tmp_path, monkeypa
         return fit(recipe, *given)
 
     whole = api.compare(log, ["logit", "knn"], tmp_path / "whole", folds=2)
-    monkeypatch.setattr(cross_validation, "fit_policy", fit_or_stop)
+    monkeypatch.setattr(fitting, "fit_policy", fit_or_stop)
     with pytest.raises(KeyboardInterrupt):
         api.compare(log, ["knn"], tmp_path / "cut", folds=2)
     fitted.clear()
@@ -124,10 +124,12 @@ def test_no_model_is_asked_about_a_scale_whose_ends_have_no_meaning(tmp_path):
 
 def test_policies_are_read_from_names_models_and_files(tmp_path):
     (tmp_path / "wide.toml").write_text('policy = "knn"\n[knn]\nk = [50]')
-    recipes = entrants(["silicon", "grail", "grail:lab/small", str(tmp_path / "wide.toml")], "lab/large")
+    recipes = parse_policies(
+        ["silicon", "grail", "grail:lab/small", str(tmp_path / "wide.toml")], "lab/large"
+    )
     models = {name: recipe.model for name, recipe in recipes.items() if recipe.model}
     assert models == {"silicon": "lab/large", "grail:small": "lab/small"} and recipes["wide"].knn.k == (50,)
-    assert len(entrants("all", "lab/large")) == 12
+    assert len(parse_policies("all", "lab/large")) == 12
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from grail import api
 from grail.cli.options import print_summary
 from grail.jobs.config import Config
-from grail.jobs.cross_validation import select_policy
+from grail.jobs.fitting import select_policy
 from tests.features.worlds import categorical
 
 UNTRAINED = {

@@ -11,7 +11,7 @@ from grail.core.errors import InputError
 from grail.core.metrics import log_losses, predict
 from grail.core.store import Store
 from grail.evaluation import outcomes, recall
-from grail.jobs.cross_validation import Folds
+from grail.jobs.fitting import Folds
 from grail.logs.reading import load
 from grail.logs.splits import ByTime
 from grail.outcomes.settings import PredictorSettings

@@ -6,7 +6,7 @@ import pytest
 
 from grail import api
 from grail.core.errors import InputError
-from grail.jobs.unseen import unseen
+from grail.jobs.model import unseen
 from grail.logs.reading import load
 from grail.outcomes.fitting import fit_predictor
 from grail.outcomes.predictor import predicted_outcomes

@@ -2,7 +2,7 @@ import pytest
 
 from grail.core.errors import InputError
 from grail.core.settings import read_toml
-from grail.jobs.comparison import entrants
+from grail.jobs.comparison import parse_policies
 from grail.jobs.config import Config
 from grail.lm.settings import model_settings
 
@@ -70,5 +70,5 @@ def test_flags_go_before_a_file_in_any_spelling(saved):
     path = saved('Policy = "Supervised"\n[Training]\nSteps = "7"\nlearningRate = "0,125"')
     config = Config.layered(path, policy="grail", training={"steps": 9})
     assert config.given() == {"policy": "grail", "training": {"steps": 9, "learning_rate": 0.125}}
-    assert entrants(str(saved('POLICY = "Silicon"')), "small")["mine"].model == "small"
+    assert parse_policies(str(saved('POLICY = "Silicon"')), "small")["mine"].model == "small"
     assert model_settings(saved('Name = "m"\nBackend = "vLLM"'), backend="openai").backend == "openai"

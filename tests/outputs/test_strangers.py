@@ -14,7 +14,7 @@ from grail import api
 from grail.core.errors import InputError
 from grail.core.store import Store
 from grail.features.embeddings import embed
-from grail.jobs.unseen import unseen
+from grail.jobs.model import unseen
 from grail.logs.reading import load
 from tests import awkward
 from tests.lm.doubles import completion, serving, tiny_model

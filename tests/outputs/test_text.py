@@ -15,7 +15,7 @@ from grail import api
 from grail.core.errors import InputError
 from grail.logs.reading import load
 from grail.logs.tables import csv_bytes, read_table
-from grail.report.figures import Mark, intervals
+from grail.report.page import Mark, intervals
 from tests import awkward
 from tests.awkward import FORMULA, IDS, LEVELS, REPORTS, SCRIPT, TITLE, made
 from tests.lm.doubles import Scripted

@@ -6,7 +6,7 @@ from grail.core.errors import InputError
 from grail.core.metrics import log_losses, predict
 from grail.core.randomness import sample
 from grail.core.store import Store
-from grail.evaluation.intervals import Bootstrap
+from grail.evaluation.measures import Bootstrap
 from grail.examples.world import example_world
 from grail.logs.reading import load
 from grail.logs.splits import split

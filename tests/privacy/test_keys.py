@@ -13,7 +13,7 @@ from grail import api
 from grail.core.errors import AuditError, InputError
 from grail.core.privacy import ensure_key, keyed_hashes, read_key
 from grail.core.randomness import id_keys
-from grail.jobs.unseen import unseen
+from grail.jobs.model import unseen
 from grail.logs.reading import load
 from tests.compatibility.store import STORED
 from tests.worlds import shop, world

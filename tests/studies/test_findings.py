@@ -56,7 +56,7 @@ def played(tmp_path):
 @pytest.fixture
 def words(monkeypatch):
     """A report's text, without the cost of its figures."""
-    monkeypatch.setattr("grail.report.figures._address", lambda draw: "")
+    monkeypatch.setattr("grail.report.page._address", lambda draw: "")
     return lambda results: " ".join(re.sub("<[^>]*>", " ", game_report(results)).split())
 
 

@@ -1,8 +1,7 @@
 """Checking that the services can run a model, and giving it a name."""
 
 from grail.core.errors import Unsupported
-from grail.jobs.model import Model
-from grail.jobs.unseen import unseen
+from grail.jobs.model import Model, unseen
 from grail.logs.dataset import load_dataset
 from grail.policies.serving import Served
 from grail.v1.coordinator_pb2 import DeployResponse

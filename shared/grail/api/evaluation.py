@@ -18,10 +18,8 @@ from grail.evaluation.outcomes import score_outcomes
 from grail.evaluation.recall import predicted_slates
 from grail.evaluation.verdict import baseline_name, with_baseline
 from grail.jobs import job
-from grail.jobs.cross_validation import SplitName, check_split
-from grail.jobs.fitting import describe
-from grail.jobs.model import BASELINES, Model
-from grail.jobs.unseen import tell_unseen
+from grail.jobs.fitting import SplitName, check_split, describe
+from grail.jobs.model import BASELINES, Model, tell_unseen
 from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
 from grail.logs.findings import Finding

@@ -14,10 +14,17 @@ from grail.evaluation.outcomes import cross_validate_outcomes, split_obstacle
 from grail.evaluation.recall import cross_validate_retrieval, recall_obstacle
 from grail.evaluation.verdict import baseline_name, renamed
 from grail.jobs import job
-from grail.jobs.comparison import Comparison, Policies, entrants
+from grail.jobs.comparison import Comparison, Policies, parse_policies
 from grail.jobs.config import Config, ConfigSource
-from grail.jobs.cross_validation import CrossValidation, SplitName, choose_split, select_policy
-from grail.jobs.fitting import describe, fit_model, supported_stages
+from grail.jobs.fitting import (
+    CrossValidation,
+    SplitName,
+    choose_split,
+    describe,
+    fit_model,
+    select_policy,
+    supported_stages,
+)
 from grail.jobs.identity import recipe_revisions
 from grail.jobs.model import PARTS, Model
 from grail.jobs.scenarios import chosen_scenarios
@@ -159,7 +166,7 @@ def compare(
     There are 5 `folds` of people by default. With `split="time"`, the steps from `test_from` on are tested.
     """
     folder = job.reserve(out, [*job.REPORTED, "tables.csv", "tables.tex"], overwrite=overwrite)
-    recipes, dataset = entrants(policies, model), load(data)
+    recipes, dataset = parse_policies(policies, model), load(data)
     if same_within is not None and not same_within > 0:
         raise InputError(f"--same-within is {same_within}. Give the least change that counts, above 0.")
     findings = audit(dataset).enforce(override_audit)

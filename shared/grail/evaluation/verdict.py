@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from grail.evaluation.intervals import Estimate
+from grail.evaluation.measures import Estimate
 
 # MERGED: The simplest baseline: position alone, or each item's share where the log has no positions.
 # MERGED: Results and model folders hold either under the key `position`, so that one program reads both kinds of log.  # noqa: E501

@@ -14,11 +14,11 @@ import pandas as pd
 from grail.core.errors import InputError
 from grail.core.randomness import derive_seed, id_keys, uniform
 from grail.core.store import Store
-from grail.evaluation.leaderboard import standings
+from grail.evaluation.choices import leaderboards
 from grail.evaluation.measures import probabilities_of
 from grail.evaluation.outcomes import ANSWERERS, NO_CHANGE, Directions, direction_obstacle
 from grail.evaluation.verdict import baseline_name
-from grail.jobs.cross_validation import Folds, describe_fits
+from grail.jobs.fitting import Folds, describe_fits
 from grail.lm.settings import SERVERS, Budget
 from grail.logs.dataset import Dataset
 from grail.logs.splits import UNTESTED, Split
@@ -31,7 +31,7 @@ Policies = str | Sequence[str] | Mapping[str, Mapping[str, Any]]
 ALWAYS = ("uniform", "most-frequent", "position", "position-by-size")
 
 
-def entrants(policies: Policies, model: str | None) -> dict[str, Recipe]:
+def parse_policies(policies: Policies, model: str | None) -> dict[str, Recipe]:
     """Each is `P`, `P:MODEL`, a file of settings or `all`. A mapping gives names their settings."""
     if isinstance(policies, Mapping):
         given = [(name, dict(values), "") for name, values in policies.items()]
@@ -134,7 +134,7 @@ class Comparison:
             "folds": self._folds.count,
             "baseline": baseline_name(self._choices.ordered),
             "policies": {name: self._described(name, own) for name, own in fits.items()},
-            "choices": standings(self._choices, chances, people, self._seed),
+            "choices": leaderboards(self._choices, chances, people, self._seed),
             "opinions": self._opinions(done, fits),
             "opinion_obstacle": self._obstacle,
         }
@@ -221,7 +221,7 @@ class Comparison:
             "scale": self._dataset.tables.scale.model_dump(),
             "same_within": self._directions.thresholds[0],
             "shares": choices.one_hot.mean(axis=0)[:-1].tolist(),
-            "tables": standings(choices, chances, self._dataset.people, self._seed, certain=[NO_CHANGE]),
+            "tables": leaderboards(choices, chances, self._dataset.people, self._seed, certain=[NO_CHANGE]),
         }
 
 

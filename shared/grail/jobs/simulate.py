@@ -10,9 +10,8 @@ from grail.core.retrieval import Retriever
 from grail.core.store import Store
 from grail.jobs.fitting import describe
 from grail.jobs.job import Job
-from grail.jobs.model import Model
+from grail.jobs.model import Model, tell_unseen
 from grail.jobs.rollouts import Arms, Replay, Simulation, Stages, outcome_model
-from grail.jobs.unseen import tell_unseen
 from grail.logs.dataset import Dataset
 from grail.report.page import versions
 from grail.simulation.checks import (

@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 
 from grail.evaluation.verdict import POSITION, as_shown, renamed, standing
 from grail.report.comparison_tables import MEASURES, Table, choice_tables, opinion_tables, ranking
-from grail.report.figures import COLOURS, GREY, INK, Mark, Picture, embedded, intervals, saved, short
-from grail.report.page import render
+from grail.report.page import COLOURS, GREY, INK, Mark, Picture, embedded, intervals, render, saved, short
 
 # MERGED: The plots of a comparison of policies. Each takes the `choices` part of the results, `as_shown`.
 Results = Mapping[str, Any]

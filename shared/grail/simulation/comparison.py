@@ -11,8 +11,8 @@ from scipy.special import stdtrit
 from scipy.stats import entropy
 
 from grail.core.records import ABSENT
-from grail.evaluation.intervals import Estimate
 from grail.evaluation.levels import MISSING, is_identifier, people_levels
+from grail.evaluation.measures import Estimate
 from grail.logs.dataset import Dataset
 from grail.outcomes.predictor import OutcomeModel, sensitivity_bound
 from grail.simulation.exposure import (

@@ -9,8 +9,18 @@ import tomli_w
 from matplotlib.figure import Figure
 
 from grail.evaluation.verdict import baseline_name
-from grail.report.figures import COLOURS, GREY, WIDE, Mark, Picture, embedded_wide, intervals, short, wrapped
-from grail.report.page import render
+from grail.report.page import (
+    COLOURS,
+    GREY,
+    WIDE,
+    Mark,
+    Picture,
+    embedded_wide,
+    intervals,
+    render,
+    short,
+    wrapped,
+)
 from grail.simulation.exposure import SAME
 from grail.simulation.scenario import Scenario
 

@@ -8,8 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from grail.core.limits import SMALLEST_GROUP
-from grail.report.figures import COLOURS, GREY, WIDE, Mark, embedded_wide, intervals, short, sign
-from grail.report.page import render
+from grail.report.page import COLOURS, GREY, WIDE, Mark, embedded_wide, intervals, render, short, sign
 from grail.studies.contrasts import comparisons, is_clear
 from grail.studies.study import fill
 
