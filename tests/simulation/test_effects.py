@@ -10,7 +10,7 @@ from grail.core.errors import AuditError, InputError
 from grail.core.protocols import Trajectories
 from grail.logs.reading import load
 from grail.outcomes.terms import lengths
-from grail.simulation.population import Population
+from grail.simulation.rollouts import Population
 from tests.benchmarks.coverage.simulated import DESIGNS, TRIAL
 from tests.benchmarks.coverage.video_worlds import Feed, World
 

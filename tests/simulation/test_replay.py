@@ -5,9 +5,8 @@ from grail.logs.reading import load
 from grail.policies.baselines import PositionPolicy
 from grail.simulation.checks import replay_check
 from grail.simulation.exposure import item_attributes
-from grail.simulation.population import Population
 from grail.simulation.recommender import Recommender
-from grail.simulation.rollouts import Rollouts, Sessions
+from grail.simulation.rollouts import Population, Rollouts, SlateEnvironment
 from grail.simulation.scenario import Scenario
 from tests.worlds import world
 
@@ -16,7 +15,7 @@ WORLD = load(world(people=400).data)
 
 def check(policy):
     real = Population(WORLD, 0).real(WORLD.members, 6)
-    sessions = Sessions(Recommender(Scenario(retriever="replay", horizon=6), WORLD), False, 0)
+    sessions = SlateEnvironment(Recommender(Scenario(retriever="replay", horizon=6), WORLD), False, 0)
     replicates = [Rollouts.of(sessions, policy, real.start, np.full(400, n)).trajectories for n in range(3)]
     found = replay_check(real, replicates, item_attributes(WORLD.tables), 0)
     return found["auc"], {row["by"]: row["distance"] / row["by_chance"] for row in found["occupancy"]}

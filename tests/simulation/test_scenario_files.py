@@ -9,7 +9,7 @@ from grail.logs.reading import load
 from grail.retrieval.fitting import fit_retriever
 from grail.simulation.keys import Keys
 from grail.simulation.recommender import Recommender
-from grail.simulation.rules import Rules
+from grail.simulation.scenario import Rules
 from tests.retrieval.logs import QUICK
 
 

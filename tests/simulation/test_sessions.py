@@ -8,9 +8,8 @@ from grail.logs.reading import load
 from grail.outcomes.inputs import final_states
 from grail.policies.baselines import PositionPolicy
 from grail.simulation import recommender
-from grail.simulation.population import Population
 from grail.simulation.recommender import Recommender
-from grail.simulation.rollouts import Rollouts, Sessions
+from grail.simulation.rollouts import Population, Rollouts, SlateEnvironment
 from grail.simulation.scenario import Scenario
 from tests.worlds import shop, world
 
@@ -21,7 +20,7 @@ def roll(policy, dataset=WORLD, people=4000, **settings):
     population = Population(dataset, 0)
     person, replicate = population.take(np.arange(people))
     scenario = Scenario(**{"retriever": "random", "repeats": True} | settings)
-    sessions = Sessions(Recommender(scenario, dataset), dataset.can_decline, 0)
+    sessions = SlateEnvironment(Recommender(scenario, dataset), dataset.can_decline, 0)
     return Rollouts.of(sessions, policy, population.starts(person), replicate)
 
 
@@ -72,10 +71,13 @@ def test_remembered_candidates_change_no_slate(monkeypatch, room):
         """Of two batches, so that the second meets histories of the first."""
         quota, population = {"attribute": "stance", "same": 3}, Population(WORLD, 0)
         scenario = Scenario(retriever="transitions", repeats=False, temperature=1, quota=quota)
-        sessions, starts = Sessions(Recommender(scenario, WORLD), False, 0), population.starts(WORLD.members)
+        sessions, starts = (
+            SlateEnvironment(Recommender(scenario, WORLD), False, 0),
+            population.starts(WORLD.members),
+        )
         return [Rollouts.of(sessions, TruePolicy(), starts, np.full(len(starts), n)).slates for n in (0, 1)]
 
     monkeypatch.setattr(recommender, "MOST_BYTES", room)
     remembered = slates()
-    monkeypatch.setattr(recommender.PoolMemory, "pool", lambda _, states, anchor, rank: rank(states))
+    monkeypatch.setattr(recommender.CandidateCache, "pool", lambda _, states, anchor, rank: rank(states))
     np.testing.assert_array_equal(remembered, slates())

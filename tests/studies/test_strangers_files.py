@@ -11,7 +11,7 @@ from grail.core.errors import InputError
 from grail.core.records import Scale, Tables
 from grail.jobs.scenarios import chosen_scenarios
 from grail.lm.render import Renderer
-from grail.simulation.rules import Rules
+from grail.simulation.scenario import Rules
 from grail.studies.design import METHODS
 from tests.lm.doubles import BASE, TUNED, Scripted
 

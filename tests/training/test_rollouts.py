@@ -11,7 +11,7 @@ from grail.features.encoder import Encoder, Encoding
 from grail.logs.reading import load
 from grail.policies.compact import CompactPolicy
 from grail.simulation.recommender import Recommender
-from grail.simulation.rollouts import Sessions
+from grail.simulation.rollouts import SlateEnvironment
 from grail.simulation.scenario import Scenario
 from grail.training.loop import train
 from grail.training.rollouts import RolloutTrainer
@@ -33,7 +33,7 @@ def test_a_late_reward_teaches_the_early_action_unless_gamma_is_zero(gamma, leas
     choices = dataset.choices()
     encoder = Encoder(Encoding.fit(choices.states, choices.slates, "unused"))
     policy = CompactPolicy.untrained(encoder, choices, seed=0)
-    sessions = Sessions(
+    sessions = SlateEnvironment(
         Recommender(Scenario(retriever="random", size=3, horizon=4, repeats=True), dataset), False, 0
     )
     settings = Training(steps=60, gamma=gamma, first_penalty=0, last_penalty=0, averaging=0)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from grail.causal.effects import arm_effects
-from grail.causal.off_policy import OffPolicy, Target
+from grail.causal.off_policy import OffPolicy, TargetPolicy
 from grail.causal.trial import audit_for_effects, read_trial
 from grail.core.errors import InputError
 from grail.core.lock import locks_out, locks_out_file
@@ -167,8 +167,8 @@ def _off_policy(
     return pd.concat(map(judge.estimate, targets), ignore_index=True)
 
 
-def _target(recommender: Recommender, seed: int) -> Target:
+def _target(recommender: Recommender, seed: int) -> TargetPolicy:
     def draw(states: States, replicate: int) -> Slates:
         return recommender.slates(states, Keys.of(states, seed, replicate, states.history.taken.sum(axis=1)))
 
-    return Target(recommender.scenario.name, recommender.probabilities, draw)
+    return TargetPolicy(recommender.scenario.name, recommender.probabilities, draw)

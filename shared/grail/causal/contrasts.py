@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from grail.causal.robust_errors import NEGLIGIBLE, CellModel, Estimate, LinearEstimator
+from grail.causal.robust_errors import NEGLIGIBLE, CellModel, LinearEstimator, RobustEstimate
 from grail.causal.trial import EVERYONE, Trial
 from grail.core.errors import InputError
 from grail.core.progress import track
@@ -78,8 +78,8 @@ class Difference:
         estimator = None if influence is None else LinearEstimator(model, influence, units)
         return cls(side, shares, bool(shared.any()), estimator, model)
 
-    def estimate(self, outcomes: np.ndarray) -> Estimate:
-        return self.estimator.estimate(outcomes) if self.estimator else Estimate(np.nan)
+    def estimate(self, outcomes: np.ndarray) -> RobustEstimate:
+        return self.estimator.estimate(outcomes) if self.estimator else RobustEstimate(np.nan)
 
     def mean(self, values: np.ndarray, side: int) -> float:
         return float((self.shares * (self.side == side)) @ values)
@@ -170,7 +170,7 @@ def _p_value(people: pd.DataFrame, pair: Pair) -> float:
     gap = difference.estimate(lost)
     # An arm that happens to lose nobody shows no spread, so the error is at least that of equal losses.
     if_equal = np.sqrt(share * (1 - share)) * np.linalg.norm(difference.shares)
-    return Estimate(gap.value, np.fmax(gap.se, if_equal), np.nan_to_num(gap.df, nan=np.inf)).p
+    return RobustEstimate(gap.value, np.fmax(gap.se, if_equal), np.nan_to_num(gap.df, nan=np.inf)).p
 
 
 def attrition_bounds(trial: Trial, contrasts: pd.DataFrame) -> pd.DataFrame:
@@ -218,7 +218,7 @@ def _less_what_came_before(trial: Trial, pair: Pair) -> pd.Series:
     return people["after"] - covariates(people["before"]) @ slopes
 
 
-def _trimmed(difference: Difference, outcomes: np.ndarray, stayed: np.ndarray, fuller: int) -> Estimate:
+def _trimmed(difference: Difference, outcomes: np.ndarray, stayed: np.ndarray, fuller: int) -> RobustEstimate:
     """The difference, with the highest outcomes of the `fuller` side cut off."""
     kept, in_fuller = difference.mean(stayed, -fuller), stayed & (difference.side == fuller)
     shares = difference.shares[in_fuller]

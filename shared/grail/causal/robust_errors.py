@@ -14,7 +14,7 @@ NEGLIGIBLE = 1e-9
 
 
 @dataclass(frozen=True)
-class Estimate:
+class RobustEstimate:
     """`se` and `df` are NaN where the data cannot give an error."""
 
     value: float
@@ -80,14 +80,14 @@ class LinearEstimator:
     influence: np.ndarray  # [N]
     clusters: np.ndarray  # [N] from 0
 
-    def estimate(self, outcomes: np.ndarray) -> Estimate:
+    def estimate(self, outcomes: np.ndarray) -> RobustEstimate:
         value = float(self.influence @ outcomes)
         if self._corrected is None:
-            return Estimate(value)
+            return RobustEstimate(value)
         se = np.linalg.norm(np.bincount(self.clusters, self._corrected * self.model.residuals(outcomes)))
         if se <= NEGLIGIBLE * np.linalg.norm(self.influence * outcomes):
-            return Estimate(value)
-        return Estimate(value, float(se), self.df)
+            return RobustEstimate(value)
+        return RobustEstimate(value, float(se), self.df)
 
     @cached_property
     def df(self) -> float:

@@ -18,12 +18,11 @@ from grail.jobs.model import Model
 from grail.logs.dataset import Dataset
 from grail.outcomes.inputs import final_states
 from grail.outcomes.predictor import OutcomeModel
-from grail.simulation.checks import Simulated, replay_check
-from grail.simulation.comparison import Comparison
+from grail.simulation.checks import SimulatedArms, replay_check
+from grail.simulation.comparison import ScenarioComparison
 from grail.simulation.exposure import Attribute
-from grail.simulation.population import Population
 from grail.simulation.recommender import Recommender
-from grail.simulation.rollouts import Rollouts, Sessions, steps_table, steps_writer
+from grail.simulation.rollouts import Population, Rollouts, SlateEnvironment, steps_table, steps_writer
 from grail.simulation.scenario import Scenario
 
 
@@ -88,7 +87,9 @@ class Simulation:
 
     def finish(self, parts: Iterable[pd.DataFrame]) -> dict[str, Any]:
         """Writes the policy's own rollouts to `out` on the way."""
-        comparison = Comparison(self.dataset, self.population, self.people, self.recommenders, self.outcomes)
+        comparison = ScenarioComparison(
+            self.dataset, self.population, self.people, self.recommenders, self.outcomes
+        )
         with self.out.writing(ROLLOUTS) as file, steps_writer(file) as writer:
             for part in track(parts, "Adding up the rollouts", len(self.plan())):
                 rollouts = [
@@ -108,7 +109,7 @@ class Simulation:
 
     def _roll(self, recommender: Recommender, policy: Policy, numbers: np.ndarray) -> Rollouts:
         person, replicate = self.population.take(numbers)
-        sessions = Sessions(recommender, self.stages.can_decline, self.seed)
+        sessions = SlateEnvironment(recommender, self.stages.can_decline, self.seed)
         rollouts = Rollouts.of(sessions, policy, self.population.starts(person), replicate)
         predictor = self.stages.predictor
         return rollouts.with_outcomes(predictor, self.population) if predictor else rollouts
@@ -141,7 +142,7 @@ class Replay:
         }
         self._steps = min(population.longest_first_session, MOST_STEPS_REPLAYED)
         recommender = Recommender(Scenario(retriever="replay", horizon=self._steps), dataset)
-        self._sessions = Sessions(recommender, stages.can_decline, seed)
+        self._sessions = SlateEnvironment(recommender, stages.can_decline, seed)
 
     def plan(self) -> list[str]:
         return list(self._units)
@@ -214,14 +215,14 @@ class Arms:
             parts += [self._rolled(person, index, one, 0) for index, one in enumerate(self.recommenders)]
         return pd.concat(parts)
 
-    def finish(self, parts: Iterable[pd.DataFrame]) -> Simulated:
+    def finish(self, parts: Iterable[pd.DataFrame]) -> SimulatedArms:
         table = pd.concat(parts)
         replayed = table[table["scenario"] == REPLAYED].drop(columns="scenario").groupby("person").mean()
         scenarios = [
             np.average(rows[replayed.columns], axis=0, weights=self.population.weights[rows["person"]])
             for _, rows in table[table["scenario"] != REPLAYED].groupby("scenario")
         ]
-        return Simulated(
+        return SimulatedArms(
             replayed.set_axis(self.dataset.people.index[replayed.index]),
             pd.DataFrame(scenarios, columns=replayed.columns),
         )
@@ -238,7 +239,7 @@ class Arms:
     def _rolled(
         self, person: np.ndarray, index: int, recommender: Recommender, replicate: int
     ) -> pd.DataFrame:
-        sessions = Sessions(recommender, self.stages.can_decline, self.seed)
+        sessions = SlateEnvironment(recommender, self.stages.can_decline, self.seed)
         start, replicates = self.population.starts(person), np.full(len(person), replicate)
         trajectories = Rollouts.of(sessions, self.stages.policy, start, replicates).trajectories
         return _table(self.population.afterwards(self._measure, trajectories), person, index)

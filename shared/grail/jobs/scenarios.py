@@ -12,7 +12,7 @@ from grail.retrieval.custom import CallableRetriever, Recommend, import_recommen
 from grail.retrieval.fitting import fit_retriever
 from grail.retrieval.settings import RetrievalSettings
 from grail.simulation.recommender import Recommender
-from grail.simulation.rollouts import Sessions
+from grail.simulation.rollouts import SlateEnvironment
 from grail.simulation.scenario import Scenario, check_together
 from grail.training.recipes import Recipe
 
@@ -41,7 +41,7 @@ def custom_retriever(
 
 def training_environment(
     recipe: Recipe, dataset: Dataset, seed: int, scenario: Scenario | None = None
-) -> Sessions | None:
+) -> SlateEnvironment | None:
     """Made from the training people alone, so that nothing of those held out reaches the policy."""
     if not recipe.rollouts:
         return None
@@ -50,6 +50,6 @@ def training_environment(
         raise InputError(f"{recipe.rollouts}: training cannot use a custom retriever. Choose another.")
     settings = recipe.retrieval if isinstance(recipe, Config) else RetrievalSettings()
     fitted = fit_retriever(dataset, settings, seed) if scenario.retriever == "learned" else None
-    return Sessions(
+    return SlateEnvironment(
         Recommender(scenario, dataset, fitted), dataset.can_decline, derive_seed(seed, "rollouts")
     )

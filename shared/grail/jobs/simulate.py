@@ -23,8 +23,8 @@ from grail.simulation.checks import (
     unknown_arms,
 )
 from grail.simulation.exposure import item_attributes
-from grail.simulation.population import Population
 from grail.simulation.recommender import Recommender
+from grail.simulation.rollouts import Population
 from grail.simulation.scenario import Scenario
 from grail.simulation.verdict import scenario_verdict
 

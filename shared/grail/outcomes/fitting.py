@@ -15,7 +15,6 @@ from grail.core.randomness import assign_folds, derive_seed, generator
 from grail.features.columns import Columns
 from grail.logs.dataset import Dataset
 from grail.logs.propensities import people_with_blanks, require_complete
-from grail.outcomes.forms import fit_forms
 from grail.outcomes.inputs import Inputs, answered, final_batches, numbers
 from grail.outcomes.predictor import (
     Baselines,
@@ -28,7 +27,7 @@ from grail.outcomes.predictor import (
     grades,
     limits,
 )
-from grail.outcomes.regression import AUTO, Model, Regression, choose_model
+from grail.outcomes.regression import AUTO, Model, Regression, choose_model, fit_forms
 from grail.outcomes.settings import PredictorSettings
 from grail.outcomes.terms import Amounts, Block, Terms, blocks, plain_width
 

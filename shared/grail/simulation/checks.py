@@ -137,7 +137,7 @@ Contrast = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Simulated:
+class SimulatedArms:
     """Both tables have the column `outcome`, and the others are the exposure."""
 
     replayed: pd.DataFrame  # by person_id, of people who were shown their own logged slates again
@@ -148,7 +148,7 @@ def has_randomised_arms(dataset: Dataset) -> bool:
     return supports_effects(dataset) and read_trial(dataset).randomised
 
 
-def randomised_arms(dataset: Dataset, simulated: Simulated | None) -> list[Contrast]:
+def randomised_arms(dataset: Dataset, simulated: SimulatedArms | None) -> list[Contrast]:
     """Each randomised contrast, with the `simulated` one and whether the trial `contradicts` that."""
     if not supports_effects(dataset):
         return []
@@ -169,7 +169,7 @@ def randomised_arms(dataset: Dataset, simulated: Simulated | None) -> list[Contr
 
 
 def equivalence(
-    dataset: Dataset, arms: Sequence[Contrast], simulated: Simulated | None, index: int
+    dataset: Dataset, arms: Sequence[Contrast], simulated: SimulatedArms | None, index: int
 ) -> dict[str, Any]:
     """The test of scenario `index` less the first. Its `result` is "passed", or says why not.
 

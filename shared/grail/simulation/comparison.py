@@ -25,9 +25,8 @@ from grail.simulation.exposure import (
     measures,
     share,
 )
-from grail.simulation.population import Population
 from grail.simulation.recommender import Recommender
-from grail.simulation.rollouts import Rollouts
+from grail.simulation.rollouts import Population, Rollouts
 
 
 # MERGED: Ratios over any number of rollouts, in bounded memory, with intervals that allow for the fitted models.  # noqa: E501
@@ -90,7 +89,7 @@ class Tally:
 Values = dict[Name, Ratio]
 
 
-class Comparison:
+class ScenarioComparison:
     """Every scenario is compared with the first, on the same `people` and the same draws."""
 
     def __init__(

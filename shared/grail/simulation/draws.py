@@ -13,22 +13,22 @@ from grail.core.records import Arrays, row_counts
 
 
 @dataclass(frozen=True, eq=False)
-class Pool(Arrays):
+class Candidates(Arrays):
     """[B, C] the candidates for each slate, best first."""
 
     item: np.ndarray
     group: np.ndarray  # from 0; ABSENT for a gap
     weight: np.ndarray  # zero for a gap
 
-    def take(self, columns: np.ndarray) -> "Pool":
-        return Pool(*(np.take_along_axis(array, columns, axis=1) for array in vars(self).values()))
+    def take(self, columns: np.ndarray) -> "Candidates":
+        return Candidates(*(np.take_along_axis(array, columns, axis=1) for array in vars(self).values()))
 
     def supply(self, groups: int) -> np.ndarray:
         """[B, groups] the number of candidates."""
         return np.column_stack([row_counts(self.group == group) for group in range(groups)])
 
 
-def draw(pool: Pool, places: list[int], uniforms: np.ndarray) -> np.ndarray:
+def draw(pool: Candidates, places: list[int], uniforms: np.ndarray) -> np.ndarray:
     """[B, M] items in the order drawn.
 
     Each waits an exponential time at the rate of its weight, and the first to arrive are taken. That is the
@@ -45,7 +45,9 @@ def draw(pool: Pool, places: list[int], uniforms: np.ndarray) -> np.ndarray:
     return np.take_along_axis(pool.item, np.take_along_axis(columns, order, axis=1), axis=1)
 
 
-def chance_of_drawing(pool: Pool, places: list[int], items: np.ndarray, *, in_order: bool) -> np.ndarray:
+def chance_of_drawing(
+    pool: Candidates, places: list[int], items: np.ndarray, *, in_order: bool
+) -> np.ndarray:
     """[B] the chance that `draw` gives these [B, M] items: in this order, or else in any."""
     matches = pool.item[:, None, :] == items[:, :, None]
     slate, on_slate = pool.take(matches.argmax(axis=2)), matches.any(axis=1)
@@ -58,7 +60,7 @@ def chance_of_drawing(pool: Pool, places: list[int], items: np.ndarray, *, in_or
     return chances
 
 
-def _sum_over_orders(slate: Pool, passed_over: np.ndarray, in_order: bool) -> np.ndarray:
+def _sum_over_orders(slate: Candidates, passed_over: np.ndarray, in_order: bool) -> np.ndarray:
     """Follows the chance of each set of columns being the ones still to draw: 2^M sets, and not M! orders."""
     count, size = slate.item.shape
     chances = {tuple(range(size)): np.ones(count)}

@@ -12,8 +12,7 @@ from grail.evaluation.levels import MOST_LEVELS, is_identifier, levels
 from grail.logs.dataset import Dataset
 from grail.outcomes.inputs import final_batches
 from grail.outcomes.predictor import OutcomeModel
-from grail.simulation.population import Population
-from grail.simulation.rollouts import Rollouts
+from grail.simulation.rollouts import Population, Rollouts
 
 MOST_ATTRIBUTES = 6
 SAME = "same as the current item"

@@ -16,10 +16,9 @@ from grail.logs.dataset import Dataset
 from grail.retrieval.baselines import PopularityRetriever, ReplayRetriever, TransitionRetriever
 from grail.retrieval.counts import Counts, people_return
 from grail.retrieval.learned import LearnedRetriever
-from grail.simulation.draws import Pool, chance_of_drawing, draw
+from grail.simulation.draws import Candidates, chance_of_drawing, draw
 from grail.simulation.keys import Keys
-from grail.simulation.rules import Group, Rules
-from grail.simulation.scenario import Scenario
+from grail.simulation.scenario import Group, Rules, Scenario
 
 
 # MERGED: The terms, such as a price, on which a simulated slate offers an item.
@@ -54,7 +53,7 @@ MOST_BYTES = 64_000_000  # for one scenario. The histories met first, which are 
 BYTES_PER_KEY = 120  # beside its content
 
 
-class PoolMemory:
+class CandidateCache:
     """For a retriever that reads only the items of a history, and which of them are of this session."""
 
     def __init__(self) -> None:
@@ -62,7 +61,7 @@ class PoolMemory:
         self._room = MOST_BYTES
         self._busy = threading.Lock()
 
-    def pool(self, states: States, anchor: int, rank: Callable[[States], Pool]) -> Pool:
+    def pool(self, states: States, anchor: int, rank: Callable[[States], Candidates]) -> Candidates:
         """`rank` is asked once about each new history. An anchor's pools must all be of one width."""
         history = states.history
         codes = np.ascontiguousarray(2 * history.item + history.same_session, dtype=np.int32)
@@ -90,20 +89,20 @@ class PoolMemory:
 class _Shelf:
     """Pools of one width, in arrays that grow."""
 
-    def __init__(self, example: Pool) -> None:
+    def __init__(self, example: Candidates) -> None:
         self.rows: dict[bytes, int] = {}
         self._arrays = [array[:0].copy() for array in vars(example).values()]
         self.row_bytes = sum(array[0].nbytes for array in vars(example).values())
 
-    def take(self, rows: np.ndarray) -> Pool:
-        return Pool(*(array.take(rows, axis=0) for array in self._arrays))
+    def take(self, rows: np.ndarray) -> Candidates:
+        return Candidates(*(array.take(rows, axis=0) for array in self._arrays))
 
-    def add(self, keys: list[bytes], pool: Pool) -> None:
+    def add(self, keys: list[bytes], pool: Candidates) -> None:
         start, end = len(self.rows), len(self.rows) + len(keys)
         if end > len(self._arrays[0]):
             more = (0, end + end // 4 - len(self._arrays[0])), (0, 0)
             self._arrays = [np.pad(array, more) for array in self._arrays]
-        Pool(*self._arrays).put(slice(start, end), pool)
+        Candidates(*self._arrays).put(slice(start, end), pool)
         self.rows.update(zip(keys, range(start, end), strict=True))
 
     def forget(self, last_keys: list[bytes]) -> None:
@@ -138,7 +137,7 @@ class Recommender:
         self.item_keys = np.append(id_keys(dataset.tables.items.index), id_keys([""]))
         self._offers = typical_offers(dataset)
         # A user's function may read the person, and the others read nothing but the history.
-        self._memory = None if scenario.retriever == "custom" else PoolMemory()
+        self._memory = None if scenario.retriever == "custom" else CandidateCache()
         if scenario.retriever != "replay":
             openers = dataset.actions.drop_duplicates("session_number").query("size == 0")["item"].to_numpy()
             used_up = 0 if self.repeats else scenario.horizon - 1 + (len(openers) > 0)
@@ -197,7 +196,7 @@ class Recommender:
             return counted(counts, self.repeats)
         return {"learned": fitted, "custom": custom, "random": None}[name]
 
-    def _pools(self, states: States) -> Iterator[tuple[np.ndarray, list[Group], Pool]]:
+    def _pools(self, states: States) -> Iterator[tuple[np.ndarray, list[Group], Candidates]]:
         """Rows of `states` that have the same groups, a bounded number at a time, with their candidates."""
         anchors = self._rules.anchors[states.history.current_item]
         width = len(self.item_keys) if self._retriever is None else self.scenario.candidates
@@ -211,21 +210,21 @@ class Recommender:
                     self._pool(states if len(rows) == len(states) else states[rows], groups, anchor),
                 )
 
-    def _pool(self, states: States, groups: list[Group], anchor: int) -> Pool:
+    def _pool(self, states: States, groups: list[Group], anchor: int) -> Candidates:
         if self._retriever is None:
             return self._whole_pool(states, groups)
         rank = partial(self._ranked_pool, self._retriever, groups=groups)
         return rank(states) if self._memory is None else self._memory.pool(states, anchor, rank)
 
-    def _whole_pool(self, states: States, groups: list[Group]) -> Pool:
+    def _whole_pool(self, states: States, groups: list[Group]) -> Candidates:
         group, item = np.nonzero([group.allowed for group in groups])
         item = np.tile(item, (len(states), 1))
         if not self.repeats:
             item[among(item, seen_items(states.history))] = ABSENT
         real = item != ABSENT
-        return Pool(item, np.where(real, group, ABSENT), real * self._rules.boosts[item])
+        return Candidates(item, np.where(real, group, ABSENT), real * self._rules.boosts[item])
 
-    def _ranked_pool(self, retriever: Retriever, states: States, groups: list[Group]) -> Pool:
+    def _ranked_pool(self, retriever: Retriever, states: States, groups: list[Group]) -> Candidates:
         """Each group is asked for apart, since an overall top might hold none of a group's items."""
         temperature = self.scenario.temperature
         counts = [
@@ -240,9 +239,9 @@ class Recommender:
         group = np.where(real, np.arange(len(groups), dtype=np.int16).repeat(counts), ABSENT)
         order = np.argsort(-score, axis=1, kind="stable")
         by_rank = (order.argsort(axis=1) + 1.0) ** (-1 / temperature) if temperature else 1.0
-        return Pool(item.astype(np.int32), group, real * self._rules.boosts[item] * by_rank).take(order)
+        return Candidates(item.astype(np.int32), group, real * self._rules.boosts[item] * by_rank).take(order)
 
-    def _check_full(self, states: States, rows: np.ndarray, groups: list[Group], pool: Pool) -> None:
+    def _check_full(self, states: States, rows: np.ndarray, groups: list[Group], pool: Candidates) -> None:
         for group, supply in zip(groups, pool.supply(len(groups)).T, strict=True):
             if supply.min() < group.places:
                 person = states.tables.people.index[states.person[rows[supply.argmin()]]]
@@ -262,7 +261,7 @@ class Recommender:
         moved = slates[np.arange(len(ranks))[:, None], ranks.argsort(axis=1, kind="stable")]
         return Slates(moved.item, moved.offer, slates.position)
 
-    def _chance(self, pool: Pool, groups: list[Group], items: np.ndarray) -> np.ndarray:
+    def _chance(self, pool: Candidates, groups: list[Group], items: np.ndarray) -> np.ndarray:
         in_order = self.scenario.order == "ranked"
         if self.scenario.draws_items:
             chance = chance_of_drawing(pool, [group.places for group in groups], items, in_order=in_order)

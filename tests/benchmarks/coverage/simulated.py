@@ -12,8 +12,8 @@ from grail.jobs.rollouts import Arms, Simulation, Stages
 from grail.logs.reading import load
 from grail.outcomes.fitting import fit_predictor
 from grail.simulation.checks import equivalence, has_randomised_arms, labelled, randomised_arms
-from grail.simulation.population import Population
 from grail.simulation.recommender import Recommender
+from grail.simulation.rollouts import Population
 from grail.training.fitting import fit_policy
 from grail.training.recipes import Recipe
 from grail.training.refits import refit
