@@ -105,6 +105,13 @@ def test_the_commands_flags_and_targets_that_the_text_names_exist(page):
 
 
 @each_page
+def test_the_paths_that_the_text_names_exist(page):
+    words = (word for text in (*code_spans(page), *shell_lines(page)) for word in text.split())
+    paths = [word for word in words if re.fullmatch(r"(tests|tools|shared|services)/[\w./-]+", word)]
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
+@each_page
 def test_each_example_file_loads(page, tmp_path):
     for block in blocks(page):
         if block.language == "python":
