@@ -5,7 +5,8 @@ from scipy.optimize import approx_fprime
 
 from grail.core.metrics import log_losses, predict
 from grail.core.store import Store
-from grail.features import columns, encoder, items
+from grail.features import columns, encoder
+from grail.features import columns as items
 from grail.features.columns import Columns
 from grail.features.encoder import Encoder, Encoding
 from grail.logs.reading import load

@@ -3,7 +3,7 @@ import pandas as pd
 
 from grail.core.records import ABSENT
 from grail.core.store import Store
-from grail.features import items
+from grail.features import columns
 from grail.features.encoder import Earlier, Encoder, Encoding
 from grail.logs.reading import load
 from grail.policies.compact import CompactPolicy
@@ -38,10 +38,10 @@ def test_stored_titles_need_no_embedding_model_and_new_ones_do(monkeypatch):
         asked.extend(texts)
         return np.eye(4, dtype=np.float32)[["abcd".index(text) for text in texts]]
 
-    monkeypatch.setattr(items, "embed", embed)
-    plain, texts = items.Titles.fit(pd.Series(list("abc")), "any"), pd.Series(["c", None, "d", "a"])
+    monkeypatch.setattr(columns, "embed", embed)
+    plain, texts = columns.Titles.fit(pd.Series(list("abc")), "any"), pd.Series(["c", None, "d", "a"])
     expected = plain.encode(texts)
-    stored = items.Titles.model_validate_json(plain.keeping(pd.Series(list("abc"))).model_dump_json())
+    stored = columns.Titles.model_validate_json(plain.keeping(pd.Series(list("abc"))).model_dump_json())
     asked.clear()
     np.testing.assert_allclose(stored.encode(texts), expected, atol=1e-6)
     assert asked == ["d"]

@@ -4,9 +4,9 @@ import numpy as np
 
 from grail.logs.reading import load
 from grail.training.fitting import fit_policy
+from grail.training.gail import Trainer
 from grail.training.recipes import Recipe
 from grail.training.settings import Training
-from grail.training.trainer import Trainer
 from tests.worlds import shop
 
 

@@ -7,7 +7,7 @@ import torch
 from grail.core import weights
 from grail.core.randomness import sample
 from grail.logs.reading import load
-from grail.training.objective import Experience, centred, discriminator_loss, policy_loss
+from grail.training.gail import Experience, centred, discriminator_loss, policy_loss
 from grail.training.settings import Training
 from tests.worlds import shop
 

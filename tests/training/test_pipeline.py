@@ -10,9 +10,8 @@ from grail.core.metrics import predict
 from grail.features.encoder import Encoder
 from grail.logs.reading import load
 from grail.training.fitting import fit_policy
+from grail.training.gail import DiscriminatorTrainer, Rollouts, score, untrained_discriminator
 from grail.training.recipes import Recipe
-from grail.training.rewards import Adversary, untrained_discriminator
-from grail.training.signals import Collected, score
 from tests.worlds import shop
 
 CHOICES = load(shop()).choices()
@@ -23,7 +22,7 @@ class InMemory:
     def __init__(self, policy, encoding, settings, max_staleness):
         self.max_staleness, self.signs, self.lags = max_staleness, [], []
         self._policy, self._versions, self._answers, self._states = copy.deepcopy(policy), {}, {}, {}
-        self._adversary = Adversary(
+        self._adversary = DiscriminatorTrainer(
             untrained_discriminator(settings, Encoder(encoding), CHOICES, 0), settings
         )
 
@@ -31,9 +30,9 @@ class InMemory:
         self._versions[version] = weights
 
     def request(self, task, version, *, with_reference):
-        collected = Collected(self._score(task, version), self._score(task, 0) if with_reference else None)
-        self._answers[task.step] = collected, self._adversary.judge(task, collected)
-        self._states[task.step + 1] = copy.deepcopy(self._adversary.descent.state())
+        collected = Rollouts(self._score(task, version), self._score(task, 0) if with_reference else None)
+        self._answers[task.step] = collected, self._adversary.step(task, collected)
+        self._states[task.step + 1] = copy.deepcopy(self._adversary.optimiser.state())
         self.lags.append(task.step - version)
 
     def receive(self, step):
@@ -53,11 +52,11 @@ class InMemory:
 def relayed(max_staleness):
     relays = []
 
-    def open_relay(*arguments):
+    def open_transport(*arguments):
         relays.append(InMemory(*arguments, max_staleness))
         return relays[-1]
 
-    return fit_policy(RECIPE, CHOICES, open_relay=open_relay), relays[0]
+    return fit_policy(RECIPE, CHOICES, open_transport=open_transport), relays[0]
 
 
 def test_staleness_0_gives_the_policy_and_discriminator_of_one_process():

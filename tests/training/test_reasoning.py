@@ -11,7 +11,7 @@ from grail.jobs.config import Config
 from grail.policies.reasoning import StoredReasoningPolicy
 from grail.training.fitting import fit_policy
 from grail.training.reasoning import course
-from grail.training.reasoning.judge import UNPARSED, Judge
+from grail.training.reasoning.judge import UNPARSED, RewardFunction
 from grail.training.reasoning.trainer import ReasoningTrainer
 from grail.training.recipes import Recipe
 from tests.policies.small_worlds import drink_choices, toy_model
@@ -62,7 +62,7 @@ def test_the_accuracy_reward_rises_with_all_weights_trained_and_the_kl_weight_ad
 
 def test_cross_entropy_teaches_where_the_reward_is_flat(monkeypatch):
     monkeypatch.setattr(
-        Judge, "rewards", lambda self, choices, options: (np.zeros(options.shape), {"unparsed": 0})
+        RewardFunction, "rewards", lambda self, choices, options: (np.zeros(options.shape), {"unparsed": 0})
     )
     fitted = fit_policy(recipe("accuracy", steps=8, cross_entropy=1), drink_choices(favourite=3))
     assert shares(fitted.policy, 3)[2] > 0.5
@@ -96,13 +96,13 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
 def test_an_unparsed_answer_earns_nothing_and_declining_is_the_last_label():
     choices = drink_choices(20, declines=True)
     choices = choices[choices.chosen == -1][:1]
-    rewards, measures = Judge(None, 0, mixed=False).rewards(choices, np.array([[3, UNPARSED, 0, 3]]))
+    rewards, measures = RewardFunction(None, 0, mixed=False).rewards(choices, np.array([[3, UNPARSED, 0, 3]]))
     assert rewards.tolist() == [[1, 0, 0, 1]] and measures == {"unparsed": 0.25, "accuracy": 0.5}
 
 
 @pytest.mark.parametrize(("others", "gains"), [([1, 2], True), ([1, 1], False)])
 def test_the_mixture_turns_from_accuracy_once_the_policy_is_surer_than_it_is_right(others, gains):
-    choices, judge = drink_choices(1, 1), Judge(None, 0, mixed=True)
+    choices, judge = drink_choices(1, 1), RewardFunction(None, 0, mixed=True)
     wrong = [(choices.chosen[0] + step) % 3 for step in others]
     judge.rewards(choices, np.array([[choices.chosen[0], *wrong * (1 if gains else 2)]]))
     assert judge.accuracy_weight > 0.5 if gains else judge.accuracy_weight < 0.5

@@ -7,8 +7,8 @@ from grail.core.store import Store
 from grail.jobs.scenarios import training_environment
 from grail.logs.reading import load
 from grail.training.fitting import fit_policy
+from grail.training.gail import Trainer
 from grail.training.recipes import Recipe
-from grail.training.trainer import Trainer
 from tests.killing import kill_once
 from tests.lm.doubles import TUNED, tiny_model
 from tests.worlds import save, shop

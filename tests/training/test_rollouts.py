@@ -14,9 +14,8 @@ from grail.simulation.recommender import Recommender
 from grail.simulation.rollouts import SlateEnvironment
 from grail.simulation.scenario import Scenario
 from grail.training.loop import train
-from grail.training.rollouts import RolloutTrainer
+from grail.training.rollouts import FutureValue, RolloutTrainer, future_advantages
 from grail.training.settings import Training
-from grail.training.value import FutureValue, future_advantages
 from tests.worlds import QUICK, shop, world
 
 

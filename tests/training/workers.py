@@ -41,7 +41,7 @@ def counting():
 
 
 def before_step(number, act):
-    from grail.training.trainer import Trainer
+    from grail.training.gail import Trainer
 
     def step(trainer, reached, real=Trainer.step):
         if reached == number:

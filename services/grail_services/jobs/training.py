@@ -111,7 +111,7 @@ class TrainingOrder(Order):
                 staged,
                 self.work / "learner",
                 scenario=self.scenario,
-                open_relay=relays.open if _goes_through_kafka(self.config) else None,
+                open_transport=relays.open if _goes_through_kafka(self.config) else None,
             )
         # Never over a finished model, which may be in use. Another learner has then been first.
         if not self.results.exists(MANIFEST):

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from grail.core.errors import InputError
 from grail.features.encoder import Encoder, Encoding
-from grail.training.rewards import Adversary, untrained_discriminator
-from grail.training.signals import Task
+from grail.training.gail import Batch, DiscriminatorTrainer, untrained_discriminator
 from grail.v1.events_pb2 import Signal
 from grail_services.bus.bus import Malformed
 from grail_services.bus.topics import REWARDS, SCORED, Topic
@@ -19,7 +18,7 @@ OPEN_ADVERSARIES = 12
 
 @dataclass(frozen=True)
 class _Held:
-    adversary: Adversary
+    adversary: DiscriminatorTrainer
     next_step: int
 
 
@@ -32,7 +31,7 @@ class Judge(Station):
         super().__init__(process, site)
         self._held: dict[str, _Held] = {}  # the last used is last
 
-    def add_to(self, signal: Signal, task: Task) -> Topic:
+    def add_to(self, signal: Signal, task: Batch) -> Topic:
         try:
             collected = read_collected(signal, self.job(signal.job_id)[1])
         except (InputError, KeyError) as error:
@@ -41,18 +40,18 @@ class Judge(Station):
         held = self._held.pop(key, None)
         adversary = held.adversary if held and signal.step else self._untrained(signal, task)
         if signal.step and not (held and held.next_step == signal.step):
-            adversary.descent.restore(course.discriminator(signal.step))
-        signal.verdict.CopyFrom(pack_verdict(adversary.judge(task, collected)))
-        course.write_discriminator(signal.step + 1, adversary.descent.state())
+            adversary.optimiser.restore(course.discriminator(signal.step))
+        signal.verdict.CopyFrom(pack_verdict(adversary.step(task, collected)))
+        course.write_discriminator(signal.step + 1, adversary.optimiser.state())
         self._held[key] = _Held(adversary, signal.step + 1)
         if len(self._held) > OPEN_ADVERSARIES:
             del self._held[next(iter(self._held))]
         return REWARDS
 
-    def _untrained(self, signal: Signal, task: Task) -> Adversary:
+    def _untrained(self, signal: Signal, task: Batch) -> DiscriminatorTrainer:
         terms, _, settings = self.job(signal.job_id)
         encoder = Encoder(Encoding.parse(self.course(signal).plan()["encoding"], signal.job_id))
         discriminator = untrained_discriminator(settings, encoder, task.choices, terms["seed"])
         if discriminator is None:
             raise Malformed("Its job has no discriminator.")
-        return Adversary(discriminator, settings)
+        return DiscriminatorTrainer(discriminator, settings)

@@ -9,12 +9,11 @@ from kafka import KafkaConsumer
 from kafka.errors import KafkaError
 
 from grail.core.protocols import TrainablePolicy
-from grail.core.records import Tables
+from grail.core.records import NamedArrays, Tables
 from grail.features.encoder import Encoding
 from grail.policies.registry import save_policy
-from grail.training.descent import State
+from grail.training.gail import Batch, Rewards, Rollouts
 from grail.training.settings import Training
-from grail.training.signals import Collected, Task, Verdict
 from grail.v1.events_pb2 import Signal, Unit
 from grail_services.bus.bus import Malformed, parse
 from grail_services.bus.connection import open_tail
@@ -126,14 +125,14 @@ class KafkaRelay:
         self._reported_at = 0.0
         self._measure({"planned_steps": steps})
 
-    def publish(self, version: int, weights: State) -> None:
+    def publish(self, version: int, weights: NamedArrays) -> None:
         job = self._job
         self._course.write_weights(version, weights)
         if not self._trainer:
             release = Release(snapshot_version(job.job_id, 0, version), job.terms["data_id"])
             job.site.storage.names.announce(job.job_id, release, job.site.bus)
 
-    def request(self, task: Task, version: int, *, with_reference: bool) -> None:
+    def request(self, task: Batch, version: int, *, with_reference: bool) -> None:
         place: dict[str, Any] = {"trainer": self._trainer, "step": task.step, "version": version}
         job = self._job
         job.ask(
@@ -146,7 +145,7 @@ class KafkaRelay:
             )
         )
 
-    def receive(self, step: int) -> tuple[Collected, Verdict | None]:
+    def receive(self, step: int) -> tuple[Rollouts, Rewards | None]:
         signal = self._job.answer(self._trainer, step)
         return read_collected(signal, self._job.tables), read_verdict(signal)
 
@@ -159,7 +158,7 @@ class KafkaRelay:
     def settle(self, step: int) -> None:
         self._course.settle(step, self.max_staleness)
 
-    def discriminator_state(self, step: int) -> State:
+    def discriminator_state(self, step: int) -> NamedArrays:
         return self._course.discriminator(step)
 
     def _measure(self, signs: Mapping[str, float]) -> None:

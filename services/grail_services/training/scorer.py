@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from grail.core.protocols import Environment, Policy
-from grail.training.signals import Collected, Task
+from grail.training.gail import Batch, Rollouts
 from grail.v1.events_pb2 import Signal
 from grail_services.bus.topics import BATCHES, REWARDS, SCORED, Topic
 from grail_services.jobs.order import OPEN_JOBS, Site
@@ -20,7 +20,7 @@ class Scorer(Station):
         super().__init__(process, site)
         self._environment = lru_cache(OPEN_JOBS)(self._make_environment)
 
-    def add_to(self, signal: Signal, task: Task) -> Topic:
+    def add_to(self, signal: Signal, task: Batch) -> Topic:
         terms, tables, settings = self.job(signal.job_id)
 
         def policy(version: int) -> Policy:
@@ -33,7 +33,7 @@ class Scorer(Station):
         if signal.with_reference:
             reference = policy(0).probabilities(*batch) if signal.version else chances
         rollouts = task.roll_out(current, None if task.starts is None else self._environment(signal.job_id))
-        signal.collected.CopyFrom(pack_collected(Collected(chances, reference, rollouts)))
+        signal.collected.CopyFrom(pack_collected(Rollouts(chances, reference, rollouts)))
         return SCORED if settings.uses_discriminator else REWARDS
 
     def _make_environment(self, job_id: str) -> Environment | None:

@@ -7,8 +7,8 @@ from functools import lru_cache
 from grail.core.errors import InputError, NotFound
 from grail.core.records import Tables
 from grail.logs.dataset import load_tables
+from grail.training.gail import Batch
 from grail.training.settings import Training
-from grail.training.signals import Task
 from grail.v1.events_pb2 import Signal
 from grail_services.bus.bus import Malformed
 from grail_services.bus.consuming import Consumer
@@ -34,7 +34,7 @@ class Station(ABC):
         Consumer(self._process, self.site.bus, self.topic, Signal, self._handle).start()
 
     @abstractmethod
-    def add_to(self, signal: Signal, task: Task) -> Topic:
+    def add_to(self, signal: Signal, task: Batch) -> Topic:
         """Returns where the signal goes next."""
 
     def course(self, signal: Signal) -> Course:

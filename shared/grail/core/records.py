@@ -5,6 +5,7 @@ B for the batch, M for the widest slate and H for the history. Anything with a v
 M + 1 columns: the last stands for declining, so `DECLINED` indexes it whatever the width.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -18,6 +19,7 @@ ABSENT = -1  # padding, or no row in a table
 DECLINED = -1  # as a choice: none of the options
 HISTORY_WINDOW = 20  # the number of earlier actions that a policy is shown
 
+NamedArrays = dict[str, np.ndarray]  # weights, or anything else that goes into one file of arrays
 Rows = np.ndarray | slice
 Index = Rows | tuple[Rows | int, Rows | int]
 
@@ -198,3 +200,11 @@ def row_counts(marks: np.ndarray) -> np.ndarray:
 
 def batches(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def nest(**states: Mapping[str, np.ndarray]) -> NamedArrays:
+    return {f"{prefix}/{key}": value for prefix, state in states.items() for key, value in state.items()}
+
+
+def branch(state: NamedArrays, prefix: str) -> NamedArrays:
+    return {key[len(prefix) + 1 :]: value for key, value in state.items() if key.startswith(f"{prefix}/")}

@@ -15,8 +15,7 @@ from torch.nn.functional import embedding_bag
 
 from grail.core.records import ABSENT, History, Slates, States, Tables, row_counts
 from grail.core.settings import Settings
-from grail.features.columns import FLAGS, Columns
-from grail.features.items import ItemEncoding, with_absent
+from grail.features.columns import FLAGS, Columns, ItemEncoding, with_absent
 
 
 # MERGED: How each option compares with what the person chose before.

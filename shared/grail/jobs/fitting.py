@@ -37,7 +37,7 @@ from grail.retrieval.fitting import fit_retriever, supports_retrieval
 from grail.simulation.scenario import Scenario
 from grail.training.fitting import fit_policy
 from grail.training.networks import Fitted
-from grail.training.pipeline import OpenRelay
+from grail.training.pipeline import OpenTransport
 from grail.training.recipes import Recipe
 from grail.training.refits import refit
 
@@ -72,7 +72,7 @@ def fit_model(
     minus_position: Estimate | None = None,
     *,
     scenario: Scenario | None = None,
-    open_relay: OpenRelay | None = None,
+    open_transport: OpenTransport | None = None,
     kept: dict[str, str] | None = None,
 ) -> dict[str, Any]:
     """Returns the manifest. Training resumes from a checkpoint in `work`.
@@ -99,7 +99,9 @@ def fit_model(
         log.info("Fitting %s to all %s slates", config.policy, f"{len(dataset.scored):,}")
         refits = 0 if config.model else config.refits  # a language model's would cost too much
         choices, environment = dataset.choices(), training_environment(config, dataset, seed, scenario)
-        fitted = fit_policy(config, choices, seed, work / "policy", environment, open_relay=open_relay)
+        fitted = fit_policy(
+            config, choices, seed, work / "policy", environment, open_transport=open_transport
+        )
         manifest |= _complete(fitted, choices, environment, config, refits, seed, draft)
         manifest["minus_position"] = minus_position or manifest["minus_position"]
         manifest["kept"] = kept

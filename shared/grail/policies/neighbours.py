@@ -13,7 +13,7 @@ from grail.core.progress import track
 from grail.core.protocols import StoredPolicy
 from grail.core.records import Choices, Slates, States, batches
 from grail.core.store import Store
-from grail.features.vectors import Documents, Vectors, fit_vectors, load_vectors
+from grail.features.embeddings import Documents, Vectors, fit_vectors, load_vectors
 from grail.policies.baselines import PositionPolicy, UniformPolicy
 from grail.policies.calibration import Calibration
 from grail.policies.registry import load_policy, save_policy

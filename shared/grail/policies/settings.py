@@ -6,17 +6,17 @@ import pydantic
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from grail.core.settings import Settings
-from grail.features.vectors import Features
+from grail.features.embeddings import TextFeatures
 
 
 class NeighbourSettings(Settings):
-    features: Features = "tfidf"
+    features: TextFeatures = "tfidf"
     k: tuple[PositiveInt, ...] = Field(default=(1, 2, 3, 4, 5, 10, 25, 50), min_length=1)
     position: bool = True  # similar texts say nothing of position, so its pull is fitted beside them
 
 
 class TreeSettings(Settings):
-    features: Features = "tfidf"
+    features: TextFeatures = "tfidf"
     objective: Literal["pairwise", "multi-class"] = "pairwise"
     learning_rate: tuple[PositiveFloat, ...] = Field(default=(0.03, 0.06), min_length=1)
     depth: tuple[PositiveInt, ...] = Field(default=(3, 4), min_length=1)

@@ -15,7 +15,7 @@ from grail.core.progress import track
 from grail.core.randomness import assign_folds, derive_seed
 from grail.core.records import Choices, Slates, States
 from grail.core.store import Store
-from grail.features.vectors import Documents, Vectors, fit_vectors, load_vectors
+from grail.features.embeddings import Documents, Vectors, fit_vectors, load_vectors
 from grail.policies.calibration import Calibration
 from grail.policies.settings import TreeSettings
 

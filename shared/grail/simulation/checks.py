@@ -17,8 +17,7 @@ from grail.core.protocols import Trajectories
 from grail.core.randomness import assign_folds, derive_seed
 from grail.core.text import as_spelt_in
 from grail.evaluation.measures import Bootstrap, Estimate
-from grail.features.columns import FLAGS, Columns
-from grail.features.items import with_absent
+from grail.features.columns import FLAGS, Columns, with_absent
 from grail.logs.dataset import Dataset
 from grail.simulation.exposure import Attribute
 from grail.simulation.scenario import Scenario

@@ -19,7 +19,7 @@ from grail.policies.neighbours import NeighbourPolicy
 from grail.policies.trees import TreePolicy
 from grail.policies.unordered import LANGUAGE_ORDERS, Unordered, without_order
 from grail.training.networks import Fitted, fit_network
-from grail.training.pipeline import OpenRelay
+from grail.training.pipeline import OpenTransport
 from grail.training.recipes import Recipe
 
 
@@ -30,22 +30,22 @@ def fit_policy(
     scratch: Store | None = None,
     environment: Environment | None = None,
     budget: Budget | None = None,
-    open_relay: OpenRelay | None = None,
+    open_transport: OpenTransport | None = None,
 ) -> Fitted:
     """With `scratch`, training leaves checkpoints there, and resumes from one that it finds.
 
     With an `environment`, the policy also trains on rollouts in it. A server is paid from `budget`.
-    With `open_relay`, others collect and reward for a network, and this process only updates it.
+    With `open_transport`, others collect and reward for a network, and this process only updates it.
     A policy that is fitted to a log with no positions ignores the order of any slate.
     """
     if not len(choices):
         raise InputError("No slate was recorded for these people, so no model of choices can be fitted.")
     if choices.ordered:
-        return _fit(recipe, choices, seed, scratch, environment, budget, open_relay)
+        return _fit(recipe, choices, seed, scratch, environment, budget, open_transport)
     choices = without_order(choices, seed)
     if recipe.policy in ("position", "position-by-size"):
         return Fitted(ItemSharesPolicy.fit(choices))
-    fitted = _fit(recipe, choices, seed, scratch, environment, budget, open_relay)
+    fitted = _fit(recipe, choices, seed, scratch, environment, budget, open_transport)
     if recipe.model:
         return replace(fitted, policy=Unordered(fitted.policy, LANGUAGE_ORDERS))
     # The others see no text, and their encoding knows no positions.
@@ -60,7 +60,7 @@ def _fit(
     scratch: Store | None,
     environment: Environment | None,
     budget: Budget | None,
-    open_relay: OpenRelay | None,
+    open_transport: OpenTransport | None,
 ) -> Fitted:
     if recipe.policy == "uniform":
         return Fitted(UniformPolicy(choices.can_decline))
@@ -85,4 +85,4 @@ def _fit(
         from grail.training.reasoning.fitting import fit_reasoning  # slow to import
 
         return Fitted(*fit_reasoning(recipe.reasoning_plan(len(choices), seed), choices, scratch))
-    return fit_network(recipe, choices, seed, scratch, environment, open_relay)
+    return fit_network(recipe, choices, seed, scratch, environment, open_transport)

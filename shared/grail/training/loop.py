@@ -15,12 +15,12 @@ from grail.core import weights
 from grail.core.errors import GrailError
 from grail.core.metrics import log_losses, predict
 from grail.core.progress import track
-from grail.core.records import Choices
+from grail.core.records import Choices, NamedArrays, branch, nest
 from grail.core.store import Store
-from grail.training.descent import DIVERGED, State, branch, nest
+from grail.training.gail import Trainer
+from grail.training.optimiser import DIVERGED
 from grail.training.pipeline import Pipeline
-from grail.training.team import ALONE, Team
-from grail.training.trainer import Trainer
+from grail.training.processes import ALONE, ProcessGroup
 
 CHECKPOINT = "checkpoint.safetensors"
 PATIENCE = 6  # checks in a row that are clearly worse than the best
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Trial:
+class ValidationSplit:
     """A trainer, and people whom it never learns from."""
 
     trainer: Stepper
@@ -39,7 +39,7 @@ class Trial:
 
 
 @dataclass
-class Course:
+class Progress:
     """How far training has come."""
 
     step: int = 0
@@ -59,8 +59,12 @@ class Course:
 
 
 def train(
-    main: Stepper, trials: Sequence[Trial], scratch: Store | None, description: str, team: Team = ALONE
-) -> Course:
+    main: Stepper,
+    trials: Sequence[ValidationSplit],
+    scratch: Store | None,
+    description: str,
+    team: ProcessGroup = ALONE,
+) -> Progress:
     """Steps all trainers together, and leaves `main` as it was when the trials did best.
 
     `main` may itself be a trial's trainer. Without trials, it is left as it ends.
@@ -91,7 +95,7 @@ def train(
     return course
 
 
-def _held_out_loss(trials: Sequence[Trial], team: Team) -> float:
+def _held_out_loss(trials: Sequence[ValidationSplit], team: ProcessGroup) -> float:
     losses = []
     for trial in trials:
         with _settled(trial.trainer):
@@ -116,7 +120,7 @@ def _settled(trainer: Stepper) -> Iterator[None]:
     weights.set_weights(network, current)
 
 
-def _save(trainers: Sequence[Stepper], course: Course, best: State, scratch: Store) -> None:
+def _save(trainers: Sequence[Stepper], course: Progress, best: NamedArrays, scratch: Store) -> None:
     """As one file, so that a kill cannot leave its parts out of step."""
     states = {f"trainer{index}": trainer.state() for index, trainer in enumerate(trainers)}
     text = np.frombuffer(json.dumps(vars(course)).encode(), dtype=np.uint8)
@@ -125,12 +129,12 @@ def _save(trainers: Sequence[Stepper], course: Course, best: State, scratch: Sto
         trainer.checkpointed(course.step)
 
 
-def _resume(trainers: Sequence[Stepper], scratch: Store | None) -> tuple[Course, State]:
+def _resume(trainers: Sequence[Stepper], scratch: Store | None) -> tuple[Progress, NamedArrays]:
     if not scratch or not scratch.exists(CHECKPOINT):
-        return Course(), trainers[0].settled_weights()
+        return Progress(), trainers[0].settled_weights()
     state = scratch.read_arrays(CHECKPOINT)
     for index, trainer in enumerate(trainers):
         trainer.restore(branch(state, f"trainer{index}"))
-    course = Course(**json.loads(state["course"].tobytes()))
+    course = Progress(**json.loads(state["course"].tobytes()))
     log.info("Resuming training from step %d", course.step)
     return course, branch(state, "best")

@@ -12,24 +12,27 @@ from grail.core.errors import InputError
 from grail.core.pretrained import check_permitted
 from grail.core.protocols import Environment, StoredPolicy, TrainableDiscriminator, TrainablePolicy
 from grail.core.randomness import assign_folds, derive_seed, generator
-from grail.core.records import Choices
+from grail.core.records import Choices, branch, nest
 from grail.core.settings import merged
 from grail.core.store import Store
 from grail.features.encoder import Encoder, Encoding
 from grail.policies.compact import CompactPolicy
 from grail.training.collapse import collapse_warning
-from grail.training.descent import branch, nest
-from grail.training.handover import handed_over, take_over
-from grail.training.loop import Stepper, Trial, train
-from grail.training.pipeline import OpenRelay, Pipeline
-from grail.training.processes import run_processes
+from grail.training.gail import Trainer, untrained_discriminator
+from grail.training.loop import Stepper, ValidationSplit, train
+from grail.training.pipeline import OpenTransport, Pipeline
+from grail.training.processes import (
+    ALONE,
+    ProcessGroup,
+    check_gpus,
+    handed_over,
+    joined,
+    run_processes,
+    take_over,
+)
 from grail.training.recipes import Recipe
-from grail.training.rewards import untrained_discriminator
-from grail.training.rollouts import RolloutTrainer
+from grail.training.rollouts import FutureValue, RolloutTrainer
 from grail.training.settings import Training
-from grail.training.team import ALONE, Team, check_gpus, joined
-from grail.training.trainer import Trainer
-from grail.training.value import FutureValue
 
 INNER_FOLDS = 5
 ENOUGH_HELD_OUT = 600  # slates, past which another trial adds little
@@ -49,16 +52,16 @@ def fit_network(
     seed: int,
     scratch: Store | None,
     environment: Environment | None,
-    open_relay: OpenRelay | None,
+    open_transport: OpenTransport | None,
 ) -> Fitted:
     settings = recipe.training_settings()
-    if settings.processes > 1 and (environment or open_relay):
+    if settings.processes > 1 and (environment or open_transport):
         raise InputError("Training on rollouts or through a relay runs in one process. Set processes = 1.")
     check_gpus(settings.processes, recipe.language.device)
     encoder = Encoder(Encoding.fit(choices.states, choices.slates, recipe.embedding_model))
     if settings.processes > 1 and settings.steps:
         return _fit_in_processes(recipe, encoder, choices, seed, scratch)
-    return _fit_here(recipe, encoder, choices, seed, scratch, environment, open_relay)
+    return _fit_here(recipe, encoder, choices, seed, scratch, environment, open_transport)
 
 
 def _fit_in_processes(
@@ -104,8 +107,8 @@ def _fit_here(
     seed: int,
     scratch: Store | None,
     environment: Environment | None = None,
-    open_relay: OpenRelay | None = None,
-    team: Team = ALONE,
+    open_transport: OpenTransport | None = None,
+    team: ProcessGroup = ALONE,
 ) -> Fitted:
     settings, device = recipe.training_settings(), recipe.language.device
 
@@ -122,15 +125,17 @@ def _fit_here(
         )
 
     def stepper(trainer: Trainer) -> Stepper:
-        if open_relay is None:
+        if open_transport is None:
             return trainer
-        return Pipeline(trainer, open_relay(trainer.policy, encoder.encoding, settings))
+        return Pipeline(trainer, open_transport(trainer.policy, encoder.encoding, settings))
 
     splits = _inner_splits(choices, settings, seed)
     inner = [trainer(inside) for inside, _ in splits]
     main = trainer(choices) if settings.refit or not inner else inner[0]
     steppers = {each: stepper(each) for each in dict.fromkeys([main, *inner])}
-    trials = [Trial(steppers[each], outside) for each, (_, outside) in zip(inner, splits, strict=True)]
+    trials = [
+        ValidationSplit(steppers[each], outside) for each, (_, outside) in zip(inner, splits, strict=True)
+    ]
     course = train(steppers[main], trials, scratch, f"Training {recipe.policy}", team)
     if isinstance(relayed := steppers[main], Pipeline):
         relayed.finish(course.step)

@@ -8,23 +8,22 @@ import numpy as np
 
 from grail.core import weights
 from grail.core.protocols import TrainablePolicy
+from grail.core.records import NamedArrays
 from grail.features.encoder import Encoding
-from grail.training.descent import State
+from grail.training.gail import Batch, Rewards, Rollouts, Trainer, vital_signs
 from grail.training.settings import Training
-from grail.training.signals import Collected, Task, Verdict, vital_signs
-from grail.training.trainer import Trainer
 
 
-class Relay(Protocol):
+class Transport(Protocol):
     """Carries one trainer's signals. Version N of its policy is the one after N updates."""
 
     max_staleness: int  # how many updates the policy that scores a batch may lag behind the one that learns
 
-    def publish(self, version: int, weights: State) -> None: ...
+    def publish(self, version: int, weights: NamedArrays) -> None: ...
 
-    def request(self, task: Task, version: int, *, with_reference: bool) -> None: ...
+    def request(self, task: Batch, version: int, *, with_reference: bool) -> None: ...
 
-    def receive(self, step: int) -> tuple[Collected, Verdict | None]:
+    def receive(self, step: int) -> tuple[Rollouts, Rewards | None]:
         """Waits for the answer to that step's task."""
         ...
 
@@ -34,12 +33,12 @@ class Relay(Protocol):
         """No earlier step will be asked for again."""
         ...
 
-    def discriminator_state(self, step: int) -> State:
+    def discriminator_state(self, step: int) -> NamedArrays:
         """As it was before that step."""
         ...
 
 
-OpenRelay = Callable[[TrainablePolicy, Encoding, Training], Relay]
+OpenTransport = Callable[[TrainablePolicy, Encoding, Training], Transport]
 
 
 class Pipeline:
@@ -49,7 +48,7 @@ class Pipeline:
     never depends on timing, and a run that is interrupted ends as one that is not.
     """
 
-    def __init__(self, trainer: Trainer, relay: Relay) -> None:
+    def __init__(self, trainer: Trainer, relay: Transport) -> None:
         self.policy, self.settings = trainer.policy, trainer.settings
         self._trainer, self._relay = trainer, relay
         self._version: int | None = None
@@ -75,15 +74,15 @@ class Pipeline:
     def finish(self, step: int) -> None:
         """Brings the discriminator home."""
         if self._trainer.adversary and step:
-            self._trainer.adversary.descent.restore(self._relay.discriminator_state(step))
+            self._trainer.adversary.optimiser.restore(self._relay.discriminator_state(step))
 
-    def settled_weights(self) -> State:
+    def settled_weights(self) -> NamedArrays:
         return self._trainer.settled_weights()
 
-    def state(self) -> State:
+    def state(self) -> NamedArrays:
         return self._trainer.state()
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: NamedArrays) -> None:
         self._trainer.restore(state)
 
     def _advance(self, version: int) -> None:

@@ -12,8 +12,7 @@ from grail.policies.language import LanguagePolicy
 from grail.studies.design import Design, Participant
 from grail.studies.play import ModelSimulator
 from grail.studies.study import Study
-from grail.training.rewards import untrained_discriminator
-from grail.training.trainer import Trainer
+from grail.training.gail import Trainer, untrained_discriminator
 
 # A peer's best setting. By default glibc hands large tensors back, and page faults double TRL's time.
 KEEP_FREED_MEMORY = {

@@ -14,18 +14,16 @@ from grail.core import weights
 from grail.core.errors import GrailError
 from grail.core.progress import track
 from grail.core.randomness import derive_seed
-from grail.core.records import Choices
+from grail.core.records import Choices, NamedArrays, branch, nest
 from grail.core.store import Store
-from grail.discriminator.compact import CompactDiscriminator
-from grail.discriminator.text import TextDiscriminator
+from grail.discriminator.networks import CompactDiscriminator, TextDiscriminator
 from grail.features.encoder import Encoder, Encoding
 from grail.lm.devices import choose_device, choose_dtype, explaining_failures
 from grail.policies.language import LanguagePolicy
-from grail.training.descent import State, branch, nest
-from grail.training.reasoning.judge import Judge
+from grail.training.gail import DiscriminatorTrainer
+from grail.training.reasoning.judge import RewardFunction
 from grail.training.reasoning.plan import Plan
 from grail.training.reasoning.trainer import ReasoningTrainer, configuration
-from grail.training.rewards import Adversary
 
 CHECKPOINT = "checkpoint.safetensors"
 MEASURES = {
@@ -64,25 +62,27 @@ def run_course(plan: Plan, choices: Choices, scratch: Store) -> None:
         trainer.train()
 
 
-def recorded(state: State) -> Any:
+def recorded(state: NamedArrays) -> Any:
     return json.loads(state["record"].tobytes())
 
 
-def _judge(plan: Plan, choices: Choices, device: str) -> Judge:
+def _judge(plan: Plan, choices: Choices, device: str) -> RewardFunction:
     seed, settings, adversary = derive_seed(plan.seed, "discriminator"), plan.training, None
     if plan.reasoning.reward != "accuracy" and settings.discriminator == "text":
         name, ordered = settings.discriminator_model, choices.slates.has_positions
         reader = TextDiscriminator(name, choices.can_decline, seed, device, ordered=ordered)
-        adversary = Adversary(reader, settings)
+        adversary = DiscriminatorTrainer(reader, settings)
     elif plan.reasoning.reward != "accuracy":
         encoder = Encoder(Encoding.fit(choices.states, choices.slates, plan.embedding_model))
-        adversary = Adversary(CompactDiscriminator.untrained(encoder, choices, seed), settings)
-    return Judge(adversary, DISCRIMINATOR_PENALTY / len(choices), mixed=plan.reasoning.reward == "mixture")
+        adversary = DiscriminatorTrainer(CompactDiscriminator.untrained(encoder, choices, seed), settings)
+    return RewardFunction(
+        adversary, DISCRIMINATOR_PENALTY / len(choices), mixed=plan.reasoning.reward == "mixture"
+    )
 
 
 class _Recorder(transformers.TrainerCallback):
     def __init__(
-        self, trainer: ReasoningTrainer, network: torch.nn.Module, state: State, scratch: Store
+        self, trainer: ReasoningTrainer, network: torch.nn.Module, state: NamedArrays, scratch: Store
     ) -> None:
         self._trainer, self._network, self._state, self._scratch = trainer, network, state, scratch
         self._steps: list[dict[str, float]] = recorded(state)["steps"] if state else []

@@ -8,11 +8,10 @@ import pandas as pd
 
 from grail.core import weights
 from grail.core.randomness import derive_seed
-from grail.core.records import Choices
+from grail.core.records import Choices, branch
 from grail.core.store import Store
 from grail.policies.language import LanguagePolicy
 from grail.policies.reasoning import StoredReasoningPolicy
-from grail.training.descent import branch
 from grail.training.reasoning.course import CHECKPOINT, recorded, run_course
 from grail.training.reasoning.launch import launch
 from grail.training.reasoning.plan import USED, Plan

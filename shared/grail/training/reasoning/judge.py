@@ -3,20 +3,18 @@
 import numpy as np
 from scipy.special import expit
 
-from grail.core.records import DECLINED, Choices
-from grail.training.descent import State, branch, nest
-from grail.training.objective import Experience
-from grail.training.rewards import Adversary
+from grail.core.records import DECLINED, Choices, NamedArrays, branch, nest
+from grail.training.gail import DiscriminatorTrainer, Experience
 
 UNPARSED = -1
 MIXTURE_RATE = 0.5
 MIXTURE_LIMIT = 4.0  # as log odds, so that neither reward is ever lost for good
 
 
-class Judge:
+class RewardFunction:
     """An answer that names no option earns 0, which no other answer falls below."""
 
-    def __init__(self, adversary: Adversary | None, penalty: float, *, mixed: bool) -> None:
+    def __init__(self, adversary: DiscriminatorTrainer | None, penalty: float, *, mixed: bool) -> None:
         self.adversary, self._penalty, self._mixed = adversary, penalty, mixed
         self._odds = 0.0
 
@@ -43,16 +41,16 @@ class Judge:
             table = table + (1 - self.accuracy_weight) * self.adversary.rewards(choices)
         return table[slate, columns] * parsed, {name: float(value) for name, value in measures.items()}
 
-    def state(self) -> State:
+    def state(self) -> NamedArrays:
         return nest(
             mixture={"odds": np.array([self._odds])},
-            adversary=self.adversary.descent.state() if self.adversary else {},
+            adversary=self.adversary.optimiser.state() if self.adversary else {},
         )
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: NamedArrays) -> None:
         self._odds = float(state["mixture/odds"][0])
         if self.adversary:
-            self.adversary.descent.restore(branch(state, "adversary"))
+            self.adversary.optimiser.restore(branch(state, "adversary"))
 
     def _rebalance(self, counts: np.ndarray, one_hot: np.ndarray) -> None:
         """A calibrated policy agrees with itself as often as with people.

@@ -5,11 +5,9 @@ from pathlib import Path
 
 from grail.core.records import Choices
 from grail.core.store import Store
-from grail.training.handover import handed_over, take_over
-from grail.training.processes import run_processes
+from grail.training.processes import check_gpus, handed_over, joined, run_processes, take_over
 from grail.training.reasoning.course import run_course
 from grail.training.reasoning.plan import Plan
-from grail.training.team import check_gpus, joined
 
 
 def launch(plan: Plan, choices: Choices, scratch: Store) -> None:

@@ -20,7 +20,7 @@ from grail.features.prompts import INSTRUCTION, Situation
 from grail.lm.interface import Reply
 from grail.policies.language import LanguagePolicy
 from grail.policies.reasoning import CLOSING, STOPS, ReasoningPolicy
-from grail.training.reasoning.judge import UNPARSED, Judge
+from grail.training.reasoning.judge import UNPARSED, RewardFunction
 from grail.training.reasoning.plan import Plan
 
 
@@ -63,7 +63,7 @@ class ReasoningTrainer(trl.GRPOTrainer):
     def __init__(
         self,
         language: LanguagePolicy,
-        judge: Judge,
+        judge: RewardFunction,
         choices: Choices,
         plan: Plan,
         arguments: trl.GRPOConfig,

@@ -1,23 +1,22 @@
 """Gradient steps for one network, with state that can be stored."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-import numpy as np
 import torch
 
 from grail.core import weights
 from grail.core.errors import GrailError
 from grail.core.protocols import Learner
+from grail.core.records import NamedArrays, branch, nest
 from grail.lm.devices import explaining_failures
-from grail.training.team import ALONE, Team
+from grail.training.processes import ALONE, ProcessGroup
 
-State = dict[str, np.ndarray]
 DIVERGED = "Training diverged: a gradient is not finite. Lower the learning rates."
 
 
-class Descent:
+class Optimiser:
     def __init__(
-        self, learner: Learner, learning_rate: float, max_gradient_norm: float, team: Team = ALONE
+        self, learner: Learner, learning_rate: float, max_gradient_norm: float, team: ProcessGroup = ALONE
     ) -> None:
         self.learner, self._max_norm, self._team = learner, max_gradient_norm, team
         self._parameters = list(weights.trainable(learner.network).values())
@@ -47,7 +46,7 @@ class Descent:
         if not self._norm.isfinite():
             raise GrailError(DIVERGED)
 
-    def state(self) -> State:
+    def state(self) -> NamedArrays:
         self.check()
         moments = {
             f"{index}/{name}": value.cpu().numpy()
@@ -56,18 +55,10 @@ class Descent:
         }
         return nest(weights=weights.get_weights(self.learner.network), adam=moments)
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: NamedArrays) -> None:
         weights.set_weights(self.learner.network, branch(state, "weights"))
         moments: dict[int, dict[str, torch.Tensor]] = {}
         for key, value in branch(state, "adam").items():
             index, name = key.split("/")
             moments.setdefault(int(index), {})[name] = torch.tensor(value)
         self._adam.load_state_dict({**self._adam.state_dict(), "state": moments})
-
-
-def nest(**states: Mapping[str, np.ndarray]) -> State:
-    return {f"{prefix}/{key}": value for prefix, state in states.items() for key, value in state.items()}
-
-
-def branch(state: State, prefix: str) -> State:
-    return {key[len(prefix) + 1 :]: value for key, value in state.items() if key.startswith(f"{prefix}/")}
