@@ -10,11 +10,30 @@ from typing import NoReturn
 
 from grail.core.pretrained import permit_only
 from grail.core.progress import hide_progress
-from grail_services.interrupts import Interrupts
 from grail_services.monitoring import metrics
 from grail_services.monitoring.logs import log_as_json
-from grail_services.monitoring.probes import serve_probes
+from grail_services.monitoring.metrics import serve_probes
 from grail_services.settings import Cluster
+
+
+# MERGED: Being told to stop.
+class Interrupts:
+    """Python handles a signal in the main thread, and only while that runs, though the system may deliver
+    it to any thread. So the main thread polls. An Event would not do: its lock may be held at that moment."""
+
+    def __init__(self, *numbers: signal.Signals) -> None:
+        self._has_come = False
+        for number in numbers:
+            signal.signal(number, self._note)
+
+    def comes_within(self, seconds: float) -> bool:
+        if not self._has_come:
+            time.sleep(seconds)
+        return self._has_come
+
+    def _note(self, *_: object) -> None:
+        self._has_come = True
+
 
 # Other libraries' notices would break the JSON lines.
 QUIET = {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error", "GRPC_VERBOSITY": "NONE"}

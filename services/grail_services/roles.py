@@ -1,24 +1,39 @@
 """What each kind of process runs. A role imports its own libraries, once its probes are up."""
 
+import os
 import pkgutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from http.client import HTTPConnection
+from pathlib import Path
 from typing import NoReturn
 
-from grail_services.layout import Service
+import tomli_w
+
+from grail.api.personas import critic_settings
+from grail.core.errors import GrailError, InputError
+from grail.lm.settings import model_settings
+from grail_services.bus.connection import create_topics
+from grail_services.layout import ROLES, SERVICES, Service
 from grail_services.monitoring import metrics
-from grail_services.process import Process
+from grail_services.process import Interrupts, Process
+from grail_services.settings import Cluster
+from grail_services.storage.store import ClusterStore
 
 COORDINATOR_CALLS = 8
 WATCHERS = 64
 
 
 def run_service(process: Process, service: Service, port: int) -> NoReturn:
-    from grail_services.rpc.gate import Gate
-    from grail_services.rpc.server import serve
+    from grail_services.rpc.server import CallLimiter, serve
 
     if service in ("action", "persona", "game"):
         metrics.count_answers(service, 0, 0)
     servicer, running = _servicer(process, service)
-    watchers = {"WatchJob": Gate(service, WATCHERS, 0)} if service == "coordinator" else {}
+    watchers = {"WatchJob": CallLimiter(service, WATCHERS, 0)} if service == "coordinator" else {}
     serve(process, service, servicer, port, running, watchers)
     process.run()
 
@@ -26,13 +41,13 @@ def run_service(process: Process, service: Service, port: int) -> NoReturn:
 def run_worker(process: Process) -> NoReturn:
     from grail_services.bus.topics import UNITS
     from grail_services.jobs.kinds import WORKERS_KINDS, order_class
-    from grail_services.jobs.order import Site
+    from grail_services.jobs.order import Connections
     from grail_services.jobs.worker import Worker
-    from grail_services.training.scorer import Scorer
+    from grail_services.training.consumers import Scorer
 
     for kind in WORKERS_KINDS:
         order_class(kind)
-    site = Site.of(process.cluster)
+    site = Connections.of(process.cluster)
     Worker(process, site, UNITS).start()
     Scorer(process, site).start()
     process.run()
@@ -41,11 +56,11 @@ def run_worker(process: Process) -> NoReturn:
 def run_learner(process: Process) -> NoReturn:
     from grail_services.bus.topics import TRAININGS
     from grail_services.jobs.kinds import order_class
-    from grail_services.jobs.order import Site
+    from grail_services.jobs.order import Connections
     from grail_services.jobs.worker import Worker
 
     order_class("training")
-    Worker(process, Site.of(process.cluster), TRAININGS).start()
+    Worker(process, Connections.of(process.cluster), TRAININGS).start()
     process.run()
 
 
@@ -53,27 +68,129 @@ def _servicer(process: Process, service: Service) -> tuple[object, int]:
     """With the number of calls that it answers at once."""
     cluster, running = process.cluster, process.cluster.grpc.concurrency
     if service in ("persona", "game"):
-        from grail_services.stages.game import GameService
-        from grail_services.stages.language_models import LanguageModels
-        from grail_services.stages.persona import PersonaService
+        from grail_services.stages.language import GameService, LanguageModels, PersonaService
 
         models = LanguageModels(cluster.models)
         kind = PersonaService if service == "persona" else GameService
         return kind(models), 1 if models.is_in_process else running
     if service in ("coordinator", "discriminator"):
-        from grail_services.jobs.order import Site
+        from grail_services.jobs.order import Connections
 
-        site = Site.of(cluster)
+        site = Connections.of(cluster)
         if service == "coordinator":
             from grail_services.jobs.coordinator import CoordinatorService
 
             return CoordinatorService(process, site), max(running, COORDINATOR_CALLS)
-        from grail_services.stages.discriminator import DiscriminatorService
-        from grail_services.training.judge import Judge
+        from grail_services.stages.fitted import DiscriminatorService
+        from grail_services.training.consumers import Judge
 
         Judge(process, site).start()
         return DiscriminatorService(process, site.storage), running
-    from grail_services.storage.storage import Storage
+    from grail_services.storage.store import ClusterStore
 
     servicer = pkgutil.resolve_name(f"grail_services.stages.{service}:{service.title()}Service")
-    return servicer(process, Storage(cluster.store)), running
+    return servicer(process, ClusterStore(cluster.store)), running
+
+
+# MERGED: Every process of a cluster, on one machine.
+# Idle PyTorch threads would otherwise spin, and starve the other processes.
+SHARING_CORES = {"OMP_WAIT_POLICY": "PASSIVE"}
+ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def with_models(cluster: Cluster, model: str | None, critic: str | None) -> Cluster:
+    given = {"persona": model_settings(model)} if model else {}
+    if critic or (model and not cluster.models.critic):
+        given["critic"] = critic_settings(critic)
+    return cluster.model_copy(update={"models": cluster.models.model_copy(update=given)})
+
+
+class _Child:
+    def __init__(self, words: list[str], host: str, metrics_port: int, settings: Path) -> None:
+        self.name, self._probe = words[-1], (host, metrics_port)
+        self._command = [sys.executable, "-m", "grail", "cluster", *words, "--cluster", str(settings)]
+        self._command += ["--metrics-port", str(metrics_port)]
+        self.start()
+
+    def start(self) -> None:
+        self.process = subprocess.Popen(self._command, env=SHARING_CORES | dict(os.environ))
+
+    def is_ready(self) -> bool:
+        connection = HTTPConnection(*self._probe, timeout=5)
+        try:
+            connection.request("GET", "/readyz")
+            return connection.getresponse().status == 200
+        except OSError:
+            return False
+        finally:
+            connection.close()
+
+
+def run_everything(cluster: Cluster, workers: int) -> None:
+    """A process that ends is started again, unless it never got ready."""
+    cluster.check_exposure()
+    host = ANY_ADDRESS.get(cluster.host, cluster.host)
+    roles = [*(["serve", service] for service in SERVICES), ["learner"], *[["worker"]] * workers]
+    ports = [cluster.metrics_port(ROLES[0]) + number for number in range(len(roles))]
+    _check_free(cluster.host, [*map(cluster.port, SERVICES), *ports])
+    create_topics(cluster.kafka)
+    ClusterStore(cluster.store)
+    interrupts = Interrupts(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    named_host = f"[{host}]" if ":" in host else host
+    addresses = {service: f"{named_host}:{cluster.port(service)}" for service in SERVICES}
+    children: list[_Child] = []
+    with tempfile.TemporaryDirectory() as folder:
+        settings = Path(folder, "cluster.toml")
+        values = cluster.model_dump(mode="json", exclude_none=True) | {
+            "addresses": addresses | cluster.addresses
+        }
+        settings.write_text(tomli_w.dumps(values), encoding="utf-8")
+        try:
+            for words, port in zip(roles, ports, strict=True):
+                children.append(_Child(words, host, port, settings))
+            print(f"Starting {len(children)} processes…", flush=True)
+            if _become_ready(children, interrupts):
+                print(
+                    f"Ready. Coordinator: {values['addresses']['coordinator']}. Metrics: ports "
+                    f"{ports[0]} to {ports[-1]}.",
+                    flush=True,
+                )
+            _keep_running(children, interrupts)
+        finally:
+            for child in children:
+                child.process.terminate()
+            for child in children:
+                child.process.wait()
+
+
+def _check_free(host: str, ports: list[int]) -> None:
+    """Otherwise another cluster's processes would answer our probes."""
+    for port in ports:
+        try:
+            socket.create_server(
+                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+            ).close()
+        except OSError as error:
+            raise InputError(
+                f"Cannot listen on {host}, port {port}. Is a cluster up already? Give another --first-port."
+            ) from error
+
+
+def _become_ready(children: list[_Child], interrupts: Interrupts) -> bool:
+    waiting = children
+    while waiting and not interrupts.comes_within(0.5):
+        if ended := [child.name for child in children if child.process.poll() is not None]:
+            raise GrailError(f"The {ended[0]} process could not start, for the reason above.")
+        waiting = [child for child in waiting if not child.is_ready()]
+    return not waiting
+
+
+def _keep_running(children: list[_Child], interrupts: Interrupts) -> None:
+    while not interrupts.comes_within(2):
+        for child in children:
+            if child.process.poll() is not None:
+                print(
+                    f"The {child.name} process ended with {child.process.returncode}. Starting it again.",
+                    flush=True,
+                )
+                child.start()

@@ -4,8 +4,8 @@ from contextlib import closing
 
 from kafka import KafkaProducer, TopicPartition
 
-from grail_services.bus.bus import HEADER
 from grail_services.bus.connection import client_options, open_consumer
+from grail_services.bus.producer import HEADER
 
 
 def records(cluster, topic):

@@ -12,8 +12,8 @@ from grail.logs.reading import load
 from grail.v1.action_pb2 import PredictChoicesRequest
 from grail.v1.states_pb2 import Batch
 from grail_services.client import situation
-from grail_services.rpc.tls import channel_credentials
-from grail_services.wire.packed import batch_arrays, pack
+from grail_services.rpc.channel import channel_credentials
+from grail_services.wire.batches import batch_arrays, pack
 from tests.cluster.conftest import TOKEN
 from tests.cluster.processes import until
 

@@ -8,9 +8,9 @@ import pytest
 
 from grail.core.errors import GrailError, InputError
 from grail.core.store import Store
-from grail_services.bus import retrying
+from grail_services.bus import consumer
+from grail_services.bus.consumer import KeepsKilling, Superseded, lease
 from grail_services.settings import Cluster
-from grail_services.storage.leases import KeepsKilling, Superseded, lease
 from tests.cluster.processes import until
 
 CLUSTER = Cluster(jobs={"attempts": 2}, kafka={"session_seconds": 6}, grpc={"patience_seconds": 20})
@@ -66,7 +66,7 @@ def test_a_process_that_was_told_to_stop_is_no_death(tmp_path):
     ("error", "tries"), [(InputError("bad"), 1), (GrailError("broke"), 2), (OSError("away"), 12)]
 )
 def test_bad_input_is_tried_once_a_fault_twice_and_an_outage_is_waited_for(monkeypatch, error, tries):
-    monkeypatch.setattr(retrying, "time", SimpleNamespace(sleep=lambda seconds: None))
+    monkeypatch.setattr(consumer, "time", SimpleNamespace(sleep=lambda seconds: None))
     tried = []
 
     def work():
@@ -74,5 +74,5 @@ def test_bad_input_is_tried_once_a_fault_twice_and_an_outage_is_waited_for(monke
         raise error
 
     with pytest.raises(type(error)):
-        retrying.persistently(work, CLUSTER)
+        consumer.with_retries(work, CLUSTER)
     assert len(tried) == tries

@@ -5,7 +5,7 @@ from tools.broker import free_ports
 
 WORKER = """
 import sys
-import grail_services.jobs.worker, grail_services.training.scorer
+import grail_services.jobs.worker, grail_services.training.consumers
 from grail_services.jobs.kinds import WORKERS_KINDS, order_class
 
 print(*(order_class(kind).__name__ for kind in WORKERS_KINDS), *sys.modules)

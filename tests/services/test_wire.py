@@ -13,9 +13,8 @@ from grail.logs.reading import load
 from grail.training.fitting import fit_policy
 from grail.training.recipes import Recipe
 from grail.v1.states_pb2 import Arrays, Batch
-from grail_services.wire.batches import read_choosers, read_people
-from grail_services.wire.describing import situation, situations
-from grail_services.wire.packed import batch_arrays, pack
+from grail_services.wire.batches import batch_arrays, pack, read_choosers, read_people
+from grail_services.wire.situations import situation, situations
 from tests.worlds import shop, world
 
 CELLS = 100_000

@@ -2,7 +2,9 @@
 
 import typer
 
-from grail_services.cli import jobs, processes, submit
+from grail_services.cli import commands as jobs
+from grail_services.cli import commands as processes
+from grail_services.cli import submit
 
 app = typer.Typer(help="Run the same work as services, with Kafka between them.", no_args_is_help=True)
 for commands in (processes, jobs):

@@ -9,9 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from grail.cli import fitting
+from grail.cli.options import OverrideAudit
 from grail.core.errors import require
+from grail_services.layout import MOST_STALENESS
 
 if TYPE_CHECKING:
+    from grail.v1.coordinator_pb2 import TrainingJob
+    from grail_services.client.coordinator import Coordinator
     from grail_services.settings import Cluster
 
 Command = Callable[..., Any]
@@ -93,3 +98,70 @@ def taking(*groups: Callable[..., Any]) -> Callable[[Command], Command]:
         return with_flags
 
     return decorate
+
+
+# MERGED: Arguments that several of the client commands share.
+DATA_HELP = "A log's folder, or the id of its upload."
+Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
+OwnData = Annotated[
+    str | None, typer.Argument(metavar="[DATA]", help=f"{DATA_HELP} A deployed name has its own.")
+]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model folder, a deployed name, or a training job's id.")
+]
+Out = Annotated[
+    str | None, typer.Option(metavar="DIR", help="Wait for the job, and fetch its results into this folder.")
+]
+Wait = Annotated[
+    bool, typer.Option("--wait", help="Wait for the job to end, and fail if it does not succeed.")
+]
+JobId = Annotated[str, typer.Argument(metavar="JOB", help="The id that submit printed.")]
+
+
+# MERGED: The flags that `cluster train` and `cluster submit train` share.
+MakeJob = Callable[["Coordinator"], "TrainingJob"]
+MaxStaleness = Annotated[
+    int | None,
+    typer.Option(
+        min=0,
+        max=MOST_STALENESS,
+        help="Updates by which the policy that scores may lag. 0 is as in one process.",
+    ),
+]
+DeployAs = Annotated[
+    str, typer.Option(metavar="NAME", help="Deploy the finished model under this name, such as default.")
+]
+
+
+def training_flags(
+    data: Data,
+    policy: fitting.Policy = None,
+    model: fitting.Backbone = None,
+    steps: fitting.Steps = None,
+    all_weights: fitting.AllWeights = False,
+    unregularised: fitting.Unregularised = False,
+    rollouts: fitting.Rollouts = None,
+    config: fitting.ConfigFile = None,
+    max_staleness: MaxStaleness = None,
+    deploy_as: DeployAs = "",
+    override_audit: OverrideAudit = False,
+) -> MakeJob:
+    """The job is made later, since that uploads its inputs."""
+
+    def make_job(coordinator: "Coordinator") -> "TrainingJob":
+        from grail_services.client.requests import training_job
+
+        return training_job(
+            coordinator,
+            data,
+            config=config,
+            policy=policy,
+            model=model,
+            rollouts=rollouts,
+            max_staleness=max_staleness,
+            deploy_as=deploy_as,
+            override_audit=override_audit,
+            **fitting.sections(steps, all_weights, unregularised),
+        )
+
+    return make_job

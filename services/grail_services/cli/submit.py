@@ -7,9 +7,16 @@ import typer
 
 from grail.cli import games, options, personas, simulation
 from grail.cli.options import OverrideAudit, Overwrite, Seed
-from grail_services.cli.arguments import Model, Out, OwnData, Wait
-from grail_services.cli.options import client_flags, taking
-from grail_services.cli.training import MakeJob, training_flags
+from grail_services.cli.options import (
+    MakeJob,
+    Model,
+    Out,
+    OwnData,
+    Wait,
+    client_flags,
+    taking,
+    training_flags,
+)
 from grail_services.layout import MOST_ANSWER_TOKENS, MOST_ATTEMPTS
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from grail.core.errors import require
 
 require("cluster")
 
-from grail_services.client.client import Client  # noqa: E402
+from grail_services.client.stages import Client  # noqa: E402
 from grail_services.settings import Cluster  # noqa: E402
-from grail_services.wire.describing import situation  # noqa: E402
+from grail_services.wire.situations import situation  # noqa: E402
 
 __all__ = ["Client", "Cluster", "situation"]

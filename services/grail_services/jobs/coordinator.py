@@ -13,14 +13,14 @@ from grail.core.errors import InputError, NotFound, Unsupported
 from grail.core.store import ASIDE, PARTIAL
 from grail.v1 import coordinator_pb2 as pb
 from grail.v1.events_pb2 import DeadLetter
-from grail_services.bus.consuming import Consumer
-from grail_services.bus.lag import watch_lag
+from grail_services.bus.connection import watch_lag
+from grail_services.bus.consumer import Consumer
 from grail_services.bus.topics import DEAD_LETTERS
 from grail_services.jobs.deploying import deploy
-from grail_services.jobs.foreman import Foreman
-from grail_services.jobs.order import Site, has_results
+from grail_services.jobs.order import Connections, has_results
+from grail_services.jobs.scheduler import Scheduler
 from grail_services.process import Process
-from grail_services.rpc.status import check_wanted
+from grail_services.rpc.channel import check_wanted
 from grail_services.settings import MEGABYTE
 from grail_services.storage.ids import DEFAULT_NAME
 from grail_services.wire.chunks import STORED_NAME, USERS_NAME, chunks, write_chunks
@@ -30,9 +30,9 @@ WATCH_SECONDS = 60  # after which a watcher calls again, so that no call outlive
 
 
 class CoordinatorService:
-    def __init__(self, process: Process, site: Site) -> None:
+    def __init__(self, process: Process, site: Connections) -> None:
         self._process, self._site, self._ledger = process, site, site.storage.ledger
-        self._foreman = Foreman(process, site)
+        self._foreman = Scheduler(process, site)
         Consumer(process, site.bus, DEAD_LETTERS, DeadLetter, self._foreman.fail).start()
         process.start(lambda: watch_lag(site.cluster.kafka))
 

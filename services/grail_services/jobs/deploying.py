@@ -6,12 +6,12 @@ from grail.logs.dataset import load_dataset
 from grail.policies.serving import Served
 from grail.v1.coordinator_pb2 import DeployResponse
 from grail_services.client import situation
-from grail_services.jobs.order import Site
+from grail_services.jobs.order import Connections
 from grail_services.storage.ids import DATA, NAME, checked, is_finished
-from grail_services.storage.names import Release
+from grail_services.storage.store import Deployment
 
 
-def finished_model(name: str, data_id: str, site: Site) -> tuple[Release, Model]:
+def finished_model(name: str, data_id: str, site: Connections) -> tuple[Deployment, Model]:
     release = site.storage.names.resolve(name, data_id)
     if not is_finished(release.version):
         raise Unsupported(f"{name} has not finished training.")
@@ -22,7 +22,7 @@ def finished_model(name: str, data_id: str, site: Site) -> tuple[Release, Model]
     return release, model
 
 
-def checked_release(model_name: str, data_id: str, site: Site) -> tuple[Release, Model]:
+def checked_release(model_name: str, data_id: str, site: Connections) -> tuple[Deployment, Model]:
     """Once the action service has answered from it, so that a name never points at what cannot run."""
     release, model = finished_model(model_name, data_id, site)
     if model.has("policy"):
@@ -30,7 +30,7 @@ def checked_release(model_name: str, data_id: str, site: Site) -> tuple[Release,
     return release, model
 
 
-def deploy(name: str, model_name: str, data_id: str, site: Site) -> DeployResponse:
+def deploy(name: str, model_name: str, data_id: str, site: Connections) -> DeployResponse:
     checked(name, NAME)
     release, model = checked_release(model_name, data_id, site)
     # The services go on without a column that the log lacks, as one process does, but could tell nobody.

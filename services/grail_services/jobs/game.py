@@ -8,7 +8,7 @@ from grail.examples.studies import built_in_studies
 from grail.jobs.study import GameJob, NoValidAnswer, Playing, prepare_game, publish_game
 from grail.lm.interface import ModelFacts
 from grail.v1 import coordinator_pb2
-from grail_services.jobs.order import DRAWING, Ending, OrderOfJobs, Site, Terms
+from grail_services.jobs.order import DRAWING, Connections, Ending, OrderOfJobs, Terms
 from grail_services.jobs.revisions import check_unchanged, served_revisions
 from grail_services.wire.language import read_facts
 
@@ -16,14 +16,14 @@ PLAYING = pydantic.TypeAdapter(Playing)
 
 
 class GameOrder(OrderOfJobs):
-    def __init__(self, job_id: str, terms: Terms, site: Site) -> None:
+    def __init__(self, job_id: str, terms: Terms, site: Connections) -> None:
         super().__init__(job_id, terms, site)
         self._playing = playing = PLAYING.validate_python(terms["playing"])
         simulator = site.client.simulator(version=terms["model_version"])
         self.jobs = {"game": GameJob(simulator, playing.design, playing.pools, playing.seed)}
 
     @classmethod
-    def accept(cls, request: coordinator_pb2.GameJob, seed: int, site: Site) -> Terms:
+    def accept(cls, request: coordinator_pb2.GameJob, seed: int, site: Connections) -> Terms:
         with site.files() as files:
             playing = prepare_game(
                 files.uploaded_or(built_in_studies(), request.study),

@@ -2,7 +2,7 @@
 
 import pkgutil
 
-from grail_services.jobs.order import Order, Site
+from grail_services.jobs.order import Connections, Order
 
 WORKERS_KINDS = ("simulation", "game", "personas")
 KINDS = (*WORKERS_KINDS, "training")
@@ -14,6 +14,6 @@ def order_class(kind: str) -> type[Order]:
     return found
 
 
-def open_order(job_id: str, site: Site) -> Order:
+def open_order(job_id: str, site: Connections) -> Order:
     stored = site.storage.ledger.order(job_id)
     return order_class(stored["kind"])(job_id, stored["terms"], site)

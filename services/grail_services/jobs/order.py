@@ -16,13 +16,11 @@ from grail.core.errors import InputError
 from grail.core.store import Store
 from grail.jobs.job import RESULTS, Job
 from grail.jobs.model import MANIFEST
-from grail_services.bus.bus import Bus, Malformed
+from grail_services.bus.producer import Malformed, Producer
 from grail_services.bus.topics import UNITS, Topic
 from grail_services.client import Client
 from grail_services.settings import Cluster
-from grail_services.storage.inputs import without_prefix
-from grail_services.storage.names import Release
-from grail_services.storage.storage import Storage
+from grail_services.storage.store import ClusterStore, Deployment, without_prefix
 
 Terms = dict[str, Any]  # as JSON, all that decides a job's result
 OPEN_JOBS = 4  # that a process keeps in memory
@@ -30,17 +28,17 @@ DRAWING = threading.Lock()  # Matplotlib draws one report at a time
 
 
 @dataclass(frozen=True)
-class Site:
+class Connections:
     """What a process that works on jobs can reach."""
 
     cluster: Cluster
-    storage: Storage
-    bus: Bus
+    storage: ClusterStore
+    bus: Producer
     client: Client
 
     @classmethod
-    def of(cls, cluster: Cluster) -> "Site":
-        return cls(cluster, Storage(cluster.store), Bus(cluster.kafka), Client(cluster))
+    def of(cls, cluster: Cluster) -> "Connections":
+        return cls(cluster, ClusterStore(cluster.store), Producer(cluster.kafka), Client(cluster))
 
     @contextmanager
     def files(self) -> Iterator["Files"]:
@@ -52,7 +50,7 @@ class Site:
 class Files:
     """Local copies of uploads, for the library's readers."""
 
-    storage: Storage
+    storage: ClusterStore
     folder: Path
 
     def uploaded(self, file_id: str) -> Path | None:
@@ -70,7 +68,9 @@ class Files:
 class Ending:
     warnings: list[str] = field(default_factory=list)
     model_version: str = ""
-    releases: dict[str, Release] = field(default_factory=dict)  # by name, to announce unless it is cancelled
+    releases: dict[str, Deployment] = field(
+        default_factory=dict
+    )  # by name, to announce unless it is cancelled
 
 
 class Order(ABC):
@@ -78,13 +78,13 @@ class Order(ABC):
 
     topic: ClassVar[Topic] = UNITS
 
-    def __init__(self, job_id: str, terms: Terms, site: Site) -> None:
+    def __init__(self, job_id: str, terms: Terms, site: Connections) -> None:
         self.job_id, self.terms, self.site = job_id, terms, site
         self.work, self.results = site.storage.ledger.work(job_id), site.storage.ledger.results(job_id)
 
     @classmethod
     @abstractmethod
-    def accept(cls, request: Any, seed: int, site: Site) -> Terms:
+    def accept(cls, request: Any, seed: int, site: Connections) -> Terms:
         """Checks a request, and fixes whatever it names by something that may change."""
 
     @abstractmethod

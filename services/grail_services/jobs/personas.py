@@ -7,7 +7,7 @@ from grail.jobs.personas import PersonaJob, blank_personas, check_counts, interv
 from grail.personas.bank import bank_bytes, read_bank
 from grail.personas.interview import Interview, ModelBinder, read_interview
 from grail.v1.coordinator_pb2 import PersonasJob
-from grail_services.jobs.order import Ending, OrderOfJobs, Site, Terms
+from grail_services.jobs.order import Connections, Ending, OrderOfJobs, Terms
 from grail_services.jobs.revisions import check_unchanged, served_revisions
 from grail_services.wire.language import read_facts
 
@@ -15,7 +15,7 @@ BANK = "personas.jsonl"
 
 
 class PersonasOrder(OrderOfJobs):
-    def __init__(self, job_id: str, terms: Terms, site: Site) -> None:
+    def __init__(self, job_id: str, terms: Terms, site: Connections) -> None:
         super().__init__(job_id, terms, site)
         self._kept: list[Persona] = []
         with site.files() as files:
@@ -27,7 +27,7 @@ class PersonasOrder(OrderOfJobs):
         self.jobs = {"personas": PersonaJob(binder, blanks, terms["seed"], terms["concurrency"])}
 
     @classmethod
-    def accept(cls, request: PersonasJob, seed: int, site: Site) -> Terms:
+    def accept(cls, request: PersonasJob, seed: int, site: Connections) -> Terms:
         limits = {
             name: getattr(request if request.HasField(name) else ModelBinder, name)
             for name in ("answer_tokens", "attempts")

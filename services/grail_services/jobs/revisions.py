@@ -8,19 +8,19 @@ from grail.core.records import batches
 from grail.logs.dataset import load_dataset
 from grail.v1.language_pb2 import LanguageModels
 from grail_services.client import situation
-from grail_services.jobs.order import Order, Site
+from grail_services.jobs.order import Connections, Order
 from grail_services.storage.ids import DATA
 
 SLATES, SIZE = 3, 3  # of the log's first items, by which a policy is told
 
 
-def served_revisions(models: LanguageModels, site: Site) -> list[str]:
+def served_revisions(models: LanguageModels, site: Connections) -> list[str]:
     """Of the persona or game service's models."""
     met = Sightings(site.storage.sightings, "personas")
     return [met.recognise(one.listing, list(one.log_probabilities)) for one in models.served]
 
 
-def policy_revisions(version: str, data_id: str, site: Site) -> list[str]:
+def policy_revisions(version: str, data_id: str, site: Connections) -> list[str]:
     """A language-model policy is told by its answers, since only its server has the base model."""
     if not site.storage.inputs.model(version).manifest.get("backbone"):
         return []

@@ -14,7 +14,7 @@ from grail.simulation.scenario import Scenario
 from grail.v1.coordinator_pb2 import SimulationJob
 from grail.v1.events_pb2 import RolloutBatch
 from grail_services.bus.topics import ROLLOUTS
-from grail_services.jobs.order import DRAWING, Ending, OrderOfJobs, Site, Terms
+from grail_services.jobs.order import DRAWING, Connections, Ending, OrderOfJobs, Terms
 from grail_services.jobs.revisions import check_unchanged, policy_revisions
 from grail_services.monitoring import metrics
 from grail_services.storage.ids import DATA
@@ -25,7 +25,7 @@ MOST_UNITS = 200_000
 
 
 class SimulationOrder(OrderOfJobs):
-    def __init__(self, job_id: str, terms: Terms, site: Site) -> None:
+    def __init__(self, job_id: str, terms: Terms, site: Connections) -> None:
         super().__init__(job_id, terms, site)
         model, client = site.storage.inputs.model(terms["model_version"]), site.client
         dataset = load_dataset(site.storage.inputs.folder(terms["data_id"], DATA))
@@ -47,7 +47,7 @@ class SimulationOrder(OrderOfJobs):
         self.jobs = self._whole.jobs
 
     @classmethod
-    def accept(cls, request: SimulationJob, seed: int, site: Site) -> Terms:
+    def accept(cls, request: SimulationJob, seed: int, site: Connections) -> Terms:
         # These load PyTorch, and only the coordinator accepts jobs.
         from grail.jobs.identity import embedding_revisions
         from grail.jobs.scenarios import chosen_scenarios

@@ -16,14 +16,14 @@ from grail.logs.dataset import Dataset, load_dataset
 from grail.simulation.scenario import Scenario
 from grail.training.settings import OBJECTIVES
 from grail.v1.coordinator_pb2 import TrainingJob
-from grail_services.bus.bus import Malformed
+from grail_services.bus.producer import Malformed
 from grail_services.bus.topics import TRAININGS
 from grail_services.jobs.deploying import checked_release
-from grail_services.jobs.order import Ending, Order, Site, Terms
+from grail_services.jobs.order import Connections, Ending, Order, Terms
 from grail_services.layout import MOST_STALENESS
 from grail_services.storage.ids import DATA, NAME, checked
-from grail_services.storage.names import Release
-from grail_services.training.relay import PROGRESS, Relays
+from grail_services.storage.store import Deployment
+from grail_services.training.transport import PROGRESS, Relays
 from grail_services.wire.language import json_object
 
 UNIT = "learn"
@@ -33,7 +33,7 @@ REVISIONS = "revisions.json"
 class TrainingOrder(Order):
     topic = TRAININGS
 
-    def __init__(self, job_id: str, terms: Terms, site: Site) -> None:
+    def __init__(self, job_id: str, terms: Terms, site: Connections) -> None:
         super().__init__(job_id, terms, site)
         self.config = Config.parse(terms["config"], "The settings")
         self.scenario = (
@@ -47,7 +47,7 @@ class TrainingOrder(Order):
         return load_dataset(self.site.storage.inputs.folder(self.terms["data_id"], DATA))
 
     @classmethod
-    def accept(cls, request: TrainingJob, seed: int, site: Site) -> Terms:
+    def accept(cls, request: TrainingJob, seed: int, site: Connections) -> Terms:
         if request.max_staleness > MOST_STALENESS:
             raise InputError(f"max_staleness is at most {MOST_STALENESS}.")
         config = Config.parse(json_object(request.config_json, "config_json"), "The settings")
@@ -136,7 +136,7 @@ class TrainingOrder(Order):
                 names.append(name)
             except InputError as error:
                 warnings = [*warnings, f"The model is trained, and was not deployed as '{name}'. {error}"]
-        return Ending(warnings, self.model_id, dict.fromkeys(names, Release(self.model_id, data_id)))
+        return Ending(warnings, self.model_id, dict.fromkeys(names, Deployment(self.model_id, data_id)))
 
     def _check_same_models(self) -> None:
         """A learner loads models from its own disk, which the coordinator may not see."""

@@ -2,19 +2,114 @@
 
 import importlib
 import logging
+import ssl
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 import grpc
 import tenacity
+from grpc import StatusCode
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from grail.core.errors import Unavailable
+from grail.core.errors import AuditError, GrailError, InputError, NotFound, Unavailable, Unsupported
+from grail.core.settings import read_text
 from grail_services.layout import Service
 from grail_services.monitoring.logs import job_id
-from grail_services.rpc.status import JOB_KEY, as_error
-from grail_services.rpc.tls import channel_credentials
-from grail_services.settings import Cluster
+from grail_services.settings import Cluster, Grpc, Tls
+
+# MERGED: The library's errors as gRPC statuses, and back.
+ERROR_KEY = "grail-error"
+JOB_KEY = "grail-job-id"
+LONGEST_DETAILS = 800  # characters, so that they fit the limit on a reply's headers in any script
+
+
+class Busy(Unavailable):
+    """The service's queue is full."""
+
+
+class Unauthenticated(InputError):
+    pass
+
+
+class Abandoned(GrailError):
+    """Nobody waits for the answer any more."""
+
+
+CODES: dict[type[GrailError], StatusCode] = {
+    Unauthenticated: StatusCode.UNAUTHENTICATED,
+    NotFound: StatusCode.NOT_FOUND,
+    Unsupported: StatusCode.FAILED_PRECONDITION,
+    AuditError: StatusCode.FAILED_PRECONDITION,
+    InputError: StatusCode.INVALID_ARGUMENT,
+    Busy: StatusCode.RESOURCE_EXHAUSTED,
+    Unavailable: StatusCode.UNAVAILABLE,
+    Abandoned: StatusCode.CANCELLED,
+    GrailError: StatusCode.INTERNAL,
+}
+
+
+def set_status(context: grpc.ServicerContext, error: GrailError) -> StatusCode:
+    kind = next(kind for kind in CODES if isinstance(error, kind))
+    context.set_code(CODES[kind])
+    context.set_details(str(error)[:LONGEST_DETAILS])
+    context.set_trailing_metadata([(ERROR_KEY, kind.__name__)])
+    return CODES[kind]
+
+
+def as_error(failure: grpc.RpcError, where: str) -> GrailError:
+    named = dict(failure.trailing_metadata() or ()).get(ERROR_KEY)
+    if kind := next((kind for kind in CODES if kind.__name__ == named), None):
+        return kind(failure.details())
+    if failure.code() in (StatusCode.UNAVAILABLE, StatusCode.CANCELLED):
+        return Unavailable(
+            f"Cannot reach {where}. Check that it runs, its address, and that both sides agree on TLS. "
+            f"({failure.details()})"
+        )
+    return GrailError(f"A call to {where} ended with {failure.code().name}: {failure.details()}")
+
+
+def check_wanted(context: grpc.ServicerContext) -> None:
+    if not context.is_active():
+        raise Abandoned("The call was cancelled, or passed its deadline.")
+
+
+# MERGED: Certificates for servers and channels.
+def server_credentials(settings: Grpc) -> grpc.ServerCredentials:
+    if settings.cert_file is None:
+        raise InputError("A server with TLS needs grpc.cert_file and grpc.key_file.")
+    tls_context(settings)
+    return grpc.ssl_server_credentials(
+        [(_pem(settings.key_file), _pem(settings.cert_file))],
+        _pem(settings.ca_file) if settings.mutual_tls else None,
+        require_client_auth=settings.mutual_tls,
+    )
+
+
+def channel_credentials(settings: Grpc) -> grpc.ChannelCredentials:
+    tls_context(settings)
+    return grpc.ssl_channel_credentials(*map(_pem, (settings.ca_file, settings.key_file, settings.cert_file)))
+
+
+def tls_context(settings: Tls) -> ssl.SSLContext:
+    """For Kafka. It also checks the files for gRPC, which would only say that it cannot connect."""
+    try:
+        context = ssl.create_default_context(cafile=settings.ca_file)
+        if settings.cert_file:
+            context.load_cert_chain(settings.cert_file, settings.key_file, password="")
+    except OSError as error:
+        files = ", ".join(
+            str(file) for file in (settings.ca_file, settings.cert_file, settings.key_file) if file
+        )
+        raise InputError(
+            f"Cannot use the certificates {files}: {error.strerror}. Give PEM files, with no password."
+        ) from error
+    return context
+
+
+def _pem(path: Path | None) -> bytes | None:
+    return None if path is None else read_text(path).encode()
+
 
 Reply = TypeVar("Reply")
 log = logging.getLogger(__name__)

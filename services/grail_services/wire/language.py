@@ -1,13 +1,19 @@
 """Personas, and the facts of a language model."""
 
 import json
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from grail.core.errors import InputError
 from grail.core.protocols import Persona
+from grail.examples.studies import built_in_studies
 from grail.lm.interface import ModelFacts
-from grail.v1 import language_pb2, persona_pb2
+from grail.studies.design import METHODS, Decisions, Participant, Presentation, Variant
+from grail.studies.study import Study
+from grail.v1 import game_pb2, language_pb2, persona_pb2
 
 
 def json_object(text: str, field: str) -> dict[str, Any]:
@@ -50,3 +56,118 @@ def read_persona(message: persona_pb2.Persona) -> Persona:
     return Persona(
         message.persona_id, message.backstory, traits, json_object(message.notes_json, "notes_json")
     )
+
+
+# MERGED: Studies, trials and decisions.
+def play_request(
+    studies: Mapping[str, Study], trials: Sequence[Presentation], seed: int
+) -> game_pb2.PlayRequest:
+    request = game_pb2.PlayRequest(seed=seed)
+    for name, study in studies.items():
+        request.studies.add(name=name, json=study.model_dump_json())
+    last = None
+    for trial in trials:
+        person, variant = trial.participant, trial.variant
+        if person != last:
+            request.participants.add(
+                person_id=person.person_id, traits=_labels(person.traits), backstory=person.backstory
+            )
+            last = person
+        request.trials.add(
+            participant=len(request.participants) - 1,
+            condition=_labels(trial.condition),
+            method=variant.method,
+            study=variant.study_framing,
+            year=variant.study_year,
+            consistency=variant.consistency,
+            paraphrase=variant.paraphrase,
+            reversed_scale=variant.scale == "reversed",
+        )
+    return request
+
+
+def read_trials(request: game_pb2.PlayRequest) -> tuple[dict[str, Study], list[Presentation]]:
+    if not request.studies or not request.trials:
+        raise InputError("A game needs a study and a trial.")
+    studies = {study.name: _study(study) for study in request.studies}
+    people = [
+        Participant(one.person_id, one.person_id, _dict(one.traits), None, one.backstory)
+        for one in request.participants
+    ]
+    trials = []
+    for one in request.trials:
+        if one.participant >= len(people):
+            raise InputError(
+                f"A trial names participant {one.participant}, and the request has {len(people)}, from 0."
+            )
+        scale, year = (
+            "reversed" if one.reversed_scale else "forward",
+            one.year if one.HasField("year") else None,
+        )
+        variant = Variant(
+            one.method or "qa", one.study or next(iter(studies)), year, one.consistency, one.paraphrase, scale
+        )
+        trials.append(Presentation(people[one.participant], _dict(one.condition), variant))
+        _check(trials[-1], studies)
+    return studies, trials
+
+
+def result_message(study: Study, decisions: Decisions) -> game_pb2.TrialResult:
+    result = game_pb2.TrialResult()
+    for question in study.questions:
+        name = question.name
+        if question.free_text:
+            result.decisions.add(
+                question=name, reply=decisions.replies[name], rejections=decisions.rejections[name]
+            )
+        else:
+            result.decisions.add(question=name, values=question.values, masses=decisions.masses[name])
+    return result
+
+
+def read_result(result: game_pb2.TrialResult) -> Decisions:
+    decisions = Decisions()
+    for one in result.decisions:
+        if one.values:
+            decisions.masses[one.question] = np.array(one.masses)
+        else:
+            decisions.replies[one.question] = one.reply if one.HasField("reply") else None
+            decisions.rejections[one.question] = dict(sorted(one.rejections.items()))
+    return decisions
+
+
+def _study(study: game_pb2.Study) -> Study:
+    if study.json:
+        return Study.parse(json_object(study.json, "A study's json"), "The study")
+    if study.name not in (built_in := built_in_studies()):
+        raise InputError(f"Give the study as json, or name one of: {', '.join(built_in)}.")
+    return Study.read(built_in[study.name])
+
+
+def _check(trial: Presentation, studies: Mapping[str, Study]) -> None:
+    person, variant = trial.participant, trial.variant
+    if variant.study_framing not in studies or variant.method not in METHODS:
+        raise InputError(
+            f"A trial needs one of the request's studies, and one of the methods {', '.join(METHODS)}."
+        )
+    study = studies[variant.study_framing]
+    if lacking := [name for name in study.traits if name not in person.traits]:
+        raise InputError(f"The study uses the trait '{lacking[0]}'. Give it for each participant.")
+    if variant.method == "deepbind" and not person.backstory:
+        raise InputError("The method deepbind needs a backstory for each participant.")
+    if variant.paraphrase > study.paraphrase_count:
+        raise InputError(f"The study has {study.paraphrase_count} paraphrases.")
+    levels = {name: list(factor.levels) for name, factor in study.factors.items()}
+    if trial.condition.keys() != levels.keys() or any(
+        trial.condition[name] not in levels[name] for name in levels
+    ):
+        raise InputError(f"A trial's condition needs one level of each factor: {levels}.")
+
+
+def _labels(values: Mapping[str, str]) -> list[game_pb2.Label]:
+    """A list, since their order reaches the prompt and a protobuf map has none."""
+    return [game_pb2.Label(name=name, value=value) for name, value in values.items()]
+
+
+def _dict(labels: Iterable[game_pb2.Label]) -> dict[str, str]:
+    return {label.name: label.value for label in labels}

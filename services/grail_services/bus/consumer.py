@@ -3,25 +3,128 @@
 import logging
 import re
 import threading
-from collections.abc import Callable
-from contextlib import closing
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import Any, Generic
 
 from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
 from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from kafka.errors import KafkaError
 
-from grail_services.bus.bus import Bus, Event, Malformed, parse
+from grail.core.errors import GrailError, InputError, NotFound
+from grail.core.store import Store
 from grail_services.bus.connection import open_consumer
-from grail_services.bus.retrying import described, persistently
+from grail_services.bus.producer import Event, Malformed, Producer, parse
 from grail_services.bus.topics import Topic
 from grail_services.monitoring import metrics
 from grail_services.monitoring.logs import working_on
 from grail_services.process import Process
+from grail_services.settings import Cluster
 from grail_services.storage.ids import JOB
-from grail_services.storage.leases import Superseded
+
+# MERGED: Who is working on something now, and how many died while they did.
+# MERGED: Kafka hands a unit to another consumer at any rebalance, though the first is still at it. A lease makes the
+# MERGED: second wait. It is only a saving: work that two do at once still gives one result.
+BEATS = 5  # within the time after which a holder counts as dead
 
 log = logging.getLogger(__name__)
+
+
+class Superseded(Exception):
+    """The job was cancelled, has failed, or has been submitted again."""
+
+
+class KeepsKilling(GrailError):
+    pass
+
+
+@contextmanager
+def lease(
+    work: Store,
+    name: str,
+    attempt: int,
+    process: Process,
+    is_wanted: Callable[[], bool],
+    *,
+    counts_deaths: bool = True,
+) -> Iterator[None]:
+    folder, file, seconds = work / "leases", f"{name}.json", process.cluster.kafka.session_seconds
+    while (last := _read(folder, file)) and time.time() - last["time"] < seconds:
+        if not is_wanted():
+            raise Superseded
+        time.sleep(0.5)
+    # A process that was told to stop did not die of this work.
+    deaths = last["deaths"] + (not last["told_to_stop"]) if last and last["attempt"] == attempt else 0
+    if counts_deaths and deaths >= process.cluster.jobs.attempts:
+        raise KeepsKilling(f"{deaths} processes died while they worked on {name}. Check their memory.")
+    ended = threading.Event()
+
+    def beat() -> None:
+        facts = {"attempt": attempt, "deaths": deaths, "told_to_stop": process.stopping.is_set()}
+        folder.write_json(file, {"time": time.time(), **facts})
+
+    def keep() -> None:
+        while not ended.wait(min(seconds / BEATS, 2)):
+            try:
+                beat()
+            except Exception:
+                log.warning("Cannot renew a lease, so another process may do the same work.", exc_info=True)
+
+    beat()
+    keeper = threading.Thread(target=keep, daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        keeper.join()
+        folder.remove(file)
+
+
+def _read(folder: Store, file: str) -> Any:
+    try:
+        return folder.read_json(file)
+    except NotFound:
+        return None
+
+
+# MERGED: When work that failed is tried again.
+OUTAGE_PAUSE_SECONDS = 2
+
+
+def with_retries(work: Callable[[], bool], cluster: Cluster) -> bool:
+    """Bad input is not tried again. Something missing is, since it may only have been tidied away."""
+    failures, waited = 0, 0.0
+    while True:
+        try:
+            return work()
+        except Exception as error:
+            if isinstance(error, InputError | Malformed | KeepsKilling | Superseded) and not isinstance(
+                error, NotFound
+            ):
+                raise
+            if _is_outage(error) and waited < cluster.grpc.patience_seconds:
+                log.warning("Waiting for the store.", exc_info=True)
+                waited += OUTAGE_PAUSE_SECONDS
+                time.sleep(OUTAGE_PAUSE_SECONDS)
+                continue
+            if (failures := failures + 1) >= cluster.jobs.attempts:
+                raise
+            log.warning("Attempt %d of %d failed.", failures, cluster.jobs.attempts, exc_info=True)
+            time.sleep(min(failures**2, 60))
+
+
+def described(error: Exception) -> str:
+    """For the job's owner."""
+    log.error("Gave up.", exc_info=error)
+    return str(error) if isinstance(error, GrailError) else f"{type(error).__name__}: {error}"
+
+
+def _is_outage(error: Exception) -> bool:
+    """A file system raises OSError, and so does a bucket once it has answered."""
+    is_unreached = type(error).__module__.startswith(("botocore", "aiohttp"))
+    return is_unreached or (isinstance(error, OSError) and not isinstance(error, FileNotFoundError))
 
 
 class Consumer(Generic[Event]):
@@ -33,7 +136,7 @@ class Consumer(Generic[Event]):
     def __init__(
         self,
         process: Process,
-        bus: Bus,
+        bus: Producer,
         topic: Topic,
         kind: type[Event],
         handle: Callable[[Event], bool],
@@ -112,7 +215,7 @@ class Consumer(Generic[Event]):
                 raise Malformed("Its job_id is not one.")
             with working_on(event.job_id):
                 try:
-                    was_needed = persistently(lambda: self._handle(event), self._process.cluster)
+                    was_needed = with_retries(lambda: self._handle(event), self._process.cluster)
                     return "done" if was_needed else "skipped"
                 except Superseded:
                     return "skipped"

@@ -37,7 +37,7 @@ class Oversized(Malformed):
     reason = "oversized"
 
 
-class Bus:
+class Producer:
     def __init__(self, kafka: Kafka) -> None:
         self.kafka = kafka
         create_topics(kafka)

@@ -1,24 +1,40 @@
-"""The stages of a fitted model, answered by their services."""
+"""The way in to each service."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from grail.core.protocols import DIRECTIONS, MAGNITUDES, Outcomes
+from grail.core.protocols import DIRECTIONS, MAGNITUDES, Outcomes, Persona
 from grail.core.records import ABSENT, Slates, States, Tables, batches
 from grail.core.retrieval import Query, Ranking
-from grail.v1 import action_pb2, discriminator_pb2, predictor_pb2, retrieval_pb2
+from grail.personas.interview import Interview
+from grail.studies.design import Decisions, Presentation
+from grail.studies.study import Study
+from grail.v1 import (
+    action_pb2,
+    discriminator_pb2,
+    game_pb2,
+    language_pb2,
+    persona_pb2,
+    predictor_pb2,
+    retrieval_pb2,
+)
+from grail.v1.persona_pb2 import PersonaRecipe
 from grail.v1.states_pb2 import Batch, ModelRef, Situation
+from grail_services.client.coordinator import Coordinator
+from grail_services.layout import SERVICES
 from grail_services.rpc.channel import Channel
-from grail_services.wire.batches import read_slate_values
-from grail_services.wire.describing import situations
-from grail_services.wire.packed import batch_arrays, pack, unpack
+from grail_services.settings import Cluster
+from grail_services.wire.batches import batch_arrays, pack, read_slate_values, unpack
+from grail_services.wire.language import persona_message, play_request, read_persona, read_result
+from grail_services.wire.situations import situations
 
 if TYPE_CHECKING:
     import torch
 
+# MERGED: The stages of a fitted model, answered by their services.
 DESCRIBED_OPTIONS = 2000  # in one call
 REFITS_ALLOWED_FOR = 500  # in the size of a reply
 
@@ -148,3 +164,119 @@ class RemotePredictor(_Stage):
             self.version = reply.model_version
             parts.append(np.array(reply.expected).reshape(-1, rows.stop - rows.start))
         return np.hstack(parts)
+
+
+# MERGED: The persona binder and the game simulator, answered by their services.
+@dataclass(frozen=True)
+class RemoteBinder:
+    channel: Channel
+    recipe: persona_pb2.PersonaRecipe
+
+    def describe(self) -> persona_pb2.DescribeBinderResponse:
+        return self.channel.call("DescribeBinder", persona_pb2.DescribeBinderRequest())
+
+    def interview(self, persona_ids: Sequence[str], seed: int) -> list[Persona]:
+        return self._ask(
+            "Interview", persona_pb2.InterviewRequest(persona_ids=persona_ids, recipe=self.recipe), seed
+        )
+
+    def survey(self, personas: Sequence[Persona], seed: int) -> list[Persona]:
+        return self._ask(
+            "Survey",
+            persona_pb2.SurveyRequest(personas=map(persona_message, personas), recipe=self.recipe),
+            seed,
+        )
+
+    def _ask(
+        self, method: str, request: persona_pb2.InterviewRequest | persona_pb2.SurveyRequest, seed: int
+    ) -> list[Persona]:
+        request.recipe.seed = seed
+        return [
+            read_persona(one) for reply in self.channel.collect(method, request) for one in reply.personas
+        ]
+
+
+@dataclass(frozen=True)
+class RemoteSimulator:
+    channel: Channel
+    version: str
+
+    def describe(self, *, with_critic: bool = False) -> language_pb2.LanguageModels:
+        return self.channel.call(
+            "DescribeSimulator", game_pb2.DescribeSimulatorRequest(with_critic=with_critic)
+        ).models
+
+    def play(
+        self, studies: Mapping[str, Study], trials: Sequence[Presentation], seed: int
+    ) -> list[Decisions]:
+        request = play_request(studies, trials, seed)
+        request.model_version = self.version
+        return [read_result(one) for reply in self.channel.collect("Play", request) for one in reply.results]
+
+
+class Client:
+    """`model` is a deployed name, a training job's id, or a version, which also needs `data_id`.
+
+    `tables` says that they are those of the log `data_id`. Batches over them then travel as arrays, which is
+    much faster than describing each person.
+    """
+
+    def __init__(self, cluster: Cluster | None = None) -> None:
+        self.channels = {service: Channel(cluster or Cluster(), service) for service in SERVICES}
+        self.coordinator = Coordinator(self.channels["coordinator"])
+
+    def policy(
+        self,
+        model: str = "",
+        data_id: str = "",
+        tables: Tables | None = None,
+        *,
+        refit: int | None = None,
+        baseline: str | None = None,
+    ) -> RemotePolicy:
+        return RemotePolicy(
+            self.channels["action"], ModelRef(model=model, data_id=data_id), tables, refit, baseline
+        )
+
+    def retriever(self, model: str = "", data_id: str = "", tables: Tables | None = None) -> RemoteRetriever:
+        return RemoteRetriever(self.channels["retrieval"], ModelRef(model=model, data_id=data_id), tables)
+
+    def discriminator(
+        self, model: str = "", data_id: str = "", tables: Tables | None = None
+    ) -> RemoteDiscriminator:
+        return RemoteDiscriminator(
+            self.channels["discriminator"], ModelRef(model=model, data_id=data_id), tables
+        )
+
+    def predictor(self, model: str = "", data_id: str = "", tables: Tables | None = None) -> RemotePredictor:
+        return RemotePredictor(self.channels["predictor"], ModelRef(model=model, data_id=data_id), tables)
+
+    def binder(
+        self,
+        script: Interview | None = None,
+        *,
+        answer_tokens: int | None = None,
+        attempts: int | None = None,
+        version: str = "",
+    ) -> RemoteBinder:
+        """With `version`, a service that has since been given other models refuses."""
+        recipe = PersonaRecipe(
+            interview_json=script.model_dump_json() if script else "",
+            answer_tokens=answer_tokens,
+            attempts=attempts,
+            model_version=version,
+        )
+        return RemoteBinder(self.channels["persona"], recipe)
+
+    def simulator(self, *, version: str = "") -> RemoteSimulator:
+        return RemoteSimulator(self.channels["game"], version)
+
+    def close(self) -> None:
+        for channel in self.channels.values():
+            channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

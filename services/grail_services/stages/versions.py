@@ -21,8 +21,7 @@ from grail_services.bus.topics import POLICIES
 from grail_services.monitoring import metrics
 from grail_services.process import Process
 from grail_services.storage.ids import DATA, DEFAULT_NAME
-from grail_services.storage.names import Release, is_version
-from grail_services.storage.storage import Storage
+from grail_services.storage.store import ClusterStore, Deployment, is_version
 
 REFRESH_SECONDS = 10  # so that names also move on while Kafka is down
 
@@ -31,8 +30,8 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Serving(Generic[Stage]):
-    release: Release
+class LoadedModel(Generic[Stage]):
+    release: Deployment
     stage: Stage
     tables: Tables
 
@@ -42,15 +41,15 @@ class Serving(Generic[Stage]):
         return States(self.tables, first[0], History.empty(1)), Slates(first, first - 1, first + 1)
 
 
-class Following(Generic[Stage]):
+class ModelCache(Generic[Stage]):
     """A name moves only once `warm` has tried its new version, and a call keeps the one it began with."""
 
     def __init__(
         self,
         process: Process,
-        storage: Storage,
+        storage: ClusterStore,
         load: Callable[[str], Stage],
-        warm: Callable[[Serving[Stage]], object],
+        warm: Callable[[LoadedModel[Stage]], object],
     ) -> None:
         self._process, self._names, self._warm = process, storage.names, warm
         self._room = process.cluster.models.loaded
@@ -58,13 +57,13 @@ class Following(Generic[Stage]):
         self._tables = lru_cache(self._room)(
             lambda data_id: load_tables(storage.inputs.folder(data_id, DATA))
         )
-        self._named: dict[str, Serving[Stage]] = {}  # the last used is last
+        self._named: dict[str, LoadedModel[Stage]] = {}  # the last used is last
         self._changing, self._announced = threading.Lock(), threading.Event()
         self._swaps = metrics.SWAPS.labels(process.role)
         process.start(self._listen)
         process.start(self._refresh)
 
-    def get(self, model: ModelRef) -> Serving[Stage]:
+    def get(self, model: ModelRef) -> LoadedModel[Stage]:
         if is_version(model.model):
             return self._open(self._names.resolve(model.model, model.data_id))
         name = model.model or DEFAULT_NAME
@@ -75,8 +74,8 @@ class Following(Generic[Stage]):
                 del self._named[next(iter(self._named))]
         return replace(serving, tables=self._tables(model.data_id)) if model.data_id else serving
 
-    def _open(self, release: Release) -> Serving[Stage]:
-        return Serving(release, self._load(release.version), self._tables(release.data_id))
+    def _open(self, release: Deployment) -> LoadedModel[Stage]:
+        return LoadedModel(release, self._load(release.version), self._tables(release.data_id))
 
     def _listen(self) -> None:
         while True:
@@ -105,7 +104,7 @@ class Following(Generic[Stage]):
                         "'%s' stays at %s, since its new version fails.", name, serving.release.version
                     )
 
-    def _swap(self, name: str, serving: Serving[Stage]) -> None:
+    def _swap(self, name: str, serving: LoadedModel[Stage]) -> None:
         with suppress(NoSuchStage):  # its callers will be told
             self._warm(serving)
         with self._changing:

@@ -9,16 +9,15 @@ from importlib.metadata import version
 from grail.core.errors import InputError, NotFound, Unsupported
 from grail.v1 import coordinator_pb2 as pb
 from grail.v1.events_pb2 import DeadLetter, Unit
-from grail_services.bus.lag import is_drained
-from grail_services.bus.retrying import described, persistently
+from grail_services.bus.connection import is_drained
+from grail_services.bus.consumer import described, lease, with_retries
 from grail_services.jobs.kinds import KINDS, open_order, order_class
 from grail_services.jobs.live import is_running
-from grail_services.jobs.order import Order, Site, has_results
+from grail_services.jobs.order import Connections, Order, has_results
 from grail_services.monitoring import metrics
 from grail_services.monitoring.logs import library_warnings, working_on
 from grail_services.process import Process
 from grail_services.storage.ids import make_id
-from grail_services.storage.leases import lease
 
 ENDS = {
     pb.JOB_STATE_SUCCEEDED: "succeeded",
@@ -30,10 +29,10 @@ COMMITTED = "committed-{}.json"  # by attempt
 log = logging.getLogger(__name__)
 
 
-class Foreman:
+class Scheduler:
     """All that it knows is in the store, so a new one carries on where the last was killed."""
 
-    def __init__(self, process: Process, site: Site) -> None:
+    def __init__(self, process: Process, site: Connections) -> None:
         self._process, self._site, self._ledger = process, site, site.storage.ledger
         self._changing = threading.RLock()
         self._orders = {kind: order_class(kind) for kind in KINDS}
@@ -100,7 +99,7 @@ class Foreman:
         def oversee() -> None:
             with working_on(job.job_id):
                 try:
-                    persistently(lambda: self._see_through(job, order), self._site.cluster)
+                    with_retries(lambda: self._see_through(job, order), self._site.cluster)
                 except Exception as error:
                     self._change(
                         job.job_id, job.attempt, pb.Job(state=pb.JOB_STATE_FAILED, error=described(error))

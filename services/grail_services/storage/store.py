@@ -1,0 +1,240 @@
+"""The layout of a cluster's store."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+from grail.core.errors import InputError, NotFound, Unavailable
+from grail.core.store import Store
+from grail.jobs import model
+from grail.logs import dataset
+from grail.logs.reading import load
+from grail.v1.coordinator_pb2 import Job
+from grail.v1.events_pb2 import PolicyAnnouncement
+from grail_services.bus.producer import Producer
+from grail_services.bus.topics import POLICIES
+from grail_services.storage.ids import DATA, DEFAULT_NAME, FILE, JOB, MODEL, NAME, SNAPSHOT, checked, make_id
+
+# MERGED: Uploads, under ids that their content decides.
+FORMAT_VERSION = 1
+FILE_MANIFEST = "file.json"
+MANIFESTS = {DATA: dataset.MANIFEST, MODEL: model.MANIFEST, FILE: FILE_MANIFEST}
+
+
+class Uploads:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def add_data(self, folder: Path) -> str:
+        """The log takes the folder's name."""
+        data_id = _content_id("data", folder, folder.name)
+        if not self.store.exists(f"{data_id}/{dataset.MANIFEST}"):
+            with without_prefix(folder.parent):
+                dataset.save_dataset(load(folder), self.store / data_id)
+        return data_id
+
+    def add_model(self, folder: Path) -> str:
+        model_id, local = _content_id("model", folder), Store(folder)
+        if not self.store.exists(f"{model_id}/{model.MANIFEST}"):
+            with without_prefix(folder.parent):
+                local.read_manifest(model.MANIFEST, model.FORMAT_VERSION)
+            manifest = local.read_bytes(model.MANIFEST)
+            local.remove(model.MANIFEST)
+            (self.store / model_id).upload(folder)
+            self.store.write_bytes(f"{model_id}/{model.MANIFEST}", manifest)
+        return model_id
+
+    def add_file(self, folder: Path) -> str:
+        path, *others = folder.iterdir()
+        if others:
+            raise InputError("An upload of this kind holds one file.")
+        file_id = _content_id("file", folder)
+        self.store.write_bytes(f"{file_id}/content", path.read_bytes())
+        self.store.write_json(
+            f"{file_id}/{FILE_MANIFEST}", {"format_version": FORMAT_VERSION, "name": path.name}
+        )
+        return file_id
+
+    def folder(self, input_id: str, form: str) -> Store:
+        if not self.store.exists(f"{checked(input_id, form)}/{MANIFESTS[form]}"):
+            raise NotFound(f"This cluster holds no {input_id}. Upload it again.")
+        return self.store / input_id
+
+    def model(self, model_id: str) -> model.Model:
+        return model.Model(self.folder(model_id, MODEL).location)
+
+    def fetch(self, file_id: str, into: Path) -> Path:
+        """Under its own name, whose ending says how to read it."""
+        stored = self.folder(file_id, FILE)
+        path = into / file_id / stored.read_manifest(FILE_MANIFEST, FORMAT_VERSION)["name"]
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(stored.read_bytes("content"))
+        return path
+
+
+@contextmanager
+def without_prefix(folder: Path) -> Iterator[None]:
+    """Messages then name a file as its owner knows it, and not where our copy was."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(re.sub(rf"{re.escape(str(folder))}/({FILE}/)?", "", str(error))) from error
+
+
+def _content_id(kind: str, folder: Path, name: str = "") -> str:
+    digests = {}
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        with path.open("rb") as file:
+            digests[path.relative_to(folder).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
+    return make_id(kind, json.dumps([name, digests]).encode())
+
+
+# MERGED: Each job's order and status. Only the coordinator writes them.
+class JobRecords:
+    def __init__(self, store: Store) -> None:
+        # Apart from the jobs' folders, so that listing them does not list every part.
+        self._statuses, self._jobs = store / "statuses", store / "jobs"
+
+    def folder(self, job_id: str) -> Store:
+        return self._jobs / checked(job_id, JOB)
+
+    def work(self, job_id: str) -> Store:
+        return self.folder(job_id) / "work"
+
+    def results(self, job_id: str) -> Store:
+        return self.folder(job_id) / "results"
+
+    def order(self, job_id: str) -> dict[str, Any]:
+        return self.folder(job_id).read_manifest("order.json", FORMAT_VERSION)
+
+    def write_order(self, job_id: str, order: dict[str, Any]) -> None:
+        self.folder(job_id).write_json("order.json", {"format_version": FORMAT_VERSION, **order})
+
+    def status(self, job_id: str) -> Job:
+        try:
+            stored = self._statuses.read_manifest(f"{checked(job_id, JOB)}.json", FORMAT_VERSION)
+        except NotFound:
+            raise NotFound(f"There is no {job_id}. 'grail cluster status' lists the jobs.") from None
+        return ParseDict(stored["job"], Job(), ignore_unknown_fields=True)
+
+    def write_status(self, job: Job) -> None:
+        stored = {
+            "format_version": FORMAT_VERSION,
+            "job": MessageToDict(job, preserving_proto_field_name=True),
+        }
+        self._statuses.write_json(f"{job.job_id}.json", stored)
+
+    def statuses(self) -> list[Job]:
+        return [
+            self.status(name.removesuffix(".json"))
+            for name in self._statuses.names()
+            if name.endswith(".json")
+        ]
+
+
+# MERGED: Names that point at a model and its log, and may move on.
+@dataclass(frozen=True)
+class Deployment:
+    version: str  # a model's id, or a snapshot of a policy in training
+    data_id: str
+
+
+class Deployments:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def resolve(self, model: str, data_id: str = "") -> Deployment:
+        """`model` is a name, a training job's id or a version. `data_id` goes before a name's own."""
+        if is_version(model):
+            if not data_id:
+                raise InputError("A model that is named by its version has no log of its own. Give one.")
+            return Deployment(model, data_id)
+        name = model or DEFAULT_NAME
+        if not re.fullmatch(f"{NAME}|{JOB}", name):
+            raise InputError(f"'{name[:80]}' is not a deployed name, a training job's id or a model's id.")
+        try:
+            stored = self._store.read_manifest(f"{name}.json", FORMAT_VERSION)
+        except NotFound:
+            raise NotFound(f"No model is deployed as '{name}'. Use 'grail cluster deploy'.") from None
+        return Deployment(stored["version"], data_id or stored["data_id"])
+
+    def announce(self, name: str, release: Deployment, bus: Producer) -> None:
+        self._store.write_json(f"{name}.json", {"format_version": FORMAT_VERSION, **asdict(release)})
+        bus.send(POLICIES, [(name, PolicyAnnouncement(name=name, model_version=release.version))])
+
+
+def is_version(model: str) -> bool:
+    return bool(re.fullmatch(f"{MODEL}|{SNAPSHOT}", model))
+
+
+MANIFEST = "store.json"
+
+
+class ClusterStore:
+    def __init__(self, location: str) -> None:
+        try:
+            store = Store(location)
+            if not store.exists(MANIFEST):
+                store.write_json(MANIFEST, {"format_version": FORMAT_VERSION})
+        except Exception as error:  # each file system has errors of its own
+            raise Unavailable(
+                f"Cannot use the store {location}: {error}. Check that it can be written. A bucket must "
+                "exist, and takes its keys and address from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and "
+                "AWS_ENDPOINT_URL."
+            ) from error
+        store.read_manifest(MANIFEST, FORMAT_VERSION)
+        self.inputs, self.names, self.ledger = (
+            Uploads(store / "inputs"),
+            Deployments(store / "names"),
+            JobRecords(store),
+        )
+        self.sightings = store / "sightings"  # of the models that language-model servers have had
+
+
+# MERGED: What the parts of a training job share through the store, for one trainer.
+Arrays = dict[str, np.ndarray]
+
+
+class TrainerStore:
+    """Each step's weights are kept until the learner's checkpoint passes them, so any step can be redone."""
+
+    def __init__(self, work: Store, trainer: int) -> None:
+        self._store = work / f"trainer-{trainer}"
+        self.untrained = self._store / "policy"
+        self._versions, self._discriminators = self._store / "versions", self._store / "discriminators"
+
+    def plan(self) -> dict[str, Any]:
+        return self._store.read_manifest("plan.json", FORMAT_VERSION)
+
+    def write_plan(self, **plan: Any) -> None:
+        self._store.write_json("plan.json", {"format_version": FORMAT_VERSION, **plan})
+
+    def weights(self, version: int) -> Arrays:
+        return self._versions.read_arrays(f"{version}.safetensors")
+
+    def write_weights(self, version: int, weights: Arrays) -> None:
+        self._versions.write_arrays(f"{version}.safetensors", weights)
+
+    def discriminator(self, step: int) -> Arrays:
+        return self._discriminators.read_arrays(f"{step}.safetensors")
+
+    def write_discriminator(self, step: int, state: Arrays) -> None:
+        self._discriminators.write_arrays(f"{step}.safetensors", state)
+
+    def is_settled(self, step: int) -> bool:
+        return self._store.exists("settled.json") and step < self._store.read_json("settled.json")
+
+    def settle(self, step: int, max_staleness: int) -> None:
+        """Version 0 stays, as the reference."""
+        self._store.write_json("settled.json", step)
+        for folder, first_needed in ((self._versions, step - max_staleness), (self._discriminators, step)):
+            whole = [name for name in folder.names() if name.endswith(".safetensors")]
+            folder.remove_files([name for name in whole if 0 < int(name.partition(".")[0]) < first_needed])
