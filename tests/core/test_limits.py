@@ -9,8 +9,7 @@ import tomli_w
 from grail.core import limits
 from grail.core.errors import InputError
 from grail.jobs.personas import check_counts
-from grail.studies.design import Design
-from grail.studies.study import Study, fill
+from grail.studies.study import Design, Study, fill
 
 UNITS = {None: 1, "MiB": 2**20, "GiB": 2**30}
 # The cap is what the process holds once its libraries are loaded, and 256 MiB.

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import numpy as np
 import tomli_w
 
-from grail.jobs.study import GameJob
 from grail.studies.analysis import analyse
-from grail.studies.design import Decisions, Design, Participant
-from grail.studies.study import Study
+from grail.studies.play import Game, GameJob, Participant
+from grail.studies.questions import Decision
+from grail.studies.study import Design, Study
 
 SCALE, OPTIONS = {"min": 0, "max": 10}, {"options": ["Undecided", "Yes", "No"]}
 
@@ -39,10 +39,12 @@ def seated(sources, *, weights=None, groups=None):
 
 
 def simulator(answer):
-    """`answer` gives a trial's probabilities."""
+    """`answer` gives a presentation's probabilities."""
 
-    def play(studies, trials, seed):
-        return [Decisions({"q": np.array(answer(trial), dtype=float)}) for trial in trials]
+    def play(studies, presentations, seed):
+        return [
+            {"q": Decision(np.array(answer(presentation), dtype=float))} for presentation in presentations
+        ]
 
     return SimpleNamespace(play=play)
 
@@ -50,7 +52,7 @@ def simulator(answer):
 def analysed(settings, pool, answer, *, methods=("qa",), seed=0):
     """The decisions, and their analysis."""
     design = Design({"study": Study.model_validate(settings)}, methods)
-    job = GameJob(simulator(answer), design, {"pool": pool}, seed)
+    job = GameJob(simulator(answer), Game(design, {"pool": pool}, seed=seed))
     decisions = job.finish(map(job.run, job.plan()))
     return decisions, analyse(decisions, design)
 

@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 
 from grail.core.randomness import generator
-from grail.jobs.study import GameJob
-from grail.studies.design import Participant
-from grail.studies.play import ModelSimulator
+from grail.studies.play import Game, GameJob, ModelSimulator, Participant
 from tests.lm.doubles import Scripted
 
 GAP, FRAMING, YEAR, POOL, FRAMING_BY_YEAR = 1.0, 0.8, 0.4, -0.3, 0.2
@@ -54,5 +52,5 @@ def play(model, design, *pools):
         ]
         for number, pool in enumerate(pools)
     }
-    job = GameJob(ModelSimulator(model), design, seated, seed=0)
+    job = GameJob(ModelSimulator(model), Game(design, seated))
     return job.finish(map(job.run, job.plan()))

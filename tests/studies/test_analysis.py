@@ -13,8 +13,8 @@ from grail.cli import app
 from grail.core.errors import InputError
 from grail.examples.studies import load_study
 from grail.studies.analysis import analyse
-from grail.studies.design import Design
 from grail.studies.power import spread
+from grail.studies.study import Design
 from tests.studies import respondent as known
 from tests.studies.respondent import partisan, people, play, respondent
 
@@ -108,7 +108,7 @@ def test_the_errors_are_those_of_studies_that_draw_people_and_their_answers(fact
     decisions, results = factorial
     below = (
         decisions.filter(regex="^p_").to_numpy().cumsum(axis=1).reshape(400, 8, 11)
-    )  # [person, trial, answer]
+    )  # [person, presentation, answer]
     strata = list(decisions[::8].reset_index().groupby(["pool", "party"]).indices.values())
     same = np.where(decisions["party"] == decisions["partner_party"], 1, -1)
     later, second = (

@@ -12,10 +12,10 @@ from statsmodels.stats.proportion import proportion_confint
 
 from grail.api import sample_size
 from grail.core.errors import InputError
-from grail.jobs.study import GameJob, decisions_for_users, prepare_game
+from grail.jobs.study import prepare_game
 from grail.lm.interface import ModelFacts
-from grail.studies.analysis import POOLED, pooled_balance
-from grail.studies.report import game_report
+from grail.studies.play import GameJob, decisions_for_users
+from grail.studies.report import POOLED, game_cautions, game_report, game_results, pooled_balance
 from tests.benchmarks.coverage.scoring import coverage
 from tests.benchmarks.coverage.studies import DESIGNS
 from tests.studies.known import OPTIONS, SCALE, analysed, saved, seated, simulator, study
@@ -24,12 +24,12 @@ CERTAIN = np.eye(11)
 DIFFUSE = np.full(11, 1 / 11)  # its variance is 10
 
 
-def number(trial):
-    return int(re.search(r"\d+", trial.participant.source_id)[0])
+def number(shown):
+    return int(re.search(r"\d+", shown.participant.source_id)[0])
 
 
-def is_second(trial):
-    return trial.condition["f"] == "b"
+def is_second(shown):
+    return shown.condition["f"] == "b"
 
 
 def pool(count, **columns):
@@ -42,11 +42,11 @@ def played(tmp_path):
 
     def play(settings, table, answer, personas=None):
         unused = dict.fromkeys(["method", "people", "mapping", "versus", "versus_pool"])
-        playing = prepare_game(saved(settings, tmp_path), pool=table, personas=personas, seed=0, **unused)
-        job = GameJob(simulator(answer), playing.design, playing.pools, 0)
+        game = prepare_game(saved(settings, tmp_path), pool=table, personas=personas, seed=0, **unused)
+        job = GameJob(simulator(answer), game)
         decisions = job.finish(map(job.run, job.plan()))
         facts = ModelFacts(name="known", parameters=None, backend="none", samples=0, is_tuned=False)
-        results = playing.results(decisions, facts, None, playing.cautions(facts), 0)
+        results = game_results(game, decisions, facts, None, game_cautions(game, facts), 0)
         (tmp_path / "results.json").write_text(json.dumps({"format_version": 1, **results}, allow_nan=False))
         return decisions_for_users(decisions), results
 
@@ -61,8 +61,8 @@ def words(monkeypatch):
 
 
 def test_a_tiny_shift_that_every_persona_shares_is_no_finding(played, words):
-    def answer(trial):
-        return DIFFUSE + is_second(trial) * (CERTAIN[6] - CERTAIN[5]) * (0.05 + number(trial) / 1e4)
+    def answer(shown):
+        return DIFFUSE + is_second(shown) * (CERTAIN[6] - CERTAIN[5]) * (0.05 + number(shown) / 1e4)
 
     _, results = played(study("within", SCALE), pool(12), answer)
     (effect,) = results["questions"]["q"]["effects"]
@@ -78,8 +78,8 @@ def test_a_tiny_shift_that_every_persona_shares_is_no_finding(played, words):
 
 
 def test_copies_of_a_person_add_no_precision():
-    def answer(trial):
-        return (DIFFUSE + CERTAIN[number(trial) % 7 * is_second(trial)]) / 2
+    def answer(shown):
+        return (DIFFUSE + CERTAIN[number(shown) % 7 * is_second(shown)]) / 2
 
     once, often = (analysed(study("within", SCALE), seated([*range(8)] * k), answer)[1] for k in (1, 5))
     keys = ("value", "low", "high", "people")
@@ -89,7 +89,7 @@ def test_copies_of_a_person_add_no_precision():
 
 
 def test_people_who_all_agree_leave_room_for_one_who_would_not():
-    _, results = analysed(study("within", OPTIONS), seated(range(12)), lambda trial: [0, 1, 0])
+    _, results = analysed(study("within", OPTIONS), seated(range(12)), lambda shown: [0, 1, 0])
     question = results["questions"]["q"]
     yes = question["cells"][0]["shares"][1]
     assert [yes["low"], yes["high"]] == pytest.approx(proportion_confint(12, 12, method="wilson"))
@@ -103,7 +103,7 @@ def test_every_option_is_tested_whatever_their_order(played, words):
         _, results = played(
             study("between", {"options": order}),
             pool(40),
-            lambda trial, order=order: [chances[option][is_second(trial)] for option in order],
+            lambda shown, order=order: [chances[option][is_second(shown)] for option in order],
         )
         effects = {effect["option"]: effect for effect in results["questions"]["q"]["effects"]}
         assert [effects[option]["value"] for option in chances] == pytest.approx([0, -0.7, 0.7])
@@ -113,11 +113,11 @@ def test_every_option_is_tested_whatever_their_order(played, words):
 
 
 def test_methods_are_compared_on_every_option_in_one_family_with_the_effects():
-    def answer(trial):
+    def answer(shown):
         return (
             [0.1, 0.2, 0.7]
-            if trial.variant.method == "bio"
-            else [0.1, 0.5 + 0.2 * is_second(trial), 0.4 - 0.2 * is_second(trial)]
+            if shown.variant.method == "bio"
+            else [0.1, 0.5 + 0.2 * is_second(shown), 0.4 - 0.2 * is_second(shown)]
         )
 
     _, results = analysed(study("within", OPTIONS), seated(range(30)), answer, methods=["qa", "bio"])
@@ -130,8 +130,8 @@ def test_methods_are_compared_on_every_option_in_one_family_with_the_effects():
 
 
 def test_yes_and_no_are_one_test_and_the_wording_follows_holm(played, words):
-    def answer(trial):
-        return [0.35, 0.65] if is_second(trial) else [0.65, 0.35]
+    def answer(shown):
+        return [0.35, 0.65] if is_second(shown) else [0.65, 0.35]
 
     _, alone = played(study("between", {"options": ["Yes", "No"]}), pool(64), answer)
     assert alone["tests"] == 1 and "would typically find 1 of 1" in words(alone)
@@ -142,8 +142,8 @@ def test_yes_and_no_are_one_test_and_the_wording_follows_holm(played, words):
 
 
 def test_the_pools_weights_are_used_and_blank_ones_are_counted(played):
-    def answer(trial):
-        return CERTAIN[2 + 5 * (number(trial) < 10 and is_second(trial))]
+    def answer(shown):
+        return CERTAIN[2 + 5 * (number(shown) < 10 and is_second(shown))]
 
     weights = ["4"] * 10 + ["0.5"] * 20 + [""] * 6 + ["0"]
     decisions, results = played(study("within", SCALE), pool(37, weight=weights), answer)
@@ -163,12 +163,12 @@ def test_the_pools_weights_are_used_and_blank_ones_are_counted(played):
 )
 def test_weights_that_cannot_be_used_are_refused(played, weights, message):
     with pytest.raises(InputError, match=message):
-        played(study("within", SCALE), pool(2, weight=weights), lambda trial: DIFFUSE)
+        played(study("within", SCALE), pool(2, weight=weights), lambda shown: DIFFUSE)
 
 
 def test_a_study_may_have_body_weight_as_a_trait(played):
     settings = study("within", SCALE) | {"traits": {"weight": []}}
-    assert not played(settings, pool(2, weight=["70 kg", "90 kg"]), lambda trial: DIFFUSE)[1]["weighted"]
+    assert not played(settings, pool(2, weight=["70 kg", "90 kg"]), lambda shown: DIFFUSE)[1]["weighted"]
 
 
 def test_no_id_rare_value_or_small_count_of_the_pool_is_shared(played, words, tmp_path):
@@ -177,7 +177,7 @@ def test_no_id_rare_value_or_small_count_of_the_pool_is_shared(played, words, tm
     (tmp_path / "bank.jsonl").write_text("\n".join(map(json.dumps, lines)))
     table = pool(25, group=["a"] * 21 + ["b"] * 3 + ["Monarchist"], job=[*jobs, "spy"])
     _, results = played(
-        study("within", SCALE, gap=True), table, lambda trial: DIFFUSE, tmp_path / "bank.jsonl"
+        study("within", SCALE, gap=True), table, lambda shown: DIFFUSE, tmp_path / "bank.jsonl"
     )
     assert not re.search("example.org|Monarchist|astronaut|spy", json.dumps(results) + words(results))
     assert [(row["category"], row["pool"]) for row in results["balance"]] == [("nurse", 0.5), (POOLED, 0.5)]
@@ -203,7 +203,7 @@ def rejected(plan, effect, correlation):
 
 
 def test_personas_who_never_change_their_minds_do_not_shrink_the_real_study(played, tmp_path):
-    played(study("within", SCALE), pool(28), lambda trial: CERTAIN[2 + number(trial) % 7])
+    played(study("within", SCALE), pool(28), lambda shown: CERTAIN[2 + number(shown) % 7])
     guessed, known = (sample_size(tmp_path, effect=0.5, sd=2.5, correlation=r) for r in (None, 0.7))
     assert (guessed["correlation"], guessed["within"], known["within"]) == (0.5, 199, 120)
     assert rejected(guessed, 0.5, 0.5) + rejected(known, 0.5, 0.7) == pytest.approx([0.8] * 4, abs=0.022)
@@ -212,14 +212,14 @@ def test_personas_who_never_change_their_minds_do_not_shrink_the_real_study(play
 
 
 def test_the_total_is_for_every_arm(played, tmp_path):
-    played(study("between", SCALE, levels=[f"arm {n}" for n in range(30)]), pool(60), lambda trial: DIFFUSE)
+    played(study("between", SCALE, levels=[f"arm {n}" for n in range(30)]), pool(60), lambda shown: DIFFUSE)
     plan = sample_size(tmp_path, effect=1, sd=2)
     assert (plan["per_group"], plan["between"], plan["as_designed"]) == (64, 30 * 64, 30 * 64)
     assert plan["as_designed_holm"] == sample_size(tmp_path, effect=1, sd=2, alpha=0.05 / 29)["between"]
 
 
 def test_a_model_that_gives_everyone_one_answer_sizes_no_study(played, tmp_path):
-    played(study("within", SCALE), pool(6), lambda trial: 0.99 * CERTAIN[5] + 0.01 * CERTAIN[6])
+    played(study("within", SCALE), pool(6), lambda shown: 0.99 * CERTAIN[5] + 0.01 * CERTAIN[6])
     with pytest.raises(InputError, match="Give --sd"):
         sample_size(tmp_path, effect=0.5)
     assert sample_size(tmp_path, effect=1, sd=2)["per_group"] == 64
@@ -227,7 +227,7 @@ def test_a_model_that_gives_everyone_one_answer_sizes_no_study(played, tmp_path)
 
 @pytest.mark.parametrize(("chances", "share"), [([0.01, 0.49, 0.5], 0.45), ([0.01, 0.98, 0.01], 0.02)])
 def test_a_plan_for_shares_has_its_power_on_the_hardest_option(played, tmp_path, chances, share):
-    played(study("between", OPTIONS), pool(4), lambda trial: chances)
+    played(study("between", OPTIONS), pool(4), lambda shown: chances)
     count = sample_size(tmp_path, effect=0.1)["per_group"]
     shares = np.random.default_rng(0).binomial(count, [share, share + 0.1], (20_000, 2)) / count
     errors = np.sqrt((shares * (1 - shares)).sum(axis=1) / count)

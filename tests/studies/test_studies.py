@@ -6,9 +6,8 @@ from grail.core.errors import InputError
 from grail.examples.studies import load_study
 from grail.jobs.recruiting import recruit
 from grail.personas.critic import ModelCritic
-from grail.studies.design import Design, Participant, Presentation, Variant
-from grail.studies.play import ModelSimulator
-from grail.studies.study import Study
+from grail.studies.play import ModelSimulator, Participant, Presentation
+from grail.studies.study import Design, Study, Variant
 from tests.lm.doubles import Scripted
 from tests.studies.respondent import people
 
@@ -22,8 +21,8 @@ OWN = {
 
 
 def played(study, model, condition, person=PERSON, critic=None, **variant):
-    trial = Presentation(person, condition, replace(Variant("qa", "study", None, False), **variant))
-    return ModelSimulator(model, critic).play({"study": study}, [trial], seed=0)[0]
+    presentation = Presentation(person, condition, replace(Variant("qa", "study", None, False), **variant))
+    return ModelSimulator(model, critic).play({"study": study}, [presentation], seed=0)[0]
 
 
 def prompt(name="dictator-2019", **variant):
@@ -78,8 +77,8 @@ def test_a_reversed_scale_is_mapped_back():
         lambda prompt, answer: float(f"{answer.strip()} (good)" in prompt or f"({answer}) Yes" in prompt)
     )
     for scale in ("forward", "reversed"):
-        masses = played(study, model, {"item": "tea"}, scale=scale).masses
-        assert (masses["rating"].tolist(), masses["again"].tolist()) == ([0, 0, 1], [1, 0])
+        found = played(study, model, {"item": "tea"}, scale=scale)
+        assert (found["rating"].masses.tolist(), found["again"].masses.tolist()) == ([0, 0, 1], [1, 0])
     assert len(set(model.scored)) == 4
 
 
@@ -101,8 +100,8 @@ def test_consistency_screens_a_free_reply_and_restates_identity_after_it(consist
     said = iter(["<div>", "I like it."])
     model = Scripted(say=lambda prompt, seed: next(said))
     decisions = played(study, model, {"item": "tea"}, critic=ModelCritic(Scripted()), consistency=consistency)
-    assert decisions.replies == {"why": kept}
-    assert decisions.rejections == {"why": {"markup": 1} if consistency else {}}
+    assert decisions["why"].reply == kept
+    assert decisions["why"].rejections == ({"markup": 1} if consistency else {})
     assert ("I am a Republican" in model.scored[0].partition(f"Answer: {kept}")[2]) == consistency
 
 

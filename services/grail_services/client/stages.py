@@ -10,7 +10,7 @@ from grail.core.protocols import DIRECTIONS, MAGNITUDES, Outcomes, Persona
 from grail.core.records import ABSENT, Slates, States, Tables, batches
 from grail.core.retrieval import Query, Ranking
 from grail.personas.interview import Interview
-from grail.studies.design import Decisions, Presentation
+from grail.studies.play import Decisions, Presentation
 from grail.studies.study import Study
 from grail.v1 import (
     action_pb2,

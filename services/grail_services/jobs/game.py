@@ -5,14 +5,16 @@ from dataclasses import asdict
 import pydantic
 
 from grail.examples.studies import built_in_studies
-from grail.jobs.study import GameJob, NoValidAnswer, Playing, prepare_game, publish_game
+from grail.jobs.study import prepare_game, publish_game
 from grail.lm.interface import ModelFacts
+from grail.studies.play import Game, GameJob
+from grail.studies.report import NoValidAnswer, game_cautions, game_results
 from grail.v1 import coordinator_pb2
 from grail_services.jobs.order import DRAWING, Connections, Ending, OrderOfJobs, Terms
 from grail_services.jobs.revisions import check_unchanged, served_revisions
 from grail_services.wire.language import read_facts
 
-PLAYING = pydantic.TypeAdapter(Playing)
+PLAYING = pydantic.TypeAdapter(Game)
 
 
 class GameOrder(OrderOfJobs):
@@ -20,7 +22,7 @@ class GameOrder(OrderOfJobs):
         super().__init__(job_id, terms, site)
         self._playing = playing = PLAYING.validate_python(terms["playing"])
         simulator = site.client.simulator(version=terms["model_version"])
-        self.jobs = {"game": GameJob(simulator, playing.design, playing.pools, playing.seed)}
+        self.jobs = {"game": GameJob(simulator, playing)}
 
     @classmethod
     def accept(cls, request: coordinator_pb2.GameJob, seed: int, site: Connections) -> Terms:
@@ -48,7 +50,7 @@ class GameOrder(OrderOfJobs):
             "served": served_revisions(models, site),
             "model": asdict(facts),
             "critic": models.critic or None,
-            "warnings": [*models.warnings, *playing.cautions(facts)],
+            "warnings": [*models.warnings, *game_cautions(playing, facts)],
         }
 
     def finish(self) -> Ending:
@@ -57,8 +59,8 @@ class GameOrder(OrderOfJobs):
             check_unchanged(self, served_revisions(models, self.site))
         table, terms = self.finished()["game"], self.terms
         try:
-            results = self._playing.results(
-                table, ModelFacts(**terms["model"]), terms["critic"], terms["warnings"], 0.0
+            results = game_results(
+                self._playing, table, ModelFacts(**terms["model"]), terms["critic"], terms["warnings"], 0.0
             )
         except NoValidAnswer:
             self.work.remove("")

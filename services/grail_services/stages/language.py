@@ -10,13 +10,12 @@ from grail.api.personas import open_critic
 from grail.core.errors import InputError, Unsupported
 from grail.core.pretrained import digest
 from grail.core.records import batches
-from grail.jobs.study import PEOPLE_PER_UNIT
 from grail.lm.backends import ask_server, local_identity, open_model, side_by_side
 from grail.lm.interface import LanguageModel, ModelFacts
 from grail.lm.settings import SERVERS, Budget, ModelSettings
 from grail.personas.critic import ModelCritic
 from grail.personas.interview import Interview, ModelBinder, read_interview
-from grail.studies.play import ModelSimulator
+from grail.studies.play import PEOPLE_PER_UNIT, ModelSimulator
 from grail.v1 import game_pb2, language_pb2, persona_pb2
 from grail_services.layout import MOST_ANSWER_TOKENS, MOST_ATTEMPTS
 from grail_services.monitoring import metrics
@@ -157,14 +156,14 @@ class GameService:
         self, request: game_pb2.PlayRequest, context: grpc.ServicerContext
     ) -> Iterator[game_pb2.PlayResponse]:
         model, (studies, trials) = self._models.model(request.model_version), read_trials(request)
-        speaks = any(question.free_text for study in studies.values() for question in study.questions)
+        speaks = any(not question.values for study in studies.values() for question in study.questions)
         screens = speaks and any(trial.variant.consistency for trial in trials)
         simulator = ModelSimulator(model, self._models.critic[0] if screens else None)
         people = [list(own) for _, own in itertools.groupby(trials, lambda trial: trial.participant)]
         for rows in batches(len(people), PEOPLE_PER_UNIT):
             some = list(itertools.chain(*people[rows]))
             results = simulator.play(studies, some, request.seed)
-            masses = [float(one.sum()) for decisions in results for one in decisions.masses.values()]
+            masses = [float(one.masses.sum()) for each in results for one in each.values() if len(one.masses)]
             metrics.count_answers("game", len(masses), sum(masses))
             messages = map(result_message, (studies[trial.variant.study_framing] for trial in some), results)
             yield game_pb2.PlayResponse(model_version=self._models.version, results=messages)

@@ -11,8 +11,9 @@ from grail.core.errors import InputError
 from grail.core.protocols import Persona
 from grail.examples.studies import built_in_studies
 from grail.lm.interface import ModelFacts
-from grail.studies.design import METHODS, Decisions, Participant, Presentation, Variant
-from grail.studies.study import Study
+from grail.studies.play import Decisions, Participant, Presentation
+from grail.studies.questions import Decision
+from grail.studies.study import METHODS, Study, Variant
 from grail.v1 import game_pb2, language_pb2, persona_pb2
 
 
@@ -115,25 +116,26 @@ def read_trials(request: game_pb2.PlayRequest) -> tuple[dict[str, Study], list[P
 def result_message(study: Study, decisions: Decisions) -> game_pb2.TrialResult:
     result = game_pb2.TrialResult()
     for question in study.questions:
-        name = question.name
-        if question.free_text:
-            result.decisions.add(
-                question=name, reply=decisions.replies[name], rejections=decisions.rejections[name]
-            )
-        else:
-            result.decisions.add(question=name, values=question.values, masses=decisions.masses[name])
+        one = decisions[question.name]
+        result.decisions.add(
+            question=question.name,
+            values=question.values,
+            masses=one.masses,
+            reply=one.reply,
+            rejections=one.rejections,
+        )
     return result
 
 
 def read_result(result: game_pb2.TrialResult) -> Decisions:
-    decisions = Decisions()
-    for one in result.decisions:
-        if one.values:
-            decisions.masses[one.question] = np.array(one.masses)
-        else:
-            decisions.replies[one.question] = one.reply if one.HasField("reply") else None
-            decisions.rejections[one.question] = dict(sorted(one.rejections.items()))
-    return decisions
+    return {
+        one.question: Decision(
+            np.array(one.masses),
+            one.reply if one.HasField("reply") else None,
+            dict(sorted(one.rejections.items())),
+        )
+        for one in result.decisions
+    }
 
 
 def _study(study: game_pb2.Study) -> Study:

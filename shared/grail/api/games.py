@@ -9,7 +9,7 @@ from grail.core.errors import InputError
 from grail.core.lock import locks_out, recover
 from grail.core.store import Store
 from grail.jobs.job import FORMAT_VERSION, REPORTED, RESULTS, replies_folder, reserve, run_job, work_folder
-from grail.jobs.study import DECISIONS, GameJob, NoValidAnswer, Playing, prepare_game, publish_game
+from grail.jobs.study import DECISIONS, prepare_game, publish_game
 from grail.lm.backends import open_model, revision_of, side_by_side
 from grail.lm.dry_run import DryRunModel
 from grail.lm.interface import ModelFacts
@@ -18,8 +18,9 @@ from grail.logs.tables import TableSource
 from grail.personas.categories import MappingSource
 from grail.personas.critic import ModelCritic
 from grail.report.results import Results, SampleSize
-from grail.studies.play import ModelSimulator
+from grail.studies.play import Game, GameJob, ModelSimulator
 from grail.studies.power import Pilot, people_needed
+from grail.studies.report import NoValidAnswer, game_cautions, game_results
 
 
 @locks_out
@@ -50,7 +51,7 @@ def play_game(
 ) -> Results:
     """Writes `decisions.csv`, `report.html` and `results.json` to `out`, and returns the last."""
     store = Store(out) if dry_run else reserve(out, [*REPORTED, DECISIONS], overwrite=overwrite)
-    playing = prepare_game(
+    game = prepare_game(
         study,
         method=method,
         pool=pool,
@@ -66,9 +67,9 @@ def play_game(
         sensitivity=sensitivity,
     )
     settings = model_settings(model, backend=backend, base_url=base_url)
-    screener = critic_settings(critic) if playing.needs_critic else None
+    screener = critic_settings(critic) if game.needs_critic else None
     if dry_run:
-        return _estimate(playing, settings, screener)
+        return _estimate(game, settings, screener)
 
     budget = Budget(max_cost)
     replies = Store(cache) if cache else replies_folder(store)
@@ -78,17 +79,19 @@ def play_game(
     player = open_model(settings, revisions[0].replies, budget)
     judge, cautions = open_critic(screener, revisions[1].replies, budget) if screener else (None, [])
     request = {
-        "inputs": hashlib.sha256(repr((playing.design, playing.pools)).encode()).hexdigest(),
+        "inputs": hashlib.sha256(repr((game.design, game.pools)).encode()).hexdigest(),
         "models": [revision.identity() for revision in revisions],
         "seed": seed,
     }
     work = work_folder(store, request)
     facts = ModelFacts.of(player, settings.backend)
-    cautions += playing.cautions(facts)
+    cautions += game_cautions(game, facts)
     warn(cautions)
-    table = run_job(GameJob(ModelSimulator(player, judge), playing.design, playing.pools, seed), work)
+    table = run_job(GameJob(ModelSimulator(player, judge), game), work)
     try:
-        results = playing.results(table, facts, screener.name if screener else None, cautions, budget.spent)
+        results = game_results(
+            game, table, facts, screener.name if screener else None, cautions, budget.spent
+        )
     except NoValidAnswer:
         work.remove("")
         replies_folder(store).remove("")
@@ -122,10 +125,10 @@ def sample_size(
     return SampleSize({"question": question} | people_needed(pilot, effect, power, alpha, sd, correlation))
 
 
-def _estimate(playing: Playing, model: ModelSettings, critic: ModelSettings | None) -> Results:
+def _estimate(game: Game, model: ModelSettings, critic: ModelSettings | None) -> Results:
     rehearsals = [DryRunModel(settings) for settings in (model, critic) if settings]
     simulator = ModelSimulator(rehearsals[0], ModelCritic(rehearsals[1]) if critic else None)
-    job = GameJob(simulator, playing.design, playing.pools, playing.seed)
+    job = GameJob(simulator, game)
     some = job.plan()[:: max(len(job.plan()) // 16, 1)]
     for unit in some:
         job.run(unit)

@@ -2,13 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from grail import api
 from grail.cli import options
 from grail.cli.options import OutFolder, Overwrite, Seed
+
+if TYPE_CHECKING:
+    from grail.studies.contrasts import Estimate
+    from grail.studies.report import GameRecord
 
 app = typer.Typer()
 
@@ -69,7 +73,7 @@ def game(
         label = ", ".join(f"{key} {level}" for key, level in cell["cell"].items()) or "Everyone"
         for one in cell["shares"] or [cell]:
             print(_line(f"{label}, '{one['option']}'" if cell["shares"] else label, one))
-    _print_comparisons(results)
+    _print_comparisons(cast("GameRecord", results))
     print(f"Intervals are those of a study of {results['people']:,} people who each give one answer.")
     print(f"Report: {out.rstrip('/')}/report.html")
 
@@ -118,9 +122,9 @@ def power(
     print(f"Warning: {plan['warning']}")
 
 
-def _print_comparisons(results: dict[str, Any]) -> None:
+def _print_comparisons(results: "GameRecord") -> None:
     """The main question's gaps, every clear effect, and how much is method, wording, year or pool."""
-    from grail.studies.contrasts import comparisons, is_clear  # here, to keep --help quick
+    from grail.studies.analysis import comparisons, is_clear  # here, to keep --help quick
 
     main, tested = results["target"]["question"], list(comparisons(results))
     for one in tested:
@@ -138,7 +142,7 @@ def _print_comparisons(results: dict[str, Any]) -> None:
         )
 
 
-def _line(label: str, estimate: dict[str, Any]) -> str:
+def _line(label: str, estimate: "Estimate") -> str:
     value = "no answers" if estimate["value"] is None else f"{estimate['value']:z.2f}"
     interval = "" if estimate["low"] is None else f" ({estimate['low']:z.2f} to {estimate['high']:z.2f})"
     p = "" if estimate.get("p_holm") is None else f", Holm's p {estimate['p_holm']:.2g}"

@@ -17,7 +17,7 @@ from grail.logs.tables import Table, TableSource
 from grail.logs.values import numbers
 from grail.personas.categories import MappingSource, overlaps, read_mapped_pool, refuse_unknown, same_category
 from grail.personas.matching import Matching, match, real_people
-from grail.studies.design import DEMOGRAPHICS, Participant
+from grail.studies.play import DEMOGRAPHICS, Participant
 from grail.studies.study import WEIGHT, Study
 
 

@@ -20,7 +20,7 @@ from grail.core.text import column_name
 from grail.lm.answers import LETTER_OPENING, LETTERS, Screened, continuation, draw_replies
 from grail.lm.interface import LanguageModel
 from grail.personas.critic import Choice, Chosen, ModelCritic, choose, stated_options
-from grail.studies.study import Text
+from grail.studies.questions import Text
 
 BUILT_IN = Path(__file__).with_name("interview.toml")
 Name = Annotated[str, pydantic.AfterValidator(column_name)]

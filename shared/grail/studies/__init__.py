@@ -1,1 +1,1 @@
-"""Playing a study: who is asked what, and the distribution of each decision."""
+"""Behavioural studies: question types, designs, playing them, and their analysis, power and report."""

@@ -1,63 +1,165 @@
-"""What a run of a study found."""
+"""What a game found: cells, gaps and effects, and which of their many tests are clear."""
 
 import itertools
-import json
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
 
-from grail.core.limits import SMALLEST_GROUP
-from grail.lm.interface import ModelFacts
-from grail.studies.contrasts import (
-    Estimate,
-    Weights,
-    adjust,
-    average,
-    cell_means,
-    comparisons,
-    contrast,
-    difference,
-    factorial_effects,
-    regression,
-    survey_weights,
-)
-from grail.studies.design import Design, Participant, Variant
-from grail.studies.power import spread
-from grail.studies.study import WEIGHT, Question, Study
+from grail.studies import contrasts
+from grail.studies.contrasts import Estimate, Weights, average, contrast, difference, regression
+from grail.studies.power import Spread, spread
+from grail.studies.questions import Question
+from grail.studies.study import WEIGHT, Design, Study, Variant
+
+ALPHA = 0.05
 
 
-def analyse(decisions: pd.DataFrame, design: Design) -> dict[str, Any]:
+class Cell(Estimate):
+    cell: dict[str, str]
+    shares: list[Estimate]
+    distribution: list[float] | None
+
+
+class Summary(TypedDict):
+    """The results of one question."""
+
+    values: list[str]
+    is_numeric: bool
+    measure: str
+    cells: list[Cell]
+    gaps: list[Estimate]
+    effects: list[Estimate]
+    regression: list[Estimate]
+    valid_mass: float
+    spread: Spread | None
+
+
+class Measures(TypedDict):
+    """The main question under one variant."""
+
+    mean: Estimate
+    means: list[Estimate]
+    gaps: list[Estimate]
+    effects: list[Estimate]
+    valid_mass: float
+
+
+class Compared(Measures):
+    name: str
+    change: Estimate | None
+    changes: list[Estimate]
+
+
+class Crossed(Measures):
+    pool: str
+    framing: str
+    year: int | None
+
+
+class Factorial(TypedDict):
+    cells: list[Crossed]
+    effects: list[Estimate]
+    regressions: dict[str, list[Estimate]] | None
+
+
+class Target(TypedDict):
+    question: str
+    outcome: str
+    is_gap: bool
+
+
+class Analysis(TypedDict):
+    target: Target
+    people: int
+    weighted: bool
+    questions: dict[str, Summary]
+    methods: list[Compared]
+    ablation: list[Compared]
+    sensitivity: list[Compared]
+    factorial: Factorial | None
+    tests: int
+
+
+def analyse(decisions: pd.DataFrame, design: Design) -> Analysis:
     study = design.study
     if study.gap:
         decisions = decisions.assign(same_group=decisions[study.gap.trait] == decisions[study.gap.factor])
     if WEIGHT in decisions:  # each pool's are on a scale of its own
-        decisions = decisions.assign(
-            **{WEIGHT: decisions[WEIGHT] / decisions.groupby("pool")[WEIGHT].transform("mean")}
-        )
+        scales = decisions.groupby("pool")[WEIGHT].transform("mean")
+        decisions = decisions.assign(**{WEIGHT: decisions[WEIGHT] / scales})
     pools = list(decisions["pool"].unique())
-    closed = [question for question in study.questions if not question.free_text]
+    closed = [question for question in study.questions if question.outcomes]
     rows = {question.name: decisions[decisions["question"] == question.name] for question in closed}
     main = {name: _under(table, design.main, pools[0]) for name, table in rows.items()}
     target = _Target(study, closed)
     name = target.question.name
-    variants = {
-        "methods": design.by_method() if len(design.methods) > 1 else {},
-        "ablation": design.ablated(),
-        "sensitivity": design.reworded(),
-    }
-    results: dict[str, Any] = {
+    compare = partial(_compare, rows[name], pool=pools[0], target=target)
+    results: Analysis = {
         "target": {"question": name, "outcome": target.outcome, "is_gap": bool(study.gap)},
         "people": int(main[name]["source_id"].nunique()),
         "weighted": WEIGHT in decisions,
         "questions": {question.name: _question(main[question.name], study, question) for question in closed},
-        **{kind: _compare(rows[name], each, pools[0], target) for kind, each in variants.items()},
+        "methods": compare(design.by_method() if len(design.methods) > 1 else {}),
+        "ablation": compare(design.ablated()),
+        "sensitivity": compare(design.reworded()),
         "factorial": _factorial(rows[name], design, pools, target) if len(design.studies) > 1 else None,
+        "tests": 0,
     }
-    return results | {"tests": adjust([one.estimates for one in comparisons(results)])}
+    return {**results, "tests": contrasts.adjust([one.estimates for one in comparisons(results)])}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One tested difference. The two options of a question that has no others share one."""
+
+    question: str
+    label: str
+    estimates: Sequence[Estimate]
+    of_variants: bool = False  # and not of the study's own conditions
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.estimates[0]
+
+    @property
+    def name(self) -> str:
+        option = self.estimate.get("option")
+        return self.label if option is None else f"{self.label}, share answering '{option}'"
+
+
+def comparisons(results: Analysis) -> Iterator[Comparison]:
+    """Every gap and effect of every question and option, and every change between variants."""
+    for name, question in results["questions"].items():
+        gaps = [(f"Gap, {gap['group']}", gap) for gap in question["gaps"]]
+        yield from _by_option(name, gaps + _labelled(question["effects"]), of_variants=False)
+    changes = _labelled(results["factorial"]["effects"]) if results["factorial"] else []
+    for rows in (results["methods"], results["ablation"], results["sensitivity"]):
+        changes += [(f"{rows[0]['name']} → {row['name']}", one) for row in rows[1:] for one in row["changes"]]
+    yield from _by_option(results["target"]["question"], changes, of_variants=True)
+
+
+def is_clear(estimate: Estimate) -> bool:
+    return estimate["p_holm"] is not None and estimate["p_holm"] < ALPHA
+
+
+def _labelled(effects: Sequence[Estimate]) -> list[tuple[str, Estimate]]:
+    return [(f"{effect['effect']}, {effect['change']}", effect) for effect in effects]
+
+
+def _by_option(
+    question: str, labelled: Sequence[tuple[str, Estimate]], *, of_variants: bool
+) -> Iterator[Comparison]:
+    by_label: dict[str, list[Estimate]] = {}
+    for label, estimate in labelled:
+        by_label.setdefault(label, []).append(estimate)
+    for label, estimates in by_label.items():
+        mirrored = len({estimate["option"] for estimate in estimates}) == 2
+        for same in [estimates] if mirrored else [[estimate] for estimate in estimates]:
+            yield Comparison(question, label, same, of_variants)
 
 
 class _Target:
@@ -66,12 +168,12 @@ class _Target:
     def __init__(self, study: Study, closed: Sequence[Question]) -> None:
         self.study = study
         self.question = next(q for q in closed if not study.gap or q.name == study.gap.question)
-        self.outcome = next(iter(_outcomes(self.question).values()))
+        self.outcome = next(iter(self.question.outcomes.values()))
         self.weights = _gap_weights(study) if study.gap else {}
 
-    def measure(self, rows: pd.DataFrame, beside: Study | None) -> dict[str, Any]:
-        """`beside` is the real study that the rows repeat, if there is one."""
-        means = self.contrasts(rows, {})
+    def measure(self, rows: pd.DataFrame, beside: Study | None) -> Measures:
+        """The target in these rows. `beside` is the real study that the rows repeat, if there is one."""
+        means = self.estimates(rows, {})
         return {
             "mean": means[0],
             "means": means,
@@ -80,19 +182,19 @@ class _Target:
             "valid_mass": float(rows["valid_mass"].mean()),
         }
 
-    def contrasts(self, rows: pd.DataFrame, weights: Weights) -> list[Estimate]:
-        outcomes = _outcomes(self.question).items()
+    def estimates(self, rows: pd.DataFrame, weights: Weights) -> list[Estimate]:
+        outcomes = self.question.outcomes.items()
         return [{"option": option, **contrast(rows, weights, outcome)} for option, outcome in outcomes]
 
 
-def _question(rows: pd.DataFrame, study: Study, question: Question) -> dict[str, Any]:
-    factors = _factors(study)
+def _question(rows: pd.DataFrame, study: Study, question: Question) -> Summary:
+    factors, is_numeric = _factors(study), None in question.outcomes
     is_published = bool(study.human and study.gap and study.gap.question == question.name)
-    spreads = filter(None, (spread(rows, study, outcome) for outcome in _outcomes(question).values()))
+    spreads = filter(None, (spread(rows, study, outcome) for outcome in question.outcomes.values()))
     return {
         "values": question.values,
-        "is_numeric": question.is_numeric,
-        "measure": "mean answer" if question.is_numeric else f"share answering '{question.values[0]}'",
+        "is_numeric": is_numeric,
+        "measure": "mean answer" if is_numeric else f"share answering '{next(iter(question.outcomes))}'",
         "cells": _cells(rows, study, question, is_published),
         "gaps": _gaps(rows, study, question, study if is_published else None),
         "effects": [] if study.gap and len(factors) == 1 else _effects(rows, factors, question),
@@ -102,29 +204,29 @@ def _question(rows: pd.DataFrame, study: Study, question: Question) -> dict[str,
     }
 
 
-def _cells(rows: pd.DataFrame, study: Study, question: Question, is_published: bool) -> list[dict[str, Any]]:
+def _cells(rows: pd.DataFrame, study: Study, question: Question, is_published: bool) -> list[Cell]:
     levels = {name: groups for name, groups in study.traits.items() if groups} | _factors(study)
-    means = {option: cell_means(rows, levels, outcome) for option, outcome in _outcomes(question).items()}
+    means = {
+        option: contrasts.cell_means(rows, levels, outcome) for option, outcome in question.outcomes.items()
+    }
     combinations, columns = list(itertools.product(*levels.values())), [f"p_{v}" for v in question.values]
     answered = rows.dropna(subset=columns)
-    chances, weights = answered[columns].to_numpy(float), survey_weights(answered)
+    chances, weights = answered[columns].to_numpy(float), contrasts.survey_weights(answered)
     members = answered.groupby(list(levels)).indices if levels else {(): np.arange(len(answered))}
-    cells = []
+    gap, human = study.gap, study.human.means if is_published and study.human else None
+    cells: list[Cell] = []
     for number, combination in enumerate(combinations):
         cell, alone = dict(zip(levels, combination, strict=True)), np.eye(1, len(combinations), number)[0]
         found = {option: each.contrast(alone) for option, each in means.items()}
         inside = members.get(combination[0] if len(combination) == 1 else combination, [])
+        mixed = np.average(chances[inside], 0, weights[inside]).tolist() if len(inside) else None
         cells.append(
             {
                 "cell": cell,
                 **next(iter(found.values())),
                 "shares": [{"option": option, **one} for option, one in found.items() if option is not None],
-                "distribution": np.average(chances[inside], 0, weights[inside]).tolist()
-                if len(inside)
-                else None,
-                "human": study.human.means[cell[study.gap.trait]][cell[study.gap.factor]]
-                if is_published and study.human and study.gap
-                else None,
+                "distribution": mixed,
+                "human": human[cell[gap.trait]][cell[gap.factor]] if gap and human else None,
             }
         )
     return cells
@@ -138,8 +240,8 @@ def _effects(
 ) -> list[Estimate]:
     return [
         {"option": option, **effect}
-        for option, outcome in _outcomes(question).items()
-        for effect in factorial_effects(rows, factors, within, outcome)
+        for option, outcome in question.outcomes.items()
+        for effect in contrasts.factorial_effects(rows, factors, within, outcome)
     ]
 
 
@@ -148,37 +250,37 @@ def _gaps(rows: pd.DataFrame, study: Study, question: Question, beside: Study | 
     if not study.gap:
         return []
     groups, human = study.traits[study.gap.trait], _human_rows(beside) if beside and beside.human else None
-    gaps = []
-    for option, outcome in _outcomes(question).items():
+    gaps: list[Estimate] = []
+    for option, outcome in question.outcomes.items():
         for name, chosen in [*((group, [group]) for group in groups), ("Average", groups)]:
             weights = _gap_weights(study, chosen)
             people = None if human is None else contrast(human, weights)["value"]
-            gaps.append(
-                {"option": option, "group": name, **contrast(rows, weights, outcome), "human": people}
-            )
+            found = contrast(rows, weights, outcome)
+            gaps.append({"option": option, "group": name, **found, "human": people})
     return gaps
 
 
 def _compare(
     rows: pd.DataFrame, variants: Mapping[str, Variant], pool: str, target: _Target
-) -> list[dict[str, Any]]:
+) -> list[Compared]:
     """Each variant, and how far it moves the target from the first one's."""
     tables = {name: _under(rows, variant, pool).assign(_variant=name) for name, variant in variants.items()}
-    compared = []
+    compared: list[Compared] = []
     for name, table in tables.items():
         first, changes = next(iter(tables)), []
         if name != first:
             weights = {"_variant": difference(name, first), **target.weights}
-            changes = target.contrasts(pd.concat([tables[first], table]), weights)
+            changes = target.estimates(pd.concat([tables[first], table]), weights)
         measured = target.measure(table, target.study)
         compared.append({"name": name, **measured, "change": next(iter(changes), None), "changes": changes})
     return compared
 
 
-def _factorial(rows: pd.DataFrame, design: Design, pools: list[str], target: _Target) -> dict[str, Any]:
+def _factorial(rows: pd.DataFrame, design: Design, pools: list[str], target: _Target) -> Factorial:
     # The design of each real study: the first takes the first of everything, and the second the last.
     real = {(pools[end], list(design.studies)[end], design.years[end]): end for end in (0, -1)}
-    tables, cells = [], []
+    tables = []
+    cells: list[Crossed] = []
     for pool, variant in itertools.product(pools, design.crossed()):
         key = (pool, variant.study_framing, variant.study_year)
         table = _under(rows, variant, pool).assign(_study=real.get(key))
@@ -186,22 +288,21 @@ def _factorial(rows: pd.DataFrame, design: Design, pools: list[str], target: _Ta
         cells.append({"pool": pool, "framing": variant.study_framing, "year": variant.study_year, **measured})
         tables.append(table)
     crossed = pd.concat(tables)
-    columns: dict[str, Sequence[Any]] = {
-        "pool": pools,
-        "study_framing": list(design.studies),
-        "study_year": design.years,
-    }
+    columns: dict[str, Sequence[Any]]
+    columns = {"pool": pools, "study_framing": list(design.studies), "study_year": design.years}
     factors = {name: levels for name, levels in columns.items() if len(levels) > 1}
     effects = _effects(crossed, factors, target.question, target.weights)
     return {
         "cells": cells,
-        "effects": [effect | {"effect": effect["effect"].replace("study_", "")} for effect in effects],
+        "effects": [{**effect, "effect": effect["effect"].replace("study_", "")} for effect in effects],
         "regressions": _regressions(crossed, design, factors) if design.study.gap else None,
     }
 
 
-def _regressions(rows: pd.DataFrame, design: Design, factors: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
-    """The two real designs against each other, in simulation and in people, and then the whole factorial."""
+def _regressions(
+    rows: pd.DataFrame, design: Design, factors: Mapping[str, Sequence[Any]]
+) -> dict[str, list[Estimate]]:
+    """DeepBind's Equation 1 (the two real designs), in simulation and in people, and its Equation 2."""
     study = design.study
 
     def by_study(table: pd.DataFrame) -> list[Estimate]:
@@ -209,19 +310,15 @@ def _regressions(rows: pd.DataFrame, design: Design, factors: Mapping[str, Seque
 
     human = []
     if all(each.human for each in design.studies.values()):
-        means = [
-            _human_rows(each).assign(_study=number) for number, each in enumerate(design.studies.values())
-        ]
+        means = [_human_rows(one).assign(_study=index) for index, one in enumerate(design.studies.values())]
         human = by_study(pd.concat(means, ignore_index=True))
     names = {"study_year": "Year", "study_framing": "Framing", "pool": "Pool"}
-    context = {
-        name: rows[column] == factors[column][1] for column, name in names.items() if column in factors
-    }
+    context = {name: rows[key] == factors[key][1] for key, name in names.items() if key in factors}
     whole = regression(rows, _partisan(rows, study) | context)
-    between_people = ("Intercept", "SelfP", "Pool")
     for term in whole:
-        within = term["p"] is not None and not term["term"].endswith(between_people)
-        term["p_one_sided"] = (term["p"] / 2 if term["value"] > 0 else 1 - term["p"] / 2) if within else None
+        p, is_within = term["p"], not term["term"].endswith(("Intercept", "SelfP", "Pool"))
+        is_above = (term["value"] or 0) > 0
+        term["p_one_sided"] = (p / 2 if is_above else 1 - p / 2) if p is not None and is_within else None
     return {"studies": by_study(rows[rows["_study"].notna()]), "human": human, "factorial": whole}
 
 
@@ -232,10 +329,8 @@ def _partisan(rows: pd.DataFrame, study: Study) -> dict[str, pd.Series]:
 
 def _gap_weights(study: Study, groups: Sequence[str] = ()) -> Weights:
     assert study.gap
-    return {
-        study.gap.trait: average(groups or study.traits[study.gap.trait]),
-        "same_group": difference(True, False),
-    }
+    groups = groups or study.traits[study.gap.trait]
+    return {study.gap.trait: average(groups), "same_group": difference(True, False)}
 
 
 def _human_rows(study: Study) -> pd.DataFrame:
@@ -251,129 +346,7 @@ def _factors(study: Study) -> dict[str, list[str]]:
     return {name: list(factor.levels) for name, factor in study.factors.items()}
 
 
-def _outcomes(question: Question) -> dict[str | None, str]:
-    """The column that is analysed for each option. A number has one, under None."""
-    return {None: "mean"} if question.is_numeric else {option: f"p_{option}" for option in question.values}
-
-
 def _under(rows: pd.DataFrame, variant: Variant, pool: str) -> pd.DataFrame:
     for column, value in (asdict(variant) | {"pool": pool}).items():
         rows = rows[rows[column].isna() if value is None else rows[column].isin([value])]
     return rows
-
-
-# MERGED: Keeping small groups of a pool out of a study's results. The answers are simulated; the people are real.  # noqa: E501
-SHARES = ["pool", "matched", "bank"]
-POOLED = "smaller categories together"
-
-
-def without_small_counts(results: dict[str, Any], decisions: pd.DataFrame, study: Study) -> dict[str, Any]:
-    """The results, with `people` None wherever it is small.
-
-    Where one of the study's groups is small, no group has a count, since the others' would give it away.
-    """
-    groups = [name for name, listed in study.traits.items() if listed]
-    sizes = decisions.groupby(["pool", *groups])["source_id"].nunique()
-    has_small_group = bool(groups) and sizes.min() < SMALLEST_GROUP
-
-    def withheld(found: Any) -> Any:
-        if isinstance(found, list):
-            return [withheld(each) for each in found]
-        if not isinstance(found, dict):
-            return found
-        if "se" not in found or not isinstance(found.get("people"), int):
-            return {key: withheld(value) for key, value in found.items()}
-        is_of_group = "cell" in found or "term" in found or found.get("group", "Average") != "Average"
-        if not (0 < found["people"] < SMALLEST_GROUP or (has_small_group and is_of_group)):
-            return found
-        shares = (
-            {"shares": [share | {"people": None} for share in found["shares"]]} if "cell" in found else {}
-        )
-        return found | shares | {"people": None}
-
-    return withheld(results)
-
-
-def pooled_balance(balance: pd.DataFrame) -> list[dict[str, Any]]:
-    """A matching's balance, with each trait's rare categories joined in one row that is large enough."""
-    rows = []
-    for (pool, trait), table in balance.groupby(["pool_name", "trait"], sort=False):
-        counts = table["people"][table["people"] > 0].sort_values(kind="stable").round(6)
-        if counts.sum() < SMALLEST_GROUP - 1e-3:
-            continue
-        is_rare = counts < SMALLEST_GROUP
-        # The next smallest joins the rare ones while they are still too few.
-        joined = counts.index[is_rare | (is_rare.any() & (counts.cumsum() - counts < SMALLEST_GROUP))]
-        rows += table.drop(index=joined, columns="people").to_dict("records")
-        if len(joined):
-            shares = table.loc[joined, SHARES].sum().to_dict()
-            rows.append({"pool_name": pool, "trait": trait, "category": POOLED, **shares})
-    return rows
-
-
-# MERGED: What a reader of a game's results should know of how they were had.
-SMALL_MODEL = 20e9  # agreement with people has been published from 24B parameters up
-FEW_PEOPLE = 30
-LOW_MASS = 0.8
-
-
-def design_cautions(
-    design: Design, pools: Mapping[str, Sequence[Participant]], model: ModelFacts
-) -> list[str]:
-    cautions = []
-    if "deepbind" in design.methods and model.is_tuned:
-        cautions.append(
-            f"deepbind is meant for a base model, and '{model.name}' is a chat model. Tuning narrows the "
-            "range of people that a model can speak for."
-        )
-    if model.parameters and model.parameters < SMALL_MODEL:
-        cautions.append(
-            "This model is smaller than the 24B parameters and up with which the method has matched human "
-            "studies. Its figures show that the design runs, and little about people."
-        )
-    fewest = min(len({person.source_id for person in pool}) for pool in pools.values())
-    if fewest < FEW_PEOPLE:
-        cautions.append(f"With a pool of only {fewest}, a study can detect only large effects.")
-    if len(design.studies) > 1 and len(pools) == 1:
-        cautions.append(
-            "Both studies use one pool (two draws from the stand-in would be one pool too), so there is no "
-            "pool effect to estimate. For that, give --pool and --versus-pool."
-        )
-    return cautions
-
-
-def count_answers(decisions: pd.DataFrame, samples: int) -> dict[str, Any]:
-    """How much of what the model said was an answer."""
-    mass = decisions["valid_mass"].dropna()
-    spoken = decisions.reindex(columns=["reply", "rejections"]).dropna(subset="rejections")
-    rejections = sum((Counter(json.loads(counts)) for counts in spoken["rejections"]), Counter())
-    return {
-        "samples": samples,
-        "decisions": len(mass),
-        "valid_mass": float(mass.mean()),
-        "unparsed": round((1 - mass).sum() * samples),
-        "without_answer": int(mass.eq(0).sum()),
-        "rejections": dict(rejections),
-        "without_reply": int(spoken["reply"].isna().sum()),
-    }
-
-
-def answer_cautions(answers: dict[str, Any]) -> list[str]:
-    cautions = []
-    if answers["samples"]:
-        cautions.append(
-            f"Answers were sampled, not scored: each distribution is {answers['samples']} replies. "
-            f"{answers['unparsed']:,} of {answers['samples'] * answers['decisions']:,} did not parse."
-        )
-    if answers["valid_mass"] < LOW_MASS:
-        cautions.append(
-            f"Only {answers['valid_mass']:.0%} of the model's probability fell on valid answers. The "
-            "distributions are that part, rescaled."
-        )
-    if answers["without_answer"]:
-        cautions.append(f"{answers['without_answer']:,} decisions had no valid answer, and are left out.")
-    if answers["without_reply"]:
-        cautions.append(
-            f"{answers['without_reply']:,} free-text questions got no reply that the critic accepted."
-        )
-    return cautions

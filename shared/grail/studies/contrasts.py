@@ -1,19 +1,16 @@
-"""Cell means of simulated decisions, with the errors that a study of as many people would have.
+"""Differences, factorial effects and regressions over a table of decisions, as contrasts of cell means.
 
-A decision is a distribution, and a real person gives one answer from it. So the variance of a contrast is
-the cluster-robust variance of the expected answers (CR2, with the degrees of freedom of Bell and McCaffrey,
-2002) plus the variance of drawing the answers.
-
-Where a model is sampled, the noise in a decision's mean is as much as its variance falls short by, so the sum
-needs no correction.
+Errors are those of a study of as many people, each of whom gives one answer from their distribution: the
+cluster-robust variance of the expected answers (CR2, with the degrees of freedom of Bell and McCaffrey, 2002)
+plus the variance of drawing the answers. Where a model is sampled, the noise in a decision's mean is as much
+as its variance falls short by, so the sum needs no correction.
 """
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -21,7 +18,27 @@ from scipy import sparse, stats
 
 from grail.studies.study import WEIGHT
 
-Estimate = dict[str, Any]  # value, se, low, high, p and people; None for what cannot be estimated
+Weights = Mapping[str, Mapping[Any, float]]  # for each column, a weight for each of its levels
+
+
+class Estimate(TypedDict, total=False):
+    """A figure with its 95% interval and test. None is for what cannot be estimated, or is withheld."""
+
+    value: float | None
+    se: float | None
+    low: float | None
+    high: float | None
+    p: float | None
+    p_holm: float | None
+    people: int | None
+    option: str | None  # whose share it is. None for a mean.
+    group: str  # of a gap
+    human: float | None  # the published figure
+    effect: str  # of a factorial effect, as are the next two
+    change: str
+    left_out: list[str]
+    term: str  # of a regression
+    p_one_sided: float | None
 
 
 class CellMeans:
@@ -52,7 +69,9 @@ class CellMeans:
     def contrast(self, coefficients: np.ndarray) -> Estimate:
         """A weighted sum of the means. It needs a person in each of its cells, and two for an interval."""
         used = coefficients != 0
-        estimate = dict.fromkeys(["value", "se", "low", "high", "p"]) | {"people": self._clusters.count(used)}
+        estimate = Estimate(
+            value=None, se=None, low=None, high=None, p=None, people=self._clusters.count(used)
+        )
         if (fewest := self.people[used].min()) == 0:
             return estimate
         estimate["value"] = value = float(coefficients @ self.means)
@@ -66,10 +85,10 @@ class CellMeans:
         if self._is_share and used.sum() == 1:
             low, high = _wilson(value, between + own, 1 / self._clusters.concentration[used].item())
         p = float(2 * stats.t.sf(abs(value) / se, freedom))
-        return estimate | {"se": se, "low": low, "high": high, "p": p}
+        return {**estimate, "se": se, "low": low, "high": high, "p": p}
 
     def _least_own_variance(self, coefficients: np.ndarray) -> float:
-        """That of one answer moving by one step in each of two cells.
+        """A floor on the variance of drawing: that of one answer moving by one step in each of two cells.
 
         Where answers are certain and only a few people's differ, their spread often falls far short of the
         population's. This makes up for it, as pseudo-observations do in an interval for two proportions.
@@ -146,7 +165,7 @@ def survey_weights(rows: pd.DataFrame) -> np.ndarray:
 
 
 def own_variances(rows: pd.DataFrame, outcome: str) -> np.ndarray:
-    """Of one answer drawn from each decision. Rows without a `variance` are answers already."""
+    """The variance of one answer drawn from each decision. Rows without a `variance` are answers already."""
     if outcome != "mean":
         return (rows[outcome] * (1 - rows[outcome])).to_numpy(float)
     return rows["variance"].to_numpy(float) if "variance" in rows else np.zeros(len(rows))
@@ -164,79 +183,6 @@ def _wilson(share: float, variance: float, people: float) -> tuple[float, float]
     added = stats.norm.ppf(0.975) ** 2 / people
     centre, margin = share + added / 2, math.sqrt(added * (share * (1 - share) + added / 4))
     return max(float((centre - margin) / (1 + added)), 0), min(float((centre + margin) / (1 + added)), 1)
-
-
-# MERGED: Which of a study's many tests are findings, by Holm's adjustment.
-ALPHA = 0.05
-COMPARISONS = ("methods", "ablation", "sensitivity")
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """One tested difference. The two options of a question that has no others share one."""
-
-    question: str
-    label: str
-    estimates: Sequence[Estimate]
-    of_variants: bool = False  # and not of the study's own conditions
-
-    @property
-    def estimate(self) -> Estimate:
-        return self.estimates[0]
-
-    @property
-    def name(self) -> str:
-        option = self.estimate.get("option")
-        return self.label if option is None else f"{self.label}, share answering '{option}'"
-
-
-def comparisons(results: Mapping[str, Any]) -> Iterator[Comparison]:
-    """Every gap and effect of every question and option, and every change between variants."""
-    for name, question in results["questions"].items():
-        gaps = [(f"Gap, {gap['group']}", gap) for gap in question["gaps"]]
-        yield from _by_option(name, gaps + _labelled(question["effects"]), of_variants=False)
-    changes = _labelled(results["factorial"]["effects"]) if results["factorial"] else []
-    for rows in (results[kind] for kind in COMPARISONS):
-        changes += [(f"{rows[0]['name']} → {row['name']}", one) for row in rows[1:] for one in row["changes"]]
-    yield from _by_option(results["target"]["question"], changes, of_variants=True)
-
-
-def adjust(family: Sequence[Sequence[Estimate]]) -> int:
-    """Gives each estimate `p_holm`, and counts the tests. The estimates of one member are one test."""
-    tested = [same for same in family if same[0]["p"] is not None]
-    for same in family:
-        for estimate in same:
-            estimate["p_holm"] = None
-    tested.sort(key=lambda same: same[0]["p"])
-    adjusted = np.maximum.accumulate([same[0]["p"] for same in tested] * np.arange(len(tested), 0, -1))
-    for same, p in zip(tested, adjusted, strict=True):
-        for estimate in same:
-            estimate["p_holm"] = min(float(p), 1.0)
-    return len(tested)
-
-
-def is_clear(estimate: Mapping[str, Any]) -> bool:
-    return estimate["p_holm"] is not None and estimate["p_holm"] < ALPHA
-
-
-def _labelled(effects: Sequence[Estimate]) -> list[tuple[str, Estimate]]:
-    return [(f"{effect['effect']}, {effect['change']}", effect) for effect in effects]
-
-
-def _by_option(
-    question: str, labelled: Sequence[tuple[str, Estimate]], *, of_variants: bool
-) -> Iterator[Comparison]:
-    by_label: dict[str, list[Estimate]] = {}
-    for label, estimate in labelled:
-        by_label.setdefault(label, []).append(estimate)
-    for label, estimates in by_label.items():
-        mirrored = len({estimate["option"] for estimate in estimates}) == 2
-        for same in [estimates] if mirrored else [[estimate] for estimate in estimates]:
-            yield Comparison(question, label, same, of_variants)
-
-
-# MERGED: Differences, factorial effects and regressions over a table of decisions, as contrasts of cell means.  # noqa: E501
-Weights = Mapping[str, Mapping[Any, float]]  # for each column, a weight for each of its levels
 
 
 def average(levels: Sequence[Any]) -> dict[Any, float]:
@@ -276,7 +222,8 @@ def factorial_effects(
     adjustment is among these effects, until a caller makes them part of a larger family.
     """
     within = within or {}
-    cells, effects = cell_means(rows, {**factors, **within}, outcome), []
+    cells = cell_means(rows, {**factors, **within}, outcome)
+    effects: list[Estimate] = []
     for steps in _steps(factors):
         signs = [
             [difference(steps[name], listed[0]).get(level, 0) if name in steps else 1 for level in listed]
@@ -293,9 +240,7 @@ def factorial_effects(
                 "effect": " × ".join(steps),
                 "change": "; ".join(f"{factors[name][0]} → {level}" for name, level in steps.items()),
                 **cells.contrast((coefficients * kept / kept.sum()).ravel()),
-                "left_out": [
-                    " / ".join(map(str, levels)) for levels in itertools.compress(others, ~kept.ravel())
-                ],
+                "left_out": [" / ".join(map(str, one)) for one in itertools.compress(others, ~kept.ravel())],
             }
         )
     adjust([[effect] for effect in effects])
@@ -317,12 +262,23 @@ def regression(rows: pd.DataFrame, indicators: Mapping[str, pd.Series]) -> list[
     weighted = terms.T * cells.weights
     coefficients = np.linalg.solve(weighted @ terms, weighted)  # each term, as a contrast of the cells
     coefficients[abs(coefficients) < 1e-12] = 0
-    fit = [
+    fit: list[Estimate] = [
         {"term": name, **cells.contrast(row), "p_holm": None}
         for name, row in zip(names, coefficients, strict=True)
     ]
     adjust([[term] for term in fit[1:]])
     return fit
+
+
+def adjust(family: Sequence[Sequence[Estimate]]) -> int:
+    """Holm's adjustment. Gives each estimate `p_holm`, and counts the tests. Each member is one test."""
+    tested = sorted((p, index) for index, same in enumerate(family) if (p := same[0]["p"]) is not None)
+    adjusted = np.maximum.accumulate([p for p, _ in tested] * np.arange(len(tested), 0, -1))
+    found = {index: min(float(p), 1.0) for (_, index), p in zip(tested, adjusted, strict=True)}
+    for index, same in enumerate(family):
+        for estimate in same:
+            estimate["p_holm"] = found.get(index)
+    return len(tested)
 
 
 def _steps(factors: Mapping[str, Sequence[Any]]) -> Iterable[dict[str, Any]]:

@@ -1,18 +1,25 @@
-"""Playing trials on a language model."""
+"""Playing a study: who is presented with what, and how a persona on a language model answers."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import partial
+from typing import NamedTuple, Protocol
+
+import pandas as pd
+from typing_extensions import TypedDict  # which pydantic can store
 
 from grail.core.protocols import Critic, exchange
-from grail.core.randomness import derive_seed
-from grail.lm.answers import LETTER_OPENING, LETTERS, continuation, draw_replies, lettered, shares
+from grail.core.randomness import derive_seed, generator
+from grail.lm.answers import continuation, draw_replies, shares
 from grail.lm.interface import LanguageModel
-from grail.studies.design import Decisions, Participant, Presentation
-from grail.studies.study import Question, Study, fill, wording
+from grail.studies.questions import Decision, Prompt, Question
+from grail.studies.study import WEIGHT, Design, Study, Variant, fill, wording
 
-# MERGED: Telling a model who it is.
-QUESTIONS = {
+PEOPLE_PER_UNIT = 4
+REPLY_TOKENS, ATTEMPTS = 64, 8  # for an open question
+DEMOGRAPHICS = ("age", "gender", "race", "education", "income", "party")
+TRAIT_QUESTIONS = {
     "age": "How old are you?",
     "race": "What is your race or ethnicity?",
     "education": "How far did you go in school?",
@@ -22,17 +29,257 @@ QUESTIONS = {
 NOUNS = {"race": "race or ethnicity", "income": "household income", "party": "political affiliation"}
 
 
+@dataclass(frozen=True)
+class Participant:
+    person_id: str
+    source_id: str  # the real person behind them, whom a stand-in pool may draw several times
+    traits: dict[str, str]
+    persona_id: str | None = None
+    backstory: str = ""
+    weight: float | None = None  # their survey weight, in a pool that has them
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """The study's questions, as one participant meets them in one condition and variant."""
+
+    participant: Participant
+    condition: dict[str, str]
+    variant: Variant
+
+    def seed(self, seed: int, question: str) -> int:
+        person_id = self.participant.person_id
+        return derive_seed(seed, person_id, repr(self.variant), *self.condition.values(), question)
+
+
+Decisions = dict[str, Decision]  # of one presentation, by question
+
+
+class GameSimulator(Protocol):
+    """Whoever answers a study, in this process or through the game service."""
+
+    def play(
+        self, studies: Mapping[str, Study], presentations: Sequence[Presentation], seed: int
+    ) -> list[Decisions]: ...
+
+
+class Balance(TypedDict):
+    """A category's share of a pool, of the personas matched to it, and of the whole bank."""
+
+    pool_name: str
+    trait: str
+    category: str
+    pool: float
+    matched: float
+    bank: float
+
+
+@dataclass(frozen=True)
+class Game:
+    """A design and its participants. It needs no model, and no file once it is made."""
+
+    design: Design
+    pools: dict[str, list[Participant]]
+    balance: list[Balance] = field(default_factory=list)
+    recruiting_cautions: list[str] = field(default_factory=list)
+    seed: int = 0
+
+    @property
+    def needs_critic(self) -> bool:
+        screens = self.design.consistency or self.design.ablation
+        return screens and any(not question.values for question in self.design.study.questions)
+
+
+class GameJob:
+    """Makes a game's table of decisions. A unit holds whole people, so that a backstory is read once."""
+
+    description = "Playing"
+
+    def __init__(self, simulator: GameSimulator, game: Game) -> None:
+        self._simulator, self._game, self._study = simulator, game, game.design.study
+        # Beside a weighted pool, the people of one without weights count equally.
+        self._is_weighted = any(one.weight is not None for people in game.pools.values() for one in people)
+        self._people = [
+            (pool, *assigned)
+            for pool, people in game.pools.items()
+            for assigned in zip(people, assign_conditions(self._study, people, game.seed), strict=True)
+        ]
+
+    def plan(self) -> list[str]:
+        return [f"{start:07d}" for start in range(0, len(self._people), PEOPLE_PER_UNIT)]
+
+    def run(self, unit: str, scratch: object = None) -> pd.DataFrame:
+        pools, presentations = zip(*self._presentations(int(unit)), strict=True)
+        results = self._simulator.play(self._game.design.studies, presentations, self._game.seed)
+        return pd.DataFrame(
+            {**self._labels(pool, one), "question": question.name, **question.read(decisions[question.name])}
+            for pool, one, decisions in zip(pools, presentations, results, strict=True)
+            for question in self._study.questions
+        )
+
+    def finish(self, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
+        return pd.concat(parts, ignore_index=True).astype({"study_year": "Int64"})
+
+    def _presentations(self, start: int) -> Iterator[tuple[str, Presentation]]:
+        for pool, person, between in self._people[start : start + PEOPLE_PER_UNIT]:
+            variants = self._game.design.variants(list(self._game.pools).index(pool))
+            for variant, within in itertools.product(variants, self._study.conditions("within")):
+                yield pool, Presentation(person, between | within, variant)
+
+    def _labels(self, pool: str, presentation: Presentation) -> dict[str, object]:
+        person = presentation.participant
+        ids = {"person_id": person.person_id, "source_id": person.source_id, "persona_id": person.persona_id}
+        traits = {name: person.traits[name] for name in self._study.traits}
+        weight = {WEIGHT: 1.0 if person.weight is None else person.weight} if self._is_weighted else {}
+        return {
+            **ids,
+            **weight,
+            "pool": pool,
+            **asdict(presentation.variant),
+            **traits,
+            **presentation.condition,
+        }
+
+
+def assign_conditions(study: Study, people: Sequence[Participant], seed: int) -> list[dict[str, str]]:
+    """Each person's between-person condition: at random, in equal numbers within the study's groups."""
+    conditions = study.conditions("between")
+    order = generator(seed, "conditions").permutation(len(conditions))
+
+    def place(person: Participant) -> tuple[list[str], int]:
+        groups = [person.traits[name] for name, listed in study.traits.items() if listed]
+        return groups, derive_seed(seed, "condition", person.person_id)
+
+    turns = {person.person_id: turn for turn, person in enumerate(sorted(people, key=place))}
+    return [conditions[order[turns[person.person_id] % len(conditions)]] for person in people]
+
+
+def decisions_for_users(table: pd.DataFrame) -> pd.DataFrame:
+    """The table as decisions.csv has it, without the columns that say nothing in this run."""
+    settings = ["pool", *(one.name for one in fields(Variant))]
+    idle = [column for column in settings if table[column].nunique(dropna=False) == 1]
+    if table["source_id"].equals(table["person_id"]):
+        idle.append("source_id")
+    if table["persona_id"].isna().all():
+        idle.append("persona_id")
+    table = table.drop(columns=[*idle, "rejections"], errors="ignore")
+    last = [column for column in ("mean", "variance", "valid_mass", "reply") if column in table]
+    return table[list(dict.fromkeys(["person_id", "question", *table.columns.drop(last), *last]))]
+
+
+@dataclass
+class _Interview:
+    """A presentation in progress. What varies least comes first in its transcript, so prompts share it."""
+
+    study: Study
+    presentation: Presentation
+    transcript: str = ""
+    decisions: Decisions = field(default_factory=dict)
+    instructed: bool = False  # whether the transcript holds the study's instructions
+
+    def __post_init__(self) -> None:
+        variant = self.presentation.variant
+        self.transcript = introduction(variant.method, self.presentation.participant)
+        if variant.study_year is not None:  # temporal grounding
+            self.transcript = exchange(self.transcript, "Which year are we in?", str(variant.study_year))
+        self.remind()
+
+    def remind(self) -> None:
+        """Consistency filtering restates the traits that the study is about, or else all of them."""
+        traits = self.presentation.participant.traits
+        if self.presentation.variant.consistency and traits:
+            identity = description({name: traits[name] for name in self.study.traits} or traits, True)
+            self.transcript = exchange(self.transcript, "Remind me who you are.", identity)
+
+    def ask(self, question: Question, seed: int) -> "_Asked":
+        prompt = worded(self.study, question, self.presentation, instructed=self.instructed)
+        return _Asked(self, question, self.transcript, prompt, self.presentation.seed(seed, question.name))
+
+
+class _Asked(NamedTuple):
+    interview: _Interview
+    question: Question
+    transcript: str
+    prompt: Prompt
+    seed: int
+
+
+@dataclass(frozen=True)
+class ModelSimulator:
+    """Personas on a language model. A reply stays in the transcript. A distribution cannot."""
+
+    model: LanguageModel
+    critic: Critic | None = None
+
+    def play(
+        self, studies: Mapping[str, Study], presentations: Sequence[Presentation], seed: int
+    ) -> list[Decisions]:
+        interviews = [_Interview(studies[one.variant.study_framing], one) for one in presentations]
+        closed: list[_Asked] = []
+        for questions in itertools.zip_longest(*(interview.study.questions for interview in interviews)):
+            asked = [
+                one.ask(question, seed)
+                for one, question in zip(interviews, questions, strict=True)
+                if question
+            ]
+            closed += [one for one in asked if one.prompt.labels]
+            spoken = [one for one in asked if not one.prompt.labels]
+            self._speak(
+                [one for one in spoken if one.interview.presentation.variant.consistency], self.critic
+            )
+            self._speak([one for one in spoken if not one.interview.presentation.variant.consistency], None)
+        for whole_numbers in (True, False):
+            if asked := [one for one in closed if one.prompt.whole_numbers == whole_numbers]:
+                self._decide(asked, whole_numbers)
+        return [interview.decisions for interview in interviews]
+
+    def _speak(self, asked: Sequence[_Asked], critic: Critic | None) -> None:
+        turns, seeds = [(one.transcript, one.prompt.text) for one in asked], [one.seed for one in asked]
+        replies = draw_replies(self.model, critic, turns, seeds, max_tokens=REPLY_TOKENS, attempts=ATTEMPTS)
+        for (interview, question, transcript, prompt, _), reply in zip(asked, replies, strict=True):
+            interview.decisions[question.name] = Decision(reply=reply.text, rejections=dict(reply.rejections))
+            if reply.text:
+                interview.transcript = exchange(transcript, prompt.text, reply.text)
+                interview.remind()
+                interview.instructed |= question.instructions is None
+
+    def _decide(self, asked: Sequence[_Asked], whole_numbers: bool) -> None:
+        prompts = [
+            continuation(self.model, exchange(one.transcript, one.prompt.text), one.prompt.opening)
+            for one in asked
+        ]
+        labels, seeds = [one.prompt.labels for one in asked], [one.seed for one in asked]
+        table = shares(self.model, prompts, labels, seeds, whole_numbers=whole_numbers)
+        for one, masses in zip(asked, table, strict=True):
+            one.interview.decisions[one.question.name] = Decision(masses[: len(one.prompt.labels)])
+
+
+def worded(
+    study: Study, question: Question, presentation: Presentation, *, instructed: bool = False
+) -> Prompt:
+    """The question with this person's traits and condition, after its instructions unless `instructed`."""
+    variant, traits = presentation.variant, presentation.participant.traits
+    levels = {
+        name: fill(study.factors[name].levels[one], traits) for name, one in presentation.condition.items()
+    }
+    filled = partial(fill, values=traits | levels)
+    general = "" if instructed else wording(study.instructions, study.paraphrases, variant.paraphrase)
+    text = wording(question.text, question.paraphrases, variant.paraphrase)
+    prompt = question.prompt(text, filled, variant.scale == "reversed")
+    return replace(prompt, text=f"{filled(question.instructions or general)}\n{prompt.text}".lstrip("\n"))
+
+
 def introduction(method: str, participant: Participant) -> str:
-    """`deepbind` is `qa` after a backstory, so the difference between the two is the backstory's effect."""
+    """Tells a model who it is. `deepbind` is `qa` after a backstory, so only the backstory differs."""
     if method in ("bio", "portray"):
         return description(participant.traits, first_person=method == "bio")
     transcript = participant.backstory.strip() if method == "deepbind" else ""
     for trait, value in participant.traits.items():
-        transcript = exchange(transcript, QUESTIONS.get(trait, f"What is your {_noun(trait)}?"), value)
+        transcript = exchange(transcript, TRAIT_QUESTIONS.get(trait, f"What is your {_noun(trait)}?"), value)
     return transcript
 
 
-def description(traits: Mapping[str, str], *, first_person: bool) -> str:
+def description(traits: Mapping[str, str], first_person: bool) -> str:
     am, my = ("I am", "My") if first_person else ("You are", "Your")
     sentences = []
     for trait, value in traits.items():
@@ -47,147 +294,3 @@ def description(traits: Mapping[str, str], *, first_person: bool) -> str:
 
 def _noun(trait: str) -> str:
     return NOUNS.get(trait, trait.replace("_", " "))
-
-
-# MERGED: The text of a trial. What varies least comes first, so that trials share it.
-@dataclass(frozen=True)
-class Asked:
-    text: str
-    opening: str
-    answers: list[str]  # how each of the question's values is given, in the question's own order
-
-
-def preamble(study: Study, trial: Presentation) -> str:
-    person, variant = trial.participant, trial.variant
-    transcript = introduction(variant.method, person)
-    if variant.study_year is not None:
-        transcript = exchange(transcript, "Which year are we in?", str(variant.study_year))
-    return reminded(transcript, study, trial)
-
-
-def reminded(transcript: str, study: Study, trial: Presentation) -> str:
-    """Consistency filtering restates the traits that the study is about, or else all of them."""
-    traits = trial.participant.traits
-    if not (trial.variant.consistency and traits):
-        return transcript
-    identity = {name: traits[name] for name in study.traits} or traits
-    return exchange(transcript, "Remind me who you are.", description(identity, first_person=True))
-
-
-def ask(study: Study, question: Question, trial: Presentation, *, instructed: bool) -> Asked:
-    """`instructed` says that the transcript already holds the study's instructions."""
-    variant = trial.variant
-    backwards = variant.scale == "reversed"
-    general = "" if instructed else wording(study.instructions, study.paraphrases, variant.paraphrase)
-    text = wording(question.text, question.paraphrases, variant.paraphrase)
-    start = question.answer_start
-    if backwards and question.reversed_text:
-        text, start = question.reversed_text, question.reversed_answer_start
-    traits = trial.participant.traits
-    words = traits | {
-        name: fill(study.factors[name].levels[level], traits) for name, level in trial.condition.items()
-    }
-    parts = [fill(part, words) for part in (question.instructions or general, text)]
-    text = "\n".join(filter(None, parts))
-    if question.free_text:
-        return Asked(text, "Answer:", [])
-    step = -1 if backwards else 1
-    if not question.is_numeric:
-        letters = list(LETTERS[: len(question.options)])
-        options = [fill(option, words) for option in question.options]
-        return Asked(f"{text}\n{lettered(options[::step])}", LETTER_OPENING, letters[::step])
-    opening = f"Answer: {fill(start, words)}".rstrip()
-    space = "" if opening[-1] in "$€£¥(" else " "
-    mirrored = backwards and bool(question.reversed_text or question.low)
-    answers = [f"{space}{value}" for value in question.values[:: -1 if mirrored else 1]]
-    return Asked(f"{text} {fill(_scale(question, backwards), words)}", opening, answers)
-
-
-def _scale(question: Question, backwards: bool) -> str:
-    """Reversed, the ends swap their meanings. With no meanings, the numbers are only named from the top."""
-    first, last = str(question.min), str(question.max)
-    if question.low:
-        low, high = (question.high, question.low) if backwards else (question.low, question.high)
-        first, last = f"{first} ({low})", f"{last} ({high})"
-    elif backwards and not question.reversed_text:
-        first, last = last, first
-    return f"Give a whole number from {first} to {last}."
-
-
-REPLY_TOKENS = 64
-ATTEMPTS = 8
-
-
-@dataclass
-class _Session:
-    study: Study
-    trial: Presentation
-    transcript: str
-    decisions: Decisions
-    instructed: bool = False
-
-
-@dataclass(frozen=True)
-class _Item:
-    session: _Session
-    question: Question
-    transcript: str
-    asked: Asked
-    seed: int
-
-
-@dataclass(frozen=True)
-class ModelSimulator:
-    """A free-text reply stays in the transcript. A closed answer is a distribution, and so cannot."""
-
-    model: LanguageModel
-    critic: Critic | None = None
-
-    def play(
-        self, studies: Mapping[str, Study], trials: Sequence[Presentation], seed: int
-    ) -> list[Decisions]:
-        sessions = []
-        for trial in trials:
-            study = studies[trial.variant.study_framing]
-            sessions.append(_Session(study, trial, preamble(study, trial), Decisions()))
-        closed: list[_Item] = []
-        for questions in itertools.zip_longest(*(session.study.questions for session in sessions)):
-            items = [_item(*pair, seed) for pair in zip(sessions, questions, strict=True) if pair[1]]
-            closed += [item for item in items if not item.question.free_text]
-            spoken = [item for item in items if item.question.free_text]
-            self._speak([item for item in spoken if item.session.trial.variant.consistency], self.critic)
-            self._speak([item for item in spoken if not item.session.trial.variant.consistency], None)
-        for numeric in (True, False):
-            if items := [item for item in closed if item.question.is_numeric == numeric]:
-                self._decide(items, numeric)
-        return [session.decisions for session in sessions]
-
-    def _speak(self, items: Sequence[_Item], critic: Critic | None) -> None:
-        asked, seeds = [(item.transcript, item.asked.text) for item in items], [item.seed for item in items]
-        replies = draw_replies(self.model, critic, asked, seeds, max_tokens=REPLY_TOKENS, attempts=ATTEMPTS)
-        for item, reply in zip(items, replies, strict=True):
-            session = item.session
-            session.decisions.replies[item.question.name] = reply.text
-            session.decisions.rejections[item.question.name] = dict(reply.rejections)
-            if reply.text:
-                transcript = exchange(item.transcript, item.asked.text, reply.text)
-                session.transcript = reminded(transcript, session.study, session.trial)
-                session.instructed |= item.question.instructions is None
-
-    def _decide(self, items: Sequence[_Item], numeric: bool) -> None:
-        prompts = [
-            continuation(self.model, exchange(i.transcript, i.asked.text), i.asked.opening) for i in items
-        ]
-        answers, seeds = [item.asked.answers for item in items], [item.seed for item in items]
-        table = shares(self.model, prompts, answers, seeds, whole_numbers=numeric)
-        for item, masses in zip(items, table, strict=True):
-            item.session.decisions.masses[item.question.name] = masses[: len(item.asked.answers)]
-
-
-def _item(session: _Session, question: Question, seed: int) -> _Item:
-    trial = session.trial
-    asked = ask(session.study, question, trial, instructed=session.instructed)
-    key = derive_seed(
-        seed, trial.participant.person_id, repr(trial.variant), *trial.condition.values(), question.name
-    )
-    return _Item(session, question, session.transcript, asked, key)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,32 @@ CAUTION = (
 )
 
 
-def spread(rows: pd.DataFrame, study: Study, outcome: str) -> dict[str, float] | None:
+class Spread(TypedDict):
+    sd: float
+    sd_difference: float
+    design_effect: float
+
+
+class People(TypedDict):
+    per_group: int
+    between: int
+    within: int
+    as_designed: int
+
+
+class Plan(Spread, People):
+    """The people that a real study needs, and what that assumes."""
+
+    effect: float
+    power: float
+    alpha: float
+    correlation: float
+    conditions: int
+    as_designed_holm: int
+    warning: str
+
+
+def spread(rows: pd.DataFrame, study: Study, outcome: str) -> Spread | None:
     """The SD of single answers within a condition, and of the difference between two answers of one person.
 
     A person gives one draw from their distribution, so its variance adds to that between people.
@@ -64,10 +89,9 @@ class Pilot:
 
     @classmethod
     def read(cls, results: Mapping[str, Any], name: str) -> Self:
-        question, factors = (
-            results["questions"][name],
-            next(iter(results["studies"].values())).get("factors", {}),
-        )
+        """From a results.json as stored, which an earlier release may have written."""
+        question = results["questions"][name]
+        factors = next(iter(results["studies"].values())).get("factors", {})
         arms, repeats = (
             math.prod(len(each["levels"]) for each in factors.values() if each["assignment"] == assignment)
             for assignment in ("between", "within")
@@ -87,7 +111,7 @@ class Pilot:
         )
 
     def corrected(self, effect: float, sd: float | None, correlation: float | None) -> Self:
-        """With what the user knows of real answers in place of the simulation's."""
+        """The pilot with what the user knows of real answers in place of the simulation's."""
         sd = self._usable_sd(effect) if sd is None else sd
         if not 0 < sd < math.inf:
             raise InputError(f"--sd is {sd:g}, so power cannot be worked out. Give --sd above 0.")
@@ -115,8 +139,8 @@ class Pilot:
 
 def people_needed(
     pilot: Pilot, effect: float, power: float, alpha: float, sd: float | None, correlation: float | None
-) -> dict[str, Any]:
-    """For two-sided t tests of a difference between two conditions: in two groups, and within each person."""
+) -> Plan:
+    """Sizes for two-sided t tests between two conditions: in two groups, and within people."""
     if not (math.isfinite(effect) and effect):
         raise InputError(
             f"--effect is {effect}. Give the smallest difference that matters, in the answer's units."
@@ -129,19 +153,13 @@ def people_needed(
     sd_difference = pilot.sd * math.sqrt(2 * (1 - pilot.correlation))
     conditions, size = max(pilot.arms * pilot.repeats, 2), abs(effect) / math.sqrt(pilot.design_effect)
 
-    def needed(level: float) -> dict[str, int]:
+    def needed(level: float) -> People:
         per_group = _smallest(TTestIndPower(), size / pilot.sd, power, level)
         within = _smallest(TTestPower(), size / sd_difference, power, level)
-        if pilot.repeats == 1:
-            as_designed = conditions * per_group
-        else:
-            as_designed = pilot.arms * max(within, per_group) if pilot.arms > 1 else within
-        return {
-            "per_group": per_group,
-            "between": conditions * per_group,
-            "within": within,
-            "as_designed": as_designed,
-        }
+        between = conditions * per_group
+        mixed = pilot.arms * max(within, per_group) if pilot.arms > 1 else within
+        as_designed = between if pilot.repeats == 1 else mixed
+        return {"per_group": per_group, "between": between, "within": within, "as_designed": as_designed}
 
     return {
         "effect": effect,

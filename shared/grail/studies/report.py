@@ -1,41 +1,244 @@
-"""The report of a game."""
+"""What a game reports: its results, what a reader should know of them, and the page."""
 
+import json
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, TypedDict
 
-import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
+from grail.core.errors import GrailError
 from grail.core.limits import SMALLEST_GROUP
-from grail.report.page import COLOURS, GREY, WIDE, Mark, embedded_wide, intervals, render, short, sign
-from grail.studies.contrasts import comparisons, is_clear
-from grail.studies.study import fill
+from grail.lm.interface import ModelFacts
+from grail.report.page import (
+    COLOURS,
+    GREY,
+    WIDE,
+    Mark,
+    embedded_wide,
+    intervals,
+    render,
+    short,
+    sign,
+    versions,
+)
+from grail.studies.analysis import Analysis, Cell, analyse, comparisons, is_clear
+from grail.studies.contrasts import Estimate
+from grail.studies.play import Balance, Game
+from grail.studies.questions import Question
+from grail.studies.study import Study, fill
 
+SMALL_MODEL = 20e9  # agreement with people has been published from 24B parameters up
+FEW_PEOPLE = 30
+LOW_MASS = 0.8
+POOLED = "smaller categories together"
 MOST_CURVES = len(COLOURS)
 MOST_DRAWN = 6 * MOST_CURVES  # cells of one question
 MOST_MARKS = 30  # effects in one figure
 
 
-def game_report(results: Mapping[str, Any]) -> str:
+class NoValidAnswer(GrailError):
+    """No decision had an answer. The catcher drops the stored parts, so that a mended server is asked."""
+
+
+class ModelRecord(TypedDict):
+    name: str
+    parameters: int | None
+    backend: str
+
+
+class AnswerCounts(TypedDict):
+    """How much of what the model said was an answer."""
+
+    samples: int
+    decisions: int
+    valid_mass: float
+    unparsed: int
+    without_answer: int
+    rejections: dict[str, int]
+    without_reply: int
+
+
+class GameRecord(Analysis):
+    """A game's results.json."""
+
+    kind: str
+    title: str
+    studies: dict[str, Any]  # each one's file, as JSON
+    model: ModelRecord
+    critic: str | None
+    main: dict[str, str | int | None]
+    pools: dict[str, int]
+    balance: list[Balance]
+    answers: AnswerCounts
+    warnings: list[str]
+    spent: float
+    seed: int
+    versions: dict[str, str]
+
+
+def game_results(
+    game: Game,
+    table: pd.DataFrame,
+    model: ModelFacts,
+    critic: str | None,
+    cautions: Sequence[str],
+    spent: float,
+) -> GameRecord:
+    if not table["valid_mass"].gt(0).any():
+        raise NoValidAnswer(
+            f"No reply from '{model.name}' was a valid answer. Check the server, or use another model."
+        )
+    design, answers = game.design, _count_answers(table, model.samples)
+    return {
+        "kind": "game",
+        "title": design.study.title,
+        "studies": {name: one.model_dump(exclude_defaults=True) for name, one in design.studies.items()},
+        "model": {"name": model.name, "parameters": model.parameters, "backend": model.backend},
+        "critic": critic,
+        "main": asdict(design.main),
+        "pools": {name: len(members) for name, members in game.pools.items()},
+        "balance": game.balance,
+        "answers": answers,
+        "warnings": [*cautions, *_answer_cautions(answers)],
+        **without_small_counts(analyse(table, design), table, design.study),
+        "spent": spent,
+        "seed": game.seed,
+        "versions": versions("statsmodels"),
+    }
+
+
+def game_cautions(game: Game, model: ModelFacts) -> list[str]:
+    """What a reader should know of the pools, the design and the model. It is known before any play."""
+    design, pools, cautions = game.design, game.pools, list(game.recruiting_cautions)
+    if "deepbind" in design.methods and model.is_tuned:
+        cautions.append(
+            f"deepbind is meant for a base model, and '{model.name}' is a chat model. Tuning narrows the "
+            "range of people that a model can speak for."
+        )
+    if model.parameters and model.parameters < SMALL_MODEL:
+        cautions.append(
+            "This model is smaller than the 24B parameters and up with which the method has matched human "
+            "studies. Its figures show that the design runs, and little about people."
+        )
+    fewest = min(len({person.source_id for person in pool}) for pool in pools.values())
+    if fewest < FEW_PEOPLE:
+        cautions.append(f"With a pool of only {fewest}, a study can detect only large effects.")
+    if len(design.studies) > 1 and len(pools) == 1:
+        cautions.append(
+            "Both studies use one pool (two draws from the stand-in would be one pool too), so there is no "
+            "pool effect to estimate. For that, give --pool and --versus-pool."
+        )
+    return cautions
+
+
+def _count_answers(decisions: pd.DataFrame, samples: int) -> AnswerCounts:
+    mass = decisions["valid_mass"].dropna()
+    spoken = decisions.reindex(columns=["reply", "rejections"]).dropna(subset="rejections")
+    rejections = sum((Counter(json.loads(counts)) for counts in spoken["rejections"]), Counter())
+    return {
+        "samples": samples,
+        "decisions": len(mass),
+        "valid_mass": float(mass.mean()),
+        "unparsed": round((1 - mass).sum() * samples),
+        "without_answer": int(mass.eq(0).sum()),
+        "rejections": dict(rejections),
+        "without_reply": int(spoken["reply"].isna().sum()),
+    }
+
+
+def _answer_cautions(answers: AnswerCounts) -> list[str]:
+    cautions = []
+    if answers["samples"]:
+        cautions.append(
+            f"Answers were sampled, not scored: each distribution is {answers['samples']} replies. "
+            f"{answers['unparsed']:,} of {answers['samples'] * answers['decisions']:,} did not parse."
+        )
+    if answers["valid_mass"] < LOW_MASS:
+        cautions.append(
+            f"Only {answers['valid_mass']:.0%} of the model's probability fell on valid answers. The "
+            "distributions are that part, rescaled."
+        )
+    if answers["without_answer"]:
+        cautions.append(f"{answers['without_answer']:,} decisions had no valid answer, and are left out.")
+    if answers["without_reply"]:
+        cautions.append(
+            f"{answers['without_reply']:,} free-text questions got no reply that the critic accepted."
+        )
+    return cautions
+
+
+def without_small_counts(results: Analysis, decisions: pd.DataFrame, study: Study) -> Analysis:
+    """The results, with `people` None wherever it is small. The answers are simulated; the people are real.
+
+    Where one of the study's groups is small, no group has a count, since the others' would give it away.
+    """
+    groups = [name for name, listed in study.traits.items() if listed]
+    sizes = decisions.groupby(["pool", *groups])["source_id"].nunique()
+    has_small_group = bool(groups) and sizes.min() < SMALLEST_GROUP
+
+    def withheld(found: Any) -> Any:
+        if isinstance(found, list):
+            return [withheld(each) for each in found]
+        if not isinstance(found, dict):
+            return found
+        if "se" not in found or not isinstance(found.get("people"), int):
+            return {key: withheld(value) for key, value in found.items()}
+        is_of_group = "cell" in found or "term" in found or found.get("group", "Average") != "Average"
+        if not (0 < found["people"] < SMALLEST_GROUP or (has_small_group and is_of_group)):
+            return found
+        shares = {"shares": [one | {"people": None} for one in found["shares"]]} if "cell" in found else {}
+        return found | shares | {"people": None}
+
+    return withheld(results)
+
+
+def pooled_balance(balance: pd.DataFrame) -> list[Balance]:
+    """A matching's balance, with each trait's rare categories joined in one row that is large enough."""
+    rows = []
+    for (pool, trait), table in balance.groupby(["pool_name", "trait"], sort=False):
+        counts = table["people"][table["people"] > 0].sort_values(kind="stable").round(6)
+        if counts.sum() < SMALLEST_GROUP - 1e-3:
+            continue
+        is_rare = counts < SMALLEST_GROUP
+        # The next smallest joins the rare ones while they are still too few.
+        joined = counts.index[is_rare | (is_rare.any() & (counts.cumsum() - counts < SMALLEST_GROUP))]
+        rows += table.drop(index=joined, columns="people").to_dict("records")
+        if len(joined):
+            shares = table.loc[joined, ["pool", "matched", "bank"]].sum().to_dict()
+            rows.append({"pool_name": pool, "trait": trait, "category": POOLED, **shares})
+    return rows
+
+
+def game_report(results: GameRecord) -> str:
     model = model_label(results["model"])
+    study = Study.parse(results["studies"][str(results["main"]["study_framing"])], "The study")
+    questions = {question.name: question for question in study.questions}
+    blanks = {name: f"[{name}]" for name in [*study.factors, *study.traits]}
+    tested = [one for one in comparisons(results) if one.estimate["p"] is not None]
+    clear = sorted((one for one in tested if is_clear(one.estimate)), key=lambda one: _p(one.estimate))
     return render(
         "game.html",
         **results,
         label=model,
-        wordings=_wordings(results["studies"][results["main"]["study_framing"]]),
+        wordings={name: fill(question.text, blanks) for name, question in questions.items()},
         most_curves=MOST_CURVES,
         most_drawn=MOST_DRAWN,
-        distributions=lambda question, cells: _distributions(question, cells, model),
+        distributions=lambda name, cells: _distributions(questions[name], cells, model),
         intervals=lambda estimates, axis: intervals(_marks(estimates), axis, model),
         most_marks=MOST_MARKS,
         smallest_group=SMALLEST_GROUP,
         is_clear=is_clear,
-        **_findings(results),
+        own_tests=sum(not one.of_variants for one in tested),
+        findings=[one for one in clear if not one.of_variants],
+        shifts=[one for one in clear if one.of_variants],
     )
 
 
-def model_label(model: Mapping[str, Any]) -> str:
+def model_label(model: ModelRecord) -> str:
     count = model["parameters"]
     if count is None:
         return f"{model['name']}, size not known"
@@ -43,21 +246,14 @@ def model_label(model: Mapping[str, Any]) -> str:
     return f"{model['name']}, {count / unit:.3g}{letter} parameters"
 
 
-def _findings(results: Mapping[str, Any]) -> dict[str, Any]:
-    """The differences that are clear after Holm's adjustment, the clearest first."""
-    tested = [one for one in comparisons(results) if one.estimate["p"] is not None]
-    clear = sorted((one for one in tested if is_clear(one.estimate)), key=lambda one: one.estimate["p"])
-    return {
-        "own_tests": sum(not one.of_variants for one in tested),
-        "findings": [one for one in clear if not one.of_variants],
-        "shifts": [one for one in clear if one.of_variants],
-    }
+def _p(estimate: Estimate) -> float:
+    return 2 if estimate["p"] is None else estimate["p"]
 
 
-def _marks(estimates: Sequence[Mapping[str, Any]]) -> list[Mark]:
+def _marks(estimates: Sequence[Estimate]) -> list[Mark]:
     """Gaps or effects, in their order. Of too many, those with the smallest p."""
     is_named = len({(one["option"], one.get("effect")) for one in estimates}) == len(estimates)
-    order = sorted(range(len(estimates)), key=lambda i: 2 if estimates[i]["p"] is None else estimates[i]["p"])
+    order = sorted(range(len(estimates)), key=lambda index: _p(estimates[index]))
     marks = []
     for one in (estimates[index] for index in sorted(order[:MOST_MARKS])):
         label = one.get("group") or one["effect" if is_named else "change"]
@@ -66,31 +262,17 @@ def _marks(estimates: Sequence[Mapping[str, Any]]) -> list[Mark]:
     return marks
 
 
-def _wordings(study: Mapping[str, Any]) -> dict[str, str]:
-    """Each question's text, with what varies in square brackets."""
-    blanks = {name: f"[{name}]" for name in [*study.get("factors", ()), *study.get("traits", ())]}
-    return {question["name"]: fill(question["text"], blanks) for question in study["questions"]}
-
-
 @embedded_wide
-def _distributions(
-    question: Mapping[str, Any], cells: Sequence[Mapping[str, Any]], model: str, *, width: float
-) -> Figure:
-    across, values = (2 if width == WIDE else 1), question["values"]
-    step = len(values) // round(2.8 * width) + 1 if question["is_numeric"] else 1
-    ticks = [short(value, 22) for value in values[::step]]
+def _distributions(question: Question, cells: Sequence[Cell], model: str, *, width: float) -> Figure:
+    """The question type's own plot, with a legend of the cells and room for its labels."""
+    across, figure = (2 if width == WIDE else 1), Figure((width, 1))
+    question.plot(axes := figure.subplots(), [cell["distribution"] or [] for cell in cells])
+    ticks = [short(tick.get_text(), 22) for tick in axes.get_xticklabels()]
     is_crowded = max(map(len, ticks)) * len(ticks) > 11 * width
-    figure = Figure((width, 2.8 + 0.9 * is_crowded + 0.2 * math.ceil(len(cells) / across)))
-    axes = figure.subplots()
-    places, thickness = np.arange(len(values)), 0.8 / len(cells)
-    bars = [
-        axes.bar(places + (index + 0.5) * thickness - 0.4, cell["distribution"], thickness)[0]
-        for index, cell in enumerate(cells)
-    ]
-    axes.set_xticks(places[::step], ticks, rotation=90 if is_crowded else 0)
-    axes.set(xlabel="Answer", ylabel="Probability")
+    axes.set_xticks(axes.get_xticks(), ticks, rotation=90 if is_crowded else 0)
+    figure.set_figheight(2.8 + 0.9 * is_crowded + 0.2 * math.ceil(len(cells) / across))
     sign(figure, model)
     labels = [short(" / ".join(cell["cell"].values()) or "Everyone", 44) for cell in cells]
-    title = short(" / ".join(cells[0]["cell"]), 44)
-    figure.legend(bars, labels, title=title, loc="outside lower center", ncols=across)
+    handles, title = axes.get_legend_handles_labels()[0], short(" / ".join(cells[0]["cell"]), 44)
+    figure.legend(handles, labels, title=title, loc="outside lower center", ncols=across)
     return figure

@@ -1,9 +1,13 @@
-"""A study's design, as its file gives it."""
+"""A study's design: what its file gives, and the variants in which a game plays it.
+
+Its texts are templates. Only `{name}`, `{name.upper}` and doubled braces have a meaning, and nothing is run.
+"""
 
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Annotated, Any, Literal, Self
 
@@ -11,79 +15,26 @@ import pydantic
 
 from grail.core import limits
 from grail.core.errors import InputError
-from grail.core.limits import MOST_TEXT_CHARACTERS
 from grail.core.settings import NamedOnce, Settings, as_text
 from grail.core.text import as_spelt_in, column_name, fold
+from grail.studies.questions import UPPER, AnyQuestion, Name, Paraphrases, Question, Text
 
-# MERGED: A study's texts. Only `{name}`, `{name.upper}` and doubled braces have a meaning, and nothing is run.  # noqa: E501
+METHODS = ("qa", "bio", "portray", "deepbind")
+ABLATIONS = ("Neither", "Consistency", "Year", "Both")
 PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
-UPPER = ".upper"
-
-
-def fill(template: str, values: Mapping[str, str]) -> str:
-    """In one pass, so that a value is never itself read as a template."""
-
-    def replacement(found: re.Match[str]) -> str:
-        if found[1] is None:
-            return found[0][0]
-        value = values[_name(found[1])]
-        return value.upper() if column_name(found[1]).endswith(UPPER) else value
-
-    filled_length(template, {name: len(value) for name, value in values.items()})
-    return PLACEHOLDER.sub(replacement, template).strip()
-
-
-def filled_length(template: str, lengths: Mapping[str, int]) -> int:
-    """Counted before the text is made, since a short template can repeat a long value many times."""
-    used = (each for each in PLACEHOLDER.finditer(template) if each[1] is not None)
-    length = len(template) + sum(lengths[_name(each[1])] - len(each[0]) for each in used)
-    if length > MOST_TEXT_CHARACTERS:
-        raise InputError(
-            f"the text {template[:30]!r}… has more than {MOST_TEXT_CHARACTERS:,} characters once it is "
-            "filled in. Shorten it, or the levels and traits that it uses."
-        )
-    return length
-
-
-def placeholders(texts: Iterable[str], known: Collection[str]) -> set[str]:
-    found = {_name(each[1]) for text in texts for each in PLACEHOLDER.finditer(text) if each[1] is not None}
-    if unknown := sorted(found - set(known)):
-        raise ValueError(
-            f"{{{unknown[0][:60]}}} is not a name that this text can use ({', '.join(known) or 'none'}). "
-            "List it under [factors] or [traits]. For a plain brace, write two."
-        )
-    return found
-
-
-def _name(placeholder: str) -> str:
-    return column_name(placeholder).removesuffix(UPPER)
-
-
 WEIGHT = "survey_weight"  # in the decisions of a weighted pool
 # The other columns of a table of decisions.
 RESERVED = {"person_id", "source_id", "persona_id", "question", "mean", "variance", "valid_mass", "reply"}
 RESERVED |= {"pool", "method", "study_framing", "study_year", "consistency", "paraphrase", "scale"}
 RESERVED |= {"same_group", "rejections", WEIGHT}
 
-
-def _checked_name(typed: str) -> str:
-    """Spelt as a pool's headers are, since a trait names one."""
-    name = column_name(typed)
-    if not re.fullmatch(r"[^\W_][^{}]*", name) or name.endswith(UPPER):
-        raise ValueError(
-            f"'{typed[:60]}' cannot be a name. Start with a letter or a digit, and use no braces."
-        )
-    return name
-
-
-Name = Annotated[str, pydantic.AfterValidator(_checked_name)]
-Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
-Paraphrases = Annotated[list[Text], pydantic.Field(max_length=limits.MOST_PARAPHRASES)]
 Traits = Annotated[dict[Name, list[Text]], pydantic.Field(max_length=limits.MOST_TRAITS), NamedOnce]
 StandIns = Annotated[int, pydantic.Field(ge=1, le=limits.MOST_STAND_INS)]
 
 
 class Factor(Settings):
+    """What a study varies: within each person, or between people."""
+
     assignment: Literal["within", "between"]
     # Each level's name, and its words in a text.
     levels: Annotated[dict[Text, Text], pydantic.Field(min_length=2), NamedOnce]
@@ -99,57 +50,6 @@ class Factor(Settings):
         return named
 
 
-class Question(Settings):
-    """Numeric with `min` and `max`, categorical with `options`, or `free_text`."""
-
-    name: Name
-    text: Text
-    paraphrases: Paraphrases = pydantic.Field(default_factory=list)
-    instructions: Text | None = None  # in place of the study's
-    min: int | None = None
-    max: int | None = None
-    low: Text | None = None
-    high: Text | None = None
-    answer_start: str = ""
-    reversed_text: Text | None = None  # asks for min + max − the answer
-    reversed_answer_start: str = ""
-    options: list[Text] = pydantic.Field(default_factory=list, max_length=limits.MOST_CHOICE_OPTIONS)
-    free_text: bool = False
-
-    @pydantic.model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if (self.min is not None or self.max is not None) + bool(self.options) + self.free_text != 1:
-            raise ValueError("give one of: min and max, options, or free_text = true.")
-        if not self.free_text and not 2 <= len(set(self.values)) == len(self.values):
-            raise ValueError(
-                f"give min below max, with at most {limits.MOST_NUMBERS} numbers, or distinct options."
-            )
-        if (self.low is None) != (self.high is None):
-            raise ValueError("say what both ends mean, with low and high.")
-        if not self.is_numeric and (self.low or self.answer_start or self.reversed_text):
-            raise ValueError("low, high, answer_start and reversed_text are for questions with min and max.")
-        return self
-
-    def texts(self, paraphrase: int) -> list[str]:
-        """The templates of one wording, apart from the reversed ones."""
-        own = [self.instructions, self.low, self.high, self.answer_start, *self.options]
-        return [wording(self.text, self.paraphrases, paraphrase), *filter(None, own)]
-
-    @property
-    def reversed_texts(self) -> list[str]:
-        return [self.reversed_text or "", self.reversed_answer_start]
-
-    @property
-    def values(self) -> list[str]:
-        if self.min is None or self.max is None or self.max - self.min >= limits.MOST_NUMBERS:
-            return self.options
-        return [str(value) for value in range(self.min, self.max + 1)]
-
-    @property
-    def is_numeric(self) -> bool:
-        return self.min is not None
-
-
 class Gap(Settings):
     """The mean answer when the factor's level is the person's own group, minus the mean otherwise."""
 
@@ -159,11 +59,15 @@ class Gap(Settings):
 
 
 class Human(Settings):
+    """Published means of the real study, to show beside the simulated ones."""
+
     source: Text
     means: dict[Text, dict[Text, float]]  # by the gap's trait, then by its factor
 
 
 class Study(Settings):
+    """A study file."""
+
     title: Text
     year: int | None = None
     instructions: str = ""
@@ -171,7 +75,7 @@ class Study(Settings):
     traits: Traits = pydantic.Field(default_factory=dict)  # who takes part; [] for anyone
     party_counts: dict[Literal["Democrat", "Republican", "Independent"], StandIns] | None = None
     factors: Annotated[dict[Name, Factor], NamedOnce] = pydantic.Field(default_factory=dict)
-    questions: list[Question] = pydantic.Field(min_length=1, max_length=limits.MOST_QUESTIONS)
+    questions: list[AnyQuestion] = pydantic.Field(min_length=1, max_length=limits.MOST_QUESTIONS)
     gap: Gap | None = None
     human: Human | None = None
 
@@ -202,7 +106,7 @@ class Study(Settings):
                 )
         if len({question.name for question in self.questions}) < len(self.questions):
             raise ValueError("two questions have the same name. Change one.")
-        if all(question.free_text for question in self.questions):
+        if not any(question.outcomes for question in self.questions):
             raise ValueError("add a question with min and max, or with options.")
         for trait, groups in self.traits.items():
             if len(set(map(fold, groups))) < len(groups):
@@ -215,7 +119,7 @@ class Study(Settings):
         names_in = cache(lambda text: placeholders([text], known))  # most texts recur in every wording
         for number in range(self.paraphrase_count + 1):
             texts = [wording(self.instructions, self.paraphrases, number)]
-            texts += [text for question in self.questions for text in question.texts(number)]
+            texts += [text for question in self.questions for text in _templates(question, number)]
             used = set().union(*map(names_in, texts))
             if unused := [name for name in self.factors if name not in used]:
                 where = f" in paraphrase {number}" if number else ""
@@ -223,7 +127,7 @@ class Study(Settings):
                     f"no text{where} uses the factor '{unused[0]}'. Write {{{unused[0]}}} where it belongs."
                 )
         for question in self.questions:
-            placeholders(question.reversed_texts, known)
+            placeholders(question.reversed_templates(), known)
         for factor in self.factors.values():
             placeholders(factor.levels.values(), self.traits)
         return self
@@ -243,7 +147,7 @@ class Study(Settings):
         return self
 
     def _characters(self) -> int:
-        """At most, in one condition's prompts, each with the instructions and earlier free-text questions."""
+        """At most, in one condition's prompts, each with the instructions and earlier open questions."""
         lengths = {name: max(map(len, groups), default=1) for name, groups in self.traits.items()}
         lengths |= {
             name: max(filled_length(words, lengths) for words in factor.levels.values())
@@ -253,9 +157,9 @@ class Study(Settings):
         for number in range(self.paraphrase_count + 1):
             before = length(wording(self.instructions, self.paraphrases, number))
             for question in self.questions:
-                own = sum(map(length, question.texts(number) + question.reversed_texts))
+                own = sum(map(length, _templates(question, number) + question.reversed_templates()))
                 total += before + own
-                before += own * question.free_text
+                before += own * (not question.values)
         return total
 
     @pydantic.model_validator(mode="after")
@@ -271,7 +175,7 @@ class Study(Settings):
             raise ValueError(
                 "[gap] needs a trait from [traits], and a factor with a level for each of its groups."
             )
-        if not any(question.name == self.gap.question and question.is_numeric for question in self.questions):
+        if not any(one.name == self.gap.question and None in one.outcomes for one in self.questions):
             raise ValueError(
                 f"[gap] needs a numeric question, and there is none named '{self.gap.question}'."
             )
@@ -296,6 +200,11 @@ class Study(Settings):
         return max(len(self.paraphrases), *(len(question.paraphrases) for question in self.questions))
 
 
+def _templates(question: Question, paraphrase: int) -> list[str]:
+    text = wording(question.text, question.paraphrases, paraphrase)
+    return [text, question.instructions or "", *question.templates()]
+
+
 def _respell(means: dict[str, Any], names: Collection[str]) -> None:
     spelt = (
         {as_spelt_in(names, name): value for name, value in means.items()} if len(means) == len(names) else {}
@@ -309,3 +218,145 @@ def _respell(means: dict[str, Any], names: Collection[str]) -> None:
 def wording(original: str, paraphrases: list[str], number: int) -> str:
     """A text with no paraphrase of that number stays as it is."""
     return paraphrases[number - 1] if 0 < number <= len(paraphrases) else original
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way of putting a study to a person."""
+
+    method: str
+    study_framing: str  # the name of the study whose texts are used
+    study_year: int | None  # None: the year is not mentioned
+    consistency: bool
+    paraphrase: int = 0
+    scale: str = "forward"  # or "reversed"
+
+
+@dataclass(frozen=True)
+class Design:
+    """The variants in which a game plays its study. Each is set against the first study and method."""
+
+    studies: dict[str, Study]
+    methods: Sequence[str]
+    grounding: bool = True
+    consistency: bool = True
+    ablation: bool = False
+    sensitivity: bool = False
+
+    def __post_init__(self) -> None:
+        if unknown := [method for method in self.methods if method not in METHODS]:
+            raise InputError(f"'{unknown[0]}' is not a method. Use one of: {', '.join(METHODS)}.")
+        if self.ablation and self.study.year is None:
+            raise InputError(
+                "--ablation switches the year on and off, and the study has none. Add year = … to it."
+            )
+        if len(self.studies) > 1:
+            self._check_comparable()
+
+    @property
+    def study(self) -> Study:
+        return next(iter(self.studies.values()))
+
+    @property
+    def main(self) -> Variant:
+        year = self.study.year if self.grounding else None
+        return Variant(self.methods[0], next(iter(self.studies)), year, self.consistency)
+
+    @property
+    def years(self) -> list[int | None]:
+        years = [study.year if self.grounding else None for study in self.studies.values()]
+        return list(dict.fromkeys(years))
+
+    def crossed(self) -> list[Variant]:
+        pairs = itertools.product(self.studies, self.years)
+        return [replace(self.main, study_framing=framing, study_year=year) for framing, year in pairs]
+
+    def by_method(self) -> dict[str, Variant]:
+        return {method: replace(self.main, method=method) for method in self.methods}
+
+    def ablated(self) -> dict[str, Variant]:
+        settings = itertools.product([None, self.study.year], [False, True])
+        variants = {
+            name: replace(self.main, study_year=year, consistency=consistency)
+            for name, (year, consistency) in zip(ABLATIONS, settings, strict=True)
+        }
+        return variants if self.ablation else {}
+
+    def reworded(self) -> dict[str, Variant]:
+        numbers = range(1, self.study.paraphrase_count + 1)
+        variants = {f"Paraphrase {number}": replace(self.main, paraphrase=number) for number in numbers}
+        variants["Scale reversed"] = replace(self.main, scale="reversed")
+        return {"As written": self.main} | variants if self.sensitivity else {}
+
+    def variants(self, pool: int) -> list[Variant]:
+        """Those that the pool of this number plays. A second pool is there for the factorial only."""
+        more = [*self.by_method().values(), *self.ablated().values(), *self.reworded().values()]
+        return list(dict.fromkeys(self.crossed() + ([] if pool else more)))
+
+    def check_size(self, pools: Sequence[int]) -> None:
+        """`pools` holds the number of people in each."""
+        study = self.study
+        plays = sum(people * len(self.variants(pool)) for pool, people in enumerate(pools))
+        rows = plays * study.condition_count("within") * len(study.questions)
+        answers = {value for question in study.questions for value in question.values}
+        columns = len(RESERVED) + len(study.traits) + len(study.factors) + len(answers)
+        if rows * columns > limits.MOST_DECISION_CELLS:
+            raise InputError(
+                f"The game would make {rows:,} decisions in {columns:,} columns, which is more than "
+                f"{limits.MOST_DECISION_CELLS:,} cells. Use fewer people (--people), methods or questions."
+            )
+
+    def _check_comparable(self) -> None:
+        def shape(study: Study) -> object:
+            factors = {name: (one.assignment, set(one.levels)) for name, one in study.factors.items()}
+            return study.traits, factors, study.gap, {one.name: one.values for one in study.questions}
+
+        first, second = self.studies.values()
+        if shape(first) != shape(second):
+            raise InputError(
+                f"{' and '.join(self.studies)} cannot be crossed. Give them the same traits, factors, "
+                "levels, gap, question names and answers, so that they differ in wording and year only."
+            )
+        if (first.year is None) != (second.year is None):
+            raise InputError(
+                f"Only one of {' and '.join(self.studies)} has a year. Give both one, or neither."
+            )
+
+
+def fill(template: str, values: Mapping[str, str]) -> str:
+    """The template with its placeholders filled: in one pass, so that no value is read as a template."""
+
+    def replacement(found: re.Match[str]) -> str:
+        if found[1] is None:
+            return found[0][0]
+        value = values[_name(found[1])]
+        return value.upper() if column_name(found[1]).endswith(UPPER) else value
+
+    filled_length(template, {name: len(value) for name, value in values.items()})
+    return PLACEHOLDER.sub(replacement, template).strip()
+
+
+def filled_length(template: str, lengths: Mapping[str, int]) -> int:
+    """Counted before the text is made, since a short template can repeat a long value many times."""
+    used = (each for each in PLACEHOLDER.finditer(template) if each[1] is not None)
+    length = len(template) + sum(lengths[_name(each[1])] - len(each[0]) for each in used)
+    if length > limits.MOST_TEXT_CHARACTERS:
+        raise InputError(
+            f"the text {template[:30]!r}… has more than {limits.MOST_TEXT_CHARACTERS:,} characters once it "
+            "is filled in. Shorten it, or the levels and traits that it uses."
+        )
+    return length
+
+
+def placeholders(texts: Iterable[str], known: Collection[str]) -> set[str]:
+    found = {_name(each[1]) for text in texts for each in PLACEHOLDER.finditer(text) if each[1] is not None}
+    if unknown := sorted(found - set(known)):
+        raise ValueError(
+            f"{{{unknown[0][:60]}}} is not a name that this text can use ({', '.join(known) or 'none'}). "
+            "List it under [factors] or [traits]. For a plain brace, write two."
+        )
+    return found
+
+
+def _name(placeholder: str) -> str:
+    return column_name(placeholder).removesuffix(UPPER)

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from grail.studies.contrasts import comparisons, is_clear
+from grail.studies.analysis import comparisons, is_clear
 from tests.benchmarks.coverage.scoring import Scored
 from tests.studies.known import OPTIONS, SCALE, analysed, seated, study
 
@@ -55,8 +55,8 @@ class World:
             """In a gap, the second level stands for a partner of one's own group."""
             return chances[source, int(level == (group[source] if self.minority else "b"))]
 
-        def answer(trial):
-            exact = own(int(trial.participant.source_id), trial.condition["f"])
+        def answer(presentation):
+            exact = own(int(presentation.participant.source_id), presentation.condition["f"])
             return random.multinomial(self.samples, exact) / self.samples if self.samples else exact
 
         pool = seated(
@@ -101,7 +101,10 @@ def no_effects(seed):
     answers = np.eye(11)[np.random.default_rng([2, seed]).binomial(10, 0.4, 160)]
     design = study("between", SCALE, factors="fghi")
     _, results = analysed(
-        design, seated(range(160)), lambda trial: answers[int(trial.participant.source_id)], seed=seed
+        design,
+        seated(range(160)),
+        lambda presentation: answers[int(presentation.participant.source_id)],
+        seed=seed,
     )
     clear = sum(is_clear(one.estimate) for one in comparisons(results))
     return [Scored("no false finding", 0, clear, clear, clear)]

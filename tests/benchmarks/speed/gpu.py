@@ -19,12 +19,12 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from grail.core.progress import hide_progress
-from grail.jobs.study import PEOPLE_PER_UNIT
 from grail.lm.backends import open_model
 from grail.lm.devices import choose_device
 from grail.lm.fast.decoder import Decoder
 from grail.lm.settings import ModelSettings
 from grail.logs.reading import load
+from grail.studies.play import PEOPLE_PER_UNIT
 from grail.training.fitting import fit_policy
 from grail.training.recipes import Recipe
 from tests.benchmarks.speed.inputs import WORDS, default_trainer, personas, play

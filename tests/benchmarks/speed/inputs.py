@@ -6,12 +6,10 @@ import textwrap
 import numpy as np
 
 from grail.features.encoder import Encoder, Encoding
-from grail.jobs.study import PEOPLE_PER_UNIT, GameJob
 from grail.lm.devices import choose_device, choose_dtype
 from grail.policies.language import LanguagePolicy
-from grail.studies.design import Design, Participant
-from grail.studies.play import ModelSimulator
-from grail.studies.study import Study
+from grail.studies.play import PEOPLE_PER_UNIT, Game, GameJob, ModelSimulator, Participant
+from grail.studies.study import Design, Study
 from grail.training.gail import Trainer, untrained_discriminator
 
 # A peer's best setting. By default glibc hands large tensors back, and page faults double TRL's time.
@@ -74,5 +72,5 @@ def personas(vocabulary, count=PEOPLE_PER_UNIT):
 
 def play(model, people):
     """As `grail game` plays them."""
-    job = GameJob(ModelSimulator(model), DESIGN, {"people": people}, seed=0)
+    job = GameJob(ModelSimulator(model), Game(DESIGN, {"people": people}))
     return job.finish(map(job.run, job.plan()))

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from grail.studies.analysis import LOW_MASS
+from grail.studies.report import LOW_MASS
 from grail.training.collapse import OVERCONFIDENT, SURE
 from tests.cluster.monitoring.shipped import ALERTS, FILES, MANUAL, SERIES, selectors
 
