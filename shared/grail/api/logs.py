@@ -1,4 +1,4 @@
-"""Describing a log, checking it, and writing one."""
+"""Describing a data set, auditing it, and importing one. An import returns what it kept and dropped."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -60,7 +60,6 @@ def import_example(out: str | Path, *, people: int = 800, seed: int = 0, overwri
     replace_data_set(out, files)
 
 
-# MERGED: Converting other layouts to a data set. Each function returns what it kept and dropped.
 @locks_out
 def import_prepared(
     rows: TableSource,

@@ -1,4 +1,4 @@
-"""`grail init` and `grail audit`."""
+"""`grail init`, `grail audit` and `grail import`."""
 
 import json
 import textwrap
@@ -12,6 +12,18 @@ from grail.cli.options import Data, OutFolder, Overwrite, Seed
 from grail.core.errors import AuditError
 
 app = typer.Typer()
+
+sources = typer.Typer(
+    help="Write a data set from another layout, or a built-in example.", no_args_is_help=True
+)
+app.add_typer(sources, name="import")
+
+DescriptionFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--description", metavar="FILE", help="A dataset.toml, written in the input's column names."
+    ),
+]
 
 
 @app.command()
@@ -46,20 +58,6 @@ def audit(data: Data, as_json: Annotated[bool, typer.Option("--json", help="Prin
         print("\nThe audit failed." if result.errors else "\nThe audit passed.")
     if result.errors:
         raise typer.Exit(AuditError.exit_code)
-
-
-# MERGED: `grail import`.
-sources = typer.Typer(
-    help="Write a data set from another layout, or a built-in example.", no_args_is_help=True
-)
-app.add_typer(sources, name="import")
-
-DescriptionFile = Annotated[
-    Path | None,
-    typer.Option(
-        "--description", metavar="FILE", help="A dataset.toml, written in the input's column names."
-    ),
-]
 
 
 def _column(meaning: str) -> Any:

@@ -7,6 +7,11 @@ from importlib.metadata import distribution
 from importlib.util import find_spec
 from urllib.parse import unquote, urlsplit
 
+MODULES = {
+    "cluster": ("grpc", "grpc_health", "grpc_reflection", "kafka", "prometheus_client", "s3fs"),
+    "vllm": ("vllm",),
+}
+
 
 class GrailError(Exception):
     """The work failed for a reason other than the user's input."""
@@ -33,7 +38,7 @@ class Unsupported(InputError):
 
 
 class NoSuchStage(Unsupported):
-    """A model was fitted without it."""
+    """A model was fitted without the stage that was asked for."""
 
 
 class Unavailable(GrailError):
@@ -46,14 +51,8 @@ class AuditError(GrailError):
     exit_code = 3
 
 
-# MERGED: What to say when an optional part of GRAIL is not installed.
-MODULES = {
-    "cluster": ("grpc", "grpc_health", "grpc_reflection", "kafka", "prometheus_client", "s3fs"),
-    "vllm": ("vllm",),
-}
-
-
 def require(extra: str) -> None:
+    """Stops, saying how to install it, if an optional part of GRAIL is missing."""
     if missing := [module for module in MODULES[extra] if find_spec(module) is None]:
         raise InputError(
             f"This needs GRAIL's extra '{extra}' ({missing[0]} is missing). Install it with:\n"
@@ -62,7 +61,7 @@ def require(extra: str) -> None:
 
 
 def install_command(extra: str) -> str:
-    """From where this copy came. GRAIL is not on PyPI, where its name could be someone else's."""
+    """The command that installs an extra from this copy's origin. The name on PyPI could be anyone's."""
     pip = f"{shlex.quote(sys.executable)} -m pip install"
     recorded = distribution("grail-sim").read_text("direct_url.json")
     if recorded is None:

@@ -42,8 +42,8 @@ MOST_SIMULATED_PEOPLE = 100_000_000
 SMALLEST_GROUP = 5  # real people. No report, result or default model holds a value or group of fewer.
 
 
-# MERGED: Holding what a TOML or JSON parser gave to the limits.
 def check_sizes(value: Any, source: str, depth: int = 0) -> None:
+    """Holds what a TOML or JSON parser gave to the limits."""
     if isinstance(value, dict | list):
         if depth == MOST_NESTING:
             raise too_deep(source)

@@ -20,16 +20,93 @@ from filelock import FileLock, Timeout
 from grail.core.errors import GrailError, InputError, InUse, NotFound
 from grail.core.store import MANIFESTS, Store, json_bytes
 
-# MERGED: A lock for a bucket, which has none of its own: a lease that its holder renews until it ends.
+BUSY = "Another command is writing to {}. Wait for it to end, or choose another --out."
 LEASE_SECONDS = 60.0
 RENEWALS = 6  # in that time
+
+LOCK = ".grail.lock"
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
+Lock = Callable[[str | Path], AbstractContextManager[None]]
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
+def locked(out: str | Path) -> Iterator[None]:
+    """Holds a folder or a bucket's prefix, and first undoes a replacement that was killed midway there."""
+    store = Store(out)
+    store.check_writable()
+    with _holding(store.folder / LOCK, out) if store.folder else leased(store / LOCK, out):
+        store.recover()
+        yield
+
+
+def recover(folder: str | Path) -> None:
+    """Undoes a replacement that was killed midway, so that a reader can open the earlier results."""
+    store = Store(folder)
+    if not any(map(store.exists, MANIFESTS)) and store.interrupted():
+        with suppress(InputError), locked(folder):  # in use or read-only, which reading it will show
+            pass
+
+
+@contextmanager
+def locked_file(out: str | Path) -> Iterator[None]:
+    """Holds one file. Other commands may write others in its folder."""
+    path = Path(out).absolute()
+    if path.exists() and not path.is_file():  # which the command is about to refuse
+        yield
+        return
+    Store(path.parent).check_writable()
+    with _holding(path.parent / f".{path.name}{LOCK}", out):
+        yield
+
+
+def locks_out(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Holds the folder in the function's argument `out` for as long as it runs."""
+    return _locking(function, locked)
+
+
+def locks_out_file(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Holds the file in the function's argument `out`, if one is given, for as long as it runs."""
+    return _locking(function, locked_file)
+
+
+def _locking(function: Callable[Arguments, Returned], lock: Lock) -> Callable[Arguments, Returned]:
+    @functools.wraps(function)
+    def holding(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        given = inspect.signature(function).bind(*args, **kwargs).arguments
+        writes = given.get("out") is not None and not given.get("dry_run")
+        with lock(given["out"]) if writes else nullcontext():
+            return function(*args, **kwargs)
+
+    return holding
+
+
+@contextmanager
+def _holding(path: Path, out: str | Path) -> Iterator[None]:
+    """Locks a file, which the system releases however the process ends. Leaves no file or empty folder."""
+    made = [folder for folder in path.parents if not folder.exists()]
+    lock = FileLock(path, blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InUse(BUSY.format(out)) from None
+    try:
+        yield
+    finally:
+        if os.name == "posix":  # while it is held, or the next holder's file could be the one removed
+            path.unlink(missing_ok=True)
+        lock.release()
+        with suppress(OSError):  # from the first that is not empty
+            for folder in made:
+                folder.rmdir()
+
+
+@contextmanager
 def leased(leases: Store, out: str | Path) -> Iterator[None]:
-    """Leases are numbered, and the newest counts. Of two commands that claim a number, one is refused."""
+    """Locks a bucket by a lease that is renewed until the end. Leases are numbered, and the newest counts."""
     holder, ended = uuid.uuid4().hex, threading.Event()
     with _sign_of_life(holder):
         name = _claim(leases, holder, out)
@@ -50,7 +127,7 @@ def leased(leases: Store, out: str | Path) -> Iterator[None]:
 
 
 def _claim(leases: Store, holder: str, out: str | Path) -> str:
-    busy = f"Another command is writing to {out}. Wait for it to end, or choose another --out."
+    busy = BUSY.format(out)
     number, last = _newest(leases)
     if last and (left := last["until"] - time.time()) > 0 and not _was_killed_here(last["holder"]):
         raise InUse(f"{busy} If it was killed on another machine, try again in {math.ceil(left)} seconds.")
@@ -110,83 +187,3 @@ def _was_killed_here(holder: str) -> bool:
 
 def _local_path(holder: str) -> Path:
     return Path(tempfile.gettempdir(), f"grail-{hashlib.sha256(holder.encode()).hexdigest()[:32]}.lock")
-
-
-LOCK = ".grail.lock"
-
-Arguments = ParamSpec("Arguments")
-Returned = TypeVar("Returned")
-Lock = Callable[[str | Path], AbstractContextManager[None]]
-
-
-@contextmanager
-def locked(out: str | Path) -> Iterator[None]:
-    """Holds a folder or a bucket's prefix, and first undoes a replacement that was killed midway there."""
-    store = Store(out)
-    store.check_writable()
-    with _holding(store.folder / LOCK, out) if store.folder else leased(store / LOCK, out):
-        store.recover()
-        yield
-
-
-def recover(folder: str | Path) -> None:
-    """For a reader, so that results that a killed command was replacing open without another command."""
-    store = Store(folder)
-    if not any(map(store.exists, MANIFESTS)) and store.interrupted():
-        with suppress(InputError), locked(folder):  # in use or read-only, which reading it will show
-            pass
-
-
-@contextmanager
-def locked_file(out: str | Path) -> Iterator[None]:
-    """Holds one file. Other commands may write others in its folder."""
-    path = Path(out).absolute()
-    if path.exists() and not path.is_file():  # which the command is about to refuse
-        yield
-        return
-    Store(path.parent).check_writable()
-    with _holding(path.parent / f".{path.name}{LOCK}", out):
-        yield
-
-
-def locks_out(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-    """Holds the folder in the function's argument `out` for as long as it runs."""
-    return _locking(function, locked)
-
-
-def locks_out_file(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-    """Holds the file in the function's argument `out`, if one is given, for as long as it runs."""
-    return _locking(function, locked_file)
-
-
-def _locking(function: Callable[Arguments, Returned], lock: Lock) -> Callable[Arguments, Returned]:
-    @functools.wraps(function)
-    def holding(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
-        given = inspect.signature(function).bind(*args, **kwargs).arguments
-        writes = given.get("out") is not None and not given.get("dry_run")
-        with lock(given["out"]) if writes else nullcontext():
-            return function(*args, **kwargs)
-
-    return holding
-
-
-@contextmanager
-def _holding(path: Path, out: str | Path) -> Iterator[None]:
-    """The system releases it when the process ends, however it ends. It leaves no file or empty folder."""
-    made = [folder for folder in path.parents if not folder.exists()]
-    lock = FileLock(path, blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InUse(
-            f"Another command is writing to {out}. Wait for it to end, or choose another --out."
-        ) from None
-    try:
-        yield
-    finally:
-        if os.name == "posix":  # while it is held, or the next holder's file could be the one removed
-            path.unlink(missing_ok=True)
-        lock.release()
-        with suppress(OSError):  # from the first that is not empty
-            for folder in made:
-                folder.rmdir()

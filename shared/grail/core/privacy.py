@@ -1,4 +1,4 @@
-"""Hashes that cannot be matched to candidates without a key, which is kept apart from every result."""
+"""Keyed hashes, which nobody can match to ids without the user's key. No result holds that key."""
 
 import hmac
 import logging
@@ -19,6 +19,10 @@ from grail.core.randomness import id_keys
 from grail.core.store import Store
 
 SHORTEST_KEY = 32  # characters
+
+FILE = "people.safetensors"
+
+log = logging.getLogger(__name__)
 
 
 def key_file() -> Path:
@@ -71,21 +75,17 @@ def _checked(key: bytes, source: str) -> bytes:
     return key.strip()
 
 
-# MERGED: Which people a model was trained on, as keyed hashes of their ids.
-FILE = "people.safetensors"
-
-log = logging.getLogger(__name__)
-
-
 @dataclass(frozen=True, eq=False)
 class TrainingPeople:
+    """The people that a model was trained on, as keyed hashes of their ids."""
+
     hashes: np.ndarray  # sorted, so their order says nothing
     salt: str  # the log's fingerprint, so that two models do not show whom they have in common
     check: np.ndarray | None  # tells the right key from another. Format 1 had no key.
 
     @classmethod
     def of(cls, ids: pd.Index, salt: str) -> Self:
-        """With no hashes where there is no key and none can be made."""
+        """Hashes the ids, or keeps none where there is no key and none can be made."""
         try:
             key = ensure_key()
         except OSError as error:

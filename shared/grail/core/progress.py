@@ -15,7 +15,7 @@ _is_hidden = False
 
 
 def hide_progress() -> None:
-    """For a server, whose log a program reads."""
+    """Turns the bars off, for a server whose log a program reads."""
     global _is_hidden
     _is_hidden = True
 
@@ -28,7 +28,7 @@ def track(elements: Iterable[Element], description: str, total: int | None = Non
 
 @contextmanager
 def meter(description: str) -> Iterator[Callable[[int, int], None]]:
-    """For work that is done elsewhere. Tell it how much is done, and of how much."""
+    """A bar for work that is done elsewhere. Tell it how much is done, and of how much."""
     with _bar(None, description, 1) as bar:
 
         def show(done: int, total: int) -> None:

@@ -47,7 +47,6 @@ def _mix(state: np.ndarray) -> np.ndarray:
     return state
 
 
-# MERGED: Splits that keep each person whole.
 def assign_folds(ids: pd.Index, folds: int, seed: int, strata: pd.DataFrame | None = None) -> np.ndarray:
     """A fold for each person, dealt round in a random order so that every stratum is spread evenly."""
     keys = [] if strata is None else [pd.factorize(cells, sort=True)[0] for _, cells in strata.items()]

@@ -1,12 +1,15 @@
-"""Libraries and finalizers swallow about one KeyboardInterrupt in fifty, so the command remembers it."""
+"""The command's process: its handling of Ctrl-C, and its garbage collection."""
 
 import gc
 import signal
 
 _was_pressed = False
 
+NEW_OBJECTS = 20_000  # between two looks. Python 3.11 waits for 700.
+
 
 def remember_ctrl_c() -> None:
+    """Records a Ctrl-C, since libraries and finalizers swallow about one KeyboardInterrupt in fifty."""
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job ignores it
         signal.signal(signal.SIGINT, _interrupt)
 
@@ -22,10 +25,6 @@ def _interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-# MERGED: How often Python looks for cycles of garbage.
-NEW_OBJECTS = 20_000  # between two looks. Python 3.11 waits for 700.
-
-
 def collect_less_often() -> None:
-    """Importing PyTorch and its kin makes a million lasting objects, which each full look goes over again."""
+    """Makes collections rarer: each full one goes over the million objects that importing PyTorch makes."""
     gc.set_threshold(NEW_OBJECTS)

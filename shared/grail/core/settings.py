@@ -1,4 +1,4 @@
-"""Typed settings, and reading them from TOML."""
+"""Typed settings, read from TOML as people type it, with messages that say what to mend."""
 
 import datetime
 import difflib
@@ -17,7 +17,6 @@ from grail.core.errors import InputError
 from grail.core.limits import MOST_NESTING, MOST_SETTINGS_CHARACTERS, check_sizes, too_deep, too_large
 from grail.core.text import as_seen, decoded, fold
 
-# MERGED: From the text of a TOML file to its values, or to a message that says what to mend.
 FENCE = re.compile(r"\s*(?:```|~~~)+\w*\s*")
 QUOTED = r'"(?:[^"\\\n]|\\.)*+"' + r"|'[^'\n]*+'"
 # The parser's memory grows with the square of a dotted key's length, so such a key must not reach it.
@@ -43,9 +42,92 @@ REMEDIES = {
     r"Illegal character '\\n'": 'Close the quotes, or put a text of several lines between """ and """.',
 }
 
+Place = tuple[str | int, ...]
+SCALARS = str | int | float | datetime.date
+
+PROBLEMS_SHOWN = 8
+
+
+class Settings(pydantic.BaseModel):
+    """Frozen values that refuse unknown keys, so that a misspelt setting cannot pass unnoticed."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _as_meant(cls, values: Any) -> Any:
+        return tidied(values, cls)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], source: str) -> Self:
+        with faults_in(source):
+            return cls.model_validate(values)
+
+    @classmethod
+    def read(cls, path: str | Path) -> Self:
+        return cls.parse(read_toml(path), str(path))
+
+    @classmethod
+    def layer(cls, values: Mapping[str, Any], source: str) -> dict[str, Any]:
+        """Some of the settings, in our own spelling, so that they can be merged with others."""
+        with faults_in(source):
+            return dict(tidied(values, cls))
+
+    @classmethod
+    def read_layer(cls, path: str | Path) -> dict[str, Any]:
+        return cls.layer(read_toml(path), str(path))
+
+
+@contextmanager
+def faults_in(source: str) -> Iterator[None]:
+    """Says which file a wrong value came from."""
+    try:
+        yield
+    except pydantic.ValidationError as error:
+        problems = [located(each["loc"], each["msg"]) for each in error.errors()[:PROBLEMS_SHOWN]]
+        raise InputError(f"{source}: {'; '.join(problems).replace('Value error, ', '')}") from error
+    except ValueError as error:
+        raise InputError(f"{source}: {error}") from error
+
+
+def merged(values: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    """Two sets of settings as one, section by section, with `more` going first."""
+    both = dict(values)
+    for key, value in more.items():
+        are_sections = isinstance(value, Mapping) and isinstance(both.get(key), Mapping)
+        both[key] = merged(both[key], value) if are_sections else value
+    return both
+
+
+@contextmanager
+def open_text(path: str | Path) -> Iterator[TextIO]:
+    try:
+        with decoded(Path(path).open("rb", buffering=0)) as file:
+            yield file
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def read_text(path: str | Path) -> str:
+    with open_text(path) as file:
+        return file.read()
+
+
+def read_toml(path: str | Path) -> dict[str, Any]:
+    with open_text(path) as file:
+        text = file.read(MOST_SETTINGS_CHARACTERS + 1)
+    if len(text) > MOST_SETTINGS_CHARACTERS:
+        raise InputError(
+            f"{path} has more than {MOST_SETTINGS_CHARACTERS:,} characters, which is too many for a TOML "
+            "file. Check the path."
+        )
+    return parse_toml(text, str(path))
+
 
 class TypedNumber(float):
-    """Keeps its digits, so that the level 1.50 is not named 1.5."""
+    """A float that keeps its digits, so that the level 1.50 is not named 1.5."""
 
     digits: str
 
@@ -85,7 +167,7 @@ def _unfenced(lines: list[str]) -> list[str]:
 
 
 def _remedy(error: str, lines: list[str]) -> str:
-    """The line is never shown, since it may hold a password."""
+    """How to mend a line that is not TOML. The line is never shown, since it may hold a password."""
     place = re.search(r"at line (\d+)", error)
     line = lines[int(place[1]) - 1] if place else next(filter(None, reversed(lines)))
     bare = re.sub(QUOTED, '""', line[:500]).partition("#")[0]
@@ -96,12 +178,8 @@ def _remedy(error: str, lines: list[str]) -> str:
     return [*known, *causes, 'Write each setting as key = "text", key = 0.5 or key = ["a", "b"].'][0]
 
 
-# MERGED: From settings as people type them to what their types ask for. What cannot be told is left to pydantic.  # noqa: E501
-Place = tuple[str | int, ...]
-SCALARS = str | int | float | datetime.date
-
-
 def tidied(value: Any, kind: Any, place: Place = ()) -> Any:
+    """A value as its type asks for it. What cannot be told is left to pydantic."""
     origin, parts = get_origin(kind), get_args(kind)
     if origin is Annotated:
         return tidied(value, parts[0], place)
@@ -199,39 +277,6 @@ def _once_each(keys: list[Any], place: Place) -> list[Any]:
     return keys
 
 
-PROBLEMS_SHOWN = 8
-
-
-class Settings(pydantic.BaseModel):
-    """Frozen values that refuse unknown keys, so that a misspelt setting cannot pass unnoticed."""
-
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _as_meant(cls, values: Any) -> Any:
-        return tidied(values, cls)
-
-    @classmethod
-    def parse(cls, values: Mapping[str, Any], source: str) -> Self:
-        with faults_in(source):
-            return cls.model_validate(values)
-
-    @classmethod
-    def read(cls, path: str | Path) -> Self:
-        return cls.parse(read_toml(path), str(path))
-
-    @classmethod
-    def layer(cls, values: Mapping[str, Any], source: str) -> dict[str, Any]:
-        """Some of the settings, in our own spelling, so that they can be merged with others."""
-        with faults_in(source):
-            return dict(tidied(values, cls))
-
-    @classmethod
-    def read_layer(cls, path: str | Path) -> dict[str, Any]:
-        return cls.layer(read_toml(path), str(path))
-
-
 def _all_kept(given: Any, validate: pydantic.ValidatorFunctionWrapHandler) -> Any:
     if len(kept := validate(given)) < len(given):
         raise ValueError("a name is given twice, in two spellings. Keep one.")
@@ -239,51 +284,3 @@ def _all_kept(given: Any, validate: pydantic.ValidatorFunctionWrapHandler) -> An
 
 
 NamedOnce = pydantic.WrapValidator(_all_kept)  # for a section whose keys are changed as they are validated
-
-
-@contextmanager
-def faults_in(source: str) -> Iterator[None]:
-    """Says which file a wrong value came from."""
-    try:
-        yield
-    except pydantic.ValidationError as error:
-        problems = [located(each["loc"], each["msg"]) for each in error.errors()[:PROBLEMS_SHOWN]]
-        raise InputError(f"{source}: {'; '.join(problems).replace('Value error, ', '')}") from error
-    except ValueError as error:
-        raise InputError(f"{source}: {error}") from error
-
-
-@contextmanager
-def open_text(path: str | Path) -> Iterator[TextIO]:
-    try:
-        with decoded(Path(path).open("rb", buffering=0)) as file:
-            yield file
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it again with the encoding UTF-8.") from error
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-
-
-def read_text(path: str | Path) -> str:
-    with open_text(path) as file:
-        return file.read()
-
-
-def read_toml(path: str | Path) -> dict[str, Any]:
-    with open_text(path) as file:
-        text = file.read(MOST_SETTINGS_CHARACTERS + 1)
-    if len(text) > MOST_SETTINGS_CHARACTERS:
-        raise InputError(
-            f"{path} has more than {MOST_SETTINGS_CHARACTERS:,} characters, which is too many for a TOML "
-            "file. Check the path."
-        )
-    return parse_toml(text, str(path))
-
-
-def merged(values: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
-    """Section by section, with `more` going first."""
-    both = dict(values)
-    for key, value in more.items():
-        are_sections = isinstance(value, Mapping) and isinstance(both.get(key), Mapping)
-        both[key] = merged(both[key], value) if are_sections else value
-    return both

@@ -59,7 +59,7 @@ class Store:
         return Path(self._root) if "file" in self._files.protocol else None
 
     def check_writable(self) -> None:
-        """Called before long work. It makes no folder, so a refusal that follows leaves none."""
+        """Refuses a place that cannot be written, before long work. It makes no folder."""
         if self.folder is None:
             return
         nearest = next(path for path in (self.folder, *self.folder.parents) if os.path.lexists(path))
@@ -81,7 +81,7 @@ class Store:
             self._files.rm(self._path(name), recursive=True)
 
     def remove_files(self, names: Sequence[str]) -> None:
-        """In one request, where a bucket allows that."""
+        """Removes files, in one request where a bucket allows that."""
         if names:
             self._files.rm([self._path(name) for name in names])
 
@@ -94,7 +94,7 @@ class Store:
             ) from error
 
     def reading(self, name: str) -> BinaryIO:
-        """For a file too large to hold in memory."""
+        """Opens a file that is too large to hold in memory."""
         file: BinaryIO = self._files.open(self._path(name), "rb")
         return file
 
@@ -120,7 +120,7 @@ class Store:
 
     @contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
-        """For a file too large to hold in memory. It takes its name only once it is whole."""
+        """Opens a file to write in parts. It takes its name only once it is whole."""
         path = self._path(name)
         draft = f"{path}.{uuid.uuid4().hex}{PARTIAL}"
         self._files.makedirs(path.rpartition("/")[0], exist_ok=True)
@@ -185,7 +185,7 @@ class Store:
 
     @contextmanager
     def decoding(self, name: str = "") -> Iterator[None]:
-        """Around code that builds something from stored files, which may parse and still be wrong."""
+        """Reports a file as damaged if building something from it fails, though it parsed."""
         try:
             yield
         except GrailError:
@@ -277,7 +277,7 @@ class Store:
         self.remove(f"{aside}.json")
 
     def write_together(self, files: Mapping[str, bytes], manifest: str, stale: Collection[str] = ()) -> None:
-        """All of them or none, as `take` does it."""
+        """Writes all of the files or none, as `take` does it."""
         draft = self / f"draft{PARTIAL}"
         draft.remove("")  # a killed command's
         try:

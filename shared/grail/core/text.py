@@ -1,4 +1,4 @@
-"""Telling when two spellings are one name."""
+"""Users' text: decoding it, telling when two spellings are one name, and printing it safely."""
 
 import io
 import logging
@@ -8,6 +8,17 @@ from collections.abc import Collection
 from typing import Any, TextIO
 
 TWO_WORDS = {name.replace("_", ""): name for name in ("person_id", "item_id", "outcome_pre", "outcome_post")}
+
+SAMPLE_BYTES = 2**26
+# A small file cannot tell one single-byte code page from another, so the Western one alone is offered.
+ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp932", "gb18030", "cp949"),
+)
+
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+log = logging.getLogger(__name__)
 
 
 def column_name(header: object) -> str:
@@ -22,7 +33,7 @@ def fold(value: str) -> str:
 
 
 def as_seen(text: str) -> str:
-    """Without the differences that nobody sees and a model would: split accents, and kinds of space."""
+    """The text without differences that only a model would see: split accents, and kinds of space."""
     return (
         unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\u00a0", " ").replace("\u202f", " ")
     )
@@ -35,17 +46,6 @@ def as_spelt_in(known: Collection[str], value: str) -> str:
     wanted = fold(value)
     alike = {each for each in known if fold(each) == wanted}
     return alike.pop() if len(alike) == 1 else value
-
-
-# MERGED: Turning a file's bytes into text.
-SAMPLE_BYTES = 2**26
-# A small file cannot tell one single-byte code page from another, so the Western one alone is offered.
-ENCODINGS = (
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp932", "gb18030", "cp949"),
-)
-
-log = logging.getLogger(__name__)
 
 
 def decoded(file: Any, newline: str | None = None) -> TextIO:
@@ -62,10 +62,6 @@ def decoded(file: Any, newline: str | None = None) -> TextIO:
             "Note: %s is read as %s. If its letters look wrong, save it as UTF-8.", file.name, encoding
         )
     return io.TextIOWrapper(buffered, encoding, newline=newline)
-
-
-# MERGED: Users' text, where a control character would be obeyed or would spoil a file.
-CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 def printable(text: str) -> str:

@@ -17,7 +17,7 @@ KERNEL = r'_implementation\w*": (\{[^}]*|"[^"]*)/'  # as in "attn_implementation
 
 
 def check_links(store: Store) -> None:
-    """A link could have one of the user's own files read, or uploaded, as part of the model."""
+    """Refuses a link out of the folder, which could have the user's own files read or uploaded."""
     if store.folder is None:
         return
     root = store.folder.resolve()
@@ -30,7 +30,7 @@ def check_links(store: Store) -> None:
 
 
 def check_weights(weights: Store) -> None:
-    """Other libraries read this folder, and follow what its files tell them."""
+    """Refuses code among the weights, since other libraries follow what these files tell them."""
     names = weights.names()
     for name in names:
         if name.lower().endswith(CODE):
@@ -53,7 +53,7 @@ def check_finite(store: Store, name: str) -> None:
 
 
 def check_stays_here(settings: Mapping[str, Any], source: str) -> None:
-    """Of a stored language model's settings."""
+    """Refuses a stored language model's settings if they would run code or send data elsewhere."""
     if settings.get("engine"):
         wish = f"would start vLLM with {settings['engine']}, and such arguments can run code"
     elif settings.get("backend", "transformers") not in ("transformers", "vllm"):

@@ -1,7 +1,7 @@
-"""A checked log, and the batches that stages take from it."""
+"""A checked log, the batches that stages take from it, and its stored form for other processes."""
 
 import hashlib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -23,6 +23,11 @@ from grail.core.store import Store
 from grail.logs.description import Description
 from grail.logs.events import Events
 from grail.logs.findings import Finding
+
+FORMAT_VERSION = 1
+MANIFEST = "dataset.json"
+INDEXES = {"people": "person_id", "items": "item_id", "offers": None}
+INDEX = "(index)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,13 +134,6 @@ class Dataset:
         return np.asarray(self.actions[name])
 
 
-# MERGED: A log as it stands once it is read and checked, stored so that other processes need not do either.
-FORMAT_VERSION = 1
-MANIFEST = "dataset.json"
-INDEXES = {"people": "person_id", "items": "item_id", "offers": None}
-INDEX = "(index)"
-
-
 def save_tables(tables: Tables, store: Store) -> None:
     for name in INDEXES:
         _write(store, name, getattr(tables, name))
@@ -157,7 +155,7 @@ def save_dataset(dataset: Dataset, store: Store) -> None:
         "name": dataset.name,
         "description": dataset.description.model_dump(mode="json"),
         "has_positions": dataset.events.has_positions,
-        "remarks": [asdict(remark) for remark in dataset.remarks],
+        "remarks": [remark.record for remark in dataset.remarks],
     }
     store.write_json(MANIFEST, manifest)
 

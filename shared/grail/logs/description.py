@@ -17,7 +17,7 @@ Column = Literal[
 
 
 class Files(Settings):
-    """Tables that are not called events, people and items."""
+    """The names of tables that are not called events, people and items."""
 
     events: str | None = None
     people: str | None = None
@@ -67,12 +67,17 @@ class Description(Settings):
     design: Randomisation = Randomisation()
     events: EventRules = EventRules()
 
+    @property
+    def renames(self) -> dict[str, str]:
+        """`[columns]`, from our name for a column to the user's."""
+        return {str(ours): theirs for ours, theirs in self.columns.items()}
+
     def our_names(self, columns: tuple[str, ...]) -> list[str]:
-        """Lets the other sections use either name of a column that `[columns]` renames."""
+        """Our names for these columns, so that any section may use either name of a renamed one."""
         ours: dict[str, str] = {column_name(theirs): our for our, theirs in self.columns.items()}
         return [ours.get(column, column) for column in columns]
 
     def either_name(self, column: str) -> tuple[str, str]:
         """The user's name for a column, and ours."""
         [our] = self.our_names((column,))
-        return column_name({str(part): name for part, name in self.columns.items()}.get(our, our)), our
+        return column_name(self.renames.get(our, our)), our

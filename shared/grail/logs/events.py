@@ -1,30 +1,54 @@
 """Sorting the rows of an events table into slates, and the slates into each person's actions."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.core.limits import MOST_SLATE_OPTIONS, SMALLEST_GROUP
+from grail.core.limits import MOST_SLATE_OPTIONS
 from grail.core.records import ABSENT, DECLINED, Slates
-from grail.core.text import fold
 from grail.logs import values
 from grail.logs.description import EventRules
-from grail.logs.findings import Finding
+from grail.logs.findings import Finding, similar_values
 from grail.logs.formats.cells import EXACT
 from grail.logs.tables import Table
 from grail.logs.values import read_times
 
-# MERGED: The rows of an events table as arrays, sorted by person, session, step and position.
 MAX_POSITION = 1_000_000
 AVAILABLE = ("available", "availability", "avail", "av")
+
+REQUIRED = ("person_id", "item_id", "chosen")
+OPTIONAL = ("session", "step", "position", "time", "propensity")
+ACTION_COLUMNS = (
+    *("person", "session", "session_number", "start", "size", "propensity", "step"),
+    *("chosen", "item", "offer", "position", "time", "repeat", "earlier"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Events:
+    """A log's `options`, one for each row of its table, and its `actions`, which have these columns:
+
+    person, session, step   who and when; `session_number` counts sessions through the whole log
+    start, size             the slate's rows of `options`; size is 0 where no slate was recorded
+    chosen                  the column of the slate, or DECLINED
+    item, offer, position   what was chosen, as History holds it
+    repeat                  0, or which further choice of the same step this is
+    earlier                 how many actions the person took before this step
+    propensity              the chance that the platform would show the slate
+    time                    when, or NaN; dates are seconds since 1970
+    """
+
+    options: Slates
+    actions: pd.DataFrame
+    has_positions: bool
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """`position`, `time` and `propensity` are NaN where the table gives none."""
+    """An events table as arrays, sorted by person, session, step and position. NaN is not given."""
 
     table: Table
     order: np.ndarray  # the place of each in the table
@@ -44,8 +68,38 @@ class Rows:
             self.table.refuse(pd.Series(True, marked), column, problem)
 
 
+def no_events() -> Events:
+    nothing = np.zeros(0, dtype=np.int32)
+    actions = pd.DataFrame(dict.fromkeys(ACTION_COLUMNS, nothing))
+    return Events(Slates(nothing, nothing, nothing), actions, False)
+
+
+def read_events(
+    table: Table, people: pd.Index, items: pd.Index, rules: EventRules
+) -> tuple[Events, np.ndarray, list[Finding]]:
+    """The events, the place of each of their options in the table, and remarks for the audit."""
+    rows = _read_rows(table, people, items, rules)
+    starts = np.flatnonzero(changes(rows.session_number, rows.step))
+    sizes = np.diff(starts, append=len(rows.step))
+    clicks = np.add.reduceat(rows.chosen, starts, dtype=np.int32)
+    has_positions = not np.isnan(rows.position).all()
+    slates = pd.DataFrame({"start": starts, "size": sizes, "clicks": clicks})
+    # Rows that share a time or a day and were all chosen, as ratings are, were not offered side by side.
+    tied = (clicks == sizes) & (has_positions or "step" not in table.cells or rows.chosen.all())
+    slates["unrecorded"] = ((sizes == 1) | tied) & np.isnan(np.fmax.reduceat(rows.position, starts))
+    _check_slates(rows, slates, has_positions, rules.several)
+    slates["propensity"] = _slate_propensities(rows, starts, sizes)
+
+    offer = np.arange(len(rows.step), dtype=np.int32)
+    position = rows.position.copy() if has_positions else offer + 1 - np.repeat(starts, sizes)
+    position[np.repeat(slates["unrecorded"], sizes)] = 0
+    options = Slates(rows.item, offer, position.astype(np.int32))
+    events = Events(options, _actions(rows, slates, options, rules.several), has_positions)
+    return events, rows.order, list(_remarks(rows, starts))
+
+
 def available_rows(table: Table) -> Table:
-    """Without the options that a choice table lists as not offered. A count of stock stays an attribute."""
+    """The table without options that it lists as not offered. A count of stock stays an attribute."""
     for column in table.cells.columns.intersection(AVAILABLE):
         given = table.codes.get(column, table.cells[column]).dropna()
         if len(given) and given.str.lower().isin(values.FLAGS).all():
@@ -63,8 +117,8 @@ def _part(table: Table, kept: pd.Series) -> Table:
     return replace(table, cells=table.cells[kept], codes=table.codes.reindex(kept.index[kept]))
 
 
-def read_rows(table: Table, people: pd.Index, items: pd.Index, rules: EventRules) -> Rows:
-    """The order of the file decides nothing."""
+def _read_rows(table: Table, people: pd.Index, items: pd.Index, rules: EventRules) -> Rows:
+    """Parses and sorts the table, so that the order of the file decides nothing."""
     cells = table.cells
     absent = np.broadcast_to(np.nan, len(cells))
     person, item = _rows_of(cells["person_id"], people), _rows_of(cells["item_id"], items)
@@ -111,7 +165,7 @@ def _sessions(table: Table) -> pd.Categorical:
 
 
 def _session_numbers(person: np.ndarray, session: pd.Categorical, time: np.ndarray) -> np.ndarray:
-    """Counted from 1 through the log. A person's sessions go by time, or else by id with 2 before 10."""
+    """Each row's session, counted from 1 through the log: by time, or else by id with 2 before 10."""
     codes, pairs, began = _groups(person, session.codes, time)
     tied = pd.DataFrame({"person": pairs[0], "began": began}).duplicated(keep=False).to_numpy()
     labels, label_of = np.unique(pairs[1][tied], return_inverse=True)
@@ -122,7 +176,7 @@ def _session_numbers(person: np.ndarray, session: pd.Categorical, time: np.ndarr
 
 
 def _steps(table: Table, session_number: np.ndarray, time: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """As the table numbers them. Where it has no steps, or names them by ids, they go by time."""
+    """Each row's step, as the table numbers it. Where it has none, or names them by ids, by time."""
     if "step" in table.cells:
         numbers, is_id = values.parse_numbers(table, "step")
         if "time" not in table.cells or is_id.mean() <= 0.5 or "step" in table.codes:
@@ -159,167 +213,10 @@ def _groups(
 
 
 def _ranks(*keys: np.ndarray) -> np.ndarray:
-    """From 0, with the last key deciding first."""
+    """The rank of each row, from 0, with the last key deciding first."""
     ranks = np.empty(len(keys[0]), dtype=np.int32)
     ranks[np.lexsort(keys)] = np.arange(len(ranks))
     return ranks
-
-
-# MERGED: What reading the tables turned up, for the audit. Reports keep these, so none points to a person.
-MOST_COMPARED = 10_000  # a column with more values is free text, and not categories
-
-
-def bookkeeping(tables: Iterable[Table]) -> Iterator[Finding]:
-    for table in tables:
-        if table.bookkeeping:
-            tools = " and ".join(table.platforms)
-            message = (
-                f"{f'The bookkeeping of {tools} is' if tools else 'E-mail addresses are'} left out: "
-                f"{', '.join(sorted(table.bookkeeping))}. To keep a column, list it in dataset.toml, under "
-                "[roles], as before or categorical."
-            )
-            yield Finding("qualtrics_columns", "note", message)
-
-
-def unlisted(kind: str, ids: pd.Index) -> Iterator[Finding]:
-    if len(ids):
-        example = f", such as '{ids[0]}'," if kind == "items" else ""
-        yield Finding(
-            f"unlisted_{kind}",
-            "warning",
-            f"{len(ids):,} of the {kind} in the events{example} have no row in the {kind} table. They are "
-            "kept, with their attributes missing.",
-        )
-
-
-def about_events(rows: Rows, starts: np.ndarray) -> Iterator[Finding]:
-    """`starts` holds the first row of each slate."""
-    yield from similar_values("session", rows.session.categories, ())
-    yield from _odd_times(rows, starts)
-    for column in rows.table.cells.columns.intersection(["outcome_post", "arm"]):
-        yield Finding(
-            "misplaced_column",
-            "warning",
-            f"The events have a column '{column}', which is not used. Move it to the people table.",
-        )
-
-
-def _odd_times(rows: Rows, starts: np.ndarray) -> Iterator[Finding]:
-    earliest = np.fmin.reduceat(rows.time, starts)
-    # A click may come later than the slate was shown.
-    shown = np.where(rows.chosen, np.nan, rows.time) if len(rows.time) > 2 * len(starts) else rows.time
-    if (np.fmax.reduceat(shown, starts) > earliest).mean() > 0.5:
-        yield Finding(
-            "time_column",
-            "warning",
-            "'time' differs between the options of a slate. It is read as when a step happened, and no "
-            "policy sees it. If it is an attribute, such as a journey's length, rename it to something like "
-            "'minutes'.",
-        )
-    elif backwards := int(((np.diff(earliest) < 0) & (np.diff(rows.session_number[starts]) == 0)).sum()):
-        yield Finding(
-            "step_order",
-            "warning",
-            f"{backwards:,} steps have an earlier time than the step before them. 'step' decides the order. "
-            "To go by time, list step in dataset.toml, under [roles], as ignore.",
-        )
-
-
-def odd_categories(
-    kind: str, table: pd.DataFrame, categorical: list[str], holders: pd.Index | pd.Series | None
-) -> Iterator[Finding]:
-    """`holders` has the person of each row, unless the rows are items."""
-    for column in table.select_dtypes("str").columns.drop("title", errors="ignore"):
-        counts = table[column].value_counts().sort_index()
-        is_number = counts.index.str.fullmatch(values.NUMBER.replace(r"\.", "[.,]"))
-        is_mixed = column not in categorical and counts.sum() > counts[is_number].sum() > counts.sum() / 2
-        if not is_mixed and (len(counts) > MOST_COMPARED or counts.index.map(fold).is_unique):
-            continue
-        quotable = counts.index
-        if holders is not None:
-            people = pd.Series(holders.array, table.index).groupby(table[column]).nunique()
-            quotable = people.index[people >= SMALLEST_GROUP]
-        if is_mixed:
-            texts = counts.index[~is_number].intersection(quotable)
-            example = f"such as {texts[0][:60]!r}" if len(texts) else f"in {counts[~is_number].sum():,} rows"
-            yield Finding(
-                "mixed_column",
-                "warning",
-                f"In the {kind}, '{column}' holds numbers and also text, {example}, so each value is taken "
-                "as a category. Correct the text, or list it in dataset.toml, under [missing], as codes, or "
-                "the column under [roles], as categorical.",
-            )
-        yield from similar_values(column, counts.index[:MOST_COMPARED], quotable)
-
-
-def similar_values(column: str, distinct: pd.Index, quotable: Container[str]) -> Iterator[Finding]:
-    folded = distinct.map(fold)
-    if folded.has_duplicates:
-        first, second, *_ = distinct[folded == folded[folded.duplicated()][0]]
-        held = "values that differ only in capitals, spaces or a full stop"
-        if first in quotable and second in quotable:
-            held = f"both {first[:60]!r} and {second[:60]!r}"
-        message = (
-            f"'{column}' holds {held}, which count as different. If they are the same, spell them alike."
-        )
-        yield Finding("similar_values", "warning", message)
-
-
-REQUIRED = ("person_id", "item_id", "chosen")
-OPTIONAL = ("session", "step", "position", "time", "propensity")
-ACTION_COLUMNS = (
-    *("person", "session", "session_number", "start", "size", "propensity", "step"),
-    *("chosen", "item", "offer", "position", "time", "repeat", "earlier"),
-)
-
-
-@dataclass(frozen=True, eq=False)
-class Events:
-    """`options` has one entry for each row of the table, in order. `actions` has these columns:
-
-    person, session, step   who and when; `session_number` counts sessions through the whole log
-    start, size             the slate's rows of `options`; size is 0 where no slate was recorded
-    chosen                  the column of the slate, or DECLINED
-    item, offer, position   what was chosen, as History holds it
-    repeat                  0, or which further choice of the same step this is
-    earlier                 how many actions the person took before this step
-    propensity              the chance that the platform would show the slate
-    time                    when, or NaN; dates are seconds since 1970
-    """
-
-    options: Slates
-    actions: pd.DataFrame
-    has_positions: bool
-
-
-def no_events() -> Events:
-    nothing = np.zeros(0, dtype=np.int32)
-    actions = pd.DataFrame(dict.fromkeys(ACTION_COLUMNS, nothing))
-    return Events(Slates(nothing, nothing, nothing), actions, False)
-
-
-def read_events(
-    table: Table, people: pd.Index, items: pd.Index, rules: EventRules
-) -> tuple[Events, np.ndarray, list[Finding]]:
-    """The events, the place of each of their options in the table, and remarks for the audit."""
-    rows = read_rows(table, people, items, rules)
-    starts = np.flatnonzero(changes(rows.session_number, rows.step))
-    sizes = np.diff(starts, append=len(rows.step))
-    clicks = np.add.reduceat(rows.chosen, starts, dtype=np.int32)
-    has_positions = not np.isnan(rows.position).all()
-    slates = pd.DataFrame({"start": starts, "size": sizes, "clicks": clicks})
-    # Rows that share a time or a day and were all chosen, as ratings are, were not offered side by side.
-    tied = (clicks == sizes) & (has_positions or "step" not in table.cells or rows.chosen.all())
-    slates["unrecorded"] = ((sizes == 1) | tied) & np.isnan(np.fmax.reduceat(rows.position, starts))
-    _check_slates(rows, slates, has_positions, rules.several)
-    slates["propensity"] = _slate_propensities(rows, starts, sizes)
-
-    offer = np.arange(len(rows.step), dtype=np.int32)
-    position = rows.position.copy() if has_positions else offer + 1 - np.repeat(starts, sizes)
-    position[np.repeat(slates["unrecorded"], sizes)] = 0
-    options = Slates(rows.item, offer, position.astype(np.int32))
-    events = Events(options, _actions(rows, slates, options, rules.several), has_positions)
-    return events, rows.order, list(about_events(rows, starts))
 
 
 def _slate_propensities(rows: Rows, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -383,7 +280,7 @@ def _check_slates(rows: Rows, slates: pd.DataFrame, has_positions: bool, several
 
 
 def _actions(rows: Rows, slates: pd.DataFrame, options: Slates, several: str | None) -> pd.DataFrame:
-    """One for each click, in the order of their times, and one for each slate without any."""
+    """The table of actions: one for each click, by time, and one for each slate without any."""
     starts = slates["start"].to_numpy()
     acts = rows.chosen.copy()
     acts[starts[slates["clicks"] == 0]] = True
@@ -412,3 +309,36 @@ def _actions(rows: Rows, slates: pd.DataFrame, options: Slates, several: str | N
         "earlier": np.arange(len(row)) - np.searchsorted(person, person) - repeat,
     }
     return pd.DataFrame(actions, copy=False)
+
+
+def _remarks(rows: Rows, starts: np.ndarray) -> Iterator[Finding]:
+    """Warnings about the events, for the audit. `starts` holds the first row of each slate."""
+    yield from similar_values("session", rows.session.categories, ())
+    yield from _odd_times(rows, starts)
+    for column in rows.table.cells.columns.intersection(["outcome_post", "arm"]):
+        yield Finding(
+            "misplaced_column",
+            "warning",
+            f"The events have a column '{column}', which is not used. Move it to the people table.",
+        )
+
+
+def _odd_times(rows: Rows, starts: np.ndarray) -> Iterator[Finding]:
+    earliest = np.fmin.reduceat(rows.time, starts)
+    # A click may come later than the slate was shown.
+    shown = np.where(rows.chosen, np.nan, rows.time) if len(rows.time) > 2 * len(starts) else rows.time
+    if (np.fmax.reduceat(shown, starts) > earliest).mean() > 0.5:
+        yield Finding(
+            "time_column",
+            "warning",
+            "'time' differs between the options of a slate. It is read as when a step happened, and no "
+            "policy sees it. If it is an attribute, such as a journey's length, rename it to something like "
+            "'minutes'.",
+        )
+    elif backwards := int(((np.diff(earliest) < 0) & (np.diff(rows.session_number[starts]) == 0)).sum()):
+        yield Finding(
+            "step_order",
+            "warning",
+            f"{backwards:,} steps have an earlier time than the step before them. 'step' decides the order. "
+            "To go by time, list step in dataset.toml, under [roles], as ignore.",
+        )

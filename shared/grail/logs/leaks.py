@@ -1,4 +1,4 @@
-"""Whether a column gives the choice away, judged by what it predicts for held-out people.
+"""Leaks: a column or position that gives the choice or the outcome away, judged on held-out people.
 
 A strong preference predicts well too. The rest of the slate tells the two apart. Prices are set before the
 choice, so a slate may hold two bargains or none. Dwell times follow the choice, so it holds one long one.
@@ -24,13 +24,20 @@ SUSPECT, STRONG, DECISIVE = 0.25, 0.5, 0.7  # shares of the log-loss that item a
 FALSE_ALARMS = 0.002  # for each rule
 VERBS = {"error": "leaks", "warning": "may leak", "note": "nearly decides"}
 
+# For leaks through position.
+FEW = 0.05  # a leak in less than this share of the slates is a warning
+FAVOURITE = 0.96  # how often honest people may take the top result, or an option that earns its place
+EVIDENCE_TO_WARN, EVIDENCE_TO_STOP = np.log(20), np.log(1000)
+
+FEWEST_PEOPLE, MOST_PEOPLE, MOST_TERMS = 40, 4000, 12  # for copies of the outcome
+
 
 def attribute_leaks(dataset: Dataset, before: Collection[str]) -> Iterator[Finding]:
     slates, slate, rows = sample_slates(dataset)
     person, size, shown = slates["person"].to_numpy(), slates["size"].to_numpy(), dataset.events.options[rows]
     place = size[slate] + shown.position * dataset.events.has_positions * (size.max() + 1)
-    options = Target(np.isin(rows, dataset.actions["offer"]), slate, person[slate], [shown.item, place])
-    clicks = Target(slates["chosen"].to_numpy() != DECLINED, np.arange(len(slates)), person, [])
+    options = LeakTest(np.isin(rows, dataset.actions["offer"]), slate, person[slate], [shown.item, place])
+    clicks = LeakTest(slates["chosen"].to_numpy() != DECLINED, np.arange(len(slates)), person, [])
     found = None if "position" in before else clicks.judge(pd.Series(size, dtype=float))
     if found and found[0] != "note":
         message = f"Slate size gives away whether the person clicked: {found[1]}. {REMEDY['position']}"
@@ -67,8 +74,8 @@ def option_columns(
         yield from ((column, table[column].iloc[index]) for column in table if column not in but)
 
 
-class Target:
-    """A yes or no for each row. Each half of the people is predicted from the other half."""
+class LeakTest:
+    """Tests whether a column predicts a yes or no for each row, in each half of the people from the other."""
 
     def __init__(
         self, chosen: np.ndarray, slate: np.ndarray, person: np.ndarray, known: list[np.ndarray]
@@ -97,7 +104,7 @@ class Target:
         return min(found, key=lambda one: SEVERITIES.index(one[0]), default=None)
 
     def _rules(self, cells: pd.Series, codes: np.ndarray | None) -> Iterator[tuple[str, np.ndarray, float]]:
-        """Rows, however few, that a leak may mark, and how often an honest column could be right there."""
+        """Sets of rows that a leak may mark, each with how often an honest column could be right there."""
         missing, values = cells.isna().to_numpy(), pd.factorize(cells, use_na_sentinel=False)[0]
         yield "filled in", ~missing, 0.8
         yield "empty", missing, 0.8
@@ -142,7 +149,7 @@ class Target:
         return "chance" if found + 3 * error < expected else "unknown"
 
     def _contrast(self, values: np.ndarray) -> tuple[float, float]:
-        """Minus the products of rivals' values, less those across a person's slates; and its error."""
+        """How much more rivals' values differ than those across a person's slates, and its standard error."""
 
         def products(of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             slates = np.bincount(self.person, of * np.bincount(self.slate, of)[self.slate])
@@ -189,7 +196,7 @@ class Target:
 
 
 def _pooled(codes: np.ndarray) -> np.ndarray:
-    """Numbered from 1, with 0 for all that are rare."""
+    """The codes numbered from 1, with 0 for all that are rare."""
     codes = pd.factorize(codes)[0]
     return np.where(np.bincount(codes)[codes] < FEWEST_IN_CELL, 0, codes + 1)
 
@@ -202,14 +209,8 @@ def _beyond(hits: int, count: int, rate: float) -> bool:
     return bool(bdtrc(hits - 1, count, rate) < FALSE_ALARMS)
 
 
-# MERGED: Whether the choice can be read from its position.
-FEW = 0.05  # a leak in less than this share of the slates is a warning
-FAVOURITE = 0.96  # how often honest people may take the top result, or an option that earns its place
-EVIDENCE_TO_WARN, EVIDENCE_TO_STOP = np.log(20), np.log(1000)
-
-
 def position_leak(dataset: Dataset) -> Iterator[Finding]:
-    """Each rule names one place, and is tried on each slate size."""
+    """Finds a place in the slate that is nearly always chosen. Each place is tried on each slate size."""
     slates = dataset.actions[["size", "chosen"]].iloc[dataset.scored]
     counts = slates[(slates["chosen"] != DECLINED) & (slates["size"] > 1)].value_counts()
     size, chosen = (counts.index.get_level_values(name) for name in ("size", "chosen"))
@@ -299,10 +300,6 @@ def position_bias(slates: pd.DataFrame) -> Iterator[Finding]:
         )
 
 
-# MERGED: Whether an attribute of people is a copy of the outcome, judged by what it predicts for held-out people.  # noqa: E501
-FEWEST_PEOPLE, MOST_PEOPLE, MOST_TERMS = 40, 4000, 12
-
-
 def outcome_leaks(dataset: Dataset, before: Collection[str]) -> Iterator[Finding]:
     if "outcome_post" not in dataset.people:
         return
@@ -365,7 +362,7 @@ def _in_order(cells: pd.Series, post: np.ndarray) -> bool:
 
 
 def _terms(cells: pd.Series) -> np.ndarray:
-    """Indicators of the commonest categories, or a linear spline."""
+    """Regressors for a column: indicators of its commonest categories, or a linear spline."""
     count = int(np.clip(len(cells) // 20, 2, MOST_TERMS))
     if not pd.api.types.is_float_dtype(cells) or cells.isna().all():
         common = cells.value_counts().index[: 4 * count]

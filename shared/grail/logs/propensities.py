@@ -1,67 +1,18 @@
-"""The chance that the platform would show each logged slate: as logged, or else estimated."""
+"""Propensities of logged slates, as logged or estimated, and whether a scenario overlaps them."""
 
 import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.core.records import ABSENT
+from grail.core.retrieval import among, seen_items
 from grail.logs.dataset import Dataset
 
-# MERGED: Whether a log holds enough of what a scenario would show to speak for it.
 FEWEST_EFFECTIVE = 30
 TOLERANCE, STANDARD_ERRORS = 0.1, 4  # a mean weight is astray if it is further than both from 1
 ADVICE = (
     "Try a scenario nearer to the logging recommender, with slates drawn at random, or use `grail simulate`, "
     "which relies on models where the log is silent."
 )
-
-
-def effective_size(weights: np.ndarray) -> float:
-    if not weights.any():
-        return 0.0
-    scaled = weights / weights.max()  # the square of a tiny weight would be zero
-    return float(scaled.sum() ** 2 / np.sum(scaled**2))
-
-
-def astray(weights: np.ndarray, survey: np.ndarray, tolerance: float = TOLERANCE) -> bool:
-    """Weights average 1 if the log can show all that the scenario shows, and the propensities are right."""
-    shares = survey / survey.sum()
-    mean = shares @ weights
-    return bool(abs(mean - 1) > max(tolerance, STANDARD_ERRORS * np.linalg.norm(shares * (weights - mean))))
-
-
-def arm_factors(weights: pd.Series, arms: pd.Series, strata: pd.Series) -> pd.Series:
-    """Randomised arms are alike, so those that cover the scenario can stand in for those that do not."""
-    uncovered = weights.groupby(arms).transform(
-        lambda arm: float(astray(arm.to_numpy(), np.ones(len(arm))) and arm.mean() < 1)
-    )
-    covers = 1 - uncovered
-    if not covers.any():
-        return pd.Series(1.0, weights.index)
-    return (covers / covers.groupby(strata).transform("mean")).fillna(0)
-
-
-def check_overlap(weights: np.ndarray, survey: np.ndarray, subject: str, source: str) -> None:
-    """`subject` opens the message."""
-    effective, people = effective_size(weights * survey), len(weights)
-    if not weights.any():
-        problem = f"none of the {people:,} people saw only slates that it could have shown"
-    elif effective < FEWEST_EFFECTIVE:
-        problem = (
-            f"{np.count_nonzero(weights):,} of the {people:,} people saw only slates that it could have "
-            f"shown, and once weighted they count as {effective:.1f} (the effective sample size), where "
-            f"{FEWEST_EFFECTIVE} are needed"
-        )
-    elif astray(weights, survey):
-        problem = (
-            f"the weights average {np.average(weights, weights=survey):.3g} and should average 1. Either it "
-            f"shows slates that the platform never does, or the {source} propensities are not those of "
-            "whole, ordered slates, or the people left out saw other slates than the rest"
-        )
-    else:
-        return
-    raise InputError(f"{subject} does not overlap the log enough for an estimate: {problem}. {ADVICE}")
-
 
 ROUNDS = 50
 REPEATED = 0.5  # the share of slates that must recur for their frequencies to be used
@@ -99,7 +50,7 @@ def slate_propensities(dataset: Dataset, rows: np.ndarray) -> tuple[np.ndarray, 
         chances, how = times / _times_seen(context), "as how often each slate followed its current item"
     else:
         chances, how = np.empty(len(rows)), "as if items were drawn in turn, each with a fixed weight"
-        seen = _withheld(np.where(history.same_session, history.item, ABSENT), slates.item)
+        seen = _withheld(seen_items(history), slates.item)
         for each in np.unique(arm):
             chances[arm == each] = _drawn_in_turn(slates.item[arm == each], seen[arm == each])
     sentence = (
@@ -116,12 +67,11 @@ def _times_seen(rows: np.ndarray) -> np.ndarray:
 
 def _withheld(seen: np.ndarray, shown: np.ndarray) -> np.ndarray:
     """[B, H] the session's earlier choices if the platform never shows one again, and else [B, 0]."""
-    returns = any(((shown == column[:, None]) & (shown != ABSENT)).any() for column in seen.T)
-    return seen[:, :0] if returns else seen
+    return seen[:, :0] if among(shown, seen).any() else seen
 
 
 def _drawn_in_turn(shown: np.ndarray, withheld: np.ndarray) -> np.ndarray:
-    """[B] under a Plackett-Luce model, fitted by Hunter's minorise-maximise rule."""
+    """[B] each slate's chance under a Plackett-Luce model, fitted by Hunter's minorise-maximise rule."""
     shown, withheld = shown + 1, withheld + 1  # so that padding is item 0, with no weight
     real, items = shown > 0, max(shown.max(), withheld.max(initial=0)) + 1
     counts = np.bincount(shown[real], minlength=items)
@@ -136,7 +86,54 @@ def _drawn_in_turn(shown: np.ndarray, withheld: np.ndarray) -> np.ndarray:
 
 
 def _weight_left(weights: np.ndarray, shown: np.ndarray, withheld: np.ndarray) -> np.ndarray:
-    """[B, M] of all the items that could still be drawn for each place."""
+    """[B, M] the total weight of the items that could still be drawn for each place."""
     drawn = weights[shown]
     left = weights.sum() - weights[withheld].sum(axis=1, keepdims=True) - drawn.cumsum(axis=1) + drawn
     return np.where(shown > 0, np.maximum(left, drawn), 1)
+
+
+def effective_size(weights: np.ndarray) -> float:
+    if not weights.any():
+        return 0.0
+    scaled = weights / weights.max()  # the square of a tiny weight would be zero
+    return float(scaled.sum() ** 2 / np.sum(scaled**2))
+
+
+def astray(weights: np.ndarray, survey: np.ndarray, tolerance: float = TOLERANCE) -> bool:
+    """Whether the mean weight is far from 1, as it is without overlap or with wrong propensities."""
+    shares = survey / survey.sum()
+    mean = shares @ weights
+    return bool(abs(mean - 1) > max(tolerance, STANDARD_ERRORS * np.linalg.norm(shares * (weights - mean))))
+
+
+def arm_factors(weights: pd.Series, arms: pd.Series, strata: pd.Series) -> pd.Series:
+    """Reweights the randomised arms that cover the scenario, so that they stand in for the others."""
+    uncovered = weights.groupby(arms).transform(
+        lambda arm: float(astray(arm.to_numpy(), np.ones(len(arm))) and arm.mean() < 1)
+    )
+    covers = 1 - uncovered
+    if not covers.any():
+        return pd.Series(1.0, weights.index)
+    return (covers / covers.groupby(strata).transform("mean")).fillna(0)
+
+
+def check_overlap(weights: np.ndarray, survey: np.ndarray, subject: str, source: str) -> None:
+    """Refuses importance weights that cannot support an estimate. `subject` opens the message."""
+    effective, people = effective_size(weights * survey), len(weights)
+    if not weights.any():
+        problem = f"none of the {people:,} people saw only slates that it could have shown"
+    elif effective < FEWEST_EFFECTIVE:
+        problem = (
+            f"{np.count_nonzero(weights):,} of the {people:,} people saw only slates that it could have "
+            f"shown, and once weighted they count as {effective:.1f} (the effective sample size), where "
+            f"{FEWEST_EFFECTIVE} are needed"
+        )
+    elif astray(weights, survey):
+        problem = (
+            f"the weights average {np.average(weights, weights=survey):.3g} and should average 1. Either it "
+            f"shows slates that the platform never does, or the {source} propensities are not those of "
+            "whole, ordered slates, or the people left out saw other slates than the rest"
+        )
+    else:
+        return
+    raise InputError(f"{subject} does not overlap the log enough for an estimate: {problem}. {ADVICE}")

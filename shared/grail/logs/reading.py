@@ -1,4 +1,4 @@
-"""From a folder or from DataFrames to a Dataset."""
+"""Reading a log, or a pool of participants, from a folder or from DataFrames."""
 
 import logging
 import re
@@ -16,21 +16,23 @@ from grail.core.lock import recover
 from grail.core.records import Scale, Tables
 from grail.core.text import column_name
 from grail.logs import events as event_columns
-from grail.logs import events as remarks
-from grail.logs import values
-from grail.logs import values as codes
+from grail.logs import findings, values
 from grail.logs.dataset import Dataset
 from grail.logs.description import Description, Roles
 from grail.logs.events import available_rows, no_events, read_events
 from grail.logs.missing import MISSING, NO_ANSWER
 from grail.logs.tables import SAVE_AS, Table, TableSource, is_readable, read_table, stem_of
-from grail.logs.values import ids
 
 Data: TypeAlias = str | Path | pd.DataFrame | Mapping[str, Any] | Dataset
 REQUIRED = {"events": event_columns.REQUIRED, "people": ("person_id",), "items": ("item_id",)}
 NEVER_SEEN = ("outcome_post", "arm", "propensity", "chosen")  # by a policy, in whichever table
 PEOPLE_NUMBERS = ("outcome_pre", "outcome_post", "weight")
 PEOPLE_LABELS = ("arm", "study")
+
+RENAME_IN = 'a --mapping file, under [person_id], as column = "…"'
+WITHHELD = rf"{NO_ANSWER}|#n/a|nan|null|[.-]"
+
+log = logging.getLogger(__name__)
 
 
 def load(data: Data) -> Dataset:
@@ -78,7 +80,7 @@ def find_description(folder: Path) -> Path | None:
 
 
 def _named_files(description: Path) -> dict[str, Path]:
-    """Only files beside the description, so that a stranger's cannot have others read."""
+    """The tables that [files] names, which must be beside the description, so that it can read no others."""
     beside = {path.name: path for path in description.parent.iterdir() if path.is_file()}
     named = Description.read(description).files.model_dump(include=set(REQUIRED), exclude_none=True)
     for kind, name in named.items():
@@ -113,20 +115,20 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
         "people": _people(tables.get("people"), description),
         "items": _listed(tables.get("items"), "item_id", ["title", *categorical], leave_out=hidden),
     }
-    findings = list(remarks.bookkeeping(tables.values()))
+    remarks = list(findings.bookkeeping(tables.values()))
     for kind, known in listed.items():
         unlisted = _unlisted(known.index, tables.get("events"))
         listed[kind] = known.reindex(known.index.append(unlisted).sort_values())
         ids = listed[kind].index
-        findings += remarks.similar_values(str(ids.name), ids, ids if kind == "items" else ())
+        remarks += findings.similar_values(str(ids.name), ids, ids if kind == "items" else ())
         if kind in tables:
-            findings += remarks.unlisted(kind, unlisted)
+            remarks += findings.unlisted(kind, unlisted)
     people, items = listed.values()
     events, offers = no_events(), pd.DataFrame()
     holders, text = {"people": people.index}, [*categorical, *PEOPLE_LABELS]
     if table := tables.get("events"):
         events, order, found = read_events(table, people.index, items.index, description.events)
-        findings += found
+        remarks += found
         columns = table.cells.columns.difference(
             [*event_columns.REQUIRED, *event_columns.OPTIONAL, *hidden], sort=False
         )
@@ -135,8 +137,8 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
     visible = people.drop(columns=[*hidden, "study", "weight"], errors="ignore")
     for kind, attributes in {"people": people, "items": items, "events": offers}.items():
         if kind in tables:
-            codes.refuse_undeclared(kind, tables[kind], attributes, description)
-            findings += remarks.odd_categories(kind, attributes, text, holders.get(kind))
+            values.refuse_undeclared(kind, tables[kind], attributes, description)
+            remarks += findings.odd_categories(kind, attributes, text, holders.get(kind))
     return Dataset(
         name=description.name or name,
         description=description,
@@ -144,7 +146,7 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
         people=people,
         events=events,
         members=np.arange(len(people)),
-        remarks=tuple(findings),
+        remarks=tuple(remarks),
     )
 
 
@@ -152,7 +154,7 @@ def _read_tables(
     sources: Mapping[str, TableSource], description: Description
 ) -> tuple[dict[str, Table], Description]:
     """The tables, and the description with a role for each of the columns that share a heading."""
-    renames = {str(ours): theirs for ours, theirs in description.columns.items()}
+    renames = description.renames
     keys = {"people": description.files.people_key, "items": description.files.items_key}
     own = {kind: renames | {REQUIRED[kind][0]: key} for kind, key in keys.items() if key}
     tables = {
@@ -186,12 +188,12 @@ def _read_tables(
         unused = {*description.our_names(roles.ignore), *left_out} - set(REQUIRED[kind])
         cells = table.cells.drop(columns=unused, errors="ignore")
         table = replace(table, cells=cells, bookkeeping=left_out)
-        tables[kind] = codes.as_described(available_rows(table) if kind == "events" else table, description)
+        tables[kind] = values.as_described(available_rows(table) if kind == "events" else table, description)
     return tables, description
 
 
 def unwanted_bookkeeping(table: Table, description: Description) -> tuple[str, ...]:
-    """A column that the description names is wanted, unless it is named to be ignored."""
+    """The survey tool's own columns, but for those that the description asks for by name."""
     roles, missing = description.roles, description.missing
     named = (*roles.before, *roles.after, *roles.categorical, *missing.columns, *missing.real)
     return tuple(name for name in table.bookkeeping if name not in (*named, *description.design.columns))
@@ -260,13 +262,6 @@ def _unlisted(listed: pd.Index, events: Table | None) -> pd.Index:
     return unlisted
 
 
-# MERGED: A pool of participants, from a user's table.
-RENAME_IN = 'a --mapping file, under [person_id], as column = "…"'
-WITHHELD = rf"{NO_ANSWER}|#n/a|nan|null|[.-]"
-
-log = logging.getLogger(__name__)
-
-
 def read_pool(source: TableSource, id_column: str | None = None) -> Table:
     """A table with `person_id` and traits, or a data set's folder, whose `people` are taken."""
     description, name = Description(), "the pool"
@@ -277,10 +272,11 @@ def read_pool(source: TableSource, id_column: str | None = None) -> Table:
         if "description" in files:
             description = Description.read(files["description"])
         source, name = files["people"], "people"
-    renames = {str(ours): theirs for ours, theirs in description.columns.items()}
-    renames |= {"person_id": id_column} if id_column else {}
+    renames = description.renames | ({"person_id": id_column} if id_column else {})
     table = read_table(source, name, ["person_id"], renames, rename_in=RENAME_IN)
-    table.check(ids(table, "person_id").duplicated(), "person_id", "{value} is listed twice. Keep one row.")
+    table.check(
+        values.ids(table, "person_id").duplicated(), "person_id", "{value} is listed twice. Keep one row."
+    )
     bare = table.cells[table.cells.count(axis="columns") == 1]
     if 0 < len(bare) < len(table.cells):
         log.warning(
@@ -290,14 +286,14 @@ def read_pool(source: TableSource, id_column: str | None = None) -> Table:
         )
     left_out = unwanted_bookkeeping(table, description)
     table = replace(table, cells=table.cells.drop(columns=list(left_out)), bookkeeping=left_out)
-    for finding in remarks.bookkeeping([table]):
+    for finding in findings.bookkeeping([table]):
         log.warning("Note: %s", finding.message)
-    table = codes.without_declared(table, description)
+    table = values.without_declared(table, description)
     # An age has its own check.
-    traits = table.cells.columns.difference(["age", *table.real, *codes.of_design(table, description)])
+    traits = table.cells.columns.difference(["age", *table.real, *values.of_design(table, description)])
     suspected = {}
     for column in traits:
-        if found := codes.undeclared(table, column, pd.to_numeric(table.cells[column], errors="coerce")):
+        if found := values.undeclared(table, column, pd.to_numeric(table.cells[column], errors="coerce")):
             log.warning(
                 "Note: in %s, '%s' holds %s: no answer, unless it is mapped.", table.name, column, found
             )

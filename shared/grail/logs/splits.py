@@ -1,8 +1,8 @@
-"""Which part of a log is fitted to, and which is tested."""
+"""Splits of a log into training and test parts, by people or by time."""
 
 import datetime
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Protocol, Required, Self, TypeAlias, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,30 @@ from grail.logs.dataset import Dataset
 UNTESTED = -1  # in place of a fold
 DEFAULT_FOLDS = 5
 
+Moment: TypeAlias = str | float | datetime.date
+TESTED_SHARE = 0.2
+FEW_PEOPLE = 30  # with fewer, a bootstrap's intervals are too narrow
+HOUR = 3600
+DATES = (3e8, 4e9)  # as seconds since 1970, the years 1979 to 2096
+
+
+class SplitRecord(TypedDict, total=False):
+    """A split as results keep it. The figures after `folds` are those of a split by time."""
+
+    by: Required[str]
+    description: Required[str]  # for readers
+    folds: int
+    test_from: str
+    trained_until: str
+    training_steps: int
+    tested_steps: int
+    unused_steps: int
+    tested_people: int
+    new_people: int
+
 
 class Split(Protocol):
-    """Each of its `count` folds is tested on what was fitted to that fold's `training`."""
+    """Folds of a log. Each of the `count` folds tests what was fitted to its `training` part."""
 
     @property
     def count(self) -> int: ...
@@ -42,9 +63,7 @@ class Split(Protocol):
         """The people whose outcomes can be used. Each trains every fold but their own."""
         ...
 
-    def describe(self, dataset: Dataset) -> dict[str, Any]:
-        """`by`, a `description` for readers, and the split's own figures."""
-        ...
+    def describe(self, dataset: Dataset) -> SplitRecord: ...
 
 
 @dataclass(frozen=True)
@@ -65,7 +84,7 @@ class ByPeople:
     def placed(self, dataset: Dataset) -> Dataset:
         return dataset
 
-    def describe(self, dataset: Dataset) -> dict[str, Any]:
+    def describe(self, dataset: Dataset) -> SplitRecord:
         description = (
             f"People were split into {self.count} folds, and each fold was scored by models fitted to the "
             "others."
@@ -98,17 +117,9 @@ def split(dataset: Dataset, fold: int, folds: int, seed: int) -> tuple[Dataset, 
     return dataset.subset(dataset.members[~inside]), dataset.subset(dataset.members[inside])
 
 
-# MERGED: The split that trains on the past and tests on the future.
-Moment: TypeAlias = str | float | datetime.date
-TESTED_SHARE = 0.2
-FEW_PEOPLE = 30  # with fewer, a bootstrap's intervals are too narrow
-HOUR = 3600
-DATES = (3e8, 4e9)  # as seconds since 1970, the years 1979 to 2096
-
-
 @dataclass(frozen=True)
 class ByTime:
-    """One fold. A person's outcome counts as measured just after their last step."""
+    """One fold, that trains on the past and tests on the future. An outcome follows a person's last step."""
 
     test_from: float
     trained_until: float | None = None  # no step was later, of models that were fitted to another log
@@ -117,7 +128,7 @@ class ByTime:
 
     @classmethod
     def of(cls, dataset: Dataset, test_from: Moment | None = None) -> Self:
-        """By default the latest fifth of the slates is tested, or of the steps if there are no slates."""
+        """The split at `test_from`, or else before the latest fifth of the slates (or steps, without any)."""
         times = _testable_times(dataset)
         first, last = times.iloc[0], times.iloc[-1]
         if first == last:
@@ -137,7 +148,7 @@ class ByTime:
 
     @classmethod
     def after(cls, trained_until: float, dataset: Dataset, test_from: Moment | None = None) -> Self:
-        """For models that are fitted already. By default, every step later than their last is tested."""
+        """The split for models that are fitted already. By default it tests every step after their last."""
         times = _testable_times(dataset)
         later = times[times > trained_until]
         first = _just_before(later.min(), dataset, after=trained_until)
@@ -192,10 +203,12 @@ class ByTime:
         person, (past, tested) = dataset.actions["person"].to_numpy(), self._sides(dataset)
         return dataset.subset(np.union1d(np.setdiff1d(person, person[~past]), person[tested]))
 
-    def describe(self, dataset: Dataset) -> dict[str, Any]:
+    def describe(self, dataset: Dataset) -> SplitRecord:
         person, (past, tested) = dataset.actions["person"].to_numpy(), self._sides(dataset)
         first_clicks, people = dataset.actions["repeat"].to_numpy() == 0, np.unique(person[tested])
-        figures: dict[str, Any] = {
+        figures: SplitRecord = {
+            "by": "time",
+            "description": "",
             "test_from": _written(self.test_from),
             "training_steps": int((first_clicks & past).sum()),
             "tested_steps": int((first_clicks & tested).sum()),
@@ -227,7 +240,7 @@ class ByTime:
                 " Steps with no time, or listed after a later step of the same person, were neither fitted "
                 "to nor scored: {unused_steps:,} in all."
             )
-        return {"by": "time", "description": description.format(**figures), **figures}
+        return {**figures, "description": description.format(**figures)}
 
     def _sides(self, dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
         """Which actions train, and which are tested.
@@ -267,7 +280,7 @@ def _is_shared(time: float, dataset: Dataset) -> bool:
 
 
 def _units(time: float) -> list[int]:
-    """The largest first."""
+    """The units that a time may be rounded to, the largest first."""
     return [24 * HOUR, HOUR, 60, 1] if _is_date(time) else [10**power for power in range(15, -1, -1)]
 
 
@@ -281,7 +294,7 @@ def _times(dataset: Dataset) -> pd.Series:
 
 
 def _testable_times(dataset: Dataset) -> pd.Series:
-    """Of the slates, or of the steps if there are no slates. Sorted, with the actions' rows as index."""
+    """The sorted times of the slates, or of the steps if there are none, indexed by action."""
     times = _times(dataset)
     times = (times.iloc[dataset.scored] if len(dataset.scored) else times).dropna().sort_values()
     if times.empty:
@@ -298,7 +311,7 @@ def _places(rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
 
 
 def _moment(given: Moment) -> float:
-    """As the log's own times are read."""
+    """A time that the user gave, read as the log's own are."""
     if np.isfinite(number := pd.to_numeric(str(given), errors="coerce")):
         return float(number)
     stamp = pd.to_datetime(str(given), format="ISO8601", utc=True, errors="coerce")
@@ -308,7 +321,7 @@ def _moment(given: Moment) -> float:
 
 
 def _written(time: float) -> str:
-    """In a form that `--test-from` takes."""
+    """A time as text, in a form that `--test-from` takes."""
     if _is_date(time):
         return datetime.datetime.fromtimestamp(time, datetime.UTC).isoformat().replace("+00:00", "Z")
     return repr(float(time)).removesuffix(".0")

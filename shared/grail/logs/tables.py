@@ -1,4 +1,4 @@
-"""Reading one table from a file or a DataFrame, keeping track of where each row came from."""
+"""Reading one table with the row that each cell came from, and writing one that is safe in a spreadsheet."""
 
 import csv
 import logging
@@ -34,12 +34,16 @@ SAVE_AS = "Unpack it if it is an archive, or save it as .csv, .xlsx, .dta, .sav,
 R_ROUND_NUMBER = r"[1-9](?:\.\d{1,4})?e\+(?:0[5-9]|1[0-4])"  # exact, unlike a spreadsheet's 1.2E+11
 SUMMARY_ROW = r"(grand )?totals?:?|sum|average|mean"
 
+NUMBER = r"[-+][\d.]+(?:[eE][-+]?\d+)?"
+FORMULA = r"[\t\r]|\s*[-+=@]"
+CALL = r"\s*[-+=@][\s\S]*[(|!]"  # a formula that can do more than show an error
+
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Table:
-    """Every cell as text, or missing where it was empty. The index is the row number that the user sees."""
+    """A table of text, missing where a cell was empty. The index is the row number that the user sees."""
 
     name: str
     cells: pd.DataFrame
@@ -156,7 +160,7 @@ def _read_file(path: Path, count_required: CountRequired, sheet_name: str) -> Ta
 
 
 def _named(table: Table, count_required: CountRequired, required: set[str], ours: Mapping[str, str]) -> Table:
-    """Without further rows of headings and columns that have none, and with our names for the rest."""
+    """The table with our names for its columns, and without extra header rows or unnamed columns."""
     platform, count = surveys.under_header(table.cells, count_required, len(required))
     header, further = (
         list(map(str, table.cells.columns)),
@@ -186,7 +190,7 @@ def _named(table: Table, count_required: CountRequired, required: set[str], ours
 
 
 def _without_repeats(cells: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    """Exports that were joined end to end each bring their own header."""
+    """Drops rows that repeat the header, as exports that were joined end to end do."""
     named = [(place, heading.strip()) for place, heading in enumerate(header) if heading.strip()]
     repeats = pd.Series(len(named) > 1, cells.index)
     for place, heading in named:
@@ -197,7 +201,7 @@ def _without_repeats(cells: pd.DataFrame, header: list[str]) -> pd.DataFrame:
 
 
 def _names(table: str, headings: list[str], ours: Mapping[str, str], parts: set[str]) -> list[str]:
-    """Two columns called Q7 become `q7_(1)` and `q7_(2)`, unless they would have to play a part."""
+    """The name of each column. Two called Q7 become `q7_(1)` and `q7_(2)`, unless they must play a part."""
     names = ["" if is_unnamed(heading) else column_name(heading) for heading in headings]
     # A column that has one of our names, while another was given that role, is an ordinary attribute.
     renames = {our: f"{our}_attribute" for theirs, our in ours.items() if theirs in names} | dict(ours)
@@ -214,22 +218,19 @@ def _names(table: str, headings: list[str], ours: Mapping[str, str], parts: set[
 
 
 def _as_meant(cells: pd.DataFrame) -> pd.DataFrame:
-    """Undoes R's 1e+05, and the apostrophe with which `export` keeps text from being a formula."""
+    """Undoes R's 1e+05, and the apostrophe with which `csv_bytes` keeps text from being a formula."""
     cells = cells.copy(deep=False)
     for name in cells:
         if len(round_ones := cells[name][cells[name].str.fullmatch(R_ROUND_NUMBER)]):
-            cells[name] = cells[name].mask(cells.index.isin(round_ones.index), round_ones.map(_in_full))
+            in_full = round_ones.astype(float).map("{:.0f}".format)
+            cells[name] = cells[name].mask(cells.index.isin(round_ones.index), in_full)
         if not name.endswith("_id") and name != "session" and cells[name].str.startswith("'").any():
             cells[name] = cells[name].str.replace(r"^'([-+=@])", r"\1", regex=True)
     return cells
 
 
-def _in_full(number: str) -> str:
-    return f"{float(number):.0f}"
-
-
 def _check_last_row(table: Table, column: str) -> None:
-    """Totals or a footnote below the table would otherwise count as one more person."""
+    """Refuses totals or a footnote below the table, which would count as one more person."""
     cells = table.cells[column]
     last = cells.tail(1)
     remedy = "Remove it or, if it is real, move it further up."
@@ -240,14 +241,8 @@ def _check_last_row(table: Table, column: str) -> None:
         table.refuse(last.notna(), column, f"{{value}} looks like a note below the table. {remedy}")
 
 
-# MERGED: Writing a table for a spreadsheet.
-NUMBER = r"[-+][\d.]+(?:[eE][-+]?\d+)?"
-FORMULA = r"[\t\r]|\s*[-+=@]"
-CALL = r"\s*[-+=@][\s\S]*[(|!]"  # a formula that can do more than show an error
-
-
 def csv_bytes(table: pd.DataFrame) -> bytes:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Ids stay as they are."""
+    """The table as CSV. Text that a spreadsheet would run as a formula gets an apostrophe, but ids do not."""
     safe = table.set_axis(_as_text(table.columns.to_series()), axis="columns")
     for column in safe.select_dtypes(["str", "object", "category"]):
         if column.endswith("_id") or column == "session":
@@ -261,7 +256,7 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
 
 
 def check_free(path: str | Path, *, overwrite: bool) -> None:
-    """Called before the work starts, so that a refusal wastes none."""
+    """Refuses an output file that cannot be written. Call it first, so that a refusal wastes no work."""
     path = Path(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give --out the name of a file, such as {path / 'table.csv'}.")

@@ -1,4 +1,4 @@
-"""Turning a table's text into ids, numbers, flags and attributes."""
+"""What a table's text means: ids, flags, numbers, attributes, times, and a survey's codes for no answer."""
 
 import functools
 import logging
@@ -12,16 +12,24 @@ import pyarrow as pa
 
 from grail.core.errors import InputError
 from grail.core.text import fold
-from grail.logs import missing, values
 from grail.logs.description import Description
 from grail.logs.formats.cells import cell_text
-from grail.logs.missing import LONG_CODES, MISSING, MISSING_NUMBERS, NO_ANSWER, NO_NUMBER
+from grail.logs.missing import (
+    LONG_CODES,
+    MISSING,
+    MISSING_NUMBERS,
+    NO_ANSWER,
+    NO_NUMBER,
+    far_off,
+    labelled_codes,
+)
 from grail.logs.tables import Table
 
 FLAGS = {
     **dict.fromkeys(["1", "1.0", "1,0", "1.00", "1,00", "true", "t", "yes", "y"], True),
     **dict.fromkeys(["0", "0.0", "0,0", "0.00", "0,00", "false", "f", "no", "n"], False),
 }
+YES = [word for word, flag in FLAGS.items() if flag]
 # A spreadsheet rounds a long number, and takes an id that starts with a minus for a formula.
 DAMAGED_ID = r"\d(?:[.,]\d+)?[eE]\+\d+|#NAME\?"
 FAILED_FORMULA = r"#(?:DIV/0!|VALUE!|REF!|NUM!|NAME\?|#+)"
@@ -34,6 +42,30 @@ ACCOUNTANTS_MINUS = r"^\(([$€£¥]?[\d.,]+)\)$|^([\d.,]+)-$"
 TICKED = r"[1-9]\d?(?:[,;] ?[1-9]\d?)+"  # the options of a tick-all question
 MOSTLY = 0.9
 FEW = 3  # numbers that make a scale, and texts that could be its words for no answer
+
+# Times, as programs and spreadsheets write them.
+EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
+CLOCK = r"(?i)(?:^|(?-i:[\sT,]+))([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?(?:\s?([ap])\.?m\b\.?)?"
+YEAR_LAST = r"^(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b"
+WHOLE_DATES = {"STRICT_PARSING": True, "PARSERS": ["absolute-time"]}
+IN_UTC = {"TIMEZONE": "UTC", "RETURN_AS_TIMEZONE_AWARE": True}
+REGIONS = {
+    "ET": "America/New_York",
+    "CT": "America/Chicago",
+    "MT": "America/Denver",
+    "PT": "America/Los_Angeles",
+}
+REGION = rf"(?i)[\[(]?\b([a-z]+/[a-z][\w/+-]*|{'|'.join(REGIONS)})\b[\])]?"
+NAME_AFTER_OFFSET = r"(:\d\d.*[+-]\d\d:?\d\d) ?[\[(]?(?:[A-Z]{2,4}|[A-Za-z]+/[\w/+-]+)[\])]?$"
+# Abbreviations of several zones, and what in a column shows that the parser's choice is the one meant.
+AMBIGUOUS = {"CST": r"\bCDT\b|[AP]M CST", "IST": r"\bIDT\b", "AST": r"\bADT\b", "AMT": "", "SST": ""}
+OFFSET = "Write its offset, as in 2024-03-31 14:05+05:30."
+
+NEVER_CODED = ("person_id", "item_id", "session", "step", "position", "chosen", "time")
+DESIGN = ("arm", "study", "weight", "propensity")
+WAVES = ("outcome_pre", "outcome_post")
+
+log = logging.getLogger(__name__)
 
 
 def ids(table: Table, column: str) -> pd.Series:
@@ -58,7 +90,7 @@ def flags(table: Table, column: str) -> pd.Series:
     if unreadable.any() and column in table.codes:
         return flags(table.as_codes(column), column)
     table.check(unreadable, column, "found {value}. Write 1 or 0, yes or no, true or false.")
-    return cells.isin([word for word, flag in FLAGS.items() if flag])
+    return cells.isin(YES)
 
 
 def numbers(table: Table, column: str) -> pd.Series:
@@ -146,7 +178,7 @@ def _attribute(table: Table, column: str) -> pd.Series:
 
 
 def _is_tick_all(table: Table, text: pd.Series) -> bool:
-    """1,3 is two options in an export of Qualtrics, and wherever 1,2,3 stands beside it."""
+    """Whether 1,3 is two ticked options: in an export of Qualtrics, and wherever 1,2,3 stands beside it."""
     lists = text[text.str.fullmatch(TICKED)]
     if lists.empty or not text.dropna().str.fullmatch(rf"\d\d?|{TICKED}").all():
         return False
@@ -155,7 +187,7 @@ def _is_tick_all(table: Table, text: pd.Series) -> bool:
 
 
 def _bare(text: pd.Series) -> pd.Series:
-    """Without signs of currency, spaces between thousands, or a unit that every number has."""
+    """The numbers without signs of currency, spaces between thousands, or a unit that all have."""
     if text.str.contains(FULL_WIDTH_DIGIT).any():
         text = text.str.normalize("NFKC")
     text = text.str.replace("−", "-").str.replace(ACCOUNTANTS_MINUS, r"-\1\2", regex=True)
@@ -188,27 +220,8 @@ def _with_decimal_points(text: pd.Series, table: Table, column: str) -> pd.Serie
     return text
 
 
-# MERGED: Times, as programs and spreadsheets write them.
-EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
-CLOCK = r"(?i)(?:^|(?-i:[\sT,]+))([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?(?:\s?([ap])\.?m\b\.?)?"
-YEAR_LAST = r"^(\d\d?)([-/.]) ?(\d\d?)[-/.] ?(\d{4}|\d\d)\b"
-WHOLE_DATES = {"STRICT_PARSING": True, "PARSERS": ["absolute-time"]}
-IN_UTC = {"TIMEZONE": "UTC", "RETURN_AS_TIMEZONE_AWARE": True}
-REGIONS = {
-    "ET": "America/New_York",
-    "CT": "America/Chicago",
-    "MT": "America/Denver",
-    "PT": "America/Los_Angeles",
-}
-REGION = rf"(?i)[\[(]?\b([a-z]+/[a-z][\w/+-]*|{'|'.join(REGIONS)})\b[\])]?"
-NAME_AFTER_OFFSET = r"(:\d\d.*[+-]\d\d:?\d\d) ?[\[(]?(?:[A-Z]{2,4}|[A-Za-z]+/[\w/+-]+)[\])]?$"
-# Abbreviations of several zones, and what in a column shows that the parser's choice is the one meant.
-AMBIGUOUS = {"CST": r"\bCDT\b|[AP]M CST", "IST": r"\bIDT\b", "AST": r"\bADT\b", "AMT": "", "SST": ""}
-OFFSET = "Write its offset, as in 2024-03-31 14:05+05:30."
-
-
 def read_times(table: Table, column: str, day_first: bool | None = None) -> pd.Series:
-    """Numbers stay as they are. Dates become seconds since 1970, in UTC unless they name a zone."""
+    """A column of times. Numbers stay, and dates become seconds since 1970, in UTC unless they say."""
     cells = table.cells[column]
     codes, distinct = pd.factorize(cells.mask(cells.str.lower().isin(MISSING_NUMBERS)))
     text = pd.Series(distinct, dtype="str")
@@ -251,7 +264,7 @@ def read_times(table: Table, column: str, day_first: bool | None = None) -> pd.S
 
 
 def _is_day_first(text: pd.Series) -> bool | None:
-    """None where the dates do not tell, and it matters."""
+    """Whether dates such as 01/02/2024 start with the day. None where they do not tell, and it matters."""
     parts = text.str.extract(YEAR_LAST).dropna().drop_duplicates()
     first, second = parts[0].astype(int), parts[2].astype(int)
     if (first > 12).any() or (second > 12).any():
@@ -284,16 +297,8 @@ def _parsed(text: pd.Series, day_first: bool) -> tuple[pd.Series, pd.Series]:
     return local, regions.where(regions.isin({"UTC", *available_timezones()}))
 
 
-# MERGED: A survey's codes: those for no answer, and those behind an outcome's labels.
-NEVER_CODED = ("person_id", "item_id", "session", "step", "position", "chosen", "time")
-DESIGN = ("arm", "study", "weight", "propensity")
-WAVES = ("outcome_pre", "outcome_post")
-
-log = logging.getLogger(__name__)
-
-
 def as_described(table: Table, description: Description) -> Table:
-    """Without the codes that `[missing]` declares, and with one scale for both waves of the outcome."""
+    """The table without the codes that `[missing]` declares, and with one scale for both waves."""
     table = without_declared(table, description)
     waves = _playing(WAVES, table, description)
     for wave in waves:
@@ -302,7 +307,7 @@ def as_described(table: Table, description: Description) -> Table:
 
 
 def without_declared(table: Table, description: Description) -> Table:
-    """Also without R's NA, and without a label such as "Not sure" among an attribute's numbers."""
+    """The table without declared codes, R's NA, or a label such as "Not sure" among numbers."""
     declared, cells, codes = description.missing, table.cells.copy(deep=False), table.codes.copy(deep=False)
     own = {name: marks for key, marks in declared.columns.items() for name in description.either_name(key)}
     real = {name for key in declared.real for name in description.either_name(key)}
@@ -330,7 +335,7 @@ def of_design(table: Table, description: Description) -> set[str]:
 
 def undeclared(table: Table, column: str, numbers: pd.Series, **kind: bool) -> list[int]:
     labelled = [float(code) for code in table.labels.get(column, ()) if not isinstance(code, str)]
-    return missing.far_off(numbers, labelled, **kind)
+    return far_off(numbers, labelled, **kind)
 
 
 def refuse_undeclared(kind: str, table: Table, read: pd.DataFrame, description: Description) -> None:
@@ -368,12 +373,12 @@ def _without_na(table: str, cells: pd.Series) -> pd.Series:
 def _doubtful(table: Table, column: str) -> dict[str, str]:
     """The label of each code that may or may not be an answer."""
     labels = table.labels.get(column, {})
-    return {cell_text(code): labels[code] for code in missing.labelled_codes(labels)[1]}
+    return {cell_text(code): labels[code] for code in labelled_codes(labels)[1]}
 
 
 def _refuse_doubtful(table: Table, wave: str) -> None:
     for code, label in ({} if wave in table.real else _doubtful(table, wave)).items():
-        if values.numbers(table, wave)[table.cells[wave].isin([code, label.strip()])].notna().any():
+        if numbers(table, wave)[table.cells[wave].isin([code, label.strip()])].notna().any():
             raise InputError(
                 f"{table.name}: in '{wave}', {code} has the label '{label}', which could be an answer or the "
                 f'lack of one. In dataset.toml, under [missing], put real = ["{wave}"] if it is an answer, '
@@ -396,12 +401,12 @@ def _is_among(cells: pd.Series, marks: list[str]) -> pd.Series:
 
 
 def _on_one_scale(table: Table, before: str, after: str) -> Table:
-    """Each wave is read by its labels if both can be, and otherwise both go by the first one's codes."""
+    """Puts both waves on one scale: by their labels if both can be read so, or else by the first's codes."""
     first, second = (
         {fold(label): code for code, label in table.labels.get(wave, {}).items()} for wave in (before, after)
     )
     labelled = [wave for wave in (before, after) if wave in table.codes]
-    if labelled and not any(values.parse_numbers(table, wave)[1].any() for wave in labelled):
+    if labelled and not any(parse_numbers(table, wave)[1].any() for wave in labelled):
         plain = table.cells[[before, after]].drop(columns=labelled).stack().dropna()
         if plain.empty or not plain.isin(map(cell_text, (first or second).values())).all():
             return table

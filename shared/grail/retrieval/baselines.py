@@ -17,7 +17,7 @@ BATCH = 2048
 
 
 class PopularityRetriever:
-    """The most chosen items."""
+    """Ranks items by how often they were chosen."""
 
     def __init__(self, counts: Counts, repeats: bool) -> None:
         self.counts, self.repeats = counts, repeats
@@ -50,7 +50,7 @@ class TransitionRetriever(PopularityRetriever):
 
 @dataclass(frozen=True)
 class RandomRetriever:
-    """Every item alike. Draws are keyed by the person, their number of actions and their current item."""
+    """Ranks items at random, keyed by the person, their number of actions and their current item."""
 
     seed: int
     repeats: bool = True
@@ -71,7 +71,6 @@ class RandomRetriever:
         return in_batches(rank, states, MOST_CELLS // (len(rows) + 1) + 1)
 
 
-# MERGED: The slates that each person was really shown, in their order.
 class ReplayRetriever:
     """Shows a person their next logged slate whatever they chose, and an empty one once the session is over.
 
@@ -88,7 +87,7 @@ class ReplayRetriever:
         self._rows = dataset.scored[dataset.actions["repeat"].to_numpy()[dataset.scored] == 0]
 
     def slates(self, states: States) -> Slates:
-        """With the logged offers and positions."""
+        """Each person's next slate, with its logged offers and positions."""
         rows, over = self._next_rows(states)
         slates, over = self.dataset.slates(rows), over[:, None]
         return Slates(
@@ -123,6 +122,5 @@ def _last_offer(history: History) -> tuple[np.ndarray, np.ndarray]:
     """The offer last chosen, or ABSENT, and the number of declines since."""
     columns = np.arange(history.offer.shape[1])
     last = np.where(history.offer != ABSENT, columns, -1).max(axis=1)
-    return history.offer[np.arange(len(last)), last], (history.declined & (columns > last[:, None])).sum(
-        axis=1
-    )
+    declines = history.declined & (columns > last[:, None])
+    return history.offer[np.arange(len(last)), last], declines.sum(axis=1)

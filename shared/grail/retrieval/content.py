@@ -1,4 +1,4 @@
-"""What items are, apart from who chose them: their titles and attributes. New items have nothing else."""
+"""The titles and attributes of items, and their nearest neighbours. A new item has nothing else."""
 
 import logging
 from dataclasses import dataclass
@@ -16,90 +16,13 @@ from grail.core.settings import Settings
 from grail.features.embeddings import embed, titles
 from grail.retrieval.settings import RetrievalSettings
 
-# MERGED: Each vector's nearest others.
+# For the search of nearest neighbours.
 CELL_SIZE = 250  # vectors, on average
 REGION_SIZE = 64  # cells, on average
 PROBES = 8  # of the regions, and then of their cells
 SAMPLE_PER_CENTRE = 64  # of the vectors, to place a cell or a region
 PLACING_ROUNDS = 6
 MOST_NUMBERS = 1_000_000  # at once
-
-
-def nearest(vectors: np.ndarray, count: int, exact_limit: int) -> Ranking:
-    """[N, count] rows of `vectors`, which have length one, by cosine. No row is its own neighbour."""
-    search = _among_all if len(vectors) <= exact_limit else _among_near_cells
-    cosine, row = search(vectors, count + 1)
-    return Ranking.best(np.where(row == np.arange(len(row))[:, None], ABSENT, row), cosine, count)
-
-
-def _among_all(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    import faiss  # slow, and logs without titles never need it
-
-    parts = [
-        faiss.knn(vectors[rows], vectors, count, faiss.METRIC_INNER_PRODUCT)
-        for rows in track(batches(len(vectors), 4096), "Comparing titles")
-    ]
-    cosine, row = map(np.vstack, zip(*parts, strict=True))
-    return cosine, row
-
-
-def _among_near_cells(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Inverted lists, since a graph index comes out differently with the number of threads.
-
-    Cells are grouped in regions, so that a vector is compared with few cells however many there are.
-    """
-    regions = _centres(vectors, -(-len(vectors) // (CELL_SIZE * REGION_SIZE)))
-    everywhere = np.zeros((len(vectors), 1), dtype=int)
-    _, near_regions = _search(vectors, everywhere, regions, np.zeros(len(regions), dtype=int), PROBES)
-    by_region = [
-        _centres(vectors[rows], -(-len(rows) // CELL_SIZE)) if len(rows) else vectors[:0]
-        for rows in track(_rows_by_list(near_regions[:, :1], len(regions)), "Grouping titles")
-    ]
-    region_of_cell = np.arange(len(regions)).repeat([len(cells) for cells in by_region])
-    _, near_cells = _search(vectors, near_regions, np.vstack(by_region), region_of_cell, PROBES)
-    return _search(vectors, near_cells, vectors, near_cells[:, 0], count)
-
-
-def _centres(vectors: np.ndarray, count: int) -> np.ndarray:
-    import faiss
-
-    placing = faiss.Kmeans(
-        vectors.shape[1],
-        count,
-        niter=PLACING_ROUNDS,
-        spherical=True,
-        min_points_per_centroid=1,
-        max_points_per_centroid=SAMPLE_PER_CENTRE,
-    )
-    placing.train(vectors)
-    return np.asarray(placing.centroids)
-
-
-def _search(
-    queries: np.ndarray, probed: np.ndarray, targets: np.ndarray, homes: np.ndarray, count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Cosines and rows of the nearest targets in each query's `probed` lists. `homes` is each target's list.
-
-    All who probe a list do so in one matrix product. faiss's own index takes them singly, and copies them.
-    """
-    import faiss
-
-    best, lists = faiss.ResultHeap(len(queries), count, keep_max=True), homes.max() + 1
-    pairs = zip(_rows_by_list(homes[:, None], lists), _rows_by_list(probed, lists), strict=True)
-    for members, askers in track(pairs, "Comparing titles", lists):
-        theirs = targets[members].T
-        for rows in batches(len(askers), MOST_NUMBERS // max(theirs.shape) + 1) if len(members) else ():
-            best.add_result_subset(askers[rows], queries[askers[rows]] @ theirs, members)
-    best.finalize()
-    return best.D, best.I
-
-
-def _rows_by_list(named: np.ndarray, lists: int) -> list[np.ndarray]:
-    """For each list, the rows of `named` [N, K] that hold its number."""
-    order = named.argsort(axis=None, kind="stable")
-    ends = named.take(order).searchsorted(np.arange(lists + 1))
-    return np.split(order // named.shape[1], ends)[1:-1]
-
 
 MOST_ATTRIBUTES = 8  # of each kind
 SPARE_NEIGHBOURS = 4  # times as many are kept as are used, since a query may not allow them all
@@ -136,7 +59,7 @@ class Searched:
 
 @dataclass(frozen=True, eq=False)
 class Content:
-    """Each array has a last row of missing values, so that ABSENT indexes it."""
+    """A catalogue's content as arrays. Each has a last row of missing values, so that ABSENT indexes it."""
 
     items: pd.DataFrame
     attributes: Attributes
@@ -155,7 +78,7 @@ class Content:
         known: dict[str, np.ndarray],
         searched: Searched | None = None,
     ) -> Self:
-        """Titles whose vectors are not `known` are embedded. `searched` serves if the titles are the same."""
+        """Embeds the titles that are not `known`, and reuses `searched` if the titles are the same."""
         table = _columns(items, attributes)
         codes = [np.append(pd.factorize(table[name])[0], ABSENT) for name in attributes.labels]
         numbers = table[list(attributes.numbers)].to_numpy(np.float32)
@@ -227,3 +150,79 @@ def _near(vectors: np.ndarray, rows: np.ndarray, settings: RetrievalSettings) ->
     order = np.lexsort([found.item, -(found.score + 2)])
     near[rows] = np.append(rows, ABSENT)[np.take_along_axis(found.item, order, axis=1)]
     return near
+
+
+def nearest(vectors: np.ndarray, count: int, exact_limit: int) -> Ranking:
+    """[N, count] rows of `vectors`, which have length one, by cosine. No row is its own neighbour."""
+    search = _among_all if len(vectors) <= exact_limit else _among_near_cells
+    cosine, row = search(vectors, count + 1)
+    return Ranking.best(np.where(row == np.arange(len(row))[:, None], ABSENT, row), cosine, count)
+
+
+def _among_all(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    import faiss  # slow, and logs without titles never need it
+
+    parts = [
+        faiss.knn(vectors[rows], vectors, count, faiss.METRIC_INNER_PRODUCT)
+        for rows in track(batches(len(vectors), 4096), "Comparing titles")
+    ]
+    cosine, row = map(np.vstack, zip(*parts, strict=True))
+    return cosine, row
+
+
+def _among_near_cells(vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Searches inverted lists, since a graph index comes out differently with the number of threads.
+
+    Cells are grouped in regions, so that a vector is compared with few cells however many there are.
+    """
+    regions = _centres(vectors, -(-len(vectors) // (CELL_SIZE * REGION_SIZE)))
+    everywhere = np.zeros((len(vectors), 1), dtype=int)
+    _, near_regions = _search(vectors, everywhere, regions, np.zeros(len(regions), dtype=int), PROBES)
+    by_region = [
+        _centres(vectors[rows], -(-len(rows) // CELL_SIZE)) if len(rows) else vectors[:0]
+        for rows in track(_rows_by_list(near_regions[:, :1], len(regions)), "Grouping titles")
+    ]
+    region_of_cell = np.arange(len(regions)).repeat([len(cells) for cells in by_region])
+    _, near_cells = _search(vectors, near_regions, np.vstack(by_region), region_of_cell, PROBES)
+    return _search(vectors, near_cells, vectors, near_cells[:, 0], count)
+
+
+def _centres(vectors: np.ndarray, count: int) -> np.ndarray:
+    import faiss
+
+    placing = faiss.Kmeans(
+        vectors.shape[1],
+        count,
+        niter=PLACING_ROUNDS,
+        spherical=True,
+        min_points_per_centroid=1,
+        max_points_per_centroid=SAMPLE_PER_CENTRE,
+    )
+    placing.train(vectors)
+    return np.asarray(placing.centroids)
+
+
+def _search(
+    queries: np.ndarray, probed: np.ndarray, targets: np.ndarray, homes: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cosines and rows of the nearest targets in each query's `probed` lists. `homes` is each target's list.
+
+    All who probe a list do so in one matrix product. faiss's own index takes them singly, and copies them.
+    """
+    import faiss
+
+    best, lists = faiss.ResultHeap(len(queries), count, keep_max=True), homes.max() + 1
+    pairs = zip(_rows_by_list(homes[:, None], lists), _rows_by_list(probed, lists), strict=True)
+    for members, askers in track(pairs, "Comparing titles", lists):
+        theirs = targets[members].T
+        for rows in batches(len(askers), MOST_NUMBERS // max(theirs.shape) + 1) if len(members) else ():
+            best.add_result_subset(askers[rows], queries[askers[rows]] @ theirs, members)
+    best.finalize()
+    return best.D, best.I
+
+
+def _rows_by_list(named: np.ndarray, lists: int) -> list[np.ndarray]:
+    """For each list, the rows of `named` [N, K] that hold its number."""
+    order = named.argsort(axis=None, kind="stable")
+    ends = named.take(order).searchsorted(np.arange(lists + 1))
+    return np.split(order // named.shape[1], ends)[1:-1]

@@ -1,6 +1,6 @@
-"""How often each item was chosen, and what came with it."""
+"""Counts of what was chosen and what came with it, and ranking items by sparse scores."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -15,39 +15,6 @@ from grail.core.retrieval import Query, Ranking, among, seen_items
 from grail.core.store import Store
 from grail.logs.dataset import Dataset
 
-
-# MERGED: Looking up many cells of sparse matrices.
-class Cells:
-    """Matrices of one shape, with no negative entry, behind one hash table.
-
-    SciPy's own look-up reads through a row for each cell, and a popular item's row is long.
-    """
-
-    def __init__(self, **matrices: sparse.csr_array) -> None:
-        first, *others = matrices.values()
-        stored = sum(others, first).tocoo()
-        self._width = first.shape[1]
-        self._keys = pd.Index(self._key(stored.row, stored.col))
-        self._values = {name: self._spread(matrix.tocoo()) for name, matrix in matrices.items()}
-
-    def at(self, rows: np.ndarray, columns: np.ndarray, *names: str) -> list[np.ndarray]:
-        """Each named matrix's values. `rows` and `columns` broadcast, and ABSENT finds zero."""
-        found = self._find(rows, columns)
-        return [self._values[name].take(found) for name in names]
-
-    def _spread(self, matrix: sparse.coo_array) -> np.ndarray:
-        values = np.zeros(len(self._keys) + 1, dtype=matrix.dtype)
-        values[self._find(matrix.row, matrix.col)] = matrix.data
-        return values
-
-    def _find(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        keys = self._key(rows, columns)
-        return self._keys.get_indexer(keys.ravel()).reshape(keys.shape)
-
-    def _key(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        return rows.astype(np.int64) * (self._width + 1) + columns
-
-
 NEARBY = 4  # steps apart, at most, for two choices to count as made together
 ELSEWHERE = -2  # in a move: an item that this catalogue lacks
 MOVE = ["current", "item"]
@@ -56,10 +23,14 @@ PAIRS = ("together", "shown")
 RARE_RETURNS = 0.1  # of those that chance would give
 FEWEST_EXPECTED_RETURNS = 3  # with fewer, seeing none says nothing
 
+FIRST_LOOK = 4096  # of the most popular items, before the whole catalogue is searched for allowed ones
+MARK = 1e-300  # keeps a cell in a sparse sum, and is too small to change any score
+MOST_CELLS = 2_000_000  # states times items, at once
+
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """An axis of items has one entry more than there are items, always zero, so that ABSENT indexes it.
+    """A log's counts of choices and transitions. An axis of items ends with a zero, which ABSENT indexes.
 
     What links one move to another is counted only where SMALLEST_GROUP people share it. Rarer links would
     let a reader chain the moves into someone's session.
@@ -169,25 +140,6 @@ class Counts:
         )
 
 
-class Followers:
-    """What was chosen after the current item, where one more column of `places` was also the same."""
-
-    def __init__(self, counts: Counts, context: str) -> None:
-        self._context, self._base = context, counts.width - ELSEWHERE
-        moves = counts.contexts[context]
-        rows, keys = pd.factorize(self._key(moves))
-        self._keys = pd.Index(keys)
-        times = counts.tally(moves, rows, len(keys) + 1)
-        self.cells, self.totals = Cells(times=times), times.sum(axis=1)
-
-    def rows(self, place: Mapping[str, np.ndarray]) -> np.ndarray:
-        """[B] rows of `cells` and `totals`. A place that the log never reached gets ABSENT."""
-        return self._keys.get_indexer(self._key(place))
-
-    def _key(self, place: Mapping[str, np.ndarray]) -> np.ndarray:
-        return np.asarray(place[self._context], dtype=np.int64) * self._base + np.asarray(place["current"])
-
-
 def places(history: History) -> dict[str, np.ndarray]:
     """Where each session stands: its `depth` in choices, its `current` item and the `previous` one."""
     seen = seen_items(history)
@@ -205,7 +157,7 @@ def pair_counts(rows: np.ndarray, columns: np.ndarray, width: int) -> sparse.csr
 
 
 def people_return(dataset: Dataset) -> bool:
-    """False only if people choose an item again within a session far less often than chance would have it."""
+    """Whether people choose an item again in a session. False only if far rarer than by chance."""
     rows = np.flatnonzero(dataset.actions["item"] != ABSENT)
     item = dataset.actions["item"].to_numpy()[rows]
     seen = seen_items(dataset.states(rows).history)
@@ -243,12 +195,6 @@ def _shown(dataset: Dataset, current: np.ndarray, width: int) -> sparse.csr_arra
     if not len(rows):
         return sparse.csr_array((width, width))
     return pair_counts(current[rows, None], dataset.slates(rows).item, width)
-
-
-# MERGED: The top of sparse scores, without visiting the whole catalogue for each state.
-FIRST_LOOK = 4096  # of the most popular items, before the whole catalogue is searched for allowed ones
-MARK = 1e-300  # keeps a cell in a sparse sum, and is too small to change any score
-MOST_CELLS = 2_000_000  # states times items, at once
 
 
 def item_rows(items: np.ndarray, values: np.ndarray | float, width: int) -> sparse.csr_array:
@@ -301,7 +247,7 @@ def permitted(items: np.ndarray, states: States, query: Query) -> np.ndarray:
 
 
 def in_batches(rank: Callable[[States], Ranking], states: States, size: int) -> Ranking:
-    """Bounds the memory that a ranking takes."""
+    """Ranks the states in batches of `size`, which bounds the memory."""
     return _joined([rank(states[rows]) for rows in batches(len(states), size) or [slice(0)]])
 
 

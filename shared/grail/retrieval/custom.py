@@ -1,4 +1,4 @@
-"""A user's own recommender."""
+"""A user's own recommender: loading it, calling it, and telling when its code has changed."""
 
 import ast
 import hashlib
@@ -21,6 +21,8 @@ from grail.core.retrieval import Query, Ranking, seen_items
 
 # (person, history, allowed, count) to item ids, best first
 Recommend = Callable[[dict[str, Any], list[str], list[str], int], Iterable[str]]
+
+INSTALLED = {"site-packages", "dist-packages"}
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,8 @@ def _rows(answer: list[str], row_of: dict[str, int]) -> np.ndarray:
     return np.array([row_of[item] for item in dict.fromkeys(answer)], dtype=int)
 
 
-# MERGED: The source code that a user's recommender runs, so that a job can tell when it has changed.
-INSTALLED = {"site-packages", "dist-packages"}
-
-
 def recommender_revision(recommender: str | Recommend | None) -> str | None:
-    """Call it once the recommender is loaded, since loading may add to the path that imports search.
+    """A digest of the recommender's code. Call it after loading, which may add to the path of imports.
 
     It covers the named file or package, and all that this imports: the user's own code by its text, and an
     installed library by when it was installed. A function object has no source that could vouch for its

@@ -41,7 +41,7 @@ def item_content(dataset: Dataset, settings: RetrievalSettings) -> Content:
 def fit_retriever(
     dataset: Dataset, settings: RetrievalSettings, seed: int, content: Content | None = None
 ) -> LearnedRetriever:
-    """Several fits to parts of one log can share its `item_content`."""
+    """Fits the learned retriever. Several fits to parts of one log can share its `item_content`."""
     if not (dataset.actions["item"] != ABSENT).any():
         raise InputError(f"{dataset.name} has no chosen items to fit a retriever to. Add an events table.")
     content = content or item_content(dataset, settings)

@@ -1,6 +1,6 @@
-"""Trees that rank candidates, and how they are stored."""
+"""The learned retriever: counts and titles propose a few candidates, and trees rank them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,10 +15,9 @@ from grail.core.store import Store
 from grail.retrieval.content import Attributes, Content, Searched
 from grail.retrieval.counts import (
     CONTEXTS,
+    ELSEWHERE,
     NEARBY,
-    Cells,
     Counts,
-    Followers,
     in_batches,
     item_rows,
     permitted,
@@ -29,14 +28,67 @@ from grail.retrieval.counts import (
 )
 from grail.retrieval.settings import RetrievalSettings
 
-# MERGED: The few items that are worth ranking for a state, and what the ranker knows of each.
 STRONGEST = 100  # of an item's partners are proposed, which bounds the work for a state
 SIDE_WEIGHT = 0.25  # of the other evidence, against direct transitions, in proposing
 NUMBERS_AT_ONCE = 100_000  # of titles' vectors: few enough to stay in the processor's cache
 
+FORMAT_VERSION = 2
+MANIFEST = "retriever.json"
+CANDIDATES_AT_ONCE = 32_000
+
+
+class Cells:
+    """Matrices of one shape, with no negative entry, behind one hash table.
+
+    SciPy's own look-up reads through a row for each cell, and a popular item's row is long.
+    """
+
+    def __init__(self, **matrices: sparse.csr_array) -> None:
+        first, *others = matrices.values()
+        stored = sum(others, first).tocoo()
+        self._width = first.shape[1]
+        self._keys = pd.Index(self._key(stored.row, stored.col))
+        self._values = {name: self._spread(matrix.tocoo()) for name, matrix in matrices.items()}
+
+    def at(self, rows: np.ndarray, columns: np.ndarray, *names: str) -> list[np.ndarray]:
+        """Each named matrix's values. `rows` and `columns` broadcast, and ABSENT finds zero."""
+        found = self._find(rows, columns)
+        return [self._values[name].take(found) for name in names]
+
+    def _spread(self, matrix: sparse.coo_array) -> np.ndarray:
+        values = np.zeros(len(self._keys) + 1, dtype=matrix.dtype)
+        values[self._find(matrix.row, matrix.col)] = matrix.data
+        return values
+
+    def _find(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        keys = self._key(rows, columns)
+        return self._keys.get_indexer(keys.ravel()).reshape(keys.shape)
+
+    def _key(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return rows.astype(np.int64) * (self._width + 1) + columns
+
+
+class Followers:
+    """What was chosen after the current item, where one more column of `places` was also the same."""
+
+    def __init__(self, counts: Counts, context: str) -> None:
+        self._context, self._base = context, counts.width - ELSEWHERE
+        moves = counts.contexts[context]
+        rows, keys = pd.factorize(self._key(moves))
+        self._keys = pd.Index(keys)
+        times = counts.tally(moves, rows, len(keys) + 1)
+        self.cells, self.totals = Cells(times=times), times.sum(axis=1)
+
+    def rows(self, place: Mapping[str, np.ndarray]) -> np.ndarray:
+        """[B] rows of `cells` and `totals`. A place that the log never reached gets ABSENT."""
+        return self._keys.get_indexer(self._key(place))
+
+    def _key(self, place: Mapping[str, np.ndarray]) -> np.ndarray:
+        return np.asarray(place[self._context], dtype=np.int64) * self._base + np.asarray(place["current"])
+
 
 class Candidates:
-    """Counts and content over one catalogue."""
+    """Proposes candidates from one catalogue, and gives the ranker's features for each."""
 
     def __init__(self, counts: Counts, content: Content, settings: RetrievalSettings) -> None:
         self.counts, self.content, self.settings = counts, content, settings
@@ -130,39 +182,6 @@ class Candidates:
             yield numbers[items]
 
 
-def _from_history(history: History, items: np.ndarray) -> Iterator[np.ndarray]:
-    seen = seen_items(history)
-    yield (seen != ABSENT).sum(axis=1, keepdims=True)
-    yield items == history.current_item[:, None]
-    yield among(items, seen)
-    yield _share_alike(items, history.item)
-
-
-def _share_alike(codes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """[B, C] the share of a row's known `others` that equal each code. Missing where either is unknown."""
-    alike = np.zeros(codes.shape, dtype=np.uint8)  # a history's window is short
-    for column in others.T:
-        alike += codes == column[:, None]
-    known = (others != ABSENT).sum(axis=1, keepdims=True)
-    return np.where((codes != ABSENT) & (known > 0), alike / known.clip(min=1), np.nan)
-
-
-def _depth_shares(counts: Counts, depths: pd.DataFrame) -> Cells:
-    """By depth in the session, the share of each item's choices that came there."""
-    times = counts.tally(depths, depths["depth"].to_numpy(), HISTORY_WINDOW + 1)
-    return Cells(share=_shares(times.T).T.tocsr())
-
-
-def _shares(counts: sparse.csr_array) -> sparse.csr_array:
-    """Each row over its total plus one, so that a single case is not a certainty."""
-    return counts.multiply(1 / (counts.sum(axis=1)[:, None] + 1)).tocsr()
-
-
-FORMAT_VERSION = 2
-MANIFEST = "retriever.json"
-CANDIDATES_AT_ONCE = 32_000
-
-
 @dataclass(eq=False)
 class LearnedRetriever:
     settings: RetrievalSettings
@@ -223,3 +242,31 @@ def load_retriever(store: Store) -> LearnedRetriever:
         trees=read_booster(store, "trees.json"),
         searched=Searched(**arrays) if arrays else None,
     )
+
+
+def _from_history(history: History, items: np.ndarray) -> Iterator[np.ndarray]:
+    seen = seen_items(history)
+    yield (seen != ABSENT).sum(axis=1, keepdims=True)
+    yield items == history.current_item[:, None]
+    yield among(items, seen)
+    yield _share_alike(items, history.item)
+
+
+def _share_alike(codes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """[B, C] the share of a row's known `others` that equal each code. Missing where either is unknown."""
+    alike = np.zeros(codes.shape, dtype=np.uint8)  # a history's window is short
+    for column in others.T:
+        alike += codes == column[:, None]
+    known = (others != ABSENT).sum(axis=1, keepdims=True)
+    return np.where((codes != ABSENT) & (known > 0), alike / known.clip(min=1), np.nan)
+
+
+def _depth_shares(counts: Counts, depths: pd.DataFrame) -> Cells:
+    """By depth in the session, the share of each item's choices that came there."""
+    times = counts.tally(depths, depths["depth"].to_numpy(), HISTORY_WINDOW + 1)
+    return Cells(share=_shares(times.T).T.tocsr())
+
+
+def _shares(counts: sparse.csr_array) -> sparse.csr_array:
+    """Each row over its total plus one, so that a single case is not a certainty."""
+    return counts.multiply(1 / (counts.sum(axis=1)[:, None] + 1)).tocsr()

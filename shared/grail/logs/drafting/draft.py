@@ -161,5 +161,5 @@ def _comment(text: str) -> list[str]:
 
 
 def _plain(text: str) -> str:
-    """A line end in a user's name for something would end the comment."""
+    """Text that is safe in a comment, which a line end in a name would otherwise close."""
     return "".join(character if character.isprintable() else " " for character in text)

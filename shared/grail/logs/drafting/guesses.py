@@ -1,4 +1,4 @@
-"""What each column is for, with the reason. Nothing is guessed that only the user can know."""
+"""Guessing what each of a user's files and columns is for, with the reason."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,15 +11,13 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.logs import values
-from grail.logs import values as codes
 from grail.logs.formats.surveys import squashed
 from grail.logs.missing import far_off
 from grail.logs.reading import REQUIRED
 from grail.logs.tables import SAVE_AS, Table, is_readable, read_table, stem_of
 from grail.logs.values import FLAGS, read_times
 
-# MERGED: Which of a folder's files are the events, the people and the items, and which ids join them.
-# MERGED: What platforms and survey tools call the parts of a log. Each list has the likeliest first.
+# What platforms and survey tools call the parts of a log. Each list has the likeliest first.
 PEOPLE = (
     "person user participant respondent subject customer visitor viewer member shopper reader listener "
     "student patient worker client account individual household prolific response"
@@ -29,6 +27,27 @@ ITEMS = (
     "document book offer option alternative alt"
 )
 SLATES = "step slate impression request search srch query page pageview list trial round task turn choiceset"
+FILES = {"people": f"people {PEOPLE} survey panel", "items": f"{ITEMS} catalog"}
+# The word that marks an answer given afterwards, and the words for the same question beforehand.
+EARLIER = {
+    "post": ("pre", "baseline"),
+    "after": ("before",),
+    "endline": ("baseline",),
+    "followup": ("baseline",),
+    "t2": ("t1",),
+    "w2": ("w1",),
+    "wave2": ("wave1",),
+}
+PRIVATE = re.compile(
+    r".*email(address)?|ip(address)?|phone(number)?|.*(first|last|full|user|sur)name|location(lat|long)itude"
+)
+CODES = re.compile(r"(.*_)?(id|code|zip|zipcode|postcode|category)")
+
+KEYS = {"people": "person_id", "items": "item_id"}
+OURS = ("import.json", "truth.csv")
+
+FEWEST_ROWS = 20  # for a pattern in a column to be more than chance
+ISO_DATE = r"\d{4}-\d\d-\d\d"
 
 
 def _ids(nouns: str) -> list[str]:
@@ -68,21 +87,6 @@ COLUMNS = {
     "weight": ["weight", "surveyweight", "sampleweight", "samplingweight", "wgt", "wt"],
     "title": [noun + end for end in ("title", "headline", "name") for noun in ("", *ITEMS.split())],
 }
-FILES = {"people": f"people {PEOPLE} survey panel", "items": f"{ITEMS} catalog"}
-# The word that marks an answer given afterwards, and the words for the same question beforehand.
-EARLIER = {
-    "post": ("pre", "baseline"),
-    "after": ("before",),
-    "endline": ("baseline",),
-    "followup": ("baseline",),
-    "t2": ("t1",),
-    "w2": ("w1",),
-    "wave2": ("wave1",),
-}
-PRIVATE = re.compile(
-    r".*email(address)?|ip(address)?|phone(number)?|.*(first|last|full|user|sur)name|location(lat|long)itude"
-)
-CODES = re.compile(r"(.*_)?(id|code|zip|zipcode|postcode|category)")
 
 
 def named_like(part: str, columns: Iterable[str]) -> list[str]:
@@ -93,10 +97,6 @@ def named_like(part: str, columns: Iterable[str]) -> list[str]:
 
 def words_of(name: str) -> list[str]:
     return re.split(r"[\W_]+", name)
-
-
-KEYS = {"people": "person_id", "items": "item_id"}
-OURS = ("import.json", "truth.csv")
 
 
 @dataclass
@@ -111,7 +111,8 @@ def recognise(folder: Path) -> Export:
     found = Export()
     left = _read_all(folder, found.unused)
     named = {stem_of(table.name): table for table in left}
-    if events := named.get("events") or max(filter(_could_be_events, left), key=_rows, default=None):
+    could_be = filter(_could_be_events, left)
+    if events := named.get("events") or max(could_be, key=lambda table: len(table.cells), default=None):
         found.tables["events"] = events
         found.links = {key: alike[0] for key in KEYS.values() if (alike := named_like(key, events.cells))}
     for kind, key in KEYS.items() if events else [("people", "person_id")]:
@@ -156,10 +157,6 @@ def _read_all(folder: Path, unused: dict[str, str]) -> list[Table]:
     return tables
 
 
-def _rows(table: Table) -> int:
-    return len(table.cells)
-
-
 def _could_be_events(table: Table) -> bool:
     cells = table.cells
     if stem_of(table.name) in KEYS:
@@ -202,10 +199,6 @@ def _joins(kind: str, table: Table, found: Export) -> list[tuple[tuple[bool, boo
 
 def _by_chance(ids: pd.Series) -> float:
     return 1.0 if ids.str.fullmatch(r"\d{1,6}").all() else 0.5
-
-
-FEWEST_ROWS = 20  # for a pattern in a column to be more than chance
-ISO_DATE = r"\d{4}-\d\d-\d\d"
 
 
 class Guess(NamedTuple):
@@ -258,14 +251,14 @@ def guess_event_rules(events: Table, parts: Parts) -> dict[str, Guess]:
 
 
 def guess_missing(people: Table, parts: Parts, used: Iterable[str]) -> Iterator[tuple[str, Guess]]:
-    waves = [parts[part].value for part in codes.WAVES if part in parts]
+    waves = [parts[part].value for part in values.WAVES if part in parts]
     for name in used:
-        if found := codes.undeclared(people, name, _numbers(people, name), is_scale=name in waves):
+        if found := values.undeclared(people, name, _numbers(people, name), is_scale=name in waves):
             yield name, Guess(found, "far from the other values, so taken as no answer")
 
 
 def observed_range(people: Table, parts: Parts) -> tuple[float, float]:
-    names = [parts[part].value for part in ("outcome_pre", "outcome_post") if part in parts]
+    names = [parts[part].value for part in values.WAVES if part in parts]
     answers = pd.concat([_numbers(people, name) for name in names])
     answers = answers[~answers.isin(far_off(answers, is_scale=True))]
     return answers.min(), answers.max()
@@ -292,7 +285,7 @@ def _event_columns(events: Table, parts: Parts) -> None:
 
 
 def _check_step(events: Table, parts: Parts) -> None:
-    """An id of each row names no slate, and ids that are numbers need not rise with time."""
+    """Drops a guessed step that is an id of each row, or that does not rise with time."""
     cells, step = events.cells, parts["step"].value
     if "time" not in parts or "person_id" not in parts:
         return
@@ -332,7 +325,7 @@ def _suits(part: str, table: Table, name: str) -> bool:
 
 def _outcomes(people: Table) -> Parts:
     names = [name for name in people.cells if _numbers(people, name).notna().any() or name in people.codes]
-    ours = {part: Guess(part, "") for part in ("outcome_pre", "outcome_post") if part in people.cells}
+    ours = {part: Guess(part, "") for part in values.WAVES if part in people.cells}
     if ours:
         return ours
     for before, after in _pairs(names):
@@ -391,11 +384,11 @@ def _chosen(events: Table, parts: Parts) -> pd.Series | None:
         return None
     name = parts["chosen"].value
     cells = events.codes[name] if name in events.codes else events.cells[name]
-    return cells.str.lower().isin([word for word, flag in values.FLAGS.items() if flag])
+    return cells.str.lower().isin(values.YES)
 
 
 def _numbers(table: Table, name: str) -> pd.Series:
-    """Empty unless the whole column holds numbers."""
+    """The column as numbers, or all missing unless the whole of it holds numbers."""
     try:
         return values.numbers(table, name)
     except InputError:

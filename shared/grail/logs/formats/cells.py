@@ -1,4 +1,4 @@
-"""One spelling for a cell, whichever kind of file held it."""
+"""What all file formats share: one spelling for a cell, the limits on size, and finding the header."""
 
 import gzip
 import json
@@ -21,9 +21,16 @@ TEXT = pa.large_string()
 INVISIBLE = " \t\r\n\v\f\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
 EXACT = 2**53  # a float holds every whole number below this
 
+Row: TypeAlias = Sequence[str]
+CountRequired: TypeAlias = Callable[[Row], int]  # how many of the required columns a row names
+HEADER_SEARCH_ROWS = 100
+USUAL_IDS = r"(person|item|user|respondent|participant|worker)_?id|responseid|startdate|v1"
+BATCH_CELLS = 100_000
+JOINED_BATCHES = 50  # many small arrays leave gaps in memory, half as large again as they are
+
 
 def tidy(cells: pa.Array) -> pa.Array:
-    """Trimmed, null where empty, and with each accent joined to its letter."""
+    """The cells trimmed, null where empty, and with each accent joined to its letter."""
     cells = pc.utf8_trim(cells, INVISIBLE)
     accented = pc.invert(pc.string_is_ascii(cells)).fill_null(False)
     if pc.any(accented).as_py():
@@ -33,7 +40,7 @@ def tidy(cells: pa.Array) -> pa.Array:
 
 
 def cell_text(cell: Any) -> str:
-    """Lists and objects become JSON. One gap in a column turns the id 1 into 1.0, which is undone."""
+    """A cell as text. Lists become JSON, and 1.0 is 1, as one gap turns a column of ids into floats."""
     if isinstance(cell, str):
         return cell
     if isinstance(cell, list | tuple | dict | np.ndarray):
@@ -46,7 +53,7 @@ def cell_text(cell: Any) -> str:
 
 
 def column_text(values: pd.Series) -> pd.Series:
-    """As `cell_text` and `tidy` would give, and faster for a column of one type."""
+    """A column as `cell_text` and `tidy` would give it, and faster where it has one type."""
     if pd.api.types.is_datetime64_any_dtype(values):
         values = values.astype("str")
     if isinstance(values.dtype, pd.StringDtype) or pd.api.types.is_integer_dtype(values):
@@ -65,7 +72,6 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
 
 
-# MERGED: Refusing a table that is past a limit, before it fills the memory.
 def check_bytes(name: object, size: int, most: int) -> None:
     if size > most:
         raise InputError(
@@ -104,17 +110,8 @@ def open_lines(path: Path, most: int = MOST_TABLE_BYTES, longest: int = MOST_ROW
     return decoded(opened(path, "rb"), newline=""), lines
 
 
-# MERGED: Rows of text, as a CSV file or a sheet holds them: finding the header, and making columns.
-Row: TypeAlias = Sequence[str]
-CountRequired: TypeAlias = Callable[[Row], int]  # how many of the required columns a row names
-HEADER_SEARCH_ROWS = 100
-USUAL_IDS = r"(person|item|user|respondent|participant|worker)_?id|responseid|startdate|v1"
-BATCH_CELLS = 100_000
-JOINED_BATCHES = 50  # many small arrays leave gaps in memory, half as large again as they are
-
-
 class Header(NamedTuple):
-    """Of two candidates, the greater is the likelier."""
+    """The evidence that a row is the header. Of two candidates, the greater is the likelier."""
 
     required: int
     first_with_id: int
@@ -146,12 +143,12 @@ def has_id(row: Row) -> bool:
 
 
 def is_unnamed(heading: object) -> bool:
-    """Such a column holds exported row numbers, or nothing."""
+    """Whether a column has no heading, and so holds exported row numbers or nothing."""
     return column_name(heading) == "" or column_name(heading).startswith("unnamed:")
 
 
 def to_columns(name: str, header: Row, rows: Iterable[Row], first_row: int) -> pd.DataFrame:
-    """Empty rows are left out, and short ones are filled up."""
+    """Rows of text as a DataFrame. Empty rows are left out, and short ones are filled up."""
     columns: list[list[pa.Array]] = [[] for _ in header]
     numbers, kept = [np.zeros(0, dtype=np.int64)], 0
     for texts, widths in _batches(rows):

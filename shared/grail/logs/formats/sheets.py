@@ -1,4 +1,4 @@
-"""CSV and TSV."""
+"""Reading CSV and TSV files, and Excel workbooks."""
 
 import csv
 import re
@@ -44,6 +44,14 @@ DECIMALS = r"[-+]?(?:\d+{mark}(?:\d\d?|\d{{4,}})|0{mark}\d+)"  # too few or many
 SAMPLE_ROWS = 5000
 SAMPLE_CHARACTERS = 50_000
 
+SHEET_ROWS = 2**20  # as many as Excel has
+HARMLESS_BYTES = 2**24
+# What the readers of ZIP and of XML, and openpyxl itself, raise for a damaged file.
+DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, SyntaxError),
+    *(AttributeError, LookupError, TypeError, ValueError),
+)
+
 
 def read_delimited(path: Path, count_required: CountRequired) -> tuple[pd.DataFrame, bool, bool]:
     """The cells, whether the file writes decimals with a comma, and whether its text goes unquoted."""
@@ -73,7 +81,7 @@ def read_delimited(path: Path, count_required: CountRequired) -> tuple[pd.DataFr
 
 
 def _dialect(top: list[str], rest: TextIO, count_required: CountRequired) -> dict[str, Any]:
-    """The separator is one that the header has. Only a TSV can do without quoting."""
+    """The arguments for `csv.reader`. The header holds the separator, and only a TSV can lack quoting."""
     from clevercsv import Detector
     from clevercsv.dialect import SimpleDialect
 
@@ -96,7 +104,7 @@ def _dialect(top: list[str], rest: TextIO, count_required: CountRequired) -> dic
 
 
 def _has_row_names(rows: list[Row], is_from_r: bool, delimiter: str) -> bool:
-    """R's `write.table` starts each row with its name or number, and puts no heading over these."""
+    """Whether each row starts with a name that has no heading, as R's `write.table` does it."""
     header, *body = [row for row in rows if row] or [[]]
     body = body[:-1] or body  # the sample may end inside a cell
     names = {row[0] for row in body if len(row) == len(header) + 1}
@@ -105,7 +113,7 @@ def _has_row_names(rows: list[Row], is_from_r: bool, delimiter: str) -> bool:
 
 
 def _without_bare_na(lines: Iterable[str], delimiter: str) -> Iterator[str]:
-    """Where text is quoted, NA without quotes is R's missing value."""
+    """Empties each NA without quotes, which is R's missing value where text is quoted."""
     bare = re.compile(rf'("[^"]*"?)|(?<![^{delimiter}])NA(?![^{delimiter}\r\n])')
     opened = ""  # the quote of a cell that goes on from the line before
     for line in lines:
@@ -114,7 +122,7 @@ def _without_bare_na(lines: Iterable[str], delimiter: str) -> Iterator[str]:
 
 
 def _rows(path: Path, lines: Iterable[str], dialect: dict[str, Any], number: int = 1) -> Iterator[Row]:
-    """Only a strict reader notices a quote that is never closed, and has swallowed the rows after it."""
+    """Parses lines into rows. Only a strict `dialect` notices a quote that is never closed."""
     try:
         for row in csv.reader(lines, skipinitialspace=dialect["delimiter"] != " ", **dialect):
             yield row
@@ -138,16 +146,6 @@ def _has_decimal_commas(cells: pd.DataFrame, delimiter: str) -> bool:
     if sample.str.fullmatch(DECIMALS.format(mark=",")).any():
         return True
     return delimiter == ";" and not sample.str.fullmatch(r"[-+]?\d+\.\d+").any()
-
-
-# MERGED: Excel workbooks.
-SHEET_ROWS = 2**20  # as many as Excel has
-HARMLESS_BYTES = 2**24
-# What the readers of ZIP and of XML, and openpyxl itself, raise for a damaged file.
-DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, SyntaxError),
-    *(AttributeError, LookupError, TypeError, ValueError),
-)
 
 
 def read_excel(path: Path, count_required: CountRequired, sheet_name: str) -> pd.DataFrame:
@@ -206,7 +204,7 @@ def _read_sheet(path: Path, book: Any, count_required: CountRequired, sheet_name
 
 
 def _filled(sheet: Any, rows: Iterator[list[str]], header_row: int) -> Iterator[Row]:
-    """Below the header, a merged cell's value holds for all that it covers, unless it is a note."""
+    """The rows, with a merged cell's value in all that it covers, unless it is a heading or a note."""
     from openpyxl.utils import range_boundaries
 
     with sheet._get_source() as source:  # a sheet that is read as a stream does not list them
@@ -241,7 +239,7 @@ def _sheet_rows(path: Path, sheet: Any) -> Iterator[list[str]]:
 
 
 def _text(cell: Any) -> str:
-    """The id 007 is often the number 7 with the format 000."""
+    """A cell as Excel shows it: the id 007 is often the number 7 with the format 000."""
     text = cell_text(cell.value)
     if cell.data_type == "n" and text.isdigit() and re.fullmatch("0+", cell.number_format):
         return text.zfill(len(cell.number_format))

@@ -10,7 +10,7 @@ from grail.logs.formats.cells import CountRequired, is_unnamed
 
 
 class Platform(NamedTuple):
-    """Patterns of headings, as `squashed` spells them."""
+    """The headings of a survey tool's export, as patterns in the spelling of `squashed`."""
 
     signs: tuple[str, ...]  # an export has a heading for three of these, or for both of two
     own: str  # its own columns
@@ -68,7 +68,7 @@ IMPORT_ID = r"""\{["']ImportId["']"""
 
 
 def squashed(name: str) -> str:
-    """The same for `Duration (in seconds)`, and for what R, Stata and SPSS make of it."""
+    """One spelling for `Duration (in seconds)`, and for what R, Stata and SPSS make of it."""
     return re.sub(r"[\W_]", "", name.lower())
 
 
@@ -92,7 +92,7 @@ def under_header(cells: pd.DataFrame, count_required: CountRequired, required: i
 
 
 def joined_headings(questions: Iterable[str], parts: Iterable[str]) -> list[str]:
-    """A question stands above the first of its parts alone."""
+    """SurveyMonkey's two header rows as one. A question stands only above the first of its parts."""
     headings, last = [], ""
     for question, part in zip(questions, parts, strict=True):
         last = last if is_unnamed(question) else question
@@ -130,7 +130,7 @@ def recognise(cells: pd.DataFrame) -> list[str]:
 def own_columns(
     platforms: Collection[str], headings: list[str], wording: list[str], cells: pd.DataFrame
 ) -> list[bool]:
-    """Which are the platforms' own or, in any table, hold e-mail addresses."""
+    """Whether each column is a platform's own or, in any table, holds e-mail addresses."""
     names, columns = list(map(squashed, headings)), [column for _, column in cells.items()]
     own = [*(PLATFORMS[platform].own for platform in platforms), PERSONAL, ASKED]
     if "v1" in names and _mostly(columns[names.index("v1")], RESPONSE_ID):  # Qualtrics' legacy format

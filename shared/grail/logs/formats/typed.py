@@ -1,4 +1,4 @@
-"""DataFrames and Parquet files, whose columns have types."""
+"""Reading tables whose columns have types: DataFrames, Parquet, JSON, Stata and SPSS."""
 
 import json
 import re
@@ -19,9 +19,20 @@ from grail.core.progress import track
 from grail.logs.formats.cells import cell_text, check_bytes, check_shape, column_text, open_lines
 from grail.logs.missing import labelled_codes
 
+LINE_SUFFIXES = (".jsonl", ".ndjson")
+JSON_SUFFIXES = (".json", *LINE_SUFFIXES)
+BATCH_RECORDS = 20_000
+CONTAINERS = (list, dict)
+
+ZIPPED = b"$FL3"  # how a .zsav file begins
+ZERO_PADDED = r"N(\d{1,2})|%0(\d{1,2})\.0f"  # the display formats of SPSS and of Stata
+# For each display format of a date, the milliseconds in its unit, and the day that it counts from.
+DATES = {"[AEJS]?DATE|YMDHMS": (1000, "1582-10-14"), "%-?t?d": (86_400_000, "1960"), "%-?t[cC]": (1, "1960")}
+CALENDAR_MILLISECONDS = 2e14  # some 6,000 years
+
 
 def frame_cells(frame: pd.DataFrame) -> pd.DataFrame:
-    """A named index counts as a column."""
+    """A DataFrame as cells of text. A named index counts as a column."""
     in_index = [name for name in frame.index.names if name is not None and name not in frame]
     frame = (frame.reset_index(in_index) if in_index else frame).set_axis(pd.RangeIndex(1, len(frame) + 1))
     cells = {place: column_text(values) for place, (_, values) in enumerate(frame.items())}
@@ -57,15 +68,8 @@ def _check_size(path: Path) -> None:
             check_bytes(f"{path}, unpacked,", size, MOST_TABLE_BYTES)
 
 
-# MERGED: Records in JSON or JSON Lines.
-LINE_SUFFIXES = (".jsonl", ".ndjson")
-JSON_SUFFIXES = (".json", *LINE_SUFFIXES)
-BATCH_RECORDS = 20_000
-CONTAINERS = (list, dict)
-
-
 def read_records(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each with its line or, in a JSON list, its place."""
+    """The records of a JSON or JSON Lines file, each with its place in the list or its line."""
     has_lines = path.name.lower().removesuffix(".gz").endswith(LINE_SUFFIXES)
     number = 0
     for number, record in _lines(path) if has_lines else _list(path):
@@ -133,17 +137,9 @@ def _parse(text: str, path: Path, lines_before: int, advice: str) -> Any:
         raise InputError(f"{path}, from line {lines_before + 1}: {error}.") from error
 
 
-# MERGED: Stata and SPSS files, whose numbers can carry labels.
-ZIPPED = b"$FL3"  # how a .zsav file begins
-ZERO_PADDED = r"N(\d{1,2})|%0(\d{1,2})\.0f"  # the display formats of SPSS and of Stata
-# For each display format of a date, the milliseconds in its unit, and the day that it counts from.
-DATES = {"[AEJS]?DATE|YMDHMS": (1000, "1582-10-14"), "%-?t?d": (86_400_000, "1960"), "%-?t[cC]": (1, "1960")}
-CALENDAR_MILLISECONDS = 2e14  # some 6,000 years
-
-
 def read_labelled(path: Path) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, dict[Any, str]]]:
     """The cells, the codes behind each column that is given as labels, and the label of each answer."""
-    frame, meta = _read(path)
+    frame, meta = _read_labelled_file(path)
     frame.index += 1
     cells, codes, labels = {}, {}, {}
     for name, values in frame.items():
@@ -161,7 +157,7 @@ def read_labelled(path: Path) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, dic
 
 
 def _distinct(labels: dict[Any, str]) -> dict[Any, str]:
-    """A label that several values share gets their codes. One such as "..." is no label."""
+    """The value labels, with the code added to any that is shared. One such as "..." is no label."""
     uses = Counter(label.strip() for label in labels.values())
     shared = {code for code, label in labels.items() if uses[label.strip()] != 1 or not label.strip()}
     return {
@@ -172,7 +168,7 @@ def _distinct(labels: dict[Any, str]) -> dict[Any, str]:
 
 
 def _as_shown(values: pd.Series, form: str) -> pd.Series:
-    """A date that no calendar has stays a number, which matters only if the column is used."""
+    """A column in its display format. A date that no calendar has stays a number."""
     text = column_text(values)
     for pattern, (unit, origin) in DATES.items():
         if re.match(pattern, form) and pd.api.types.is_numeric_dtype(values):
@@ -183,7 +179,7 @@ def _as_shown(values: pd.Series, form: str) -> pd.Series:
     return text.str.zfill(int(padded[1] or padded[2])) if padded else text
 
 
-def _read(path: Path) -> tuple[pd.DataFrame, Any]:
+def _read_labelled_file(path: Path) -> tuple[pd.DataFrame, Any]:
     import pyreadstat
 
     check_bytes(path, path.stat().st_size, MOST_DOCUMENT_BYTES)

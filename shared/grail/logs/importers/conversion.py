@@ -1,4 +1,4 @@
-"""What an import kept and dropped, and why."""
+"""What importers share: a summary of what was kept, the user's column names, and writing the folder."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -14,6 +14,7 @@ from grail.core.store import Store, json_bytes
 from grail.core.text import column_name
 from grail.logs import values
 from grail.logs.description import Description, Missing, Randomisation, Roles
+from grail.logs.formats.cells import EXACT
 from grail.logs.reading import PEOPLE_LABELS, PEOPLE_NUMBERS, load, unwanted_bookkeeping
 from grail.logs.tables import SUFFIXES, Table, csv_bytes
 
@@ -25,6 +26,18 @@ HEADINGS: dict[Fate, str] = {
     "dropped": "Dropped",
 }
 MOST_NAMES = 12
+
+DescriptionSource = str | Path | Mapping[str, Any] | None
+PEOPLE_PARTS = (*PEOPLE_NUMBERS, *PEOPLE_LABELS)
+BOOKKEEPING = "The survey tool's own columns, left out"
+
+EVENT_COLUMNS = ["person_id", "session", "step", "position", "item_id", "chosen", "time"]
+
+FORMAT_VERSION = 1
+DATA_SET_FILES = {
+    *(table + suffix for table in ("events", "people", "items") for suffix in SUFFIXES),
+    *("dataset.toml", "import.json", "truth.csv"),
+}
 
 
 @dataclass
@@ -71,14 +84,8 @@ class Summary(DisplayedRecord):
         return "\n".join(lines)
 
 
-# MERGED: Which of the user's columns plays which part, and reading those that describe people.
-DescriptionSource = str | Path | Mapping[str, Any] | None
-PEOPLE_PARTS = (*PEOPLE_NUMBERS, *PEOPLE_LABELS)
-BOOKKEEPING = "The survey tool's own columns, left out"
-
-
 def read_description(source: DescriptionSource, columns: Mapping[str, str | None]) -> Description:
-    """`columns` holds the names given as options, which go before those under [columns]."""
+    """The description, with `columns`, the names given as options, going before those under [columns]."""
     if source is None or isinstance(source, Mapping):
         description = Description.parse(source or {}, "description")
     else:
@@ -91,7 +98,7 @@ def read_description(source: DescriptionSource, columns: Mapping[str, str | None
 
 def find_parts(table: Table, description: Description, parts: Iterable[str]) -> dict[str, str]:
     """The column for each part that has one: the one named for it, or else the one with its own name."""
-    named: dict[str, str] = {str(part): column for part, column in description.columns.items()}
+    named = description.renames
     found = {part: named.get(part, part) for part in parts}
     if unused := sorted(named.keys() - found.keys()):
         raise InputError(
@@ -132,11 +139,10 @@ def without_their_names(description: Description, table: Table, renamed: Mapping
 
 
 def attribute_name(column: str, reserved: Collection[str]) -> str:
-    """An attribute must not take a name that means something else in its table."""
+    """The name for an attribute, which must not be one that means something else in its table."""
     return f"{column}_attribute" if column in reserved else column
 
 
-# MERGED: Ids, after a spreadsheet or pandas has had them.
 def optional_ids(table: Table, column: str) -> pd.Series:
     cells = values.optional_ids(table, column)
     return without_decimals(cells.mask(cells == "NA"))  # R writes NA for a missing value
@@ -147,14 +153,10 @@ def required_ids(table: Table, column: str) -> pd.Series:
 
 
 def without_decimals(cells: pd.Series) -> pd.Series:
-    """One gap in a column of whole numbers has pandas write 1 as 1.0. Among 2.1 and 2.2, 2.0 stays."""
+    """Ids as they were before pandas wrote 1 as 1.0. Among 2.1 and 2.2, 2.0 stays."""
     if cells.str.fullmatch(r"\d+\.\d*[1-9]\d*").any():
         return cells
     return cells.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
-
-
-# MERGED: From what one person watched, step by step, to rows of events.
-COLUMNS = ["person_id", "session", "step", "position", "item_id", "chosen", "time"]
 
 
 @dataclass(frozen=True)
@@ -169,7 +171,7 @@ class Step:
 
 
 def event_rows(steps: Iterable[Step], summary: Summary) -> pd.DataFrame:
-    events = pd.DataFrame([row for step in steps for row in _rows(step, summary)], columns=COLUMNS)
+    events = pd.DataFrame([row for step in steps for row in _rows(step, summary)], columns=EVENT_COLUMNS)
     events = events.astype({"position": "float64", "time": "float64"})
     return events if events["time"].notna().any() else events.drop(columns="time")
 
@@ -191,14 +193,6 @@ def _rows(step: Step, summary: Summary) -> Iterator[tuple[object, ...]]:
     yield (*when, None, step.item, 1, step.time)
 
 
-# MERGED: Checking a converted data set, and writing its folder.
-FORMAT_VERSION = 1
-DATA_SET_FILES = {
-    *(table + suffix for table in ("events", "people", "items") for suffix in SUFFIXES),
-    *("dataset.toml", "import.json", "truth.csv"),
-}
-
-
 @dataclass(frozen=True, eq=False)
 class Converted:
     events: pd.DataFrame
@@ -209,7 +203,7 @@ class Converted:
 
 
 def check_out(out: str | Path, inputs: Iterable[object], *, overwrite: bool) -> None:
-    """Called before the work starts, so that a refusal wastes none."""
+    """Refuses a folder that cannot take a data set. Call it first, so that a refusal wastes no work."""
     if Path(out).is_file():
         raise InputError(f"{out} is a file. Give --out the name of a folder.")
     Store(out).check_writable()
@@ -223,7 +217,7 @@ def check_out(out: str | Path, inputs: Iterable[object], *, overwrite: bool) -> 
 
 
 def write(converted: Converted, out: str | Path) -> Summary:
-    """Nothing is written unless the tables read back as a data set, which also gives the totals."""
+    """Writes a converted data set, if its tables read back as one, and counts what it holds."""
     tables = {"events": converted.events, "people": converted.people, "items": converted.items}
     about_the_input: dict[str, Any] = {"files": True, "events": {"first_position"}}
     description = converted.description.model_dump(
@@ -260,7 +254,7 @@ def _data_set_files(folder: Store) -> list[str]:
 
 
 def _whole_number_types(table: pd.DataFrame) -> dict[str, str]:
-    """One empty cell would otherwise have 1 written as 1.0."""
+    """Integer types for columns of whole numbers, where one empty cell would have 1 written as 1.0."""
     numbers = table.select_dtypes("float").fillna(0)
-    whole = ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()
+    whole = ((numbers % 1 == 0) & (numbers.abs() < EXACT)).all()
     return dict.fromkeys(whole.index[whole], "Int64")

@@ -25,46 +25,8 @@ from grail.logs.importers.conversion import (
 from grail.logs.reading import people_part
 from grail.logs.tables import SUFFIXES, Table, TableSource, read_table
 
-# MERGED: Finding the paper's prepared rows: in a file, in a folder or on the Hugging Face hub.
 HUB_NAME = r"\w[\w.-]*/\w[\w.-]*"
 
-
-def read_prepared(source: TableSource, required: Collection[str]) -> Table:
-    """Lists arrive as JSON text, whichever way the source holds them."""
-    name = "the rows"
-    if not isinstance(source, pd.DataFrame):
-        path, name = Path(source), str(source)
-        if path.is_dir():
-            source = _read_folder(path, name)
-        elif not path.exists() and path.suffix.lower() not in SUFFIXES and re.fullmatch(HUB_NAME, name):
-            source = _read_folder(_download(name), name)
-    return read_table(source, name, required, rename_in="the header")
-
-
-def _download(name: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(name, repo_type="dataset", allow_patterns="*.parquet"))
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"'{name}' is not a file, and the Hugging Face hub gave no data set of that name: {cause}\n"
-            "Check the name and the network. For a private data set, run `hf auth login` first."
-        ) from error
-
-
-def _read_folder(folder: Path, name: str) -> pd.DataFrame:
-    files = sorted(folder.rglob("*.parquet"))
-    if not files:
-        raise InputError(
-            f"{name} holds no Parquet file. Give one file of rows, or save them with to_parquet."
-        )
-    return pd.concat(map(read_parquet, files), ignore_index=True)
-
-
-# MERGED: The people of the paper's prepared rows.
-# MERGED: A row carries the whole survey, later waves included, so only columns known to come first are taken.
 OPINIONS = {"minimum_wage": ("mw_index_w1", "mw_index_w2"), "gun_control": ("gun_index", None)}  # pre, post
 ISSUES = {
     "minimum_wage": Scale(
@@ -101,82 +63,11 @@ LABELS = {
     "ideology": ("ideo1",),
 }
 NUMBERS = ("age", "college", "freq_youtube", "minwage15_w1")
-COLUMNS = (
+SURVEY_COLUMNS = (
     *(column for columns in LABELS.values() for column in columns),
     *NUMBERS,
     *("mw_index_w1", "mw_index_w2", "gun_index"),
 )
-
-
-def read_people(
-    table: Table, summary: Summary, post: str | None, keep: Sequence[str]
-) -> tuple[pd.DataFrame, Description]:
-    cells = table.cells
-    answers = pd.DataFrame({"person_id": cells["participant_id"]})
-    for label, columns in LABELS.items():
-        given = cells.reindex(columns=list(columns)).astype("str")
-        answers[label] = without_decimals(given.bfill(axis="columns").iloc[:, 0])
-    for column in sorted(cells.columns.intersection(NUMBERS)):
-        answers[column] = values.numbers(table, column)
-    answers = answers.join(values.attributes(table, [column for column in keep if column not in answers]))
-    issues = _issues(table, answers)
-    scale = BOTH_ISSUES if len(issues) > 1 else ISSUES[issues[0]] if issues else Scale()
-    answers = answers.join(_opinions(table, answers["issue"], post, scale))
-    _explain(summary, issues, post)
-
-    # One whole row for each person, so that opinions before and after come from the same sitting.
-    first = answers.loc[cells.sort_values(["participant_id", "session_id", "step_index"]).index]
-    first = first.drop_duplicates()
-    summary.add_rows(
-        "other_answers",
-        "dropped",
-        "further sets of survey answers from one person",
-        first.index[first["person_id"].duplicated()],
-    )
-    first = first.drop_duplicates("person_id").dropna(axis="columns", how="all")
-    labels = tuple(label for label in LABELS if label in first and label != "study")
-    return first, Description(outcome=scale, roles=Roles(categorical=labels))
-
-
-def _issues(table: Table, answers: pd.DataFrame) -> list[str]:
-    issue = answers["issue"]
-    table.check(
-        issue.notna() & ~issue.isin(ISSUES), "issue", f"found {{value}}. Write {' or '.join(ISSUES)}."
-    )
-    table.check(
-        issue.notna() & (issue != issue.groupby(answers["person_id"]).transform("first")),
-        "issue",
-        "this person has rows on another issue too, and a person has one outcome. Choose one with --issue.",
-    )
-    return sorted(issue.dropna().unique())
-
-
-def _opinions(table: Table, issues: pd.Series, post: str | None, scale: Scale) -> pd.DataFrame:
-    if post and issues.nunique() != 1:
-        raise InputError("--post names the later opinion on one issue. Choose that issue with --issue.")
-    opinions = pd.DataFrame(index=issues.index, columns=["outcome_pre", "outcome_post"], dtype="float64")
-    for name, (before, after) in OPINIONS.items():
-        for ours, column in (("outcome_pre", before), ("outcome_post", post or after)):
-            if column in table.cells and column:
-                opinions[ours] = opinions[ours].mask(issues == name, people_part(table, ours, column, scale))
-    return opinions
-
-
-def _explain(summary: Summary, issues: list[str], post: str | None) -> None:
-    if not issues:
-        summary.notes.append("No row names its issue, so no opinion was imported.")
-    if len(issues) > 1:
-        summary.notes.append("The rows cover two issues, whose opinions share one column. --issue takes one.")
-    if "gun_control" in issues and post in (None, "gun_index_2"):
-        fate = (
-            "It is outcome_post, as asked"
-            if post
-            else "The gun study has no outcome_post unless --post names one"
-        )
-        summary.notes.append(
-            f"gun_index_2 is not a later opinion: it averages four of the five answers in gun_index. {fate}."
-        )
-
 
 REQUIRED = ("participant_id", "session_id", "step_index", "current_video_id", "slate_items_json")
 CHOICE_IDS = ("next_video_id", "gold_id")
@@ -220,7 +111,7 @@ def convert(
 ) -> Converted:
     keep, post = [column_name(column) for column in keep], post and column_name(post)
     named = [*keep, *filter(None, [post])]
-    table = read_prepared(source, [*REQUIRED, *named])
+    table = _read(source, [*REQUIRED, *named])
     table = _with_clean_ids(table)
     summary = Summary()
     summary.add("rows", "read", "rows", len(table.cells))
@@ -228,13 +119,47 @@ def convert(
         table = _of_issue(table, issue, summary)
     rows = _distinct(table, list(_rows(table)), summary)
     events = event_rows(_steps(table, rows, summary, keep_appended), summary)
-    people, description = read_people(table, summary, post, keep)
-    used = {*REQUIRED, *OPTIONAL, *COLUMNS, *named}
+    people, description = _people(table, summary, post, keep)
+    used = {*REQUIRED, *OPTIONAL, *SURVEY_COLUMNS, *named}
     summary.note_columns(
         "Columns left out (--keep adds one that was known beforehand)",
         (column for column in table.cells if column not in used),
     )
     return Converted(events, people, _items(table, rows, events), description, summary)
+
+
+def _read(source: TableSource, required: Collection[str]) -> Table:
+    """The rows of a file, a folder or a Hugging Face data set. Lists arrive as JSON text."""
+    name = "the rows"
+    if not isinstance(source, pd.DataFrame):
+        path, name = Path(source), str(source)
+        if path.is_dir():
+            source = _read_folder(path, name)
+        elif not path.exists() and path.suffix.lower() not in SUFFIXES and re.fullmatch(HUB_NAME, name):
+            source = _read_folder(_download(name), name)
+    return read_table(source, name, required, rename_in="the header")
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, repo_type="dataset", allow_patterns="*.parquet"))
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"'{name}' is not a file, and the Hugging Face hub gave no data set of that name: {cause}\n"
+            "Check the name and the network. For a private data set, run `hf auth login` first."
+        ) from error
+
+
+def _read_folder(folder: Path, name: str) -> pd.DataFrame:
+    files = sorted(folder.rglob("*.parquet"))
+    if not files:
+        raise InputError(
+            f"{name} holds no Parquet file. Give one file of rows, or save them with to_parquet."
+        )
+    return pd.concat(map(read_parquet, files), ignore_index=True)
 
 
 def _with_clean_ids(table: Table) -> Table:
@@ -308,7 +233,7 @@ def _lists(table: Table, column: str) -> pd.Series:
 
 
 def _choices(table: Table, options: pd.Series) -> pd.Series:
-    """Up to three columns name the choice. They have to agree."""
+    """The choice in each row. Up to three columns name it, and they have to agree."""
     named = {column: table.cells[column] for column in CHOICE_IDS if column in table.cells}
     if "gold_index" in table.cells:
         # The paper's code writes -1 for a choice that it could not find in the slate.
@@ -393,3 +318,74 @@ def _items(table: Table, rows: list[Row], events: pd.DataFrame) -> pd.DataFrame:
     mentions["title"] = mentions["title"].mask(mentions["title"] == mentions["item_id"])
     items = mentions.groupby("item_id").first().reindex(sorted(set(events["item_id"])))
     return items.dropna(axis="columns", how="all").reset_index()
+
+
+def _people(
+    table: Table, summary: Summary, post: str | None, keep: Sequence[str]
+) -> tuple[pd.DataFrame, Description]:
+    """The people. A row carries later waves too, so only columns known to come first are taken."""
+    cells = table.cells
+    answers = pd.DataFrame({"person_id": cells["participant_id"]})
+    for label, columns in LABELS.items():
+        given = cells.reindex(columns=list(columns)).astype("str")
+        answers[label] = without_decimals(given.bfill(axis="columns").iloc[:, 0])
+    for column in sorted(cells.columns.intersection(NUMBERS)):
+        answers[column] = values.numbers(table, column)
+    answers = answers.join(values.attributes(table, [column for column in keep if column not in answers]))
+    issues = _issues(table, answers)
+    scale = BOTH_ISSUES if len(issues) > 1 else ISSUES[issues[0]] if issues else Scale()
+    answers = answers.join(_opinions(table, answers["issue"], post, scale))
+    _explain(summary, issues, post)
+
+    # One whole row for each person, so that opinions before and after come from the same sitting.
+    first = answers.loc[cells.sort_values(["participant_id", "session_id", "step_index"]).index]
+    first = first.drop_duplicates()
+    summary.add_rows(
+        "other_answers",
+        "dropped",
+        "further sets of survey answers from one person",
+        first.index[first["person_id"].duplicated()],
+    )
+    first = first.drop_duplicates("person_id").dropna(axis="columns", how="all")
+    labels = tuple(label for label in LABELS if label in first and label != "study")
+    return first, Description(outcome=scale, roles=Roles(categorical=labels))
+
+
+def _issues(table: Table, answers: pd.DataFrame) -> list[str]:
+    issue = answers["issue"]
+    table.check(
+        issue.notna() & ~issue.isin(ISSUES), "issue", f"found {{value}}. Write {' or '.join(ISSUES)}."
+    )
+    table.check(
+        issue.notna() & (issue != issue.groupby(answers["person_id"]).transform("first")),
+        "issue",
+        "this person has rows on another issue too, and a person has one outcome. Choose one with --issue.",
+    )
+    return sorted(issue.dropna().unique())
+
+
+def _opinions(table: Table, issues: pd.Series, post: str | None, scale: Scale) -> pd.DataFrame:
+    if post and issues.nunique() != 1:
+        raise InputError("--post names the later opinion on one issue. Choose that issue with --issue.")
+    opinions = pd.DataFrame(index=issues.index, columns=["outcome_pre", "outcome_post"], dtype="float64")
+    for name, (before, after) in OPINIONS.items():
+        for ours, column in (("outcome_pre", before), ("outcome_post", post or after)):
+            if column in table.cells and column:
+                opinions[ours] = opinions[ours].mask(issues == name, people_part(table, ours, column, scale))
+    return opinions
+
+
+def _explain(summary: Summary, issues: list[str], post: str | None) -> None:
+    if not issues:
+        summary.notes.append("No row names its issue, so no opinion was imported.")
+    if len(issues) > 1:
+        summary.notes.append("The rows cover two issues, whose opinions share one column. --issue takes one.")
+    if "gun_control" in issues and post in (None, "gun_index_2"):
+        fate = (
+            "It is outcome_post, as asked"
+            if post
+            else "The gun study has no outcome_post unless --post names one"
+        )
+        summary.notes.append(
+            f"gun_index_2 is not a later opinion: it averages four of the five answers in gun_index. {fate}."
+        )

@@ -1,4 +1,4 @@
-"""Raw sessions from the video platform of the filter-bubble studies."""
+"""Raw sessions from the video platform of the filter-bubble studies, and joining a survey to them."""
 
 import re
 from collections.abc import Iterator
@@ -20,91 +20,14 @@ from grail.logs.reading import people_part, unwanted_bookkeeping
 from grail.logs.tables import Table, TableSource, read_table, reading
 from grail.logs.values import as_described
 
-# MERGED: Joining a survey file to the people who have a session.
 Repeats = Literal["first", "last"]
-
-
-def join_survey(
-    people: pd.DataFrame,
-    source: TableSource,
-    description: Description,
-    repeats: Repeats | None,
-    summary: Summary,
-) -> tuple[pd.DataFrame, Description]:
-    description = description.model_copy(update={"columns": {"person_id": "urlid", **description.columns}})
-    table = read_table(source, "the survey", description.columns.values(), rename_in="--key, --pre or --post")
-    conversion.check_roles(table, description, table.cells.columns)
-    parts = conversion.find_parts(table, description, ["person_id", *conversion.PEOPLE_PARTS])
-    key = parts.pop("person_id")
-    summary.add("survey_rows", "read", "survey rows", len(table.cells))
-    unused = {*description.roles.ignore, *unwanted_bookkeeping(table, description)} - {key, *parts.values()}
-    summary.note_columns(conversion.BOOKKEEPING, sorted(unused & set(table.bookkeeping)))
-    table = as_described(replace(table, cells=table.cells.drop(columns=unused)), description)
-    table = _one_row_each(_matching(table, key, people["person_id"], summary), key, repeats, summary)
-
-    others = table.cells.columns.difference([key, *parts.values()], sort=False)
-    answers = values.attributes(table, others, description.roles.categorical)
-    renamed = {
-        name: conversion.attribute_name(name, ["person_id", *conversion.PEOPLE_PARTS]) for name in others
-    }
-    answers = answers.rename(columns=renamed)
-    for part, column in parts.items():
-        answers[part] = people_part(table, part, column, description.outcome)
-        renamed[column] = part
-    answers["person_id"] = table.cells[key]
-
-    summary.add("surveyed", "kept", "people with survey answers", len(answers))
-    unsurveyed = people["person_id"][~people["person_id"].isin(answers["person_id"])]
-    if len(unsurveyed):
-        summary.add("unsurveyed", "kept", "people with no survey row", len(unsurveyed), unsurveyed.iloc[0])
-    summary.note_columns(
-        "Taken as known before the session (list any other in dataset.toml, under [roles], as after)",
-        (name for name in others if name not in description.roles.after),
-    )
-    if "outcome_post" not in parts:
-        summary.notes.append("No outcome was imported. Name its columns with --pre and --post.")
-    if "arm" in parts:
-        summary.notes.append("The arm is the survey's, and not the one in topicID.")
-        people = people.drop(columns="arm", errors="ignore")
-    description = conversion.without_their_names(description, table, renamed)
-    return people.merge(answers, how="left", on="person_id"), description
-
-
-def _matching(table: Table, key: str, ids: pd.Series, summary: Summary) -> Table:
-    keys = optional_ids(table, key)
-    matched = keys.isin(ids)
-    if not matched.any():
-        found = f"look like '{keys.dropna().iloc[0]}'" if keys.notna().any() else "are all empty"
-        raise InputError(
-            f"{table.name}, column '{key}': no value is the urlid of a session. They {found}, and a urlid "
-            f"looks like '{ids.iloc[0]}'. Name the column that holds it with --key."
-        )
-    summary.add_rows("survey_no_key", "dropped", f"survey rows with no {key}", keys.index[keys.isna()])
-    summary.add_rows(
-        "survey_no_session", "dropped", "survey rows with no session", keys.index[keys.notna() & ~matched]
-    )
-    return replace(table, cells=table.cells.assign(**{key: keys})[matched])
-
-
-def _one_row_each(table: Table, key: str, repeats: Repeats | None, summary: Summary) -> Table:
-    cells = table.cells
-    if repeats is None:
-        dropped = cells.duplicated()
-        table.check(
-            cells[key].duplicated() & ~dropped,
-            key,
-            "{value} has an earlier row with other answers. Keep one, or add --repeats first (or last).",
-        )
-    else:
-        dropped = cells[key].duplicated(keep=repeats)
-    summary.add_rows("survey_repeated", "dropped", "further survey rows of one person", cells.index[dropped])
-    return replace(table, cells=cells[~dropped])
-
 
 VIDEO_ID_LENGTH = 11
 STEP_KEY = re.compile(r"(?:step[_:]?)?(\d+)")
 TOPIC = re.compile(r".+_(?P<slant>22|31)_\d+_(?P<side>[pa])")
 SIDES = {"p": "pro", "a": "anti"}
+
+Node = Annotated[str, Field(pattern=r"^[\w-]{11}(\d{6})?$")]  # a video's id, then its place in the tree
 
 
 def _as_list(videos: Any) -> Any:
@@ -113,7 +36,6 @@ def _as_list(videos: Any) -> Any:
     return [video for video in listed if video not in ({}, None)]
 
 
-Node = Annotated[str, Field(pattern=r"^[\w-]{11}(\d{6})?$")]  # a video's id, then its place in the tree
 Nodes = Annotated[list[Node], pydantic.BeforeValidator(_as_list)]
 
 
@@ -207,7 +129,7 @@ def _steps(session: Session, summary: Summary) -> Iterator[Step]:
 
 
 def _slates(session: Session, summary: Summary) -> dict[int, list[str]]:
-    """By the step of the video that each was shown beside."""
+    """The slates that were shown, by the step of the video that each stood beside."""
     slates = {}
     for key, nodes in session.shown.items():
         step = STEP_KEY.fullmatch(key)
@@ -223,7 +145,7 @@ def _slates(session: Session, summary: Summary) -> dict[int, list[str]]:
 
 
 def _people(sessions: list[Session], summary: Summary) -> pd.DataFrame:
-    """People who watched nothing stay, so that those who left an arm can be counted."""
+    """Each person and their arm. Those who watched nothing stay, so that attrition can be counted."""
     arms = pd.DataFrame([(session.person, session.arm) for session in sessions], columns=["person_id", "arm"])
     by_person = arms.astype("str").groupby("person_id")["arm"]
     if several := int((by_person.nunique() > 1).sum()):
@@ -232,3 +154,80 @@ def _people(sessions: list[Session], summary: Summary) -> pd.DataFrame:
     if unknown := int(people["arm"].isna().sum()):
         summary.notes.append(f"People whose topicID names no arm: {unknown:,}.")
     return people.dropna(axis="columns", how="all")
+
+
+def join_survey(
+    people: pd.DataFrame,
+    source: TableSource,
+    description: Description,
+    repeats: Repeats | None,
+    summary: Summary,
+) -> tuple[pd.DataFrame, Description]:
+    description = description.model_copy(update={"columns": {"person_id": "urlid", **description.columns}})
+    table = read_table(source, "the survey", description.columns.values(), rename_in="--key, --pre or --post")
+    conversion.check_roles(table, description, table.cells.columns)
+    parts = conversion.find_parts(table, description, ["person_id", *conversion.PEOPLE_PARTS])
+    key = parts.pop("person_id")
+    summary.add("survey_rows", "read", "survey rows", len(table.cells))
+    unused = {*description.roles.ignore, *unwanted_bookkeeping(table, description)} - {key, *parts.values()}
+    summary.note_columns(conversion.BOOKKEEPING, sorted(unused & set(table.bookkeeping)))
+    table = as_described(replace(table, cells=table.cells.drop(columns=unused)), description)
+    table = _one_row_each(_matching(table, key, people["person_id"], summary), key, repeats, summary)
+
+    others = table.cells.columns.difference([key, *parts.values()], sort=False)
+    answers = values.attributes(table, others, description.roles.categorical)
+    renamed = {
+        name: conversion.attribute_name(name, ["person_id", *conversion.PEOPLE_PARTS]) for name in others
+    }
+    answers = answers.rename(columns=renamed)
+    for part, column in parts.items():
+        answers[part] = people_part(table, part, column, description.outcome)
+        renamed[column] = part
+    answers["person_id"] = table.cells[key]
+
+    summary.add("surveyed", "kept", "people with survey answers", len(answers))
+    unsurveyed = people["person_id"][~people["person_id"].isin(answers["person_id"])]
+    if len(unsurveyed):
+        summary.add("unsurveyed", "kept", "people with no survey row", len(unsurveyed), unsurveyed.iloc[0])
+    summary.note_columns(
+        "Taken as known before the session (list any other in dataset.toml, under [roles], as after)",
+        (name for name in others if name not in description.roles.after),
+    )
+    if "outcome_post" not in parts:
+        summary.notes.append("No outcome was imported. Name its columns with --pre and --post.")
+    if "arm" in parts:
+        summary.notes.append("The arm is the survey's, and not the one in topicID.")
+        people = people.drop(columns="arm", errors="ignore")
+    description = conversion.without_their_names(description, table, renamed)
+    return people.merge(answers, how="left", on="person_id"), description
+
+
+def _matching(table: Table, key: str, ids: pd.Series, summary: Summary) -> Table:
+    keys = optional_ids(table, key)
+    matched = keys.isin(ids)
+    if not matched.any():
+        found = f"look like '{keys.dropna().iloc[0]}'" if keys.notna().any() else "are all empty"
+        raise InputError(
+            f"{table.name}, column '{key}': no value is the urlid of a session. They {found}, and a urlid "
+            f"looks like '{ids.iloc[0]}'. Name the column that holds it with --key."
+        )
+    summary.add_rows("survey_no_key", "dropped", f"survey rows with no {key}", keys.index[keys.isna()])
+    summary.add_rows(
+        "survey_no_session", "dropped", "survey rows with no session", keys.index[keys.notna() & ~matched]
+    )
+    return replace(table, cells=table.cells.assign(**{key: keys})[matched])
+
+
+def _one_row_each(table: Table, key: str, repeats: Repeats | None, summary: Summary) -> Table:
+    cells = table.cells
+    if repeats is None:
+        dropped = cells.duplicated()
+        table.check(
+            cells[key].duplicated() & ~dropped,
+            key,
+            "{value} has an earlier row with other answers. Keep one, or add --repeats first (or last).",
+        )
+    else:
+        dropped = cells[key].duplicated(keep=repeats)
+    summary.add_rows("survey_repeated", "dropped", "further survey rows of one person", cells.index[dropped])
+    return replace(table, cells=cells[~dropped])

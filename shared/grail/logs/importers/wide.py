@@ -1,4 +1,4 @@
-"""Wide choice tables: one row for each decision, and a group of columns for each option."""
+"""Wide choice tables, with a row for each decision and columns for each option, as a log."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -18,12 +18,18 @@ from grail.logs.importers import conversion
 from grail.logs.importers.conversion import Converted, Summary, optional_ids, required_ids
 from grail.logs.reading import people_part, unwanted_bookkeeping
 from grail.logs.tables import Table, TableSource, read_table
-from grail.logs.values import as_described, read_times
 
-# MERGED: From the rows of a wide table to one row for each option that was shown.
-# MERGED: Which column of a wide table describes which option.
 Options = Sequence[str] | Mapping[str, str]
 ITEM_NAMES = ("item", "item_id", "option")
+
+NO_CHOICE = (
+    r"9{2,}[78]?|0+|-\d*|\.|n/?a|no|none(_of_.*)?|neither|nothing|no_?(choice|click|purchase|answer)|"
+    r"not_?chosen|opt_?out|skip(ped)?|missing|null|nan|unknown|refused|do.?n.?t_know"
+)
+FEWEST_PADDED = 20  # rows; in fewer, a real item 0 could be last each time by chance
+
+DECISION_PARTS = ("person_id", "session", "step", "time", "propensity")
+RESERVED = (*event_columns.REQUIRED, *event_columns.OPTIONAL, *conversion.PEOPLE_PARTS)
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,58 @@ class Layout:
         return {column for group in groups for column in group.values()}
 
 
+@dataclass(frozen=True)
+class Reading:
+    """How to read a wide table, beyond the names of its columns."""
+
+    choice: str = "choice"
+    options: Options | None = None
+    item: str | None = None
+    available: str | None = None
+    declined: str | None = None
+    choice_is: Literal["item", "place"] | None = None
+    one_row_each: bool = False
+
+
+def convert(source: TableSource, description: Description, reading: Reading) -> Converted:
+    choice = column_name(reading.choice)
+    person = [] if reading.one_row_each or "person_id" in description.columns else ["person_id"]
+    table = read_table(
+        source,
+        "the table",
+        [*person, choice, *description.columns.values()],
+        rename_in="--person, --choice, --step or --session (--one-row-each needs no person)",
+    )
+    summary = Summary()
+    summary.add("rows", "read", "rows", len(table.cells))
+    parts = conversion.find_parts(table, description, [*DECISION_PARTS, *conversion.PEOPLE_PARTS])
+    decisions = _decisions(table, parts, description.events.day_first, summary)
+    choices, declined = _choices(table, choice, reading.declined)
+
+    free = [name for name in table.cells if name not in (choice, *parts.values(), *description.roles.ignore)]
+    left_out = unwanted_bookkeeping(table, description)
+    summary.note_columns(conversion.BOOKKEEPING, filter(free.__contains__, left_out))
+    free = [name for name in free if name not in left_out]
+    layout = find_layout(table, choices, free, reading.options, reading.item, reading.available)
+    conversion.check_roles(table, description, [*table.cells, *layout.attributes])
+    table = _without_codes(table, layout, description)
+    slates = read_slates(table, layout, choices, declined, reading.choice_is, description.roles, summary)
+    offers, items, renamed = _offers(*slates, layout, summary)
+    others = [name for name in free if name not in layout.columns]
+    people, context, names = _others(
+        table, decisions["person_id"], others, parts, description, offers.columns
+    )
+    summary.note_columns("Attributes of people", (name for name in people if name not in RESERVED))
+    summary.note_columns("Attributes of decisions, repeated for each option", context)
+
+    events = decisions.join(offers, how="inner").join(context)
+    events = events.sort_values(
+        [name for name in ("person_id", "session", "step") if name in events], kind="stable"
+    )
+    description = conversion.without_their_names(description, table, renamed | names)
+    return Converted(events.reset_index(drop=True), people, items, description, summary)
+
+
 def spelling(text: str) -> str:
     """One spelling for `Red Bus` and `red_bus`, and for `2` and `2.0`."""
     return re.sub(r"^(\d+)[.,]0+$", r"\1", column_name(text))
@@ -53,7 +111,7 @@ def find_layout(
     item: str | None,
     available: str | None,
 ) -> Layout:
-    """Options are those given, or the places that item columns number, or else the values of `choices`."""
+    """Which column describes which option. Options are given, numbered by item columns, or chosen."""
     item_names = [column_name(item)] if item else ITEM_NAMES
     if options:
         given = _given(options)
@@ -133,7 +191,7 @@ def _take(
 
 
 def _check_complete(table: Table, choices: pd.Series, columns: Sequence[str], layout: Layout) -> None:
-    """The choices do not show an option that nobody took, nor whether a value is an option at all."""
+    """Refuses options guessed from the choices, if a column hints at another or a choice has none."""
     groups = [*layout.attributes.values(), layout.available]
     described = {label for group in groups for label in group}
     table.check(
@@ -157,13 +215,6 @@ def _named_like(sibling: str, label: str, columns: Iterable[str]) -> list[str]:
     before, _, after = sibling.partition(label) if sibling.startswith(label) else sibling.rpartition(label)
     other_label = r"\d+" if label.isdigit() else ".+"
     return sorted(filter(re.compile(re.escape(before) + other_label + re.escape(after)).fullmatch, columns))
-
-
-NO_CHOICE = (
-    r"9{2,}[78]?|0+|-\d*|\.|n/?a|no|none(_of_.*)?|neither|nothing|no_?(choice|click|purchase|answer)|"
-    r"not_?chosen|opt_?out|skip(ped)?|missing|null|nan|unknown|refused|do.?n.?t_know"
-)
-FEWEST_PADDED = 20  # rows; in fewer, a real item 0 could be last each time by chance
 
 
 def read_slates(
@@ -228,7 +279,7 @@ def read_slates(
 
 
 def _attribute(table: Table, group: Mapping[str, str], name: str, roles: Roles) -> pd.DataFrame:
-    """One attribute is numbers for every option, or text for every option."""
+    """One attribute's cells: numbers for every option, or text for every option."""
     cells = table.cells[list(group.values())].set_axis(list(group), axis="columns")
     if name == "title" or {name, *group.values()} & set(roles.categorical):
         return cells
@@ -291,7 +342,7 @@ def _offered(
 
 
 def _positions(table: Table, layout: Layout, shown: pd.DataFrame) -> pd.DataFrame | None:
-    """The order of fixed options' columns says nothing of the order in which they were shown."""
+    """The position of each option, or None: the order of fixed options' columns says nothing of it."""
     if "position" not in layout.attributes:
         places = {label: float(place) for place, label in enumerate(layout.labels, 1)}
         return pd.DataFrame(places, index=shown.index) if layout.items else None
@@ -338,64 +389,8 @@ def _picked(
     return by_place, chosen
 
 
-DECISION_PARTS = ("person_id", "session", "step", "time", "propensity")
-RESERVED = (*event_columns.REQUIRED, *event_columns.OPTIONAL, *conversion.PEOPLE_PARTS)
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How to read a wide table, beyond the names of its columns."""
-
-    choice: str = "choice"
-    options: Options | None = None
-    item: str | None = None
-    available: str | None = None
-    declined: str | None = None
-    choice_is: Literal["item", "place"] | None = None
-    one_row_each: bool = False
-
-
-def convert(source: TableSource, description: Description, reading: Reading) -> Converted:
-    choice = column_name(reading.choice)
-    person = [] if reading.one_row_each or "person_id" in description.columns else ["person_id"]
-    table = read_table(
-        source,
-        "the table",
-        [*person, choice, *description.columns.values()],
-        rename_in="--person, --choice, --step or --session (--one-row-each needs no person)",
-    )
-    summary = Summary()
-    summary.add("rows", "read", "rows", len(table.cells))
-    parts = conversion.find_parts(table, description, [*DECISION_PARTS, *conversion.PEOPLE_PARTS])
-    decisions = _decisions(table, parts, description.events.day_first, summary)
-    choices, declined = _choices(table, choice, reading.declined)
-
-    free = [name for name in table.cells if name not in (choice, *parts.values(), *description.roles.ignore)]
-    left_out = unwanted_bookkeeping(table, description)
-    summary.note_columns(conversion.BOOKKEEPING, filter(free.__contains__, left_out))
-    free = [name for name in free if name not in left_out]
-    layout = find_layout(table, choices, free, reading.options, reading.item, reading.available)
-    conversion.check_roles(table, description, [*table.cells, *layout.attributes])
-    table = _without_codes(table, layout, description)
-    slates = read_slates(table, layout, choices, declined, reading.choice_is, description.roles, summary)
-    offers, items, renamed = _offers(*slates, layout, summary)
-    others = [name for name in free if name not in layout.columns]
-    people, context, names = _others(
-        table, decisions["person_id"], others, parts, description, offers.columns
-    )
-    summary.note_columns("Attributes of people", (name for name in people if name not in RESERVED))
-    summary.note_columns("Attributes of decisions, repeated for each option", context)
-
-    events = decisions.join(offers, how="inner").join(context)
-    events = events.sort_values(
-        [name for name in ("person_id", "session", "step") if name in events], kind="stable"
-    )
-    description = conversion.without_their_names(description, table, renamed | names)
-    return Converted(events.reset_index(drop=True), people, items, description, summary)
-
-
 def _without_codes(table: Table, layout: Layout, description: Description) -> Table:
-    """Under [missing], `price` stands for every option's price. Items and availability hold no codes."""
+    """The table without declared codes. Under [missing], `price` stands for every option's price."""
 
     def of_options(name: str) -> Collection[str]:
         return layout.attributes.get(name, {name: name}).values()
@@ -407,7 +402,7 @@ def _without_codes(table: Table, layout: Layout, description: Description) -> Ta
         columns={column: codes for name, codes in declared.columns.items() for column in of_options(name)},
         real=(*real, *layout.items.values(), *layout.available.values()),
     )
-    return as_described(table, description.model_copy(update={"missing": missing}))
+    return values.as_described(table, description.model_copy(update={"missing": missing}))
 
 
 def _choices(table: Table, column: str, declined_as: str | None) -> tuple[pd.Series, pd.Series]:
@@ -438,7 +433,7 @@ def _decisions(
         if part in parts:
             decisions[part] = required_ids(table, parts[part])
     sittings = [decisions[part] for part in decisions]
-    times = read_times(table, parts["time"], day_first) if "time" in parts else None
+    times = values.read_times(table, parts["time"], day_first) if "time" in parts else None
     if "step" in parts:
         steps = values.whole_numbers(table, parts["step"])
         table.check(steps.isna(), parts["step"], "found {value}. Number each of a person's decisions.")
@@ -488,7 +483,7 @@ def _others(
     description: Description,
     taken: Collection[str],
 ) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, str]]:
-    """A column describes people if it never changes within one, and otherwise describes decisions."""
+    """The remaining columns. One describes people if it never changes within one, and else decisions."""
     attributes = values.attributes(table, others, description.roles.categorical)
     names = {name: conversion.attribute_name(name, [*RESERVED, *taken]) for name in others}
     attributes = attributes.rename(columns=names)
