@@ -12,41 +12,9 @@ from grail.core.randomness import generator
 
 NAME = "anes96 (stand-in)"
 PARTIES = ["Democrat"] * 3 + ["Independent"] + ["Republican"] * 3  # leaners count with their party
-EDUCATION = [
-    "Grades 1 to 8",
-    "Some high school",
-    "High school",
-    "Some college",
-    "College degree",
-    "Master's degree",
-    "PhD",
-]
-INCOME_THOUSANDS = [
-    0,
-    3,
-    5,
-    7,
-    9,
-    10,
-    11,
-    12,
-    13,
-    14,
-    15,
-    17,
-    20,
-    22,
-    25,
-    30,
-    35,
-    40,
-    45,
-    50,
-    60,
-    75,
-    90,
-    105,
-]
+SCHOOL = ["Grades 1 to 8", "Some high school", "High school"]
+EDUCATION = [*SCHOOL, "Some college", "College degree", "Master's degree", "PhD"]
+INCOME_THOUSANDS = [0, 3, 5, 7, *range(9, 16), 17, 20, 22, *range(25, 51, 5), 60, 75, 90, 105]
 
 
 def stand_in_pool(party_counts: Mapping[Any, int] | None, seed: int) -> pd.DataFrame:

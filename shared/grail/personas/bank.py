@@ -21,14 +21,16 @@ from grail.core.settings import FENCE, faults_in, keyword, open_text, with_decim
 from grail.core.store import Store
 from grail.core.text import as_seen, column_name, fold
 
-# MERGED: One persona as a line of JSON.
 FORMAT_VERSION = 1
 EXAMPLE = '{"persona_id": "a1", "backstory": "…", "traits": {"party": {"Democrat": 0.9, "Republican": 0.1}}}'
 ROUNDING = 0.02
 KEYS = ("persona_id", "backstory", "traits", "format_version")
 # Notes that a later run adds to, with the type of each and of what it holds.
 OWN_NOTES = {"stated": (list, str), "valid_mass": (dict, int | float), "rejections": (dict, int)}
+ADDED = "added.json"
+WRITING_SHARE = 0.05  # of the time, at most, since each write is of the whole bank
 
+log = logging.getLogger(__name__)
 # A bank says the same few names over and over.
 _key = lru_cache(4096)(lambda key: keyword(key, KEYS))
 _trait_name = lru_cache(4096)(column_name)
@@ -134,7 +136,7 @@ def _distribution(given: Any, where: str) -> Distribution:
 
 
 def _share(given: Any) -> float:
-    """NaN for what is no number."""
+    """A probability as a number, or NaN for what is none."""
     if type(given) in (int, float):
         return float(str(given)) if type(given) is int else given  # an int can be too large for a float
     number = with_decimal_point(given) if isinstance(given, str) else ""
@@ -142,7 +144,7 @@ def _share(given: Any) -> float:
 
 
 def _text(value: str | float) -> str:
-    """A table with an empty cell writes the ids 1 and 2 as 1.0 and 2.0."""
+    """An id or category as text. A table with an empty cell writes the ids 1 and 2 as 1.0 and 2.0."""
     return value.strip() if isinstance(value, str) else str(value).removesuffix(".0")
 
 
@@ -152,7 +154,7 @@ def read_bank(path: str | Path) -> list[Persona]:
 
     @cache
     def spelling(trait: str, category: str) -> str:
-        """So that `democrat` is not a category beside an earlier line's `Democrat`."""
+        """A category's first spelling, so that `democrat` is not counted apart from `Democrat`."""
         return first_spellings.setdefault((trait, fold(category)), category)
 
     for line, where in _lines(path):
@@ -193,18 +195,11 @@ def _lines(path: str | Path) -> Iterator[tuple[str, str]]:
                 yield line, where
 
 
-# MERGED: A bank that takes personas as they are finished, so that an interrupted command leaves them to use.
-ADDED = "added.json"
-WRITING_SHARE = 0.05  # of the time, at most, since each write is of the whole bank
-
-log = logging.getLogger(__name__)
-
-
 class GrowingBank:
-    """`notes` records which personas the unfinished command added, and on which `revisions` of its models.
+    """A bank that takes personas as they are finished, so that an interrupted command leaves them to use.
 
-    If the models have changed behind their names since, those personas are not kept, so that one command's
-    personas never come from two models.
+    `notes` records which it added, and on which `revisions` of the models. If a model has changed since,
+    they are not kept, so that one command's personas never come from two models.
     """
 
     def __init__(self, path: Path, held: Sequence[Persona], notes: Store, revisions: list[str]) -> None:

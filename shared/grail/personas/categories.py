@@ -1,4 +1,4 @@
-"""Telling when two names for a category, or a number and a bracket, mean the same."""
+"""Translating a pool's answers into a bank's or a study's categories: by synonym, bracket or mapping."""
 
 import math
 import re
@@ -14,6 +14,8 @@ from grail.core.text import column_name, fold
 from grail.logs.reading import read_pool, trait_cells
 from grail.logs.tables import Table, TableSource
 
+MappingSource = str | Path | Mapping[str, Any] | None
+EXAMPLE = '[party]\ncolumn = "pid"\n"Strong Dem" = "Democrat"\n"No answer" = ""'
 # Names that surveys give one and the same category. A built-in option comes first.
 SYNONYMS = {
     "gender": [["man", "male", "m"], ["woman", "female", "f"], ["non-binary", "nonbinary"]],
@@ -84,7 +86,7 @@ def same_category(trait: str, value: str, categories: Sequence[str]) -> list[str
 
 
 def bracket(text: str) -> tuple[float, float] | None:
-    """From and up to, for `34`, `18-29`, `65+`, `Under $30k`, `$50-75k` or `$30,000 to $39,999`."""
+    """The half-open range of `34`, `18-29`, `65+`, `Under $30k`, `$50-75k` or `$30,000 to $39,999`."""
     text = re.sub(FILLER, "", fold(text)).strip()
     found = re.findall(AMOUNT, text)
     amounts, shape = [_amount(*one) for one in found], re.sub(AMOUNT, "#", text)
@@ -138,13 +140,8 @@ def _amount(digits: str, unit: str) -> float:
     return math.floor(round(number, 6)) if math.isfinite(number) else number
 
 
-# MERGED: Translating a pool's answers into the categories of a bank or a study.
-MappingSource = str | Path | Mapping[str, Any] | None
-EXAMPLE = '[party]\ncolumn = "pid"\n"Strong Dem" = "Democrat"\n"No answer" = ""'
-
-
 def read_mapped_pool(source: TableSource, mapping: MappingSource = None) -> Table:
-    """A mapping has a section for a trait: the pool's `column` for it, and what its answers stand for."""
+    """A pool, translated. A mapping's section gives a trait's `column`, and what its answers stand for."""
     where = str(mapping) if isinstance(mapping, str | Path) else "The mapping"
     sections = _sections(read_toml(mapping) if isinstance(mapping, str | Path) else mapping or {}, where)
     if isinstance(mapping, str | Path) and not sections:

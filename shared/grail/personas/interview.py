@@ -1,4 +1,4 @@
-"""What a persona is asked: the life interview, and the survey of its traits."""
+"""Making personas: a base model is interviewed for a backstory, and then surveyed for its traits."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -23,6 +23,11 @@ from grail.personas.critic import Choice, Chosen, ModelCritic, choose, stated_op
 from grail.studies.questions import Text
 
 BUILT_IN = Path(__file__).with_name("interview.toml")
+INTERVIEWS = 2  # a persona that cannot get past a question starts again, once
+NOT_SAID = "They do not say"
+SURE = 0.9  # the critic's probability at which a trait counts as stated
+MOST_ORDERS = 6
+Slot = tuple[int, str]  # a persona's place in the batch, and a trait
 Name = Annotated[str, pydantic.AfterValidator(column_name)]
 
 
@@ -38,6 +43,8 @@ class Trait(Settings):
 
 
 class Interview(Settings):
+    """What a persona is asked: the life interview, and the survey of its traits."""
+
     questions: list[Text] = pydantic.Field(min_length=1, max_length=MOST_QUESTIONS)
     traits: Annotated[dict[Name, Trait], pydantic.Field(max_length=MOST_TRAITS), NamedOnce]
 
@@ -53,17 +60,10 @@ def read_interview(path: str | Path | None = None) -> Interview:
     return Interview.parse({"questions": own.questions, "traits": built_in.traits | own.traits}, str(path))
 
 
-# MERGED: Making personas with a base model and a critic.
-INTERVIEWS = 2  # a persona that cannot get past a question starts again, once
-NOT_SAID = "They do not say"
-SURE = 0.9  # the critic's probability at which a trait counts as stated
-MOST_ORDERS = 6
-
-Slot = tuple[int, str]  # a persona's place in the batch, and a trait
-
-
 @dataclass(frozen=True)
 class ModelBinder:
+    """Interviews and surveys a base model, with a critic that screens replies and reads traits."""
+
     model: LanguageModel
     critic: ModelCritic
     script: Interview
@@ -134,7 +134,7 @@ class ModelBinder:
         return replies
 
     def _stated(self, personas: Sequence[Persona], slots: list[Slot]) -> dict[Slot, Distribution]:
-        """Plain statements are found by rule, and the critic looks for the rest."""
+        """The traits that a backstory states. Rules find plain statements, and the critic looks for the rest."""
         claims, choices = {}, {}
         for index, name in slots:
             story, trait = personas[index].backstory, self.script.traits[name]

@@ -1,6 +1,6 @@
 """Giving each participant a persona of their own, so that the sum of the weights is greatest.
 
-A pair's weight is the product, over traits, of the persona's probability of the participant's category.
+A pair's weight is DeepBind's Equation 3: the product of the persona's probabilities of the person's traits.
 """
 
 import itertools
@@ -46,7 +46,7 @@ class _Trait:
         return np.vstack([self.answers @ self.personas.T, np.ones(len(self.personas))])
 
     def balance(self, chosen: np.ndarray, answered: np.ndarray, sources: np.ndarray) -> pd.DataFrame:
-        """For the people in the mask `answered`. Those with one source are one real person."""
+        """Each category's shares, over the mask `answered`. Those with one source are one real person."""
         people = (self.answers / self.answers.sum(axis=1, keepdims=True))[self.codes[answered]]
         shares = {"pool": people, "matched": self.personas[chosen[answered]], "bank": self.personas}
         means = {name: table.mean(axis=0) for name, table in shares.items()}
@@ -55,7 +55,7 @@ class _Trait:
 
 
 def match(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching:
-    """Pools are matched together, so that no persona serves two people."""
+    """The best matching. Pools are matched together, so that no persona serves two people."""
     people = pd.concat([pool.cells for pool in pools], ignore_index=True)
     if len(personas) < len(people):
         raise InputError(
@@ -72,16 +72,9 @@ def match(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching:
             "--mapping, or add traits to the bank with 'grail personas traits'."
         )
     traits = [_trait(name, people[name], pools, personas) for name in shared]
-    chosen, weights = assign(
-        [trait.likelihoods() for trait in traits], np.column_stack([t.codes for t in traits])
-    )
-    pairs = pd.DataFrame(
-        {
-            "person_id": people["person_id"].to_numpy(),
-            "persona_id": [personas[index].persona_id for index in chosen],
-            "weight": weights,
-        }
-    )
+    codes = np.column_stack([trait.codes for trait in traits])
+    chosen, weights = assign([trait.likelihoods() for trait in traits], codes)
+    pairs = people[["person_id"]].assign(persona_id=[personas[i].persona_id for i in chosen], weight=weights)
     balance, cautions = _balance(traits, pools, chosen), []
     uneven = balance[(balance["pool"] - balance["matched"]).abs() > POOR_BALANCE]
     for name, poor in uneven.groupby("pool_name", sort=False):
@@ -131,7 +124,7 @@ def assign(likelihoods: Sequence[np.ndarray], codes: np.ndarray) -> tuple[np.nda
 
 
 def _balance(traits: Sequence[_Trait], pools: Sequence[Table], chosen: np.ndarray) -> pd.DataFrame:
-    """Pool by pool, since two that err in opposite directions look sound together."""
+    """The balance of each pool apart, since two that err in opposite directions look sound together."""
     names = [Path(pool.name).name for pool in pools]
     if len(set(names)) < len(names):
         names = [f"pool {number + 1}" for number in range(len(pools))]
@@ -163,23 +156,21 @@ def _trait(name: str, cells: pd.Series, pools: Sequence[Table], personas: Sequen
 
 
 def _bank_table(name: str, personas: Sequence[Persona]) -> tuple[list[str], np.ndarray]:
-    """A persona without the trait is given the bank's average. Plain ages and incomes go into brackets."""
+    """A trait's categories, and each persona's probabilities. One without it takes the bank's average."""
     distributions = [persona.traits.get(name, {}) for persona in personas]
     brackets: list[str] = []
     if name in ("age", "income"):
         distributions, brackets = _bracketed(name, distributions)
-    table = pd.DataFrame(
-        distributions, columns=list(dict.fromkeys(itertools.chain(brackets, *distributions)))
-    )
+    categories = list(dict.fromkeys(itertools.chain(brackets, *distributions)))
+    table = pd.DataFrame(distributions, columns=categories)
     known = table.notna().any(axis="columns").to_numpy()
-    table = table.fillna(0)
-    probabilities = table.to_numpy(dtype=float, copy=True)
+    probabilities = table.fillna(0).to_numpy(dtype=float, copy=True)
     probabilities[~known] = probabilities[known].mean(axis=0)
-    return list(table), probabilities
+    return categories, probabilities
 
 
 def _bracketed(name: str, distributions: list[Distribution]) -> tuple[list[Distribution], list[str]]:
-    """With each number moved to its bracket: one of the bank's own, or else a built-in one."""
+    """The distributions with each number moved to its bracket: the bank's own, or else a built-in one."""
     categories = dict.fromkeys(itertools.chain(*distributions))
     numbers = {category for category in categories if re.fullmatch(AMOUNT, fold(category))}
     if not numbers:
