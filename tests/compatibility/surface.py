@@ -1,24 +1,22 @@
 """What users can depend on, as facts about each name. It is read from the product itself."""
 
-import dataclasses
 import importlib
 import inspect
 import pkgutil
 import re
 from pathlib import Path
-from typing import Literal, get_args, get_origin
+from typing import Literal, Protocol, get_args, get_origin
 
 import pydantic
 import yaml
 
 import grail.v1
-from grail import api
-from grail.core import errors
-from grail_services import client
 from tools.command_reference import commands
+from tools.python_reference import entries
 
 ROOT = Path(__file__).resolve().parents[2]
 REQUIRES = "requires "  # the one kind of fact that may go, and may not come
+EXPORT = "grail.examples.export"
 FILES = {
     "dataset.toml": "grail.logs.description.Description",
     "settings": "grail.jobs.config.Config",
@@ -41,65 +39,38 @@ def breaches(pins, current):
         yield from (f"{name} now {fact}" for fact in sorted(gained) if fact.startswith(REQUIRES))
 
 
-def interfaces(pins):
-    found = [*_python(pins), *_commands(), *_files(), *_wire(), *_chart()]
+def interfaces():
+    found = [*python(), *_commands(), *_files(), *_wire(), *_chart()]
     return {name: sorted(set(facts)) for name, facts in found}
 
 
-def _python(pins):
-    """Three modules whole, and of the others what the manual uses."""
-    whole = {f"{module.__name__}.{name}" for module in (api, client) for name in module.__all__}
-    whole |= {f"{errors.__name__}.{name}" for name, one in vars(errors).items() if _is_our_class(one)}
-    pages = "".join(
-        page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    )
-    manual = "".join(re.findall(r"```python(.*?)```", pages, re.DOTALL))
-    used = {name.split()[1] for name in pins if name.startswith("python ")}
-    for module, imported in re.findall(r"^from (grail\S+) import (.+)", manual, re.MULTILINE):
-        used |= {f"{module}.{name}" for name in imported.split(", ") if ".v1" not in module}
-    for path in sorted(whole | used):
-        try:
-            thing = pkgutil.resolve_name(path)
-        except (ImportError, AttributeError):
-            continue  # and so is reported as gone
-        for name, facts in described(f"python {path}", thing):
-            if path in whole or name in pins or " ." not in name or f"{name.split()[-1]}(" in manual:
-                yield name, facts
+def python(root=ROOT):
+    """The names of the Python reference, and the modules that users import or run for other reasons."""
+    for module, name, definition in entries(root):
+        first = re.match(r"\w+", name)[0]
+        thing = getattr(importlib.import_module(module), first)
+        if name != first:
+            thing = None if definition.is_attribute else pkgutil.resolve_name(definition.path)
+        yield from described(f"python {module}.{name}", thing)
+    for module in _generated():
+        names = [*module.DESCRIPTOR.message_types_by_name, *module.DESCRIPTOR.enum_types_by_name]
+        yield f"python {module.__name__}", names
+    if "__main__" in inspect.getsource(importlib.import_module(EXPORT)):
+        yield f"python -m {EXPORT}", []
 
 
 def described(name, thing):
-    if inspect.isclass(thing):
-        if issubclass(thing, Exception):
-            yield name, [*(f"is a {one.__name__}" for one in thing.__mro__[1:-3]), f"exits {thing.exit_code}"]
-        elif issubclass(thing, pydantic.BaseModel):
-            yield from _settings(name, thing)
-        else:
-            yield name, _arguments(inspect.signature(thing).parameters.values())
-            yield from _members(name, thing)
-    elif callable(thing):
-        signature = inspect.signature(thing)
-        yield name, _arguments(signature.parameters.values())
-        returned = signature.return_annotation
-        for kind in get_args(returned) or [returned]:
-            if name.startswith("python grail.api") and _is_our_class(kind) and kind is not api.Model:
-                yield from _members(f"{name} result", kind)
+    if inspect.isclass(thing) and issubclass(thing, Exception):
+        yield name, [*(f"is a {one.__name__}" for one in thing.__mro__[1:-3]), f"exits {thing.exit_code}"]
+    elif inspect.isclass(thing) and issubclass(thing, pydantic.BaseModel):
+        yield from _settings(name, thing)
+    elif callable(thing) and Protocol not in getattr(thing, "__bases__", ()):
+        yield (
+            name,
+            _arguments(one for one in inspect.signature(thing).parameters.values() if one.name != "self"),
+        )
     else:
         yield name, []
-
-
-def _is_our_class(thing):
-    return inspect.isclass(thing) and thing.__module__.startswith("grail")
-
-
-def _members(name, kind):
-    members = {
-        key: one for base in kind.__mro__[::-1] if _is_our_class(base) for key, one in vars(base).items()
-    }
-    fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    for key in (key for key in [*fields, *members] if not key.startswith("_")):
-        is_method = inspect.isroutine(member := getattr(kind, key, None)) and callable(member)
-        parameters = inspect.signature(member).parameters.values() if is_method else ()
-        yield f"{name} .{key}", _arguments([one for one in parameters if one.name != "self"])
 
 
 def _arguments(parameters):
@@ -158,16 +129,17 @@ def _parts(annotation):
         yield from _parts(inner)
 
 
+def _generated():
+    names = (module.name for module in pkgutil.iter_modules(grail.v1.__path__))
+    return [importlib.import_module(f"grail.v1.{name}") for name in names if name.endswith("_pb2")]
+
+
 def _wire():
-    for module in pkgutil.iter_modules(grail.v1.__path__):
-        if module.name.endswith("_pb2"):
-            file = importlib.import_module(f"grail.v1.{module.name}").DESCRIPTOR
-            for service in file.services_by_name.values():
-                calls = [
-                    f"{one.name}({one.input_type.name}) {one.output_type.name}" for one in service.methods
-                ]
-                yield f"service {service.full_name}", calls
-            yield from _messages(file.message_types_by_name, file.enum_types_by_name)
+    for file in (module.DESCRIPTOR for module in _generated()):
+        for service in file.services_by_name.values():
+            calls = [f"{one.name}({one.input_type.name}) {one.output_type.name}" for one in service.methods]
+            yield f"service {service.full_name}", calls
+        yield from _messages(file.message_types_by_name, file.enum_types_by_name)
 
 
 def _messages(messages, enums):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.compatibility.pin import read_pins
+from tests.compatibility.pin import read_pins, unannounced
 from tests.compatibility.samples import outputs
 from tests.compatibility.surface import breaches, described, interfaces
 
@@ -8,13 +8,19 @@ from tests.compatibility.surface import breaches, described, interfaces
 def test_every_name_argument_flag_setting_and_field_is_still_there():
     pins = read_pins()["interfaces"]
     assert {name.split()[0] for name in pins} >= {"python", "command", "file", "service", "message", "chart"}
-    assert list(breaches(pins, interfaces(pins))) == []
+    assert unannounced(breaches(pins, interfaces()), read_pins()["breaks"]) == []
 
 
 def test_every_output_still_has_its_columns_and_keys(tmp_path):
     pins = read_pins()["outputs"]
     assert "probability" in pins["table predict/choices.csv"]
-    assert list(breaches(pins, outputs(tmp_path))) == []
+    assert unannounced(breaches(pins, outputs(tmp_path)), read_pins()["breaks"]) == []
+
+
+def test_a_break_passes_only_with_its_upgrade_step_in_the_changelog():
+    broken, changelog = ["f is gone", "g is gone"], "- Call `h` in place\n  of `f`."
+    assert unannounced(broken, {"f is gone": "Call `h` in place of `f`."}, changelog) == ["g is gone"]
+    assert unannounced(broken, {"f is gone": "Call `k`.", "g is gone": ""}, changelog) == broken
 
 
 @pytest.mark.parametrize(

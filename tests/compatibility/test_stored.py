@@ -51,6 +51,13 @@ def test_the_rest_of_a_stored_run_opens(folder):
         assert len(displayed(json.loads((folder / kind / job.RESULTS).read_text())).to_frame())
 
 
+@pytest.mark.parametrize("folder", FOLDERS[:-1], ids=lambda folder: folder.name)
+def test_a_model_of_an_earlier_format_simulates_with_its_refits(folder, tmp_path):
+    results = api.simulate(folder / "run", folder / "log", tmp_path, scenario="popular", people=6)
+    outcomes = results.to_frame("differences").query("measure == 'outcome'")
+    assert len(outcomes) and (outcomes["low"] < outcomes["high"]).all()
+
+
 @pytest.mark.parametrize("name", WRITERS)
 def test_the_format_that_is_written_today_is_among_the_stored(name):
     firsts = [json.JSONDecoder().raw_decode((folder / name).read_text())[0] for folder in FOLDERS]

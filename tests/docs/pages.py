@@ -1,6 +1,7 @@
 """The manual's pages, as a Markdown renderer reads them."""
 
 import itertools
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).resolve().parents[2]
+MANUAL = Path(os.environ.get("GRAIL_MANUAL", ROOT))  # a release's checkout, to follow its pages on this code
 PAGES = sorted(
     str(path.relative_to(ROOT))
     for pattern in ("*.md", "docs/*.md", "k8s/*.md")
@@ -24,7 +26,7 @@ class Block:
 
 
 def tokens(page):
-    return MarkdownIt().enable("table").parse((ROOT / page).read_text(encoding="utf-8"))
+    return MarkdownIt().enable("table").parse((MANUAL / page).read_text(encoding="utf-8"))
 
 
 def spans(page):
