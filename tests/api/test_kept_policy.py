@@ -5,7 +5,7 @@ import json
 import pytest
 
 from grail import api
-from grail.cli.options import print_summary
+from grail.cli.fitting import print_summary
 from grail.jobs.config import Config
 from grail.jobs.fitting import select_policy
 from tests.features.worlds import categorical

@@ -11,7 +11,8 @@ from grail.core.errors import InputError
 from grail.core.metrics import log_losses, predict
 from grail.core.store import Store
 from grail.evaluation import outcomes, recall
-from grail.jobs.fitting import Folds
+from grail.evaluation.cross_validation import Fold
+from grail.jobs.fitting import PolicyFolds
 from grail.logs.reading import load
 from grail.logs.splits import ByTime
 from grail.outcomes.settings import PredictorSettings
@@ -55,10 +56,9 @@ def stored(fitted, folder):
 def test_another_future_leaves_the_fitted_policy_as_it_was(policy, tmp_path):
     fits, data = [], timed_world()
     for index, log in enumerate(map(load, (data, with_another_future(data)))):
-        folds = Folds(log, ByTime.of(log, CUT), 0, reorder=False)
-        fitted, _ = folds.fit_and_score(
-            Recipe(policy=policy, **SETTINGS), 0, Store(tmp_path / f"work{index}")
-        )
+        folds = PolicyFolds(log, ByTime.of(log, CUT), reorder=False)
+        fold = Fold(0, np.arange(len(folds.choices)), 0, Store(tmp_path / f"work{index}"))
+        fitted, _ = folds.fit_and_score(Recipe(policy=policy, **SETTINGS), fold)
         fits.append(stored(fitted, tmp_path / str(index)))
     assert fits[0] == fits[1]
 

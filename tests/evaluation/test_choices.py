@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from grail.evaluation.choices import compare_choices
-from grail.evaluation.measures import Bootstrap, score, slate_measures
+from grail.evaluation.choices import compare_choices, score
+from grail.evaluation.measures import Bootstrap, slate_measures
 from grail.examples.world import TruePolicy
 from grail.logs.reading import load
 from grail.policies.baselines import PositionPolicy, UniformPolicy

@@ -1,9 +1,9 @@
-"""Fitted models on other people, or on later steps."""
+"""`evaluate` and `predict`: fitted models on other people, or on later steps."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import pandas as pd
 
@@ -12,30 +12,35 @@ from grail.core.errors import InputError
 from grail.core.lock import locks_out, locks_out_file
 from grail.core.protocols import Policy
 from grail.core.records import Choices
-from grail.evaluation.choices import compare_choices
-from grail.evaluation.measures import score
+from grail.evaluation.choices import ChoiceScores, Fits, compare_choices, score
+from grail.evaluation.cross_validation import SplitName, check_split
 from grail.evaluation.outcomes import score_outcomes
 from grail.evaluation.recall import predicted_slates
-from grail.evaluation.verdict import baseline_name, with_baseline
+from grail.evaluation.verdict import baseline_name
 from grail.jobs import job
-from grail.jobs.fitting import SplitName, check_split, describe
-from grail.jobs.model import BASELINES, Model, tell_unseen
+from grail.jobs.fitting import result_header
+from grail.jobs.model import BASELINES, Manifest, Model, PolicyEntries, Unseen, tell_unseen
 from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
 from grail.logs.findings import Finding
 from grail.logs.reading import Data, load
-from grail.logs.splits import UNTESTED, ByPeople, ByTime, Moment
+from grail.logs.splits import UNTESTED, ByPeople, ByTime, Moment, SplitRecord
 from grail.logs.tables import check_free, write_csv
 from grail.outcomes.predictor import predicted_outcomes
 from grail.policies.baselines import UniformPolicy
 from grail.policies.notes import log_warnings, note_warnings, notes_of, pooled
 from grail.report.choices import run_report
-from grail.report.page import versions
-from grail.report.results import Results
+from grail.report.results import Results, ScoresRecord
 
 ModelSource = str | Path | Model
-OTHER_PEOPLE = {"by": "people", "description": "Models that were fitted to other people were scored."}
-UNCHECKED = {"by": "people", "description": "The models may have been fitted to some of these people."}
+What = Literal["choices", "slates", "outcomes"]
+OTHER_PEOPLE = "Models that were fitted to other people were scored."
+UNCHECKED = "The models may have been fitted to some of these people."
+
+
+class EvaluationRecord(ScoresRecord):
+    unseen: Unseen
+    models: dict[str, Manifest]
 
 
 @locks_out
@@ -64,10 +69,13 @@ def evaluate(
     overlap = [] if later else list(_shared_people(named, dataset))
     unchecked = [finding.message for finding in overlap if finding.check == "unchecked_people"]
     findings = audit(replace(dataset, remarks=(*dataset.remarks, *overlap))).enforce(override_audit)
-    results: dict[str, Any] = {"command": "evaluate", "data": describe(dataset), "audit": findings}
-    results["split"] = later.describe(dataset) if later else dict(UNCHECKED if unchecked else OTHER_PEOPLE)
-    results["unseen"] = tell_unseen(first, dataset)
-    findings["findings"] += [asdict(Finding("unseen", "note", note)) for note in results["unseen"]["notes"]]
+    by_people = SplitRecord(by="people", description=UNCHECKED if unchecked else OTHER_PEOPLE)
+    results: EvaluationRecord = {
+        **result_header("evaluate", dataset, findings, later.describe(dataset) if later else by_people, seed),
+        "unseen": tell_unseen(first, dataset),
+        "models": {name: {**one.manifest, "folder": one.store.location} for name, one in named.items()},
+    }
+    findings["findings"] += [Finding("unseen", "note", note).record for note in results["unseen"]["notes"]]
     if first.has("predictor") and "outcome_post" in dataset.people:
         scored = _newcomers(dataset, later, first) if later else dataset
         if scored is not None and dataset.people["outcome_post"].iloc[scored.members].notna().any():
@@ -82,13 +90,11 @@ def evaluate(
         tested_on = "people that it may have been trained on" if unchecked else (later or ByPeople).tested_on
         results["choices"] = _compare(named, dataset, later, seed, tested_on)
         results["choices"]["verdict"]["reasons"] += unchecked
-    fitted = {name: model.manifest | {"folder": model.store.location} for name, model in named.items()}
-    results |= {"models": fitted, "seed": seed, "versions": versions()}
     return job.publish(folder, results, run_report(results))
 
 
 def _named(sources: Sequence[ModelSource]) -> dict[str, Model]:
-    """By policy, and numbered where that would not tell them apart."""
+    """The models, named by policy, and numbered where that would not tell them apart."""
     if not sources:
         raise InputError("Give at least one model to evaluate.")
     models = [source if isinstance(source, Model) else Model(source) for source in sources]
@@ -122,17 +128,19 @@ def _no_key(model: Model) -> str:
 
 
 def _trained_until(models: dict[str, Model]) -> float:
+    times = []
     for model in models.values():
-        if model.manifest["trained_until"] is None:
+        if (time := model.manifest["trained_until"]) is None:
             raise InputError(
                 f"{model.store.location} was trained on a log with no 'time', so no step is known to be "
                 "later. Train it on a log that has times, or evaluate it on other people."
             )
-    return max(model.manifest["trained_until"] for model in models.values())
+        times.append(time)
+    return max(times)
 
 
 def _newcomers(dataset: Dataset, later: ByTime, model: Model) -> Dataset | None:
-    """A person has one outcome, and the model may have learned it if it knows them. None without its key."""
+    """The tested people whose outcome the model cannot have learned, or None without its key."""
     if (known := model.knows(dataset)) is None:
         return None
     tested = later.of_people(dataset)[dataset.members] != UNTESTED
@@ -141,7 +149,7 @@ def _newcomers(dataset: Dataset, later: ByTime, model: Model) -> Dataset | None:
 
 def _compare(
     models: dict[str, Model], dataset: Dataset, later: ByTime | None, seed: int, tested_on: str
-) -> dict[str, Any]:
+) -> ChoiceScores:
     if not len(dataset.scored):
         raise InputError(f"{dataset.name} has no recorded slates to evaluate on. Give a log that has them.")
     main, first = next(iter(models.items()))
@@ -160,23 +168,19 @@ def _compare(
     policies: dict[str, Policy] = {"uniform": UniformPolicy(can_decline)}
     policies |= {name: first.adapted(first.baseline(name), has_positions=ordered) for name in BASELINES} | own
     scores = {name: score(policy, choices, seed) for name, policy in policies.items()}
-    results = compare_choices(choices, dataset.people, scores, main, seed, tested_on)
-    results = with_baseline(results, baseline_name(first.manifest.get("has_positions", True)), tested_on)
-    for name, described in results["policies"].items():
-        manifest = models[name].manifest if name in models else {}
+    fits: dict[str, Fits] = {}
+    for name in policies:
+        manifest: PolicyEntries = models[name].manifest if name in models else {}
         notes = pooled([notes_of(policies[name], choices)])
-        described |= {
+        fits[name] = {
             "policy": manifest.get("policy", name),
             "backbone": manifest.get("backbone"),
             "training": [manifest["training"]] if manifest.get("training") else [],
             "warnings": [*note_warnings(name, notes), *manifest.get("warnings", [])],
             "notes": notes,
         }
-    return {"folds": None, **results}
-
-
-# MERGED: What a fitted model expects of people.
-What = Literal["choices", "slates", "outcomes"]
+    baseline = baseline_name(first.manifest.get("has_positions", True))
+    return compare_choices(choices, dataset.people, scores, main, seed, tested_on, baseline, fits)
 
 
 @locks_out_file

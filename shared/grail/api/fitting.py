@@ -1,30 +1,17 @@
-"""The main job, and fitting a model alone."""
+"""`run`, `train` and `compare`."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from grail.causal.effects import arm_effects
-from grail.causal.trial import supports_effects
 from grail.core.errors import InputError
 from grail.core.lock import locks_out
 from grail.core.store import Store
-from grail.evaluation.outcomes import cross_validate_outcomes, split_obstacle
-from grail.evaluation.recall import cross_validate_retrieval, recall_obstacle
-from grail.evaluation.verdict import baseline_name, renamed
+from grail.evaluation.cross_validation import SplitName, choose_split
 from grail.jobs import job
 from grail.jobs.comparison import Comparison, Policies, parse_policies
 from grail.jobs.config import Config, ConfigSource
-from grail.jobs.fitting import (
-    CrossValidation,
-    SplitName,
-    choose_split,
-    describe,
-    fit_model,
-    select_policy,
-    supported_stages,
-)
+from grail.jobs.fitting import fit_model, result_header, run_stages
 from grail.jobs.identity import recipe_revisions
 from grail.jobs.model import PARTS, Model
 from grail.jobs.scenarios import chosen_scenarios
@@ -38,8 +25,6 @@ from grail.report.choices import comparison_report, run_report
 from grail.report.comparison_tables import latex, long_table
 from grail.report.page import versions
 from grail.report.results import Results
-
-log = logging.getLogger(__name__)
 
 
 @locks_out
@@ -68,42 +53,11 @@ def run(
     folder = job.reserve(out, [*job.REPORTED, "model"], overwrite=overwrite)
     dataset = load(data)
     findings = audit(dataset).enforce(override_audit)
-    stages = supported_stages(dataset)
     folds = choose_split(dataset, split, chosen.given().get("folds"), test_from, seed)
-    described = folds.describe(dataset)
-    work = job.work_folder(folder, _request(dataset, chosen, seed, folder) | {"split": described})
-    obstacles = {
-        "retriever": recall_obstacle(dataset, folds) if "retriever" in stages else None,
-        "predictor": split_obstacle(dataset, folds) if "predictor" in stages else None,
-    }
-    tested = [stage for stage in stages if not obstacles.get(stage)]
-    described["description"] = " ".join(filter(None, [described["description"], *obstacles.values()]))
-    results: dict[str, Any] = {
-        "command": "run",
-        "data": describe(dataset),
-        "audit": findings,
-        "split": described,
-    }
-    saved, kept, minus_position = chosen, None, None
-    if "policy" in tested:
-        validation = CrossValidation(dataset, chosen.recipes(), chosen.policy, folds, seed)
-        names = renamed(chosen.recipes(), baseline_name(dataset.events.has_positions))
-        log.info("Comparing %s in a split by %s", ", ".join(names), split)
-        results["choices"] = choices = job.run_job(validation, work / "folds")
-        saved, kept = select_policy(chosen, choices)
-        choices["verdict"]["reasons"] += [kept["reason"]] if kept else []
-        minus_position = choices["policies"][saved.policy]["minus"].get("position", {}).get("log_loss")
-    if "retriever" in tested:
-        results["retrieval"] = cross_validate_retrieval(dataset, chosen.retrieval, folds, seed)
-    if "predictor" in tested:
-        results["outcomes"] = cross_validate_outcomes(dataset, chosen.predictor, folds, seed)
-    if supports_effects(dataset):
-        results["effects"] = arm_effects(dataset, seed=seed)
+    header = result_header("run", dataset, findings, folds.describe(dataset), seed)
+    work = job.work_folder(folder, _request(dataset, chosen, seed, folder) | {"split": header["split"]})
     draft = job.new_draft(folder)
-    results["model"] = fit_model(
-        dataset, saved, seed, findings, draft / "model", work, minus_position, kept=kept
-    )
-    results |= {"config": chosen.given(), "seed": seed, "versions": versions()}
+    results = run_stages(dataset, chosen, folds, header, draft / "model", work)
     return job.publish(folder, results, run_report(results), draft)
 
 
@@ -142,7 +96,6 @@ def _request(dataset: Dataset, config: Config, seed: int, out: Store) -> dict[st
     }
 
 
-# MERGED: Any set of policies on the same folds.
 @locks_out
 def compare(
     data: Data,
@@ -181,15 +134,8 @@ def compare(
     budget, replies = Budget(max_cost), job.replies_folder(folder)
     revisions = {name: recipe_revisions(recipe, dataset, replies, budget) for name, recipe in recipes.items()}
     comparison = Comparison(dataset, recipes, subsample or {}, chosen, seed, same_within, budget, revisions)
-    names = renamed(recipes, baseline_name(dataset.events.has_positions))
-    log.info("Comparing %s in a split by %s", ", ".join(names), split)
-    results: dict[str, Any] = {
-        "command": "compare",
-        "data": describe(dataset),
-        "audit": findings,
-        "split": described,
-    }
-    results |= job.run_job(comparison, work) | {"seed": seed, "versions": versions("xgboost", "trl")}
+    results = comparison.run(result_header("compare", dataset, findings, described, seed), work)
+    results["versions"] = versions("xgboost", "trl")
     draft = job.new_draft(folder)
     draft.write_bytes("tables.csv", csv_bytes(long_table(results)))
     draft.write_bytes("tables.tex", latex(results).encode())

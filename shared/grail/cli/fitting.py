@@ -1,8 +1,8 @@
-"""`grail run` and `grail train`."""
+"""`grail run`, `train`, `compare`, `evaluate`, `predict` and `serve-command`."""
 
 import textwrap
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 import typer
 
@@ -18,9 +18,11 @@ from grail.cli.options import (
     Seed,
     Server,
     Trusted,
-    print_summary,
 )
 from grail.core.errors import InputError
+
+if TYPE_CHECKING:
+    from grail.report.results import ComparisonRecord, Results
 
 app = typer.Typer()
 
@@ -92,7 +94,6 @@ def run(
         **sections(steps, all_weights, unregularised),
     )
     print_summary(results)
-    print_split(results)
     print(f"Report: {out}/report.html\nModel:  {out}/model")
 
 
@@ -132,12 +133,31 @@ def train(
     print(f"Wrote {out}: {', '.join(fitted.manifest['stages'])}")
 
 
-def print_split(results: dict[str, Any]) -> None:
+def print_summary(results: "Results") -> None:
+    """The first lines of a report."""
+    from grail.report.comparison_tables import UNTRUSTED, as_shown
+
+    if results["audit"]["overridden"]:
+        print(f"\n{UNTRUSTED}")
+    if results.get("choices"):
+        choices = as_shown(results["choices"])
+        width = max(map(len, choices["policies"]))
+        print(f"\n{'':{width}}  log-loss  top-1")
+        for name, policy in choices["policies"].items():
+            print(f"{name:{width}}  {policy['log_loss']['value']:8.3f}  {policy['top_1']['value']:5.1%}")
+        print(f"\n{choices['verdict']['headline']}")
+        print(textwrap.fill(" ".join(choices["verdict"]["reasons"]), 100))
+    print()
+    print_split(results)
+
+
+def print_split(results: "Results") -> None:
     if results["split"]["by"] == "time":
         print(textwrap.fill(results["split"]["description"], 100), end="\n\n")
 
 
 def sections(steps: int | None, all_weights: bool, unregularised: bool) -> dict[str, Any]:
+    """The settings that these flags stand for."""
     return {
         "training": None if steps is None else {"steps": steps},
         "language": {"weights": "all"} if all_weights else None,
@@ -145,7 +165,6 @@ def sections(steps: int | None, all_weights: bool, unregularised: bool) -> dict[
     }
 
 
-# MERGED: `grail compare`.
 @app.command()
 def compare(
     data: Data,
@@ -190,7 +209,7 @@ def compare(
         override_audit=override_audit,
         overwrite=overwrite,
     )
-    print(plain_text(results))
+    print(plain_text(cast("ComparisonRecord", results)))
     print_split(results)
     for warning in (text for policy in results["policies"].values() for text in policy["warnings"]):
         print(textwrap.fill(f"Warning: {warning}", 100))
@@ -204,7 +223,6 @@ def _subsample(typed: str) -> tuple[str, int]:
     return name, int(count)
 
 
-# MERGED: `grail evaluate` and `grail predict`.
 @app.command()
 def evaluate(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="The verdict is about the first.")],
@@ -234,7 +252,6 @@ def evaluate(
         overwrite=overwrite,
     )
     print_summary(results)
-    print_split(results)
     print(f"Report: {out}/report.html")
 
 

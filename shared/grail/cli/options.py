@@ -1,13 +1,9 @@
 """Arguments that several commands share."""
 
-import textwrap
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-
-from grail.evaluation.verdict import as_shown
 
 Data = Annotated[
     Path,
@@ -31,9 +27,6 @@ Trusted = Annotated[
 Server = Annotated[
     str | None, typer.Option(metavar="URL", help="A vLLM server, up to /v1, that runs the language model.")
 ]
-
-
-# MERGED: Options and output that the commands which call a language model share.
 LanguageModelName = Annotated[
     str, typer.Option(metavar="NAME", help="A model's name or folder, or a TOML file of its settings.")
 ]
@@ -63,18 +56,3 @@ def print_estimate(estimate: dict[str, Any]) -> None:
         print("For the cost, give the model as a TOML file with input_price and output_price.")
     else:
         print("Cost: {:,.4g} to {:,.4g}".format(*estimate["cost"]))
-
-
-# MERGED: The first lines of a report, in the terminal.
-def print_summary(results: Mapping[str, Any]) -> None:
-    if results["audit"]["overridden"]:
-        print("\nThe audit failed and was overridden. These scores cannot be trusted.")
-    if results.get("choices"):
-        choices = as_shown(results["choices"])
-        width = max(map(len, choices["policies"]))
-        print(f"\n{'':{width}}  log-loss  top-1")
-        for name, policy in choices["policies"].items():
-            print(f"{name:{width}}  {policy['log_loss']['value']:8.3f}  {policy['top_1']['value']:5.1%}")
-        print(f"\n{choices['verdict']['headline']}")
-        print(textwrap.fill(" ".join(choices["verdict"]["reasons"]), 100))
-    print()

@@ -24,7 +24,7 @@ class _Messages(logging.Formatter):
 
 
 def prepare() -> None:
-    """A terminal would obey an escape sequence in a title, and may lack its letters."""
+    """Makes output and logging printable. A terminal would obey an escape sequence, and may lack a letter."""
     plain = sys.stdout
     if isinstance(plain, io.TextIOWrapper):
         encoding, by_line = plain.encoding, bool(plain.line_buffering or plain.write_through)

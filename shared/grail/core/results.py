@@ -16,7 +16,7 @@ UNTYPESET = "tex2jax_ignore mathjax_ignore"  # or Jupyter sets what lies between
 
 
 class Displayed(ABC):
-    """A subclass gives its tables, the main one first, and its sentences, the headline first."""
+    """A result that displays itself. A subclass gives its tables and sentences, each the main one first."""
 
     @abstractmethod
     def _frames(self) -> dict[str, pd.DataFrame]: ...
@@ -55,9 +55,9 @@ class Displayed(ABC):
 
 
 class DisplayedRecord(Displayed):
-    """For a dataclass with `repr=False`. Its numbers make the headline, and its lists of text the notes.
+    """A base for a dataclass with `repr=False`, which displays its fields.
 
-    Its other fields are its tables: DataFrames, or records in a tuple or a dictionary.
+    Numbers make the headline and lists of text the notes. DataFrames, tuples and dictionaries are tables.
     """
 
     def _frames(self) -> dict[str, pd.DataFrame]:

@@ -1,22 +1,143 @@
-"""Comparing policies on the same slates."""
+"""Scoring policies on the same slates: the comparison of `run` and `evaluate`, and `compare`'s tables."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
-from statsmodels.stats.proportion import proportion_confint
 
 from grail.core.limits import SMALLEST_GROUP
-from grail.core.records import Choices
-from grail.evaluation.levels import is_identifier, people_levels
-from grail.evaluation.measures import Bootstrap, calibration, choice_shares, probabilities_of, slate_measures
-from grail.evaluation.verdict import SIMPLE, verdict
+from grail.core.metrics import batch_size, predict
+from grail.core.protocols import Policy
+from grail.core.randomness import generator
+from grail.core.records import Choices, Slates
+from grail.evaluation.levels import MOST_LEVELS, is_identifier, levels, people_levels
+from grail.evaluation.measures import (
+    Bootstrap,
+    Calibration,
+    Estimate,
+    by_level,
+    calibration,
+    proportion,
+    slate_measures,
+)
+from grail.evaluation.verdict import POSITION, SIMPLE, Verdict, verdict
 from grail.logs.splits import ByPeople
 
-Measures = Mapping[str, Mapping[str, np.ndarray]]  # by policy, then by measure
 PAIRED = ("log_loss", "top_1")
 NOT_SUBGROUPS = ("outcome_post", "weight")
+LISTED_POSITIONS = 10
+REORDERED_BATCHES = 2  # a sample will do, and a language model is slow
+EVERYONE = "Everyone"
+
+Estimates = dict[str, Estimate]
+
+
+class Fits(TypedDict, total=False):
+    """What a policy is, and how fitting it went."""
+
+    policy: str
+    backbone: str | None
+    training: list[Any]
+    warnings: list[str]
+    notes: dict[str, Any]
+    seconds: float
+    settings: dict[str, Any]  # as given. This and the next two are only in `compare`.
+    people: int
+    cost: float | None
+
+
+class PolicyScores(Fits):
+    log_loss: Estimate
+    top_1: Estimate
+    top_2: Estimate
+    consistency_4: Estimate
+    calibration: Calibration
+    order_sensitivity: Estimate
+    minus: dict[str, Estimates]  # paired differences, by rival and measure
+
+
+class Shares(TypedDict):
+    """The share of choices that goes to each position, or to each level of an attribute."""
+
+    by: str
+    levels: list[str]
+    real: list[Estimate]
+    simulated: dict[str, list[float]]
+    distance: Estimates  # each policy's total variation from the real shares
+
+
+class Subgroup(TypedDict):
+    level: str
+    people: int
+    slates: int
+    log_loss: Estimates
+    top_1: Estimates
+    minus_position: Estimate
+
+
+class Breakdown(TypedDict):
+    by: str
+    groups: list[Subgroup]
+
+
+class ChoiceScores(TypedDict):
+    folds: int | None
+    main: str
+    baseline: str  # the name to show for the policy `position`
+    people: int
+    slates: int
+    verdict: Verdict
+    policies: dict[str, PolicyScores]
+    shares: list[Shares]
+    breakdowns: list[Breakdown]
+
+
+class MethodScores(TypedDict, total=False):
+    top_1: Estimate
+    log_loss: Estimate
+    calibration: Estimate
+    minus: dict[str, Estimates]
+
+
+class StudyScores(TypedDict):
+    study: str
+    people: int
+    cases: int
+    methods: dict[str, MethodScores]
+
+
+class Leaderboard(TypedDict):
+    subsample: bool
+    groups: list[StudyScores]  # everyone, then each study
+
+
+def score(policy: Policy, choices: Choices, seed: int, *, reorder: bool = True) -> pd.DataFrame:
+    """A table with a probability for each choice, and `order_shift` for the slates that were shuffled."""
+    probabilities = predict(policy, choices)
+    shift = np.full(len(choices), np.nan)
+    if reorder:
+        draws = generator(seed, "reorder")
+        rows = draws.permutation(len(choices))[: REORDERED_BATCHES * batch_size(policy, choices)]
+        slates, order = _reordered(choices.slates[rows], draws)
+        moved = predict(policy, replace(choices[rows], slates=slates))
+        shift[rows] = np.abs(moved - np.take_along_axis(probabilities[rows], order, axis=1)).sum(axis=1) / 2
+    return pd.DataFrame(probabilities).add_prefix("p").assign(order_shift=shift)
+
+
+def probabilities_of(scores: pd.DataFrame) -> np.ndarray:
+    return scores.drop(columns="order_shift").to_numpy()
+
+
+def _reordered(slates: Slates, draws: np.random.Generator) -> tuple[Slates, np.ndarray]:
+    """The same options dealt to the same positions at random, and [B, M + 1] where each came from."""
+    keys = np.where(slates.shown, draws.random(slates.item.shape), 2)
+    order = np.pad(keys, ((0, 0), (0, 1)), constant_values=3).argsort(axis=1, kind="stable")
+    item, offer = (
+        np.take_along_axis(values, order[:, :-1], axis=1) for values in (slates.item, slates.offer)
+    )
+    return Slates(item, offer, slates.position), order
 
 
 def compare_choices(
@@ -26,35 +147,46 @@ def compare_choices(
     main: str,
     seed: int,
     tested_on: str = ByPeople.tested_on,
-) -> dict[str, Any]:
-    """`scores` has, for each policy, a row for each of `choices`. The verdict is about `main`."""
+    baseline: str = POSITION,
+    fits: Mapping[str, Fits] | None = None,
+    folds: int | None = None,
+) -> ChoiceScores:
+    """The measures of each policy's table from `score`, and a verdict on the policy `main`."""
     person = choices.states.person
     bootstrap = Bootstrap(person, seed)
     probabilities = {name: probabilities_of(table) for name, table in scores.items()}
     measures = {name: slate_measures(chances, choices.chosen) for name, chances in probabilities.items()}
-    policies = {}
-    for name, table in scores.items():
-        shift = table["order_shift"].to_numpy()
+    policies: dict[str, PolicyScores] = {}
+    for name, own in measures.items():
+        shift = scores[name]["order_shift"].to_numpy()
         tried = ~np.isnan(shift)
         rivals = [other for other in scores if other != name and (name == main or other in (main, *SIMPLE))]
         policies[name] = {
-            **{measure: bootstrap.mean(values) for measure, values in measures[name].items()},
-            "calibration": calibration(probabilities[name], choices, bootstrap),
+            **(fits[name] if fits else Fits()),
+            "log_loss": bootstrap.mean(own["log_loss"]),
+            "top_1": bootstrap.mean(own["top_1"]),
+            "top_2": bootstrap.mean(own["top_2"]),
+            "consistency_4": bootstrap.mean(own["consistency_4"]),
+            "calibration": calibration(probabilities[name], choices.allowed, choices.one_hot, bootstrap),
             "order_sensitivity": Bootstrap(person[tried], seed).mean(shift[tried]),
             "minus": {
-                other: {key: bootstrap.mean(measures[name][key] - measures[other][key]) for key in PAIRED}
+                other: {key: bootstrap.mean(own[key] - measures[other][key]) for key in PAIRED}
                 for other in rivals
             },
         }
+    losses = {name: policy["log_loss"]["value"] for name, policy in policies.items()}
+    gaps = {name: gap["log_loss"] for name, gap in policies[main]["minus"].items()}
     return {
+        "folds": folds,
         "main": main,
+        "baseline": baseline,
         "people": bootstrap.people,
         "slates": len(choices),
-        "verdict": verdict(main, policies, tested_on),
+        "verdict": verdict(main, losses, gaps, tested_on, baseline),
         "policies": policies,
-        "shares": choice_shares(choices, probabilities, bootstrap),
+        "shares": list(_shares(choices, probabilities, bootstrap)),
         "breakdowns": [
-            {"by": name, "groups": list(_groups(level, person, measures, main, seed))}
+            {"by": name, "groups": list(_subgroups(level, person, measures, main, seed))}
             for name, level in _groupings(choices, people)
             if len(level.categories) > 1 or name in ("study", "slate size")
             if bootstrap.people >= SMALLEST_GROUP
@@ -62,8 +194,47 @@ def compare_choices(
     }
 
 
+def _shares(
+    choices: Choices, probabilities: Mapping[str, np.ndarray], bootstrap: Bootstrap
+) -> Iterator[Shares]:
+    for name, level in _sortings(choices):
+        names = [*level.categories, *(["(declined)"] if choices.can_decline else [])]
+        if len(names) < 2:
+            continue
+        codes = np.full(choices.one_hot.shape, len(names) - 1)
+        codes[:, :-1][choices.slates.shown] = level.codes
+        real = by_level(choices.one_hot, codes, len(names))
+        shares = {policy: by_level(chances, codes, len(names)) for policy, chances in probabilities.items()}
+        yield {
+            "by": name,
+            "levels": names,
+            "real": [bootstrap.estimate(draws) for draws in bootstrap.means(real).T],
+            "simulated": {policy: own.mean(axis=0).tolist() for policy, own in shares.items()},
+            "distance": {policy: bootstrap.distance((own - real) / 2) for policy, own in shares.items()},
+        }
+
+
+def _sortings(choices: Choices) -> Iterator[tuple[str, pd.Categorical]]:
+    """Each way of sorting options, with the level of each that was shown. Position comes first."""
+    tables, shown = choices.states.tables, choices.slates[choices.slates.shown]
+    if choices.ordered:
+        places = [*map(str, range(1, LISTED_POSITIONS + 1)), f"{LISTED_POSITIONS + 1} or later"]
+        position = pd.Categorical.from_codes(shown.position.clip(max=len(places)) - 1, places)
+        yield "position", position.remove_unused_categories()
+    if len(np.unique(shown.item)) <= MOST_LEVELS:
+        yield "item", levels(tables.items.index.to_series().iloc[shown.item])
+    for name, cells in tables.items.drop(columns="title", errors="ignore").items():
+        if not is_identifier(cells.iloc[shown.item]):
+            yield name, levels(cells.iloc[shown.item].reset_index(drop=True))
+    # An offer's column may describe the person, as a query does.
+    person = choices.states.person.repeat(choices.slates.sizes)
+    for name, cells in tables.offers.items():
+        if not is_identifier(cells.iloc[shown.offer]):
+            yield name, people_levels(cells.iloc[shown.offer], person=person)
+
+
 def _groupings(choices: Choices, people: pd.DataFrame) -> Iterator[tuple[str, pd.Categorical]]:
-    """A level for each slate."""
+    """Each way of sorting slates into subgroups, with the level of each slate."""
     present, person = np.unique(choices.states.person, return_inverse=True)
     people = people.iloc[present].reset_index(drop=True)
     if "study" in people:
@@ -74,27 +245,25 @@ def _groupings(choices: Choices, people: pd.DataFrame) -> Iterator[tuple[str, pd
             yield name, people_levels(cells, bins=3)[person]
 
 
-def _groups(
-    level: pd.Categorical, person: np.ndarray, measures: Measures, main: str, seed: int
-) -> Iterator[dict[str, Any]]:
+def _subgroups(
+    level: pd.Categorical,
+    person: np.ndarray,
+    measures: dict[str, dict[str, np.ndarray]],
+    main: str,
+    seed: int,
+) -> Iterator[Subgroup]:
     for name in level.categories:
         rows = np.asarray(level == name)
         bootstrap = Bootstrap(person[rows], seed)
-        losses = {policy: values["log_loss"][rows] for policy, values in measures.items()}
+        losses = {policy: own["log_loss"][rows] for policy, own in measures.items()}
         yield {
             "level": name,
             "people": bootstrap.people,
             "slates": int(rows.sum()),
-            **{
-                key: {policy: bootstrap.mean(values[key][rows]) for policy, values in measures.items()}
-                for key in PAIRED
-            },
-            "minus_position": bootstrap.mean(losses[main] - losses["position"]),
+            "log_loss": {policy: bootstrap.mean(own) for policy, own in losses.items()},
+            "top_1": {policy: bootstrap.mean(own["top_1"][rows]) for policy, own in measures.items()},
+            "minus_position": bootstrap.mean(losses[main] - losses[POSITION]),
         }
-
-
-# MERGED: Tables of methods by study, each on people whom all of its methods answered for.
-EVERYONE = "Everyone"
 
 
 def leaderboards(
@@ -103,22 +272,20 @@ def leaderboards(
     people: pd.DataFrame,
     seed: int,
     certain: Collection[str] = (),
-) -> list[dict[str, Any]]:
-    """A table for everyone, then one for each subsample. A method's rows are NaN where it was not asked.
+) -> list[Leaderboard]:
+    """A table for everyone, then one for each subsample, each of the methods that answered for all of it.
 
-    The methods in `certain` give one answer and no probabilities, so only their accuracy is scored.
+    A method's rows are NaN where it was not asked. Those in `certain` give one answer and no
+    probabilities, so only their accuracy is scored.
     """
     asked = {name: ~np.isnan(chances[:, 0]) for name, chances in probabilities.items()}
     samples = {int(rows.sum()): rows for rows in asked.values() if rows.any()}  # they are nested
-    tables = []
+    tables: list[Leaderboard] = []
     for size in sorted(samples, reverse=True):
         sample = samples[size]
         covering = {name: probabilities[name] for name, rows in asked.items() if rows[sample].all()}
         groups = [
-            {
-                "study": study,
-                **_group(choices[rows], {n: p[rows] for n, p in covering.items()}, seed, certain),
-            }
+            _study_scores(study, choices[rows], {n: p[rows] for n, p in covering.items()}, seed, certain)
             for study, rows in _studies(sample, people, choices.states.person)
         ]
         tables.append({"subsample": size < len(choices), "groups": groups})
@@ -138,28 +305,26 @@ def _studies(
             yield name, rows
 
 
-def _group(
-    choices: Choices, probabilities: Mapping[str, np.ndarray], seed: int, certain: Collection[str]
-) -> dict[str, Any]:
+def _study_scores(
+    study: str, choices: Choices, probabilities: Mapping[str, np.ndarray], seed: int, certain: Collection[str]
+) -> StudyScores:
     bootstrap = Bootstrap(choices.states.person, seed)
     draws: dict[str, dict[str, np.ndarray]] = {}
     for name, chances in probabilities.items():
         measures = slate_measures(chances, choices.chosen)
         keys = ("top_1",) if name in certain else ("top_1", "log_loss")
         draws[name] = {key: bootstrap.means(measures[key])[:, 0] for key in keys}
-    methods = {}
+    methods: dict[str, MethodScores] = {}
     for name, own in draws.items():
-        described: dict[str, Any] = {key: bootstrap.estimate(values) for key, values in own.items()}
+        scores = methods[name] = MethodScores(top_1=bootstrap.estimate(own["top_1"]))
         if len(choices) == bootstrap.people:  # each person gives one answer, so hits are binomial
-            hits = own["top_1"][0] * len(choices)
-            low, high = proportion_confint(hits, len(choices), method="wilson")
-            described["top_1"] |= {"low": float(low), "high": float(high)}
+            scores["top_1"] = proportion(own["top_1"][0] * len(choices), len(choices))
         if name not in certain:
-            described["calibration"] = calibration(probabilities[name], choices, bootstrap)["error"]
-        described["minus"] = {
+            found = calibration(probabilities[name], choices.allowed, choices.one_hot, bootstrap)
+            scores["log_loss"], scores["calibration"] = bootstrap.estimate(own["log_loss"]), found["error"]
+        scores["minus"] = {
             other: {key: bootstrap.estimate(own[key] - theirs[key]) for key in own if key in theirs}
             for other, theirs in draws.items()
             if other != name
         }
-        methods[name] = described
-    return {"people": bootstrap.people, "cases": len(choices), "methods": methods}
+    return {"study": study, "people": bootstrap.people, "cases": len(choices), "methods": methods}

@@ -12,7 +12,7 @@ MISSING, OTHER = "(missing)", "(other)"
 
 
 def levels(cells: pd.Series, bins: int = 4) -> pd.Categorical:
-    """Of items. Numbers go into quantile bins, and rare words are pooled."""
+    """The level of each item. Numbers go into quantile bins, and rare words are pooled."""
     if pd.api.types.is_numeric_dtype(cells):
         named = _binned(cells, bins)
     else:
@@ -28,7 +28,7 @@ def levels(cells: pd.Series, bins: int = 4) -> pd.Categorical:
 def people_levels(
     cells: pd.Series, bins: int = 4, person: np.ndarray | None = None, most: int = MOST_LEVELS
 ) -> pd.Categorical:
-    """Of what people are or did. Give only the rows that are reported on, and `person` if some have several.
+    """The level of each row about a person. Give only the rows reported on, and `person` if some repeat.
 
     Each level holds SMALLEST_GROUP people or more, unless there are fewer in all, and no name gives a rarer
     value. Rare values are pooled and never left out, since the total would then give them by subtraction.

@@ -1,15 +1,17 @@
 """How often a retriever's top items hold what the person chose next."""
 
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
 from grail.core.progress import track
-from grail.core.randomness import derive_seed, generator
+from grail.core.randomness import generator
 from grail.core.records import ABSENT, batches
 from grail.core.retrieval import Query, Retriever
+from grail.evaluation.cross_validation import Fold, cross_validate
+from grail.evaluation.measures import Estimate
 from grail.logs.dataset import Dataset
 from grail.logs.splits import Split, as_split
 from grail.retrieval.baselines import PopularityRetriever, RandomRetriever, TransitionRetriever
@@ -28,9 +30,21 @@ RESAMPLES = 1000
 BATCH = 4096
 
 
+class RetrievalScores(TypedDict):
+    folds: int
+    people: int
+    choices: int
+    items: int
+    folds_excluding_seen: int
+    sizes: list[int]
+    headline_size: int
+    recall: dict[str, dict[str, Estimate]]  # by retriever and size
+    learned_minus: dict[str, dict[str, Estimate]]
+
+
 def cross_validate_retrieval(
     dataset: Dataset, settings: RetrievalSettings, folds: int | Split, seed: int
-) -> dict[str, Any]:
+) -> RetrievalScores:
     """Recall of the learned retriever and its baselines, on the same folds, with 95% intervals."""
     if not supports_retrieval(dataset):
         raise InputError(
@@ -42,33 +56,37 @@ def cross_validate_retrieval(
         raise InputError(obstacle)
     # A slate that holds the whole catalogue cannot miss.
     sizes = [size for size in SIZES if size < len(dataset.tables.items)]
-    content, parts, repeats = item_content(dataset, settings), [], []
-    rows = _later_choices(dataset)
-    tested_in = split.of_actions(dataset)[rows]
-    for fold in track(range(split.count), "Testing retrieval"):
-        known = split.training(dataset, fold)
+    content, rows, repeats = item_content(dataset, settings), _later_choices(dataset), []
+
+    def fit_and_retrieve(fold: Fold) -> pd.DataFrame:
+        known = split.training(dataset, fold.number)
         same_items = known.tables.items is dataset.tables.items
-        learned = fit_retriever(
-            known, settings, derive_seed(seed, "fold", fold), content if same_items else None
-        )
+        learned = fit_retriever(known, settings, fold.seed, content if same_items else None)
+        repeats.append(learned.repeats)
         retrievers: dict[str, Retriever] = {
             "learned": learned,
             "transitions": TransitionRetriever(learned.counts, learned.repeats),
             "popularity": PopularityRetriever(learned.counts, learned.repeats),
             "random": RandomRetriever(seed, learned.repeats),
         }
-        parts.append(_hits(retrievers, dataset, rows[tested_in == fold], sizes))
-        repeats.append(learned.repeats)
-    hits = pd.concat(parts)
+        return _hits(retrievers, dataset, rows[fold.rows], sizes)
+
+    hits = cross_validate(fit_and_retrieve, split.of_actions(dataset)[rows], seed, "Testing retrieval")
+    hits.index = dataset.actions["person"].to_numpy()[rows[hits.index]]
+    recall, resampled, names = hits.mean(), _resampled(hits, seed), hits.columns.unique(0)
     return {
-        "folds": split.count,
+        "folds": len(repeats),
         "people": hits.index.nunique(),
         "choices": len(hits),
         "items": len(dataset.tables.items),
         "folds_excluding_seen": repeats.count(False),
         "sizes": sizes,
         "headline_size": max(size for size in sizes if size <= HEADLINE_SIZE),
-        **_estimates(hits, seed),
+        "recall": {name: _intervals(recall[name], resampled[name]) for name in names},
+        "learned_minus": {
+            name: _intervals(recall["learned"] - recall[name], resampled["learned"] - resampled[name])
+            for name in names.drop("learned")
+        },
     }
 
 
@@ -115,34 +133,24 @@ def _later_choices(dataset: Dataset) -> np.ndarray:
 def _hits(
     retrievers: dict[str, Retriever], dataset: Dataset, rows: np.ndarray, sizes: list[int]
 ) -> pd.DataFrame:
-    """By person, a row for each of these actions and a column for each retriever and size."""
-    actions = dataset.actions.iloc[rows]
+    """Whether each action's item was retrieved, in a column for each retriever and size."""
+    chosen = dataset.actions[["item"]].to_numpy()[rows]
     columns: dict[tuple[str, str], np.ndarray] = {}
     for name, retriever in retrievers.items():
-        found = _top_items(retriever, dataset, rows, max(sizes)) == actions[["item"]].to_numpy()
+        found = _top_items(retriever, dataset, rows, max(sizes)) == chosen
         columns |= {(name, str(size)): found[:, :size].any(axis=1) for size in sizes}
-    return pd.DataFrame(columns, index=actions["person"])
+    return pd.DataFrame(columns)
 
 
-def _estimates(hits: pd.DataFrame, seed: int) -> dict[str, Any]:
-    """One set of resampled people serves every column, so the differences are paired."""
+def _resampled(hits: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Recall in each resample of people. All columns share the resamples, so differences are paired."""
     by_person = hits.groupby(level=0)
     found, choices = by_person.sum().to_numpy(float), by_person.size().to_numpy(float)
     draws, people = generator(seed, "recall"), len(choices)
     weights = (np.bincount(draws.integers(people, size=people), minlength=people) for _ in range(RESAMPLES))
-    resampled = pd.DataFrame(
-        [weight @ found / (weight @ choices) for weight in weights], columns=hits.columns
-    )
-    recall, names = hits.mean(), hits.columns.unique(0)
-    return {
-        "recall": {name: _intervals(recall[name], resampled[name]) for name in names},
-        "learned_minus": {
-            name: _intervals(recall["learned"] - recall[name], resampled["learned"] - resampled[name])
-            for name in names.drop("learned")
-        },
-    }
+    return pd.DataFrame([weight @ found / (weight @ choices) for weight in weights], columns=hits.columns)
 
 
-def _intervals(values: pd.Series, resampled: pd.DataFrame) -> dict[str, dict[str, float]]:
+def _intervals(values: pd.Series, resampled: pd.DataFrame) -> dict[str, Estimate]:
     bounds = {"value": values, "low": resampled.quantile(0.025), "high": resampled.quantile(0.975)}
     return dict(pd.DataFrame(bounds).to_dict("index"))

@@ -1,13 +1,22 @@
-"""The comparison in plain words."""
+"""The verdict: how a method's log-loss compares with the simple baselines', in plain words."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 from grail.evaluation.measures import Estimate
 
-# MERGED: The simplest baseline: position alone, or each item's share where the log has no positions.
-# MERGED: Results and model folders hold either under the key `position`, so that one program reads both kinds of log.  # noqa: E501
+# The simplest baseline is position alone, or each item's share where the log has no positions. Results and
+# model folders hold either under the key `position`, so that one program reads both kinds of log.
 POSITION, ITEM_SHARES = "position", "item shares"
+SIMPLE = ("uniform", POSITION, "logit")
+
+
+class Verdict(TypedDict):
+    headline: str
+    reasons: list[str]
+    best_baseline: str
+    beats_position: bool
+    beats_best_baseline: bool
 
 
 def baseline_name(has_positions: bool) -> str:
@@ -15,7 +24,7 @@ def baseline_name(has_positions: bool) -> str:
 
 
 def renamed(results: Any, baseline: str) -> Any:
-    """For display: results that are keyed by policy, with the baseline under its real name."""
+    """A copy of any results that are keyed by policy, with `position` under the name to show for it."""
     if isinstance(results, list):
         return [renamed(each, baseline) for each in results]
     if not isinstance(results, Mapping):
@@ -26,53 +35,38 @@ def renamed(results: Any, baseline: str) -> Any:
     }
 
 
-def as_shown(choices: Mapping[str, Any]) -> dict[str, Any]:
-    """The `choices` of `run` or `evaluate`, for display."""
-    baseline = choices.get("baseline", POSITION)
-    shown: dict[str, Any] = renamed(choices, baseline)
-    main, best = (
-        baseline if one == POSITION else one for one in (shown["main"], shown["verdict"]["best_baseline"])
-    )
-    return shown | {"baseline": baseline, "main": main, "verdict": shown["verdict"] | {"best_baseline": best}}
-
-
-SIMPLE = ("uniform", "position", "logit")
-
-
 def standing(difference: Estimate) -> str:
-    """Of a policy's log-loss minus another's: better, worse, or tied when the interval holds zero."""
+    """Whether a difference in log-loss makes a method `better`, `worse`, or `tied` with another."""
     low, high = difference["low"], difference["high"]
     if low is None or high is None or low <= 0 <= high:
         return "tied"
     return "better" if high < 0 else "worse"
 
 
-def in_words(difference: Mapping[str, Any]) -> str:
+def in_words(difference: Mapping[str, object]) -> str:
     interval = "" if difference["low"] is None else " (95% interval {low:+z.3f} to {high:+z.3f})"
     return ("{value:+z.3f}" + interval).format(**difference).replace("-", "−")
 
 
 def verdict(
-    main: str, policies: Mapping[str, Mapping[str, Any]], tested_on: str, simplest: str = POSITION
-) -> dict[str, Any]:
-    """`simplest` is the name of the baseline that `policies` holds under `position`."""
-    policies = renamed(policies, simplest)
+    main: str, losses: Mapping[str, float], gaps: Mapping[str, Estimate], tested_on: str, simplest: str
+) -> Verdict:
+    """`gaps` holds the log-loss of `main` minus each other's. `simplest` is what `position` is called."""
+    losses, gaps = renamed(losses, simplest), renamed(gaps, simplest)
     main, *simple = (simplest if name == POSITION else name for name in (main, *SIMPLE))
-    losses = {name: results["log_loss"]["value"] for name, results in policies.items()}
-    rivals = [name for name in simple if name in policies and name != main]
+    rivals = [name for name in simple if name in losses and name != main]
     best = min(rivals, key=losses.__getitem__)
-    differences = policies[main]["minus"]
-    against = {name: standing(differences[name]["log_loss"]) for name in rivals}
+    against = {name: standing(gaps[name]) for name in rivals}
     reasons = [
         f"On {tested_on}, {main} has a log-loss of {losses[main]:.3f}. Lower is better.",
         *(
-            _sentence(_subject(name, best, simplest), losses[name], differences[name]["log_loss"])
+            _sentence(_subject(name, best, simplest), losses[name], gaps[name])
             for name in dict.fromkeys([simplest, best])
             if name in rivals
         ),
     ]
     leader = min(losses, key=losses.__getitem__)
-    if leader not in (main, best) and standing(differences[leader]["log_loss"]) == "worse":
+    if leader not in (main, best) and standing(gaps[leader]) == "worse":
         reasons.append(f"{leader} does better than {main}, with {losses[leader]:.3f}.")
     return {
         "headline": _headline(main, best, simplest, against),
@@ -81,12 +75,6 @@ def verdict(
         "beats_position": against.get(simplest) == "better",
         "beats_best_baseline": against[best] == "better",
     }
-
-
-def with_baseline(choices: Mapping[str, Any], simplest: str, tested_on: str) -> dict[str, Any]:
-    """A comparison of policies that names its simplest baseline."""
-    words = verdict(choices["main"], choices["policies"], tested_on, simplest)
-    return {**choices, "baseline": simplest, "verdict": words}
 
 
 def _headline(main: str, best: str, simplest: str, against: Mapping[str, str]) -> str:

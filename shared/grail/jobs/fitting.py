@@ -1,38 +1,42 @@
-"""Fitting every stage that a log supports, into a model folder."""
+"""The work of `run` and `train`: cross-validating every stage that a log supports, and fitting a model."""
 
 import logging
-import time
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, get_args
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from grail.causal.effects import arm_effects
+from grail.causal.trial import supports_effects
 from grail.core.errors import InputError
 from grail.core.metrics import log_losses, predict
 from grail.core.privacy import TrainingPeople
 from grail.core.protocols import Environment, StoredPolicy
-from grail.core.randomness import derive_seed
 from grail.core.records import Choices
 from grail.core.store import Store
 from grail.discriminator.storage import save_discriminator
-from grail.evaluation.choices import compare_choices
-from grail.evaluation.measures import Bootstrap, Estimate, score
-from grail.evaluation.verdict import POSITION, baseline_name, standing, with_baseline
-from grail.jobs import model
+from grail.evaluation.choices import ChoiceScores, Fits, compare_choices, score
+from grail.evaluation.cross_validation import CrossValidator, Fold
+from grail.evaluation.measures import Bootstrap, Estimate
+from grail.evaluation.outcomes import cross_validate_outcomes, split_obstacle
+from grail.evaluation.recall import cross_validate_retrieval, recall_obstacle
+from grail.evaluation.verdict import POSITION, baseline_name, renamed, standing
+from grail.jobs import job, model
 from grail.jobs.config import Config
-from grail.jobs.model import save_seen
 from grail.jobs.scenarios import training_environment
 from grail.lm.settings import Budget
+from grail.logs.audit import AuditRecord
 from grail.logs.dataset import Dataset
-from grail.logs.splits import DEFAULT_FOLDS, UNTESTED, ByPeople, ByTime, Moment, Split, last_time
+from grail.logs.splits import UNTESTED, Split, SplitRecord, last_time
 from grail.outcomes.fitting import fit_predictor, supports_outcomes
 from grail.policies.notes import note_warnings, notes_of, pooled
 from grail.policies.registry import save_policy
 from grail.policies.settings import TreeSettings
 from grail.report.page import versions
+from grail.report.results import DataRecord, Header, ScoresRecord
 from grail.retrieval.fitting import fit_retriever, supports_retrieval
 from grail.simulation.scenario import Scenario
 from grail.training.fitting import fit_policy
@@ -41,6 +45,9 @@ from grail.training.pipeline import OpenTransport
 from grail.training.recipes import Recipe
 from grail.training.refits import refit
 
+# `run` may save these. knn keeps people's rows, and position-by-size wins only where the log leaks.
+BASELINES = ("uniform", "position", "most-frequent", "logit", "xgboost")
+NAMING = ("policy", "model", "rollouts")  # settings by which a user asks for one policy
 KEEPS_ROWS = (
     "The {part} is knn, which keeps {rows}. People could be recognised from this model's folder, so protect "
     "it as you would the log."
@@ -49,194 +56,100 @@ KEEPS_ROWS = (
 log = logging.getLogger(__name__)
 
 
-def supported_stages(dataset: Dataset) -> list[str]:
-    supported = {
-        "policy": len(dataset.scored) > 0,
-        "retriever": supports_retrieval(dataset),
-        "predictor": supports_outcomes(dataset),
+class RunRecord(ScoresRecord, total=False):
+    model: model.Manifest
+
+
+def run_stages(
+    dataset: Dataset, config: Config, split: Split, header: Header, out: Store, work: Store
+) -> RunRecord:
+    """Scores each stage on the folds of `split`, and then fits a model to everyone, into `out`."""
+    stages, seed = supported_stages(dataset), header["seed"]
+    obstacles = {
+        "retriever": recall_obstacle(dataset, split) if "retriever" in stages else None,
+        "predictor": split_obstacle(dataset, split) if "predictor" in stages else None,
     }
-    if not any(supported.values()):
-        raise InputError(
-            f"Nothing can be fitted to {dataset.name}. It needs {', or '.join(model.NEEDS.values())}."
+    tested = [stage for stage in stages if not obstacles.get(stage)]
+    results: RunRecord = {**header, "config": config.given()}
+    results["split"]["description"] += "".join(f" {text}" for text in obstacles.values() if text)
+    saved, kept, minus_position = config, None, None
+    if "policy" in tested:
+        results["choices"] = choices = _cross_validate_policies(
+            dataset, config, split, header, work / "folds"
         )
-    return [stage for stage in supported if supported[stage]]
+        saved, kept = select_policy(config, choices)
+        choices["verdict"]["reasons"] += [kept["reason"]] if kept else []
+        minus_position = choices["policies"][saved.policy]["minus"].get(POSITION, {}).get("log_loss")
+    if "retriever" in tested:
+        results["retrieval"] = cross_validate_retrieval(dataset, config.retrieval, split, seed)
+    if "predictor" in tested:
+        results["outcomes"] = cross_validate_outcomes(dataset, config.predictor, split, seed)
+    if supports_effects(dataset):
+        results["effects"] = arm_effects(dataset, seed=seed)
+    results["model"] = fit_model(dataset, saved, seed, header["audit"], out, work, minus_position, kept=kept)
+    return results
 
 
-def fit_model(
-    dataset: Dataset,
-    config: Config,
-    seed: int,
-    audit: dict[str, Any],
-    out: Store,
-    work: Store,
-    minus_position: Estimate | None = None,
-    *,
-    scenario: Scenario | None = None,
-    open_transport: OpenTransport | None = None,
-    kept: dict[str, str] | None = None,
-) -> dict[str, Any]:
-    """Returns the manifest. Training resumes from a checkpoint in `work`.
-
-    `minus_position` is the policy's cross-validated lead. Without it, the people left out of refits give one.
-    `scenario` is the one that `config.rollouts` names, if that has been read already.
-    `kept` says why `config` names another policy than the default.
-    """
-    stages, draft = supported_stages(dataset), work / f"draft-{uuid.uuid4().hex}"
-    people = TrainingPeople.of(dataset.person_ids, dataset.fingerprint)  # first, as a bad key is refused
-    manifest: dict[str, Any] = {
-        "format_version": model.FORMAT_VERSION,
-        "stages": stages,
-        "data": describe(dataset),
-        "trained_until": last_time(dataset),
-        "audit": audit,
-        "config": config.given(),
-        "seed": seed,
-        "versions": versions(),
-        "refits": 0,
-        "personal_data": [],
-    }
-    if "policy" in stages:
-        log.info("Fitting %s to all %s slates", config.policy, f"{len(dataset.scored):,}")
-        refits = 0 if config.model else config.refits  # a language model's would cost too much
-        choices, environment = dataset.choices(), training_environment(config, dataset, seed, scenario)
-        fitted = fit_policy(
-            config, choices, seed, work / "policy", environment, open_transport=open_transport
-        )
-        manifest |= _complete(fitted, choices, environment, config, refits, seed, draft)
-        manifest["minus_position"] = minus_position or manifest["minus_position"]
-        manifest["kept"] = kept
-        if fitted.policy.kind == "knn":
-            rows = "every training choice, with its person's attributes and earlier steps"
-            manifest["personal_data"].append(KEEPS_ROWS.format(part="policy", rows=rows))
-    if "retriever" in stages:
-        log.info("Fitting the retriever")
-        fit_retriever(dataset, config.retrieval, seed).save(draft / "retriever")
-    if "predictor" in stages:
-        log.info("Fitting the outcome predictor")
-        predictor = fit_predictor(dataset, config.predictor, seed)
-        predictor.save(draft / "predictor")
-        if predictor.manifest.model == "knn":
-            rows = "a row of each person's attributes, exposure and outcome"
-            manifest["personal_data"].append(KEEPS_ROWS.format(part="outcome model", rows=rows))
-    people.save(draft)
-    save_seen(dataset, draft)
-    draft.write_json(model.MANIFEST, manifest)
-    out.take(draft, model.MANIFEST, stale=model.PARTS)
-    for notice in manifest["personal_data"]:
-        log.warning("Warning: %s", notice)
-    return manifest
+def _cross_validate_policies(
+    dataset: Dataset, config: Config, split: Split, header: Header, work: Store
+) -> ChoiceScores:
+    folds, recipes, seed = PolicyFolds(dataset, split), config.recipes(), header["seed"]
+    log.info(
+        "Comparing %s in a split by %s", ", ".join(renamed(recipes, folds.baseline)), header["split"]["by"]
+    )
+    validator = CrossValidator(folds.of_slate, seed, "Cross-validating policies")
+    for index, (name, recipe) in enumerate(recipes.items()):
+        validator.add(name, partial(folds.score, recipe), f"policy{index}")
+    parts = job.run_job(validator, work)
+    scores = {name: pd.concat(own).sort_index() for name, own in parts.items()}
+    fits = {name: describe_fits(name, recipes[name], own) for name, own in parts.items()}
+    return compare_choices(
+        folds.choices,
+        dataset.people,
+        scores,
+        config.policy,
+        seed,
+        split.tested_on,
+        folds.baseline,
+        fits,
+        split.count,
+    )
 
 
-def describe(dataset: Dataset) -> dict[str, Any]:
-    return {
-        "name": dataset.name,
-        "synthetic": dataset.description.synthetic,
-        "fingerprint": dataset.fingerprint,
-    }
+class PolicyFolds:
+    """Fits and scores policies on a log's folds. `choices` holds the slates that some fold tests."""
 
-
-def _complete(
-    fitted: Fitted,
-    choices: Choices,
-    environment: Environment | None,
-    config: Config,
-    refits: int,
-    seed: int,
-    draft: Store,
-) -> dict[str, Any]:
-    """Saves the policy with its discriminator, and fits the baselines and refits that go with it."""
-    for warning in fitted.warnings:
-        log.warning("Warning: %s", warning)
-    save_policy(fitted.policy, draft / "policy")
-    if fitted.discriminator:
-        save_discriminator(fitted.discriminator, draft / "discriminator")
-    for name in model.BASELINES:
-        baseline = Recipe.parse({"policy": name, "embedding_model": config.embedding_model}, name)
-        save_policy(fit_policy(baseline, choices).policy, draft / f"baselines/{name}")
-    people, gaps = [], []
-    refitted = refit(config, fitted.training, choices, refits, seed, environment)
-    for index, (policy, inside, outside) in enumerate(refitted):
-        save_policy(policy, draft / f"refits/{index}")
-        if len(outside):
-            simplest = fit_policy(Recipe(policy="position"), inside).policy
-            ours, position = predict(policy, outside), predict(simplest, outside)
-            people.append(outside.states.person)
-            gaps.append(log_losses(ours, outside.chosen) - log_losses(position, outside.chosen))
-    minus_position: Estimate | None = None
-    if people:
-        minus_position = Bootstrap(np.concatenate(people), seed).mean(np.concatenate(gaps))
-    return {
-        "policy": config.policy,
-        "backbone": config.model,
-        "can_decline": choices.can_decline,
-        "has_positions": choices.ordered,
-        "training": fitted.training,
-        "warnings": fitted.warnings,
-        "refits": refits,
-        "minus_position": minus_position,
-    }
-
-
-# MERGED: Policies cross-validated on the same folds. A unit is one policy on one fold.
-SplitName = Literal["people", "time"]
-
-
-def check_split(name: str, test_from: Moment | None) -> None:
-    if name not in get_args(SplitName):
-        raise InputError(f"--split is '{name}'. Use: {', '.join(get_args(SplitName))}.")
-    if name == "people" and test_from is not None:
-        raise InputError("--test-from belongs to a split by time. Add --split time, or remove it.")
-
-
-def choose_split(
-    dataset: Dataset, name: str, folds: int | None, test_from: Moment | None, seed: int
-) -> Split:
-    """None stands for what the user did not give."""
-    check_split(name, test_from)
-    if name == "people":
-        return ByPeople(DEFAULT_FOLDS if folds is None else folds, seed)
-    if folds is not None:
-        raise InputError("--split time makes one cut, at --test-from, and has no folds. Remove --folds.")
-    return ByTime.of(dataset, test_from)
-
-
-class Folds:
-    """`choices` holds the slates that some fold tests."""
-
-    def __init__(self, dataset: Dataset, split: Split, seed: int, *, reorder: bool = True) -> None:
-        self._dataset, self._split, self._seed, self._reorder = dataset, split, seed, reorder
-        self.count, folds = split.count, split.of_actions(dataset)[dataset.scored]
+    def __init__(self, dataset: Dataset, split: Split, *, reorder: bool = True) -> None:
+        self._dataset, self._split, self._reorder = dataset, split, reorder
+        folds = split.of_actions(dataset)[dataset.scored]
         self.choices, self.of_slate = dataset.choices()[folds != UNTESTED], folds[folds != UNTESTED]
-        if (people := len(set(self.choices.states.person))) < self.count:
+        self.baseline = baseline_name(self.choices.ordered)
+        if (people := len(set(self.choices.states.person))) < split.count:
             raise InputError(
-                f"Only {people} people have slates, too few for {self.count} folds. Lower --folds."
+                f"Only {people} people have slates, too few for {split.count} folds. Lower --folds."
             )
 
+    def score(self, recipe: Recipe, fold: Fold) -> pd.DataFrame:
+        return self.fit_and_score(recipe, fold)[1]
+
     def fit_and_score(
-        self,
-        recipe: Recipe,
-        fold: int,
-        scratch: Store,
-        asked: np.ndarray | bool = True,
-        budget: Budget | None = None,
+        self, recipe: Recipe, fold: Fold, budget: Budget | None = None
     ) -> tuple[StoredPolicy, pd.DataFrame]:
-        """Fits for this fold, and scores those of its slates that are in the mask `asked`."""
-        inside, seed, began = self.of_slate == fold, derive_seed(self._seed, "fold", fold), time.monotonic()
-        known, rows = self._split.training(self._dataset, fold), np.flatnonzero(inside & asked)
+        known = self._split.training(self._dataset, fold.number)
         training = replace(known.choices(), can_decline=self.choices.can_decline)
-        environment = training_environment(recipe, known.subset(np.unique(training.states.person)), seed)
-        fitted = fit_policy(recipe, training, seed, scratch, environment, budget)
-        part = score(fitted.policy, self.choices[rows], seed, reorder=self._reorder).set_axis(rows)
+        environment = training_environment(recipe, known.subset(np.unique(training.states.person)), fold.seed)
+        fitted = fit_policy(recipe, training, fold.seed, fold.scratch, environment, budget)
+        part = score(fitted.policy, self.choices[fold.rows], fold.seed, reorder=self._reorder)
+        place = f"Fold {fold.number + 1}: " if self._split.count > 1 else ""
         part.attrs = {
             "training": fitted.training,
-            "warnings": [f"Fold {fold + 1}: {text}" if self.count > 1 else text for text in fitted.warnings],
-            "notes": notes_of(fitted.policy, self.choices if fold == 0 else None),
-            "seconds": time.monotonic() - began,
+            "warnings": [place + text for text in fitted.warnings],
+            "notes": notes_of(fitted.policy, self.choices if fold.number == 0 else None),
         }
         return fitted.policy, part
 
 
-def describe_fits(name: str, recipe: Recipe, parts: Sequence[pd.DataFrame]) -> dict[str, Any]:
+def describe_fits(name: str, recipe: Recipe, parts: Sequence[pd.DataFrame]) -> Fits:
     fits = [part.attrs for part in parts]
     notes = pooled(fit["notes"] for fit in fits)
     return {
@@ -249,47 +162,7 @@ def describe_fits(name: str, recipe: Recipe, parts: Sequence[pd.DataFrame]) -> d
     }
 
 
-class CrossValidation:
-    description = "Cross-validating policies"
-
-    def __init__(
-        self, dataset: Dataset, recipes: Mapping[str, Recipe], main: str, split: Split, seed: int
-    ) -> None:
-        self._dataset, self._recipes, self._main, self._seed = dataset, recipes, main, seed
-        self._split, self._folds = split, Folds(dataset, split, seed)
-        self._units = {
-            f"policy{index}-fold{fold}": (name, fold)
-            for index, name in enumerate(recipes)
-            for fold in range(split.count)
-        }
-
-    def plan(self) -> list[str]:
-        return list(self._units)
-
-    def run(self, unit: str, scratch: Store) -> pd.DataFrame:
-        name, fold = self._units[unit]
-        return self._folds.fit_and_score(self._recipes[name], fold, scratch)[1]
-
-    def finish(self, parts: Iterable[pd.DataFrame]) -> dict[str, Any]:
-        tables: dict[str, list[pd.DataFrame]] = {name: [] for name in self._recipes}
-        for (name, _), part in zip(self._units.values(), parts, strict=True):
-            tables[name].append(part)
-        scores = {name: pd.concat(parts).sort_index() for name, parts in tables.items()}
-        choices, tested_on = self._folds.choices, self._split.tested_on
-        results = compare_choices(choices, self._dataset.people, scores, self._main, self._seed, tested_on)
-        results = with_baseline(results, baseline_name(choices.ordered), tested_on)
-        for name, recipe in self._recipes.items():
-            results["policies"][name] |= describe_fits(name, recipe, tables[name])
-        return {"folds": self._folds.count, **results}
-
-
-# MERGED: Which policy `run` saves, once it has compared them.
-# Not knn, which keeps people's rows, or position-by-size, which wins only where the log leaks.
-BASELINES = ("uniform", "position", "most-frequent", "logit", "xgboost")
-NAMING = ("policy", "model", "rollouts")  # settings by which a user asks for one policy
-
-
-def select_policy(config: Config, choices: Mapping[str, Any]) -> tuple[Config, dict[str, str] | None]:
+def select_policy(config: Config, choices: ChoiceScores) -> tuple[Config, dict[str, str] | None]:
     """The settings to fit, and a record of the change if they name another policy than `config` does.
 
     The default policy gives way to the best baseline if it is clearly worse than any. A tie changes nothing.
@@ -310,3 +183,136 @@ def select_policy(config: Config, choices: Mapping[str, Any]) -> tuple[Config, d
     # The rivals were compared with their defaults.
     update = {"policy": best} | ({"xgboost": TreeSettings()} if best == "xgboost" else {})
     return config.model_copy(update=update), {"policy": best, "in_place_of": config.policy, "reason": reason}
+
+
+def supported_stages(dataset: Dataset) -> list[str]:
+    supported = {
+        "policy": len(dataset.scored) > 0,
+        "retriever": supports_retrieval(dataset),
+        "predictor": supports_outcomes(dataset),
+    }
+    if not any(supported.values()):
+        raise InputError(
+            f"Nothing can be fitted to {dataset.name}. It needs {', or '.join(model.NEEDS.values())}."
+        )
+    return [stage for stage in supported if supported[stage]]
+
+
+def fit_model(
+    dataset: Dataset,
+    config: Config,
+    seed: int,
+    audit: AuditRecord,
+    out: Store,
+    work: Store,
+    minus_position: Estimate | None = None,
+    *,
+    scenario: Scenario | None = None,
+    open_transport: OpenTransport | None = None,
+    kept: dict[str, str] | None = None,
+) -> model.Manifest:
+    """Fits every supported stage into the folder `out`. Training resumes from a checkpoint in `work`.
+
+    `minus_position` is the policy's cross-validated lead. Without it, the people left out of refits give one.
+    `scenario` is the one that `config.rollouts` names, if that has been read already.
+    `kept` says why `config` names another policy than the default.
+    """
+    stages, draft = supported_stages(dataset), work / f"draft-{uuid.uuid4().hex}"
+    people = TrainingPeople.of(dataset.person_ids, dataset.fingerprint)  # first, as a bad key is refused
+    manifest: model.Manifest = {
+        "format_version": model.FORMAT_VERSION,
+        "stages": stages,
+        "data": describe(dataset),
+        "trained_until": last_time(dataset),
+        "audit": audit,
+        "config": config.given(),
+        "seed": seed,
+        "versions": versions(),
+        "refits": 0,
+        "personal_data": [],
+    }
+    if "policy" in stages:
+        log.info("Fitting %s to all %s slates", config.policy, f"{len(dataset.scored):,}")
+        refits = 0 if config.model else config.refits  # a language model's would cost too much
+        choices, environment = dataset.choices(), training_environment(config, dataset, seed, scenario)
+        fitted = fit_policy(
+            config, choices, seed, work / "policy", environment, open_transport=open_transport
+        )
+        manifest = {**manifest, **_complete(fitted, choices, environment, config, refits, seed, draft)}
+        manifest["refits"] = refits
+        manifest["minus_position"] = minus_position or manifest["minus_position"]
+        manifest["kept"] = kept
+        if fitted.policy.kind == "knn":
+            rows = "every training choice, with its person's attributes and earlier steps"
+            manifest["personal_data"].append(KEEPS_ROWS.format(part="policy", rows=rows))
+    if "retriever" in stages:
+        log.info("Fitting the retriever")
+        fit_retriever(dataset, config.retrieval, seed).save(draft / "retriever")
+    if "predictor" in stages:
+        log.info("Fitting the outcome predictor")
+        predictor = fit_predictor(dataset, config.predictor, seed)
+        predictor.save(draft / "predictor")
+        if predictor.manifest.model == "knn":
+            rows = "a row of each person's attributes, exposure and outcome"
+            manifest["personal_data"].append(KEEPS_ROWS.format(part="outcome model", rows=rows))
+    people.save(draft)
+    model.save_seen(dataset, draft)
+    draft.write_json(model.MANIFEST, manifest)
+    out.take(draft, model.MANIFEST, stale=model.PARTS)
+    for notice in manifest["personal_data"]:
+        log.warning("Warning: %s", notice)
+    return manifest
+
+
+def describe(dataset: Dataset) -> DataRecord:
+    return {
+        "name": dataset.name,
+        "synthetic": dataset.description.synthetic,
+        "fingerprint": dataset.fingerprint,
+    }
+
+
+def result_header(
+    command: str, dataset: Dataset, audit: AuditRecord, split: SplitRecord, seed: int
+) -> Header:
+    about = describe(dataset)
+    return Header(command=command, data=about, audit=audit, split=split, seed=seed, versions=versions())
+
+
+def _complete(
+    fitted: Fitted,
+    choices: Choices,
+    environment: Environment | None,
+    config: Config,
+    refits: int,
+    seed: int,
+    draft: Store,
+) -> model.PolicyEntries:
+    """Saves the policy with its discriminator, and fits the baselines and refits that go with it."""
+    for warning in fitted.warnings:
+        log.warning("Warning: %s", warning)
+    save_policy(fitted.policy, draft / "policy")
+    if fitted.discriminator:
+        save_discriminator(fitted.discriminator, draft / "discriminator")
+    for name in model.BASELINES:
+        baseline = Recipe.parse({"policy": name, "embedding_model": config.embedding_model}, name)
+        save_policy(fit_policy(baseline, choices).policy, draft / f"baselines/{name}")
+    people, gaps = [], []
+    refitted = refit(config, fitted.training, choices, refits, seed, environment)
+    for index, (policy, inside, outside) in enumerate(refitted):
+        save_policy(policy, draft / f"refits/{index}")
+        if len(outside):
+            simplest = fit_policy(Recipe(policy="position"), inside).policy
+            ours, position = predict(policy, outside), predict(simplest, outside)
+            people.append(outside.states.person)
+            gaps.append(log_losses(ours, outside.chosen) - log_losses(position, outside.chosen))
+    minus_position = Bootstrap(np.concatenate(people), seed).mean(np.concatenate(gaps)) if people else None
+    return {
+        "policy": config.policy,
+        "backbone": config.model,
+        "can_decline": choices.can_decline,
+        "has_positions": choices.ordered,
+        "training": fitted.training,
+        "warnings": fitted.warnings,
+        "minus_position": minus_position,
+    }

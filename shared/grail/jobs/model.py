@@ -1,11 +1,11 @@
-"""A model folder: every stage that was fitted to one log."""
+"""A model folder: every stage that was fitted to one log, and how much of another log is new to it."""
 
 import logging
 from collections.abc import Iterator
 from functools import cached_property, reduce
 from operator import getitem
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
 import numpy as np
 import pandas as pd
@@ -20,16 +20,17 @@ from grail.core.records import ABSENT
 from grail.core.results import Displayed
 from grail.core.store import Store
 from grail.core.untrusted import check_links, check_weights
-from grail.features.columns import as_text
-from grail.logs.dataset import Dataset
+from grail.report.results import Provenance
 
 if TYPE_CHECKING:
+    from grail.evaluation.measures import Estimate
     from grail.logs.dataset import Dataset
     from grail.outcomes.predictor import OutcomeModel
     from grail.policies.serving import Served
     from grail.retrieval.learned import LearnedRetriever
 
 MANIFEST = "model.json"
+KEYS, COLUMNS = "seen.safetensors", "seen.json"
 FORMAT_VERSION = 2
 BASELINES = ("position", "logit")
 # All that a model folder may hold
@@ -42,8 +43,8 @@ PARTS = (
     "retriever",
     "predictor",
     "people.safetensors",
-    "seen.safetensors",
-    "seen.json",
+    KEYS,
+    COLUMNS,
 )
 ENTRIES: dict[str, Any] = {
     "stages": list,
@@ -71,6 +72,54 @@ NEEDS = {
     "retriever": "sessions of several steps",
     "predictor": "enough people with an outcome_post",
 }
+ROWS = {"people": "people", "items": "items", "events": "rows of the events"}
+MORE_OFTEN = 0.05  # empty than in training, to be worth a note
+
+log = logging.getLogger(__name__)
+
+
+class PolicyEntries(TypedDict, total=False):
+    policy: str
+    backbone: str | None
+    can_decline: bool
+    has_positions: bool
+    training: Any
+    warnings: list[str]
+    minus_position: "Estimate | None"  # the policy's log-loss minus that of position, on held-out people
+    kept: dict[str, str] | None  # why `run` saved another policy than the default
+
+
+class Manifest(Provenance, PolicyEntries):
+    """What `model.json` holds, which is the result of `train`."""
+
+    format_version: int
+    stages: list[str]
+    trained_until: float | None
+    config: dict[str, Any]  # the settings, as given
+    refits: int
+    personal_data: list[str]  # warnings of parts that keep people's rows
+    folder: NotRequired[str]  # in the results of `evaluate`
+
+
+class UnseenColumn(TypedDict):
+    table: str
+    column: str
+    of: int
+    absent: bool
+    empty: int
+    empty_share_in_training: float
+    unseen: int
+    example: str | None
+
+
+class Unseen(TypedDict):
+    """What in a log is new to a model. The first three give the count `unseen`, and what it is `of`."""
+
+    people: dict[str, int | None]  # unseen is None without the model's key
+    items: dict[str, int]
+    events: dict[str, int]
+    columns: list[UnseenColumn]
+    notes: list[str]
 
 
 class Model(Displayed):
@@ -86,15 +135,16 @@ class Model(Displayed):
         recover(location)
         store = Store(location)
         self.store = store / "model" if store.exists(f"model/{MANIFEST}") else store
-        self.manifest: dict[str, Any] = self.store.read_manifest(MANIFEST, FORMAT_VERSION)
+        self.manifest = cast(Manifest, self.store.read_manifest(MANIFEST, FORMAT_VERSION))
         _check_manifest(self.manifest, self.store)
         check_links(self.store)
         if self.manifest["format_version"] == 1:
             with self.store.decoding(MANIFEST):
-                _drop_examples(self.manifest["audit"]["findings"])
+                _drop_examples(self.manifest)
         self._device, self._server, self._trusted = device, server, trusted
 
     def has(self, stage: str) -> bool:
+        """Whether this stage was fitted."""
         return stage in self.manifest["stages"]
 
     @cached_property
@@ -124,10 +174,11 @@ class Model(Displayed):
         return [self._load_policy(self.store / f"refits/{index}") for index in range(self.manifest["refits"])]
 
     def baseline(self, name: str) -> Policy:
+        """The policy `position` or `logit`, fitted to the same log."""
         return self._load_policy(self.store / f"baselines/{name}")
 
     def adapted(self, policy: Policy, *, has_positions: bool) -> Policy:
-        """One of its policies, for a log. If only training had positions, it is averaged over orders."""
+        """One of its policies, made fit for a log: averaged over orders if only training had positions."""
         from grail.policies.unordered import over_orders
 
         return over_orders(policy) if self.manifest.get("has_positions") and not has_positions else policy
@@ -174,6 +225,7 @@ class Model(Displayed):
         return np.ones(len(dataset.members), bool) if known is None and self.was_fitted_to(dataset) else known
 
     def folder(self, stage: str) -> Store:
+        """Where a stage is stored."""
         if not self.has(stage):
             raise NoSuchStage(
                 f"{self.store.location} has no {stage}, because its log lacked {NEEDS[stage]}. Train on a "
@@ -187,7 +239,7 @@ class Model(Displayed):
         doubts = ["The audit of its log failed and was overridden."] * manifest["audit"]["overridden"]
         return [
             " ".join([f"{fitted}, in {self.store.location}.", *doubts]),
-            *([str(manifest["kept"]["reason"])] if manifest.get("kept") else []),
+            *([str(kept["reason"])] if (kept := manifest.get("kept")) else []),
             *map(str, manifest.get("warnings", [])),
             *map(str, manifest.get("personal_data", [])),
         ]
@@ -205,15 +257,15 @@ class Model(Displayed):
         return load_policy(store, self._device, trusted=self._trusted)
 
 
-def _drop_examples(findings: list[dict[str, str]]) -> None:
-    """An old finding may quote someone's id or rare value, and new results would copy it."""
-    for finding in findings:
+def _drop_examples(manifest: Manifest) -> None:
+    """Rewords the findings of format 1 that may quote someone's id or rare value, as results copy them."""
+    for finding in manifest["audit"]["findings"]:
         if finding["check"] in QUOTING_CHECKS:
             finding["message"] = f"The audit of the training log found {finding['check'].replace('_', ' ')}."
 
 
-def _check_manifest(manifest: dict[str, Any], store: Store) -> None:
-    """Before any work, since some entries are first read when the report is written."""
+def _check_manifest(manifest: Any, store: Store) -> None:
+    """Refuses damage before any work, since some entries are first read when the report is written."""
     has_policy = "policy" in str(manifest.get("stages"))
     for name, kind in (ENTRIES | (POLICY_ENTRIES if has_policy else {})).items():
         with store.decoding(MANIFEST):
@@ -227,16 +279,8 @@ def _check_manifest(manifest: dict[str, Any], store: Store) -> None:
         raise store.damaged(MANIFEST, "'personal_data' is of the wrong kind")
 
 
-# MERGED: What a model met in training, and how much of another log is new to it.
-KEYS, COLUMNS = "seen.safetensors", "seen.json"
-ROWS = {"people": "people", "items": "items", "events": "rows of the events"}
-MORE_OFTEN = 0.05  # empty than in training, to be worth a note
-
-log = logging.getLogger(__name__)
-
-
-def save_seen(dataset: Dataset, store: Store) -> None:
-    """Items and categories are stored as plain hashes, which hide nothing. So rare ones are left out."""
+def save_seen(dataset: "Dataset", store: Store) -> None:
+    """Stores what training met. Categories are plain hashes, which hide nothing, so no rare one is kept."""
     tables = _tables(dataset)
     tables["items"] = tables["items"].iloc[np.unique(dataset.events.options.item)]
     keys = {"items": id_keys(tables["items"].index)}
@@ -256,22 +300,15 @@ def save_seen(dataset: Dataset, store: Store) -> None:
     store.write_json(COLUMNS, empty_shares)
 
 
-def unseen(model: Model, dataset: Dataset) -> dict[str, Any]:
-    """Counts of new `people` and `items`, of what is new or missing in `columns`, and `notes` that say so.
-
-    Without the model's key, the count of new people is None.
-    """
+def unseen(model: Model, dataset: "Dataset") -> Unseen:
     keys = model.store.read_arrays(KEYS)
     with model.store.decoding(KEYS):
         known_items = keys["items"]
     with model.store.decoding(COLUMNS):
         columns = list(_columns(model.store.read_json(COLUMNS), keys, dataset))
     known_people = model.knows(dataset)
-    new_items, shown = (
-        ~np.isin(id_keys(dataset.tables.items.index), known_items),
-        dataset.events.options.item,
-    )
-    found = {
+    new_items, shown = ~np.isin(id_keys(dataset.tables.items.index), known_items), dataset.events.options.item
+    found: Unseen = {
         "people": {
             "unseen": None if known_people is None else int((~known_people).sum()),
             "of": len(dataset.members),
@@ -279,24 +316,26 @@ def unseen(model: Model, dataset: Dataset) -> dict[str, Any]:
         "items": {"unseen": int(new_items.sum()), "of": len(new_items)},
         "events": {"unseen": int(new_items[shown].sum()), "of": len(shown)},
         "columns": columns,
+        "notes": [],
     }
-    return found | {"notes": [] if model.was_fitted_to(dataset) else list(_notes(found))}
+    found["notes"] += [] if model.was_fitted_to(dataset) else _notes(found)
+    return found
 
 
-def tell_unseen(model: Model, dataset: Dataset) -> dict[str, Any]:
+def tell_unseen(model: Model, dataset: "Dataset") -> Unseen:
     found = unseen(model, dataset)
     for note in found["notes"]:
         log.warning("Note: %s", note)
     return found
 
 
-def _tables(dataset: Dataset) -> dict[str, pd.DataFrame]:
+def _tables(dataset: "Dataset") -> dict[str, pd.DataFrame]:
     tables = dataset.tables
     return {"people": tables.people.iloc[dataset.members], "items": tables.items, "events": tables.offers}
 
 
-def _public_values(kind: str, cells: pd.Series, dataset: Dataset) -> pd.Index:
-    """Those of a column that may be stored or quoted: any of an item's, and what enough people have."""
+def _public_values(kind: str, cells: pd.Series, dataset: "Dataset") -> pd.Index:
+    """The values that may be stored or quoted: any of an item's, and what enough people have."""
     if kind == "items":
         return pd.Index(cells.dropna().unique())
     if kind == "people":
@@ -307,7 +346,7 @@ def _public_values(kind: str, cells: pd.Series, dataset: Dataset) -> pd.Index:
     return people.index[people >= SMALLEST_GROUP]
 
 
-def _person_of_offer(dataset: Dataset) -> np.ndarray:
+def _person_of_offer(dataset: "Dataset") -> np.ndarray:
     slates = dataset.actions.drop_duplicates("start")
     sizes = slates["size"].clip(lower=1).to_numpy()
     rows = np.repeat(slates["start"].to_numpy() - sizes.cumsum() + sizes, sizes) + np.arange(sizes.sum())
@@ -317,8 +356,10 @@ def _person_of_offer(dataset: Dataset) -> np.ndarray:
 
 
 def _columns(
-    empty_shares: dict[str, dict[str, float]], keys: dict[str, np.ndarray], dataset: Dataset
-) -> Iterator[dict[str, Any]]:
+    empty_shares: dict[str, dict[str, float]], keys: dict[str, np.ndarray], dataset: "Dataset"
+) -> Iterator[UnseenColumn]:
+    from grail.features.columns import as_text  # slow to import
+
     for kind, table in _tables(dataset).items():
         for name, share in empty_shares[kind].items() if len(table) else ():
             cells = table[name].dropna() if name in table else pd.Series()
@@ -340,7 +381,7 @@ def _columns(
             }
 
 
-def _notes(found: dict[str, Any]) -> Iterator[str]:
+def _notes(found: Unseen) -> Iterator[str]:
     people, items, events = found["people"], found["items"], found["events"]
     if people["unseen"] is None:
         yield "Which people are new to the model is not known, because the key to its hashed ids is not here."

@@ -1,16 +1,22 @@
 """The tables of a comparison, for a spreadsheet, a paper and the terminal."""
 
+from __future__ import annotations
+
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
 from grail.core.text import printable
 from grail.evaluation.verdict import POSITION, renamed, standing
 
-Results = Mapping[str, Any]
+if TYPE_CHECKING:
+    from grail.evaluation.choices import ChoiceScores, MethodScores, StudyScores
+    from grail.evaluation.measures import Estimate
+    from grail.report.results import ComparisonRecord, Provenance
+
 MEASURES = {"top_1": "Accuracy", "log_loss": "Log-loss", "calibration": "Calibration error"}
 UNTRUSTED = "The audit failed and was overridden. These scores cannot be trusted."
 SYNTHETIC = "This log is synthetic."
@@ -28,11 +34,13 @@ LATEX = {
 
 @dataclass(frozen=True)
 class Table:
+    """A leaderboard, with the words that present it."""
+
     task: str
     cases: str
     reference: str  # the simplest method worth beating
     subsample: bool
-    groups: list[dict[str, Any]]  # everyone, then each study
+    groups: list[StudyScores]  # everyone, then each study
 
     @property
     def methods(self) -> list[str]:
@@ -45,28 +53,42 @@ class Table:
 
     @property
     def title(self) -> str:
-        return (
-            f"{self.task}, on a subsample of {self.groups[0]['people']:,} people"
-            if self.subsample
-            else self.task
-        )
+        return self.task + f", on a subsample of {self.groups[0]['people']:,} people" * self.subsample
 
-    def size(self, group: Results) -> str:
+    def size(self, group: StudyScores) -> str:
         return f"{group['people']:,} people" + (f", {group['cases']:,} {self.cases}" if self.cases else "")
 
 
-def choice_tables(results: Results) -> list[Table]:
+class Ranking(NamedTuple):
+    leader: str  # by log-loss
+    log_loss: float
+    tied_with_leader: list[str]
+    better: list[str]  # than the reference
+    worse: list[str]
+
+
+def as_shown(choices: ChoiceScores) -> ChoiceScores:
+    """The scores of `run` or `evaluate`, with the simplest baseline under its real name."""
+    baseline = choices.get("baseline", POSITION)
+    shown: ChoiceScores = renamed(choices, baseline)
+    shown["baseline"] = baseline
+    shown["main"], shown["verdict"]["best_baseline"] = (
+        baseline if one == POSITION else one for one in (shown["main"], shown["verdict"]["best_baseline"])
+    )
+    return shown
+
+
+def choice_tables(results: ComparisonRecord) -> list[Table]:
     baseline = results.get("baseline", POSITION)
     return [Table("Next choice", "slates", baseline, **one) for one in renamed(results["choices"], baseline)]
 
 
-def opinion_tables(results: Results) -> list[Table]:
+def opinion_tables(results: ComparisonRecord) -> list[Table]:
     stored = results["opinions"]["tables"] if results["opinions"] else []
     return [Table("Direction of opinion change", "", "most common", **table) for table in stored]
 
 
-def ranking(table: Table) -> dict[str, Any]:
-    """Who leads on log-loss, who cannot be told from the leader, and who beats the reference."""
+def ranking(table: Table) -> Ranking:
     methods = {name: table.groups[0]["methods"][name] for name in table.scored_methods}
     leader = min(methods, key=lambda name: methods[name]["log_loss"]["value"])
 
@@ -74,16 +96,11 @@ def ranking(table: Table) -> dict[str, Any]:
         others = (name for name in methods if name != rival)
         return [name for name in others if standing(methods[name]["minus"][rival]["log_loss"]) == rank]
 
-    return {
-        "leader": leader,
-        "log_loss": methods[leader]["log_loss"]["value"],
-        "tied_with_leader": stand("tied", leader),
-        "better": stand("better", table.reference),
-        "worse": stand("worse", table.reference),
-    }
+    better, worse = (stand(rank, table.reference) for rank in ("better", "worse"))
+    return Ranking(leader, methods[leader]["log_loss"]["value"], stand("tied", leader), better, worse)
 
 
-def long_table(results: Results) -> pd.DataFrame:
+def long_table(results: ComparisonRecord) -> pd.DataFrame:
     """A row for each figure. Where `minus` names a method, the figure is the paired difference from it."""
     rows = [
         {"task": table.task, "subsample": table.subsample, **figure}
@@ -99,8 +116,8 @@ def long_table(results: Results) -> pd.DataFrame:
     return pd.DataFrame(rows).astype(counts).assign(audit_overridden=results["audit"]["overridden"])
 
 
-def latex(results: Results) -> str:
-    """Needs the booktabs package."""
+def latex(results: ComparisonRecord) -> str:
+    """The tables in LaTeX, for the booktabs package."""
     doubts = " ".join(cautions(results))
     parts = ["% Needs \\usepackage{booktabs}"]
     for table in _tables(results):
@@ -116,7 +133,7 @@ def latex(results: Results) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def plain_text(results: Results) -> str:
+def plain_text(results: ComparisonRecord) -> str:
     parts = cautions(results)
     for table in _tables(results):
         everyone = table.groups[0]
@@ -129,30 +146,34 @@ def plain_text(results: Results) -> str:
     return "\n" + "\n\n".join(parts) + "\n"
 
 
-def _tables(results: Results) -> list[Table]:
+def _tables(results: ComparisonRecord) -> list[Table]:
     return [*choice_tables(results), *opinion_tables(results)]
 
 
-def cautions(results: Results) -> list[str]:
+def cautions(results: Provenance) -> list[str]:
     return [UNTRUSTED] * results["audit"]["overridden"] + [SYNTHETIC] * results["data"]["synthetic"]
 
 
-def _figures(table: Table) -> Iterator[dict[str, Any]]:
+def _figures(table: Table) -> Iterator[dict[str, object]]:
     for group in table.groups:
-        place = {key: group[key] for key in ("study", "people", "cases")}
+        place = {"study": group["study"], "people": group["people"], "cases": group["cases"]}
         for name, method in group["methods"].items():
-            for other, figures in {None: method, **method["minus"]}.items():
+            for other, figures in {None: _measures(method), **method["minus"]}.items():
                 for key in (key for key in MEASURES if key in figures):
                     yield {**place, "method": name, "minus": other, "measure": key, **figures[key]}
 
 
-def _cells(table: Table, method: Results) -> list[str]:
+def _measures(method: MethodScores) -> dict[str, Estimate]:
+    return {key: method[key] for key in ("top_1", "log_loss", "calibration") if key in method}  # type: ignore[literal-required]
+
+
+def _cells(table: Table, method: MethodScores) -> list[str]:
     gap = method["minus"].get(table.reference, {}).get("log_loss")
-    own = [_cell(method.get(key), ".1%" if key == "top_1" else ".3f") for key in MEASURES]
+    own = [_cell(_measures(method).get(key), ".1%" if key == "top_1" else ".3f") for key in MEASURES]
     return [*own, _cell(gap, "+.3f")]
 
 
-def _cell(estimate: Results | None, spec: str) -> str:
+def _cell(estimate: Estimate | None, spec: str) -> str:
     if estimate is None:
         return ""
     interval = "" if estimate["low"] is None else f" [{estimate['low']:{spec}}, {estimate['high']:{spec}}]"
@@ -160,7 +181,7 @@ def _cell(estimate: Results | None, spec: str) -> str:
 
 
 def _row(cells: list[str]) -> str:
-    """The braces keep a name that starts with [ or * from being read as part of the line break before it."""
+    """A LaTeX row. Braces keep a name that starts with [ or * out of the line break before it."""
     name, *figures = map(_escaped, cells)
     return " & ".join([f"{{{name}}}", *(re.sub(r"-(?=\d)", "$-$", figure) for figure in figures)]) + r" \\"
 

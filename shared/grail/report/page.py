@@ -1,4 +1,4 @@
-"""Rendering a report from its template."""
+"""Rendering a report's page from its template, and the look and embedding that all plots share."""
 
 import base64
 import io
@@ -19,6 +19,25 @@ from matplotlib.rcsetup import cycler
 from grail.core.text import printable
 
 LIBRARIES = ("grail-sim", "numpy", "pandas", "torch", "transformers", "sentence-transformers")
+WIDE, NARROW = 9, 4  # inches
+INK = "#1d2733"
+# Told apart with any common colour blindness.
+COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8a8f98", "#6b5b00"]
+GREY = COLOURS[6]
+STYLE = {
+    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "figure.constrained_layout.use": True,
+    "font.size": 9,
+    "legend.frameon": False,
+    "svg.fonttype": "none",  # the browser has more alphabets than Matplotlib's fonts
+    "svg.hashsalt": "grail",
+    "text.parse_math": False,  # "$15" is a price
+    "text.usetex": False,  # whatever the user's matplotlibrc says
+}
 
 
 def render(template: str, **values: Any) -> str:
@@ -48,35 +67,13 @@ def flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def number(value: float | None, spec: str = ".3f") -> str:
-    """What rounds to zero has no minus sign."""
+    """A number as the page shows it. What rounds to zero has no minus sign."""
     return "–" if value is None else format(value, re.sub(r"^(\+?)(?=,?\.)", r"\1z", spec)).replace("-", "−")
 
 
 def versions(*more: str) -> dict[str, str]:
-    """What a reader needs to install to repeat a run."""
+    """The versions of Python and the libraries, which a reader needs to repeat a run."""
     return {"python": platform.python_version()} | {name: version(name) for name in (*LIBRARIES, *more)}
-
-
-# MERGED: The look that all plots share, and embedding one in a page.
-WIDE, NARROW = 9, 4  # inches
-INK = "#1d2733"
-# Told apart with any common colour blindness.
-COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#8a8f98", "#6b5b00"]
-GREY = COLOURS[6]
-STYLE = {
-    "axes.prop_cycle": cycler(color=COLOURS),
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "axes.titlelocation": "left",
-    "axes.titlesize": 10,
-    "figure.constrained_layout.use": True,
-    "font.size": 9,
-    "legend.frameon": False,
-    "svg.fonttype": "none",  # the browser has more alphabets than Matplotlib's fonts
-    "svg.hashsalt": "grail",
-    "text.parse_math": False,  # "$15" is a price
-    "text.usetex": False,  # whatever the user's matplotlibrc says
-}
 
 
 class Picture(NamedTuple):
@@ -103,7 +100,7 @@ def embedded(draw: Callable[..., Figure]) -> Callable[..., Picture]:
 
 
 def embedded_wide(draw: Callable[..., Figure]) -> Callable[..., Picture]:
-    """For a plot as wide as the page. It is drawn twice, with `width` in inches."""
+    """Embeds a plot as wide as the page. It is drawn twice, for screen and phone, with `width` in inches."""
 
     @wraps(draw)
     def as_picture(*arguments: Any, **options: Any) -> Picture:
@@ -140,7 +137,7 @@ def intervals(marks: Sequence[Mark], axis: str, title: str = "", *, width: float
 
 
 def sign(figure: Figure, title: str) -> None:
-    """Says whose answers a plot shows, so that a copy of it says so too."""
+    """Titles a plot with whose answers it shows, so that a copy of it says so too."""
     if title:
         figure.suptitle(short(title, round(12 * figure.get_figwidth())), x=0.01, ha="left", size="medium")
 
@@ -151,14 +148,14 @@ def saved(gap: Mapping[str, Any]) -> dict[str, float | None]:
 
 
 def short(label: object, length: int = 28) -> str:
-    """Long labels often differ only at the end, so the middle goes."""
+    """A label cut to `length` in the middle, since long ones often differ only at the end."""
     text = printable(" ".join(str(label).split()))  # a control character would spoil the SVG
     tail = length // 3
     return text if len(text) <= length else f"{text[: length - tail - 1]}…{text[-tail:]}"
 
 
 def wrapped(label: object, length: int) -> str:
-    """On one line or two."""
+    """A label on one line or two."""
     text = short(label, 2 * length)
     lines = textwrap.wrap(text, length)
     return "\n".join(lines if len(lines) <= 2 else [text[:length], text[length:]])

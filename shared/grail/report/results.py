@@ -1,24 +1,80 @@
-"""What the functions of `grail.api` return: dictionaries that display, and that hold tables."""
+"""The records that `results.json` is written from, and the dictionaries that `grail.api` returns."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 import pandas as pd
 
 from grail.core.results import Displayed
 from grail.report.comparison_tables import UNTRUSTED, cautions, choice_tables, long_table, ranking
 
+if TYPE_CHECKING:
+    from grail.causal.effects import ArmEffects
+    from grail.evaluation.choices import ChoiceScores, Fits, Leaderboard
+    from grail.evaluation.outcomes import OutcomeScores
+    from grail.evaluation.recall import RetrievalScores
+    from grail.logs.audit import AuditRecord
+    from grail.logs.splits import SplitRecord
+
 Row = Mapping[str, Any]
 Frames = dict[str, pd.DataFrame]
 CHOICE_MEASURES = ("log_loss", "top_1", "top_2", "consistency_4", "order_sensitivity")
 
 
+class DataRecord(TypedDict):
+    name: str
+    synthetic: bool
+    fingerprint: str
+
+
+class Provenance(TypedDict):
+    """What a result or a model was made from."""
+
+    data: DataRecord
+    audit: AuditRecord
+    seed: int
+    versions: dict[str, str]
+
+
+class Header(Provenance):
+    command: str
+    split: SplitRecord
+
+
+class ScoresRecord(Header, total=False):
+    """The results of `run` and `evaluate`: a section for each stage that the data supports."""
+
+    choices: ChoiceScores
+    retrieval: RetrievalScores
+    outcomes: OutcomeScores
+    effects: ArmEffects
+    config: dict[str, Any]  # the settings, as given
+
+
+class OpinionScores(TypedDict):
+    scale: dict[str, Any]  # its settings
+    same_within: float
+    shares: list[float]  # of people who went down, stayed and went up
+    tables: list[Leaderboard]
+
+
+class ComparisonRecord(Header):
+    folds: int
+    baseline: str
+    policies: dict[str, Fits]
+    choices: list[Leaderboard]
+    opinions: OpinionScores | None
+    opinion_obstacle: str | None
+
+
 class Results(Displayed, dict[str, Any]):
-    pass
+    """A record as `results.json` holds it, which also displays itself and has tables."""
 
 
 class RunResults(Results):
-    """Of `run` and `evaluate`."""
+    """A `ScoresRecord`."""
 
     def _sentences(self) -> list[str]:
         if "choices" not in self:
@@ -52,14 +108,12 @@ class RunResults(Results):
 
 class ComparisonResults(Results):
     def _sentences(self) -> list[str]:
-        found = ranking(table := choice_tables(self)[0])
-        better = f"Clearly better than {table.reference}: {', '.join(found['better']) or 'none'}."
-        return _doubted(
-            self, [f"{found['leader']} has the lowest log-loss, {found['log_loss']:.3f}.", better]
-        )
+        found = ranking(table := choice_tables(cast("ComparisonRecord", self))[0])
+        better = f"Clearly better than {table.reference}: {', '.join(found.better) or 'none'}."
+        return _doubted(self, [f"{found.leader} has the lowest log-loss, {found.log_loss:.3f}.", better])
 
     def _frames(self) -> Frames:
-        figures = long_table(self).drop(columns="audit_overridden")
+        figures = long_table(cast("ComparisonRecord", self)).drop(columns="audit_overridden")
         is_own = figures["minus"].isna()
         return _filled(
             scores=figures[is_own].drop(columns="minus").to_dict("records"),
@@ -166,7 +220,7 @@ class DryRun(Results):
 
 
 def displayed(stored: Row) -> Results:
-    """From what a `results.json` holds."""
+    """The results of the right class for what a `results.json` holds."""
     if stored.get("kind") == "game":
         return GameResults(stored)
     kinds = {
@@ -179,8 +233,8 @@ def displayed(stored: Row) -> Results:
 
 
 def _doubted(about: Row, sentences: list[str]) -> list[str]:
-    """An overridden audit takes the headline."""
-    doubts = cautions(about)
+    """The sentences with the cautions about the data. An overridden audit takes the headline."""
+    doubts = cautions(cast(Provenance, about))
     return [*doubts, *sentences] if UNTRUSTED in doubts else [*sentences, *doubts]
 
 
@@ -194,7 +248,7 @@ def _ends(estimate: Row) -> Row:
 
 
 def _measures(scenario: Row) -> Iterable[Row]:
-    """Of a scenario, or of its difference from the reference."""
+    """A row for each measure of a scenario, or of its difference from the reference."""
     found = [("outcome", None, None, scenario.get("outcome"))]
     found += [(name, None, None, scenario["session"][name]) for name in ("slates", "declined")]
     found += [("diversity", name, None, estimate) for name, estimate in scenario["diversity"].items()]
