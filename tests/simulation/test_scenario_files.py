@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from grail.core.errors import InputError
-from grail.examples.scenarios import example_names, load_scenarios
+from grail.examples.scenarios import example_files, load_scenarios
 from grail.examples.world import example_world
 from grail.logs.reading import load
 from grail.retrieval.fitting import fit_retriever
@@ -28,7 +28,7 @@ def read(tmp_path):
     return from_text
 
 
-@pytest.mark.parametrize("name", example_names())
+@pytest.mark.parametrize("name", example_files())
 def test_every_example_runs_to_its_horizon(name, world):
     log, fitted = world
     scenarios = load_scenarios(name)

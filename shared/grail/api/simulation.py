@@ -1,13 +1,12 @@
-"""What people would choose, and come to think, under other recommenders."""
+"""What people would choose and come to think under other recommenders, by simulation or from the log."""
 
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from grail.causal.effects import arm_effects
+from grail.causal.effects import ArmEffects, arm_effects
 from grail.causal.off_policy import OffPolicy, TargetPolicy
 from grail.causal.trial import audit_for_effects, read_trial
 from grail.core.errors import InputError
@@ -92,7 +91,6 @@ def simulate(
     return job.publish(folder, results, simulation_report(results), draft)
 
 
-# MERGED: What arms did to the outcome, and what another recommender would have done.
 @locks_out_file
 def effects(
     data: Data,
@@ -143,7 +141,7 @@ def _contrasts(dataset: Dataset, by: str | None, reference: str | None, seed: in
     return table.astype(dict.fromkeys(empty, float) | {"caveat": "str"})
 
 
-def _checks(results: dict[str, Any]) -> str:
+def _checks(results: ArmEffects) -> str:
     attributes, attrition = results["balance"]["attributes"], results["attrition"]
     balance = "nothing to check"
     if attributes:
@@ -158,13 +156,13 @@ def _off_policy(
     dataset: Dataset, scenarios: list[Scenario], by: str | None, recommend: str | Recommend | None, seed: int
 ) -> pd.DataFrame:
     custom = custom_retriever(recommend, scenarios)
-    judge = OffPolicy(dataset, by, seed)
-    for note in judge.notes:
+    evaluator = OffPolicy(dataset, by, seed)
+    for note in evaluator.notes:
         log.warning(note)
     learned = any(scenario.retriever == "learned" for scenario in scenarios)
     fitted = fit_retriever(dataset, RetrievalSettings(), seed) if learned else None
     targets = [_target(Recommender(scenario, dataset, fitted, custom), seed) for scenario in scenarios]
-    return pd.concat(map(judge.estimate, targets), ignore_index=True)
+    return pd.concat(map(evaluator.estimate, targets), ignore_index=True)
 
 
 def _target(recommender: Recommender, seed: int) -> TargetPolicy:

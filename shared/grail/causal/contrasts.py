@@ -1,9 +1,8 @@
-"""The difference in outcome between each pair of arms."""
+"""The difference in outcome between each pair of arms, with tests and Lee's bounds for dropout."""
 
 import itertools
-from dataclasses import asdict, dataclass, replace
-from itertools import starmap
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, Self, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -13,27 +12,110 @@ from grail.causal.trial import EVERYONE, Trial
 from grail.core.errors import InputError
 from grail.core.progress import track
 
-# MERGED: The difference between two arms: within each block, and then over the blocks by their size.
-# MERGED: A regression with a level for each block would weigh them by how evenly they were split. Here, a large block  # noqa: E501
-# MERGED: gives its own difference and its own error. Small ones, such as pairs, cannot: they are pooled, with each  # noqa: E501
-# MERGED: person weighted by the inverse of their arm's share, and their error comes from how the blocks differ.  # noqa: E501
 SMALL = 5  # a block is small if an arm has fewer clusters than this. With no clusters, each person is one.
 MANY = 10  # small blocks, for their spread to give a steady error
 POOL = -1
+ALARM = 0.05
+# Why a contrast is descriptive
+NOT_RANDOMISED = "not declared random"
+MEASURED_AFTER = "depends on a later measure"
+NO_SHARED_STRATUM = "no stratum holds both arms"
+UNEQUAL_DROPOUT = "unequal dropout"
 
 
-@dataclass(frozen=True)
-class Pair:
+class Contrast(TypedDict):
+    """Treatment less reference: a row of `arm_contrasts`. None stands for what the data cannot give."""
+
+    group: str
+    treatment: str
+    reference: str
+    estimate: float
+    se: float | None
+    low: float
+    high: float
+    n: int
+    p: float | None
+    p_holm: float | None
+    basis: Literal["randomised", "descriptive"]
+    caveat: str | None
+    df: float | None
+    n_treatment: int
+    n_reference: int
+    attrition_p: float
+
+
+class Pair(NamedTuple):
     group: str
     treatment: str
     reference: str
 
 
+def arm_contrasts(trial: Trial, reference: str | None = None) -> pd.DataFrame:
+    """A row for each pair of arms in each group. Of a pair, the first in the alphabet is the reference."""
+    people = trial.analysed
+    arms = sorted(people["arm"].unique(), key=lambda arm: (arm != reference, arm))
+    if reference is not None and reference not in arms:
+        raise InputError(f"There is no arm '{reference}'. Give --reference one of: {', '.join(arms)}.")
+    pairs = [
+        Pair(str(group), second, first)
+        for group, present in people.groupby("group", observed=True)["arm"].unique().items()
+        for first, second in itertools.combinations([arm for arm in arms if arm in present], 2)
+    ]
+    if not pairs:
+        raise InputError(f"No value of '{trial.by}' has people in two arms. Give --by another column.")
+    losses = unequal_losses(trial, pairs).to_numpy()
+    table = pd.DataFrame(
+        _contrast(trial, pair, *loss)
+        for pair, loss in zip(track(pairs, "Comparing arms"), losses, strict=True)
+    )
+    return table.assign(p_holm=holm(table["p"]))
+
+
+def _contrast(trial: Trial, pair: Pair, attrition_p: float, unequal: bool) -> Contrast:
+    """Arms are compared only in the strata that hold both. Where none does, the contrast is descriptive."""
+    difference = Difference.of(trial.analysed, pair, trial.assigned, adjust=True)
+    found = difference.estimate(trial.analysed["after"].to_numpy(float))
+    caveats = {
+        NOT_RANDOMISED: trial.strata is None,
+        MEASURED_AFTER: bool(trial.measured_after),
+        NO_SHARED_STRATUM: not difference.within_blocks,
+        UNEQUAL_DROPOUT: unequal,
+    }
+    caveat = next((caveat for caveat, applies in caveats.items() if applies), None)
+    return {
+        "group": pair.group,
+        "treatment": pair.treatment,
+        "reference": pair.reference,
+        "estimate": found.value,
+        "se": found.se,
+        "low": found.value - found.margin,
+        "high": found.value + found.margin,
+        "n": int(np.count_nonzero(difference.side)),
+        "p": found.p,
+        "p_holm": None,
+        "basis": "descriptive" if caveat else "randomised",
+        "caveat": caveat,
+        "df": found.df,
+        "n_treatment": int(np.sum(difference.side > 0)),
+        "n_reference": int(np.sum(difference.side < 0)),
+        "attrition_p": attrition_p,
+    }
+
+
+def as_records(contrasts: pd.DataFrame) -> list[Contrast]:
+    return contrasts.astype(object).where(contrasts.notna(), None).to_dict("records")
+
+
 @dataclass(frozen=True, eq=False)
 class Difference:
-    """Its arrays have a row for each of the people that it was made from."""
+    """The difference between two arms within each block, averaged over the blocks by their size.
 
-    side: np.ndarray  # 1 for the treatment, -1 for the reference, and 0 for people who are not compared
+    A regression with a level for each block would weigh them by how evenly they were split. Here a large
+    block gives its own difference and error. Small ones, such as pairs, are pooled: each person is weighted
+    by the inverse of their arm's share, and the error comes from how the blocks differ.
+    """
+
+    side: np.ndarray  # [N] 1 for the treatment, -1 for the reference, and 0 for people who are not compared
     shares: np.ndarray  # of the person's side, so that each side adds up to 1
     within_blocks: bool  # False if no block holds both arms
     estimator: LinearEstimator | None  # None if the covariates alone tell the two arms apart
@@ -121,15 +203,10 @@ def _merge(cluster: np.ndarray, merged: np.ndarray, into: np.ndarray) -> np.ndar
     return pd.factorize(renamed[cluster])[0]
 
 
-# MERGED: Holm's correction for many tests. statsmodels runs the garbage collector for it, which is slow.
 def holm(p: pd.Series) -> pd.Series:
-    """A missing p-value stays missing, and does not count as a test."""
+    """Holm's corrected p-values. A missing one is no test. statsmodels' is slow: it collects garbage."""
     rising = p.dropna().sort_values()
     return (rising * np.arange(len(rising), 0, -1)).cummax().clip(upper=1).reindex(p.index)
-
-
-# MERGED: Whether two arms lost different shares of their people, and what that could have done to their contrast.  # noqa: E501
-ALARM = 0.05
 
 
 def unequal_losses(trial: Trial, pairs: list[Pair]) -> pd.DataFrame:
@@ -141,19 +218,15 @@ def unequal_losses(trial: Trial, pairs: list[Pair]) -> pd.DataFrame:
     tests = _tests(people, pairs)
     if trial.by is None:
         return tests
-    wholes = [replace(pair, group=EVERYONE) for pair in pairs]
+    wholes = [pair._replace(group=EVERYONE) for pair in pairs]
     distinct = list(dict.fromkeys(wholes))
     overall = _tests(people.assign(group=EVERYONE), distinct).iloc[list(map(distinct.index, wholes))]
-    return pd.DataFrame(
-        {
-            "p": np.minimum(tests["p"], overall["p"].to_numpy()),
-            "unequal": (tests["p"] < ALARM) | overall["unequal"].to_numpy(),
-        }
-    )
+    unequal = (tests["p"] < ALARM) | overall["unequal"].to_numpy()
+    return pd.DataFrame({"p": np.minimum(tests["p"], overall["p"].to_numpy()), "unequal": unequal})
 
 
 def _tests(people: pd.DataFrame, pairs: list[Pair]) -> pd.DataFrame:
-    """Once any pair is unequal after Holm's correction, each is judged by its own p-value."""
+    """Tests of equal losses. Once any pair fails after Holm's correction, each goes by its own p-value."""
     own = pd.Series([_p_value(people, pair) for pair in track(pairs, "Comparing losses")])
     corrected = holm(own)
     return pd.DataFrame({"p": corrected, "unequal": (own < ALARM) & (corrected.min() < ALARM)})
@@ -179,7 +252,7 @@ def attrition_bounds(trial: Trial, contrasts: pd.DataFrame) -> pd.DataFrame:
     columns += ["bound_ci_low", "bound_ci_high"]
     if not trial.assigned["lost"].any():
         return pd.DataFrame(dict.fromkeys(columns[:2], 0.0), contrasts.index, columns, dtype=float)
-    pairs = track(list(starmap(Pair, contrasts[["group", "treatment", "reference"]].to_numpy())), "Bounding")
+    pairs = track([Pair(*row) for row in contrasts[list(Pair._fields)].to_numpy()], "Bounding")
     table = pd.DataFrame([_bounds(trial, pair) for pair in pairs], contrasts.index, columns, dtype=float)
     # The contrast weighs blocks by everyone assigned, and the bounds by those who stay. Both are allowed for.
     for ours, theirs, furthest in (
@@ -212,7 +285,7 @@ def _bounds(trial: Trial, pair: Pair) -> list[float]:
 
 
 def _less_what_came_before(trial: Trial, pair: Pair) -> pd.Series:
-    """Those who always stay began alike in both arms, so taking out `outcome_pre` only narrows the bounds."""
+    """Outcomes less the part that `outcome_pre` explains. Those who always stay began alike in both arms."""
     people = trial.analysed
     slopes = Difference.of(people, pair, trial.assigned, adjust=True).model.slope_influence @ people["after"]
     return people["after"] - covariates(people["before"]) @ slopes
@@ -228,61 +301,3 @@ def _trimmed(difference: Difference, outcomes: np.ndarray, stayed: np.ndarray, f
     bound = difference.estimate(terms).value
     linearised = terms + fuller * bound * (stayed & ~in_fuller) / kept
     return replace(difference.estimate(linearised), value=bound)
-
-
-COLUMNS = ["group", "treatment", "reference", "estimate", "se", "low", "high", "n", "p", "p_holm", "basis"]
-COLUMNS += ["caveat", "df", "n_treatment", "n_reference", "attrition_p"]
-
-# Why a contrast is descriptive
-NOT_RANDOMISED = "not declared random"
-MEASURED_AFTER = "depends on a later measure"
-NO_SHARED_STRATUM = "no stratum holds both arms"
-UNEQUAL_DROPOUT = "unequal dropout"
-
-
-def arm_contrasts(trial: Trial, reference: str | None = None) -> pd.DataFrame:
-    """A row for each pair of arms in each group. Of a pair, the first in the alphabet is the reference."""
-    people = trial.analysed
-    arms = sorted(people["arm"].unique(), key=lambda arm: (arm != reference, arm))
-    if reference is not None and reference not in arms:
-        raise InputError(f"There is no arm '{reference}'. Give --reference one of: {', '.join(arms)}.")
-    pairs = [
-        Pair(str(group), second, first)
-        for group, present in people.groupby("group", observed=True)["arm"].unique().items()
-        for first, second in itertools.combinations([arm for arm in arms if arm in present], 2)
-    ]
-    if not pairs:
-        raise InputError(f"No value of '{trial.by}' has people in two arms. Give --by another column.")
-    losses = unequal_losses(trial, pairs)
-    rows = [
-        _contrast(trial, pair, unequal)
-        for pair, unequal in zip(track(pairs, "Comparing arms"), losses["unequal"], strict=True)
-    ]
-    table = pd.DataFrame(rows).assign(attrition_p=losses["p"])
-    return table.assign(p_holm=holm(table["p"]))[COLUMNS]
-
-
-def _contrast(trial: Trial, pair: Pair, unequal: bool) -> dict[str, Any]:
-    """Arms are compared only in the strata that hold both. Where none does, the contrast is descriptive."""
-    difference = Difference.of(trial.analysed, pair, trial.assigned, adjust=True)
-    found = difference.estimate(trial.analysed["after"].to_numpy(float))
-    caveats = {
-        NOT_RANDOMISED: trial.strata is None,
-        MEASURED_AFTER: bool(trial.measured_after),
-        NO_SHARED_STRATUM: not difference.within_blocks,
-        UNEQUAL_DROPOUT: unequal,
-    }
-    caveat = next((caveat for caveat, applies in caveats.items() if applies), None)
-    return asdict(pair) | {
-        "estimate": found.value,
-        "se": found.se,
-        "low": found.value - found.margin,
-        "high": found.value + found.margin,
-        "n": np.count_nonzero(difference.side),
-        "p": found.p,
-        "basis": "descriptive" if caveat else "randomised",
-        "caveat": caveat,
-        "df": found.df,
-        "n_treatment": np.count_nonzero(difference.side > 0),
-        "n_reference": np.count_nonzero(difference.side < 0),
-    }

@@ -1,13 +1,21 @@
 """What a log's arms show, with the checks that say whether to believe it."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from grail.causal.contrasts import ALARM, NO_SHARED_STRATUM, UNEQUAL_DROPOUT, arm_contrasts, attrition_bounds
+from grail.causal.contrasts import (
+    ALARM,
+    NO_SHARED_STRATUM,
+    UNEQUAL_DROPOUT,
+    Contrast,
+    arm_contrasts,
+    as_records,
+    attrition_bounds,
+)
 from grail.causal.trial import Trial, effects_obstacle, read_trial
 from grail.core.errors import InputError
 from grail.core.limits import SMALLEST_GROUP
@@ -18,17 +26,89 @@ from grail.logs.audit import undeclared_message
 from grail.logs.dataset import Dataset
 from grail.outcomes.inputs import sources
 
-# MERGED: Whether the arms began alike.
-# MERGED: The check shuffles arms as they were assigned, within strata and by whole clusters, which is exact for rare  # noqa: E501
-# MERGED: categories and small arms.
 SHUFFLES = 999
-IMBALANCE_ALARM = 0.05
+
 MOST_FLAGS = 20  # the commonest categories of an attribute. The rest are tested as one.
 
 
-def balance(trial: Trial, attributes: pd.DataFrame, seed: int) -> dict[str, Any]:
-    """For each attribute: the widest gap between arms in standard deviations, and a p-value that allows
-    for the number of attributes. Arms and traits of only a few people are left out."""
+class Imbalance(TypedDict):
+    attribute: str
+    gap: float  # the widest between arms, in standard deviations
+    p: float  # allows for the number of attributes
+
+
+class Balance(TypedDict):
+    attributes: list[Imbalance]
+    uneven: list[str]
+
+
+class Attrition(TypedDict):
+    arms: list[dict[str, str | float]]  # rows of a table: arm, people, lost, share
+    lost: int
+    p: float
+    uneven: bool
+
+
+class ArmEffects(TypedDict):
+    outcome: dict[str, str | float | None]  # the `Scale`
+    by: str | None
+    randomised_within: list[str] | None
+    cluster: str | None
+    clusters: int | None
+    adjusted: bool
+    weighted: bool
+    people: int
+    left_out: dict[str, int]
+    contrasts: list[Contrast]  # each also with the columns of `attrition_bounds`
+    balance: Balance
+    attrition: Attrition
+    warnings: list[str]
+
+
+def arm_effects(
+    dataset: Dataset,
+    by: str | None = None,
+    reference: str | None = None,
+    seed: int = 0,
+    smallest_group: int = SMALLEST_GROUP,
+) -> ArmEffects:
+    """The contrasts between arms of `smallest_group` people or more, with checks of balance and dropout."""
+    if obstacle := effects_obstacle(dataset):
+        raise InputError(obstacle)
+    trial = read_trial(dataset, by)
+    contrasts = arm_contrasts(trial, reference)
+    too_small = contrasts[["n_treatment", "n_reference"]].min(axis="columns") < smallest_group
+    shown = contrasts[~too_small]
+    shown = shown.join(attrition_bounds(trial, shown))
+    results: ArmEffects = {
+        "outcome": dataset.tables.scale.model_dump(),
+        "by": trial.by,
+        "randomised_within": trial.strata,
+        "cluster": trial.cluster,
+        "clusters": trial.analysed["cluster"].nunique() if trial.cluster else None,
+        "adjusted": bool(trial.analysed["before"].notna().any()),
+        "weighted": trial.weighted,
+        "people": len(trial.analysed),
+        "left_out": trial.left_out,
+        "contrasts": as_records(shown),
+        "balance": balance(trial, dataset.tables.people, seed),
+        "attrition": _attrition(trial, float(contrasts["attrition_p"].min()), smallest_group),
+        "warnings": [*_left_out(dataset, trial, shown), *cluster_notes(dataset, trial)],
+    }
+    results["warnings"] += _doubts(trial, shown, results)
+    if too_small.any():
+        results["warnings"].append(
+            f"Contrasts with fewer than {smallest_group} people on a side are not shown: "
+            f"{too_small.sum():,}. `grail effects` gives them."
+        )
+    return results
+
+
+def balance(trial: Trial, attributes: pd.DataFrame, seed: int) -> Balance:
+    """Whether the arms began alike. Arms and traits of only a few people are left out.
+
+    Arms are shuffled as they were assigned, within strata and by cluster, which is exact for small ones.
+    """
     people = trial.analysed
     people = people[people.groupby("arm")["arm"].transform("size") >= SMALLEST_GROUP]
     design = attributes.columns.intersection([*(trial.strata or ()), trial.cluster])
@@ -42,7 +122,7 @@ def balance(trial: Trial, attributes: pd.DataFrame, seed: int) -> dict[str, Any]
     worst = tests.groupby("attribute", sort=False, as_index=False).agg({"gap": "max", "p": "min"})
     return {
         "attributes": worst.to_dict("records"),
-        "uneven": worst["attribute"][worst["p"] < IMBALANCE_ALARM].tolist(),
+        "uneven": worst["attribute"][worst["p"] < ALARM].tolist(),
     }
 
 
@@ -76,48 +156,6 @@ def _unevenness(values: np.ndarray, people: pd.DataFrame, seed: int) -> pd.DataF
     return pd.DataFrame({"gap": np.ptp(arm_means(arm), axis=0), "p": (1 + as_uneven) / (1 + SHUFFLES)})
 
 
-def arm_effects(
-    dataset: Dataset,
-    by: str | None = None,
-    reference: str | None = None,
-    seed: int = 0,
-    smallest_group: int = SMALLEST_GROUP,
-) -> dict[str, Any]:
-    """Ready for JSON, with no arm of fewer than `smallest_group`. `warnings` says what the checks found."""
-    if obstacle := effects_obstacle(dataset):
-        raise InputError(obstacle)
-    trial = read_trial(dataset, by)
-    contrasts = arm_contrasts(trial, reference)
-    too_small = contrasts[["n_treatment", "n_reference"]].min(axis="columns") < smallest_group
-    shown = contrasts[~too_small]
-    shown = shown.join(attrition_bounds(trial, shown))
-    results = {
-        "outcome": dataset.tables.scale.model_dump(),
-        "by": trial.by,
-        "randomised_within": trial.strata,
-        "cluster": trial.cluster,
-        "clusters": trial.analysed["cluster"].nunique() if trial.cluster else None,
-        "adjusted": bool(trial.analysed["before"].notna().any()),
-        "weighted": trial.weighted,
-        "people": len(trial.analysed),
-        "left_out": trial.left_out,
-        "contrasts": shown.astype(object).where(shown.notna(), None).to_dict("records"),
-        "balance": balance(trial, dataset.tables.people, seed),
-        "attrition": _attrition(trial, float(contrasts["attrition_p"].min()), smallest_group),
-    }
-    warnings = [
-        *_left_out(dataset, trial, shown),
-        *cluster_notes(dataset, trial),
-        *_doubts(trial, shown, results),
-    ]
-    if too_small.any():
-        warnings.append(
-            f"Contrasts with fewer than {smallest_group} people on a side are not shown: "
-            f"{too_small.sum():,}. `grail effects` gives them."
-        )
-    return results | {"warnings": warnings}
-
-
 def cluster_notes(dataset: Dataset, trial: Trial) -> Iterator[str]:
     if trial.cluster is None:
         return
@@ -133,7 +171,7 @@ def cluster_notes(dataset: Dataset, trial: Trial) -> Iterator[str]:
         yield f"'{trial.cluster}' is blank for {blank:,} people. In each arm, they count as one cluster."
 
 
-def _attrition(trial: Trial, p: float, smallest_group: int) -> dict[str, Any]:
+def _attrition(trial: Trial, p: float, smallest_group: int) -> Attrition:
     lost = trial.assigned["lost"]
     arms = lost.groupby(trial.assigned["arm"]).agg(people="size", lost="sum", share="mean").reset_index()
     shown = arms[arms["people"] >= smallest_group]
@@ -153,7 +191,7 @@ def _left_out(dataset: Dataset, trial: Trial, contrasts: pd.DataFrame) -> Iterat
         yield "Some strata lack an arm. A contrast speaks only for the strata that hold both of its arms."
 
 
-def _doubts(trial: Trial, contrasts: pd.DataFrame, results: dict[str, Any]) -> Iterator[str]:
+def _doubts(trial: Trial, contrasts: pd.DataFrame, results: ArmEffects) -> Iterator[str]:
     caveats = set(contrasts["caveat"])
     if trial.strata is None:
         yield (

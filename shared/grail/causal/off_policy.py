@@ -1,7 +1,7 @@
-"""What a log says of another recommender, with no model of how people choose.
+"""Off-policy estimates: what a log says of another recommender, with no model of how people choose.
 
-A person's weight is the product, over their slates, of the scenario's chance of showing the slate divided
-by the platform's. The chances of their choices are the same above and below, and cancel.
+A person's weight is the product, over their slates, of the scenario's chance of showing the slate divided by
+the platform's. The chances of their choices are the same above and below, and cancel.
 """
 
 import itertools
@@ -9,14 +9,13 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from grail.causal.contrasts import UNEQUAL_DROPOUT, Pair, unequal_losses
-from grail.causal.effects import cluster_notes
+from grail.causal.effects import MOST_FLAGS, cluster_notes
 from grail.causal.robust_errors import LinearEstimator, RobustEstimate, weighted_mean
 from grail.causal.trial import EVERYONE, read_trial
 from grail.core.errors import InputError
@@ -35,148 +34,13 @@ from grail.logs.propensities import (
     slate_propensities,
 )
 from grail.outcomes.inputs import Inputs, mean_encoding, sources
-from grail.outcomes.regression import Linear
+from grail.outcomes.predictor import scale_ends
+from grail.outcomes.regression import FREE_PENALTY
 
-# MERGED: The mean outcome under a scenario, from importance weights, after Bottou et al.
 CLIPPED = 4  # how many of the largest weights are dropped
-
-
-@dataclass(frozen=True, eq=False)
-class Estimators:
-    """Each is a mean over people of a term, so its error is that of a mean."""
-
-    weights: np.ndarray  # importance weights
-    outcomes: np.ndarray
-    robust: np.ndarray  # the doubly robust terms
-    survey: np.ndarray  # survey weights
-    clusters: np.ndarray
-    ends: tuple[float, float]  # of the outcome's scale
-
-    def rows(self) -> list[dict[str, Any]]:
-        weights, outcomes = self.weights, self.outcomes
-        normalised = np.average(outcomes, weights=self.survey * weights)
-        linearised = normalised + weights * (outcomes - normalised) / np.average(weights, weights=self.survey)
-        # What the kept weights do not cover could have any outcome, from one end of the scale to the other.
-        kept = np.where(weights <= np.sort(weights)[-CLIPPED - 1], weights, 0)
-        return [
-            self._row("ips", weights * outcomes),
-            self._row("clipped", *(end + kept * (outcomes - end) for end in self.ends)),
-            self._row("self_normalised", linearised),
-            self._row("doubly_robust", self.robust),
-        ]
-
-    def _row(self, name: str, *cases: np.ndarray) -> dict[str, Any]:
-        """The estimate is that of the first case, and the interval holds those of all."""
-        found, logged = self._mean(cases[0]), self._mean(self.outcomes).value
-        low, high = self._interval(*cases)
-        difference_low, difference_high = self._interval(*(terms - self.outcomes for terms in cases))
-        return {
-            "estimator": name,
-            "estimate": found.value,
-            "se": found.se,
-            "low": low,
-            "high": high,
-            "logged_mean": logged,
-            "difference": found.value - logged,
-            "difference_low": difference_low,
-            "difference_high": difference_high,
-        }
-
-    def _interval(self, *cases: np.ndarray) -> tuple[float, float]:
-        values, margins = np.array([(mean.value, mean.margin) for mean in map(self._mean, cases)]).T
-        return float(np.min(values - margins)), float(np.max(values + margins))
-
-    def _mean(self, terms: np.ndarray) -> RobustEstimate:
-        if np.allclose(terms, terms[0], atol=1e-9 * np.abs(self.outcomes).max(), rtol=0):
-            return RobustEstimate(
-                float(terms[0]), 0, self._df
-            )  # as when the scenario is the log's own recommender
-        return replace(self._estimator.estimate(terms), df=self._df)
-
-    @cached_property
-    def _estimator(self) -> LinearEstimator:
-        return weighted_mean(self.survey, pd.factorize(self.clusters)[0])
-
-    @cached_property
-    def _df(self) -> float:
-        """From the clusters that saw something that the scenario could show."""
-        counted = self.weights > 0
-        return weighted_mean(self.survey[counted], pd.factorize(self.clusters[counted])[0]).df
-
-
-# MERGED: The doubly robust estimate for a sequence of slates, after Jiang and Li.
-# MERGED: For each step, last to first, a regression learns the outcome to expect from the state and the slate, if the  # noqa: E501
-# MERGED: scenario takes over afterwards. The weights then correct its errors. People are valued by other folds' fits.  # noqa: E501
 FEWEST_TO_FIT = 10
-
-
-@dataclass(frozen=True, eq=False)
-class Steps:
-    """A row for each logged slate, by person and then by turn."""
-
-    person: np.ndarray  # from 0
-    turn: np.ndarray  # from 0
-    weight: np.ndarray  # the importance weight of the trajectory up to and including this slate
-    logged: np.ndarray  # [S, K] the state, and the slate that was shown
-    proposed: np.ndarray  # [S, K] the state, and the mean of the scenario's slates
-    free: np.ndarray  # [K] the columns that are not shrunk
-
-
-def doubly_robust_terms(steps: Steps, outcomes: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """A value for each person. Their mean is the estimate."""
-    terms = np.empty(len(outcomes))
-    for fold in track(np.unique(folds), "Fitting outcomes by step"):
-        terms[folds == fold] = _terms(steps, outcomes, folds != fold)[folds == fold]
-    return terms
-
-
-def _terms(steps: Steps, outcomes: np.ndarray, training: np.ndarray) -> np.ndarray:
-    value, correction = outcomes.copy(), np.zeros(len(outcomes))
-    for turn in range(steps.turn.max(), -1, -1):
-        rows = np.flatnonzero(steps.turn == turn)
-        people = steps.person[rows]
-        known = training[people]
-        if known.sum() >= FEWEST_TO_FIT:
-            alike = np.ones((1, known.sum()))
-            model = Linear.fit(steps.logged[rows[known]], value[people[known]], alike, steps.free)
-            logged, proposed = model.predict(steps.logged[rows])[0], model.predict(steps.proposed[rows])[0]
-        else:
-            logged = proposed = outcomes[training].mean()
-        correction[people] += steps.weight[rows] * (value[people] - logged)
-        value[people] = proposed
-    return value + correction
-
-
-# MERGED: Whether a platform chose slates by who was looking, which estimated propensities do not allow for.
 FALSE_ALARMS = 0.001
-MOST_FLAGS = 20
-
-
-def personalised_by(
-    ratios: np.ndarray, person: np.ndarray, people: pd.DataFrame, arms: pd.Series
-) -> str | None:
-    """What foretells the slates' importance ratios, in words, or None.
-
-    With the right propensities, a ratio averages 1 whatever came before it. `person` gives each slate's row
-    of `people` and `arms`, with a person's slates in order.
-    """
-    arm = arms.to_numpy()
-    turn = pd.Series(person).groupby(person).cumcount().to_numpy()
-    surprise = ratios - pd.Series(ratios).groupby([arm[person], turn]).transform("mean").to_numpy()
-    surprise[np.abs(surprise) < 1e-9] = 0
-    earlier = pd.Series(surprise).groupby(person).cumsum().to_numpy() - surprise
-    columns = Columns.fit(people, flags=MOST_FLAGS)
-    traits = pd.DataFrame(columns.encode(people), dtype=float)
-    traits -= traits.groupby(arm).transform("mean")
-    scores = np.column_stack(
-        [np.bincount(person, surprise * earlier), np.bincount(person, surprise)[:, None] * traits]
-    )
-    evidence = np.abs(scores.sum(axis=0)) / np.linalg.norm(scores, axis=0).clip(min=1e-12)
-    if evidence.max() < stats.norm.isf(FALSE_ALARMS / 2 / len(evidence)):
-        return None
-    return ["their earlier slates", *(f"their '{name}'" for name in sources(columns))][evidence.argmax()]
-
-
+PENALTIES = (3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 10_000.0)  # that a ridge regression chooses among
 BATCH = 4096
 FOLDS = 5
 BEYOND_CHANCE = 2.5  # standard errors
@@ -189,7 +53,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TargetPolicy:
-    """The recommender to be judged."""
+    """The recommender to evaluate."""
 
     name: str
     probabilities: Callable[[States, Slates], np.ndarray]  # [B] of showing each slate, in its order
@@ -197,7 +61,7 @@ class TargetPolicy:
 
 
 class OffPolicy:
-    """A log made ready to judge any number of scenarios. `notes` says what a reader should know of it."""
+    """A log made ready to evaluate any number of scenarios. `notes` holds cautions for the reader."""
 
     def __init__(self, dataset: Dataset, by: str | None = None, seed: int = 0) -> None:
         self._trial, self._seed = read_trial(dataset, by, needs_arm=False), seed
@@ -217,12 +81,9 @@ class OffPolicy:
         self._people = self._eligible[~self._blank]
         require_complete(len(self._people), self._blank.sum())
         self._dataset = dataset.subset(dataset.people.index.get_indexer(self._people.index))
-        self._rows = np.flatnonzero(
-            (self._dataset.actions["size"] > 0) & (self._dataset.actions["repeat"] == 0)
-        )
-        self._person = np.searchsorted(
-            self._dataset.members, self._dataset.actions["person"].iloc[self._rows]
-        )
+        actions = self._dataset.actions
+        self._rows = np.flatnonzero((actions["size"] > 0) & (actions["repeat"] == 0))
+        self._person = np.searchsorted(self._dataset.members, actions["person"].iloc[self._rows])
         self._propensities, self.source, how = slate_propensities(self._dataset, self._rows)
         self.notes = [how, *self._limits(len(dataset.members)), *cluster_notes(dataset, self._trial)]
 
@@ -247,7 +108,8 @@ class OffPolicy:
         weights, outcomes, robust, survey, clusters = (
             people[name].to_numpy() for name in ("importance", "after", "robust", "weight", "cluster")
         )
-        table = pd.DataFrame(Estimators(weights, outcomes, robust, survey, clusters, self._ends).rows())
+        ends = scale_ends(self._dataset.tables.scale, self._people["after"].to_numpy())
+        table = Estimators(weights, outcomes, robust, survey, clusters, ends).table()
         in_group = (self._eligible["group"] == group).to_numpy()
         shift = _shift(self._eligible[in_group], self._blank[in_group])
         if shift:
@@ -286,7 +148,7 @@ class OffPolicy:
 
     @cached_property
     def _folds(self) -> np.ndarray:
-        """Of whole clusters, or a fit would learn a cluster's own level and hide it from the error."""
+        """Folds of whole clusters, or a fit would learn a cluster's own level and hide it from the error."""
         cluster = pd.factorize(self._people["cluster"])[0]
         firsts = self._people.index[~self._people["cluster"].duplicated()]
         if len(firsts) < 2:
@@ -324,7 +186,7 @@ class OffPolicy:
             )
         return so_far * factors.to_numpy()[self._person]
 
-    def _steps(self, target: TargetPolicy, weights: np.ndarray) -> Steps:
+    def _steps(self, target: TargetPolicy, weights: np.ndarray) -> "LoggedSteps":
         inputs = Inputs.fit(self._dataset)
         logged, proposed = [], []
         for states, slates in self._batches("Drawing the scenario's slates"):
@@ -334,7 +196,7 @@ class OffPolicy:
             proposed.append(np.hstack([state, np.mean(drawn, axis=0)]))
         free = np.array(inputs.free, dtype=bool)
         free_items = free[inputs.exposure][: inputs.items.width]
-        return Steps(
+        return LoggedSteps(
             person=self._person,
             turn=pd.Series(self._person).groupby(self._person).cumcount().to_numpy(),
             weight=weights,
@@ -347,14 +209,6 @@ class OffPolicy:
         longest = max(int(self._dataset.actions["earlier"].max()), 1)
         for batch in track(batches(len(self._rows), BATCH), description):
             yield self._dataset.states(self._rows[batch], longest), self._dataset.slates(self._rows[batch])
-
-    @cached_property
-    def _ends(self) -> tuple[float, float]:
-        scale, outcomes = self._dataset.tables.scale, self._people["after"]
-        return (
-            outcomes.min() if scale.min is None else scale.min,
-            outcomes.max() if scale.max is None else scale.max,
-        )
 
     def _limits(self, everyone: int) -> Iterator[str]:
         actions, scale = self._dataset.actions, self._dataset.tables.scale
@@ -395,3 +249,138 @@ def _slate_columns(columns: Columns, states: States, slates: Slates) -> np.ndarr
     """The mean of a slate's items, and its first item."""
     items = states.tables.items
     return np.hstack([mean_encoding(columns, items, rows) for rows in (slates.item, slates.item[:, :1])])
+
+
+@dataclass(frozen=True, eq=False)
+class Estimators:
+    """Four estimates of a scenario's mean outcome, after Bottou et al. Each is a mean over people."""
+
+    weights: np.ndarray  # importance weights
+    outcomes: np.ndarray
+    robust: np.ndarray  # the doubly robust terms
+    survey: np.ndarray  # survey weights
+    clusters: np.ndarray
+    ends: tuple[float, float]  # of the outcome's scale
+
+    def table(self) -> pd.DataFrame:
+        weights, outcomes = self.weights, self.outcomes
+        normalised = np.average(outcomes, weights=self.survey * weights)
+        linearised = normalised + weights * (outcomes - normalised) / np.average(weights, weights=self.survey)
+        # What the kept weights do not cover could have any outcome, from one end of the scale to the other.
+        kept = np.where(weights <= np.sort(weights)[-CLIPPED - 1], weights, 0)
+        cases = {
+            "ips": [weights * outcomes],
+            "clipped": [end + kept * (outcomes - end) for end in self.ends],
+            "self_normalised": [linearised],
+            "doubly_robust": [self.robust],
+        }
+        return pd.DataFrame({"estimator": name, **self._row(*terms)} for name, terms in cases.items())
+
+    def _row(self, *cases: np.ndarray) -> dict[str, float]:
+        """The estimate is that of the first case, and the interval holds those of all."""
+        found, logged = self._mean(cases[0]), self._mean(self.outcomes).value
+        return {
+            "estimate": found.value,
+            "se": found.se,
+            **self._interval("", *cases),
+            "logged_mean": logged,
+            "difference": found.value - logged,
+            **self._interval("difference_", *(terms - self.outcomes for terms in cases)),
+        }
+
+    def _interval(self, prefix: str, *cases: np.ndarray) -> dict[str, float]:
+        values, margins = np.array([(mean.value, mean.margin) for mean in map(self._mean, cases)]).T
+        return {f"{prefix}low": np.min(values - margins), f"{prefix}high": np.max(values + margins)}
+
+    def _mean(self, terms: np.ndarray) -> RobustEstimate:
+        if np.allclose(terms, terms[0], atol=1e-9 * np.abs(self.outcomes).max(), rtol=0):
+            return RobustEstimate(
+                float(terms[0]), 0, self._df
+            )  # as when the scenario is the log's own recommender
+        return replace(self._estimator.estimate(terms), df=self._df)
+
+    @cached_property
+    def _estimator(self) -> LinearEstimator:
+        return weighted_mean(self.survey, pd.factorize(self.clusters)[0])
+
+    @cached_property
+    def _df(self) -> float:
+        """Degrees of freedom, from the clusters that saw something that the scenario could show."""
+        counted = self.weights > 0
+        return weighted_mean(self.survey[counted], pd.factorize(self.clusters[counted])[0]).df
+
+
+@dataclass(frozen=True, eq=False)
+class LoggedSteps:
+    """A row for each logged slate, by person and then by turn."""
+
+    person: np.ndarray  # from 0
+    turn: np.ndarray  # from 0
+    weight: np.ndarray  # the importance weight of the trajectory up to and including this slate
+    logged: np.ndarray  # [S, K] the state, and the slate that was shown
+    proposed: np.ndarray  # [S, K] the state, and the mean of the scenario's slates
+    free: np.ndarray  # [K] the columns that are not shrunk
+
+
+def doubly_robust_terms(steps: LoggedSteps, outcomes: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Jiang and Li's doubly robust estimate for sequences, as a term for each person.
+
+    For each step, last to first, a regression on the other folds learns the outcome to expect from the state
+    and the slate, if the scenario takes over afterwards. The weights then correct its errors.
+    """
+    terms = np.empty(len(outcomes))
+    for fold in track(np.unique(folds), "Fitting outcomes by step"):
+        terms[folds == fold] = _terms(steps, outcomes, folds != fold)[folds == fold]
+    return terms
+
+
+def _terms(steps: LoggedSteps, outcomes: np.ndarray, training: np.ndarray) -> np.ndarray:
+    value, correction = outcomes.copy(), np.zeros(len(outcomes))
+    for turn in range(steps.turn.max(), -1, -1):
+        rows = np.flatnonzero(steps.turn == turn)
+        people = steps.person[rows]
+        known = training[people]
+        if known.sum() >= FEWEST_TO_FIT:
+            slopes = _ridge(steps.logged[rows[known]], value[people[known]], steps.free)
+            logged, proposed = (slopes[0] + one[rows] @ slopes[1:] for one in (steps.logged, steps.proposed))
+        else:
+            logged = proposed = outcomes[training].mean()
+        correction[people] += steps.weight[rows] * (value[people] - logged)
+        value[people] = proposed
+    return value + correction
+
+
+def _ridge(inputs: np.ndarray, target: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """[1 + K] the intercept and slopes, under the penalty with the least leave-one-out error."""
+    design, fits = np.column_stack([np.ones(len(inputs)), inputs]), []
+    for penalty in PENALTIES:
+        ridge = np.diag(np.append(0, np.where(free, FREE_PENALTY, penalty)))
+        influence = np.linalg.solve(design.T @ design + ridge, design.T)
+        errors = (target - design @ (influence @ target)) / (1 - np.sum(influence.T * design, axis=1))
+        fits.append((errors @ errors, influence @ target))
+    return min(fits, key=lambda fit: fit[0])[1]
+
+
+def personalised_by(
+    ratios: np.ndarray, person: np.ndarray, people: pd.DataFrame, arms: pd.Series
+) -> str | None:
+    """What the platform chose slates by, in words, or None. Estimated propensities do not allow for it.
+
+    With the right propensities, an importance ratio averages 1 whatever came before it. `person` gives each
+    slate's row of `people` and `arms`, with a person's slates in order.
+    """
+    arm = arms.to_numpy()
+    turn = pd.Series(person).groupby(person).cumcount().to_numpy()
+    surprise = ratios - pd.Series(ratios).groupby([arm[person], turn]).transform("mean").to_numpy()
+    surprise[np.abs(surprise) < 1e-9] = 0
+    earlier = pd.Series(surprise).groupby(person).cumsum().to_numpy() - surprise
+    columns = Columns.fit(people, flags=MOST_FLAGS)
+    traits = pd.DataFrame(columns.encode(people), dtype=float)
+    traits -= traits.groupby(arm).transform("mean")
+    scores = np.column_stack(
+        [np.bincount(person, surprise * earlier), np.bincount(person, surprise)[:, None] * traits]
+    )
+    evidence = np.abs(scores.sum(axis=0)) / np.linalg.norm(scores, axis=0).clip(min=1e-12)
+    if evidence.max() < stats.norm.isf(FALSE_ALARMS / 2 / len(evidence)):
+        return None
+    return ["their earlier slates", *(f"their '{name}'" for name in sources(columns))][evidence.argmax()]

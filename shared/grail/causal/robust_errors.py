@@ -15,7 +15,7 @@ NEGLIGIBLE = 1e-9
 
 @dataclass(frozen=True)
 class RobustEstimate:
-    """`se` and `df` are NaN where the data cannot give an error."""
+    """An estimate with its standard error and degrees of freedom, both NaN if the data give none."""
 
     value: float
     se: float = np.nan
@@ -33,7 +33,7 @@ class RobustEstimate:
 
 @dataclass(frozen=True, eq=False)
 class CellModel:
-    """Weighted least squares, on rows that are scaled by the root of their weight."""
+    """Weighted least squares with a level for each cell. Rows are scaled by the root of their weight."""
 
     cells: np.ndarray  # [N] from 0, with none empty
     covariates: np.ndarray  # [N, K]
@@ -91,7 +91,7 @@ class LinearEstimator:
 
     @cached_property
     def df(self) -> float:
-        """Satterthwaite's, were all outcomes equally noisy: a survey weight does not make one more exact."""
+        """Satterthwaite's degrees of freedom, as if all outcomes were equally noisy whatever their weight."""
         model, corrected = self.model, self._corrected
         if np.ptp(model.weights) > 0:
             model = CellModel(model.cells, model.covariates, np.ones(len(model.cells)))

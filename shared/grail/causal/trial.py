@@ -1,4 +1,4 @@
-"""The people of a log as a trial: who is in which arm, stratum, cluster and group."""
+"""A log read as a randomised trial: each person's arm, stratum, cluster and group."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +16,9 @@ from grail.outcomes.inputs import numbers
 
 EVERYONE = "all"  # the group, where none was asked for
 NOT_GROUPS = ("arm", "outcome_post")
+ABOUT_CHOICES = {"position_leak", "size_leak", "attribute_leak"}
+# Checks of the audit that do not bear on an estimate. Undeclared clusters are reported with the result.
+UNUSED_BY_EFFECTS = {"little_data", "missing_titles", "undeclared_clusters"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +33,7 @@ class Trial:
 
     @property
     def randomised(self) -> bool:
-        """By design. Dropout can still cost a contrast that label."""
+        """Whether the design is randomised. Dropout can still cost a contrast that label."""
         return self.strata is not None and not self.measured_after
 
     @cached_property
@@ -66,7 +69,7 @@ class Trial:
 
 
 def read_trial(dataset: Dataset, by: str | None = None, *, needs_arm: bool = True) -> Trial:
-    """Unless it `needs_arm`, the people who have none are kept, as an arm with an empty name."""
+    """The log's trial. Without `needs_arm`, people with no arm are kept, as an arm with an empty name."""
     description = dataset.description
     people = dataset.people.iloc[dataset.members]
     by = None if by is None else _group_column(dataset, by)
@@ -135,28 +138,19 @@ def _group_column(dataset: Dataset, written: str) -> str:
 
 
 def _in_order(cells: pd.Series) -> pd.Categorical:
-    """As text, with 2 before 10."""
+    """The values as text, in their natural order: 2 before 10."""
     return pd.Categorical(as_text(cells), as_text(cells.dropna().drop_duplicates().sort_values()))
 
 
 def _clusters(cells: pd.Series, arms: pd.Series) -> pd.Series:
-    """Numbered from 0. People whose cluster is blank may all be in one, so each arm's count as one."""
+    """A number for each cluster. People with a blank one may all be together, so each arm's count as one."""
     return cells.groupby([cells, arms.where(cells.isna())], dropna=False).ngroup()
 
 
-# MERGED: The part of the audit that bears on an estimate.
-ABOUT_CHOICES = {"position_leak", "size_leak", "attribute_leak"}
-UNUSED_BY_EFFECTS = {
-    "little_data",
-    "missing_titles",
-    "undeclared_clusters",
-}  # the last is said with the result
-
-
 def audit_for_effects(dataset: Dataset, trial: Trial | None) -> Audit:
-    """For the contrasts of a `trial`, which read no choices and few attributes, other errors are warnings.
+    """The audit, with errors that cannot bear on the contrasts of `trial` turned into warnings.
 
-    Without one it is for an off-policy estimate, whose regressions read the whole log.
+    Without a trial it is for an off-policy estimate, whose regressions read the whole log.
     """
     found = audit(dataset)
     findings = (finding for finding in found.findings if finding.check not in UNUSED_BY_EFFECTS)

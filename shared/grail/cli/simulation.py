@@ -1,4 +1,4 @@
-"""`grail simulate`."""
+"""`grail simulate` and `grail effects`."""
 
 import textwrap
 from pathlib import Path
@@ -20,15 +20,18 @@ from grail.cli.options import (
     Trusted,
 )
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 app = typer.Typer()
-
 Scenarios = Annotated[
     list[str] | None,
     typer.Option(metavar="FILE", help="Scenarios in TOML, or an example's name. The first is the reference."),
 ]
+ONLY_IN_THE_FILE = ["se", "p", "logged_mean", "difference_low", "difference_high", "mean_weight"]
+ONLY_IN_THE_FILE += ["df", "n_treatment", "n_reference", "blank_propensity", "caveat", "audit_overridden"]
+PAIR = ["group", "treatment", "reference"]
+
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @app.command()
@@ -70,12 +73,6 @@ def simulate(
     for sentence in (*verdict["reasons"], *(f"Caution: {caution}" for caution in verdict["cautions"])):
         print(textwrap.fill(sentence, 100))
     print(f"\nReport:   {out}/report.html\nRollouts: {out}/rollouts.parquet")
-
-
-# MERGED: `grail effects`.
-ONLY_IN_THE_FILE = ["se", "p", "logged_mean", "difference_low", "difference_high", "mean_weight"]
-ONLY_IN_THE_FILE += ["df", "n_treatment", "n_reference", "blank_propensity", "caveat", "audit_overridden"]
-PAIR = ["group", "treatment", "reference"]
 
 
 @app.command()

@@ -1,9 +1,9 @@
-"""A population under several scenarios. A unit is a batch of people, under all of them."""
+"""A simulation's three jobs: the scenarios, the replay and the arms. In each, a unit is a batch of people."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -18,17 +18,28 @@ from grail.jobs.model import Model
 from grail.logs.dataset import Dataset
 from grail.outcomes.inputs import final_states
 from grail.outcomes.predictor import OutcomeModel
-from grail.simulation.checks import SimulatedArms, replay_check
-from grail.simulation.comparison import ScenarioComparison
+from grail.simulation.checks import Replayed, SimulatedArms, replay_check
+from grail.simulation.comparison import Compared, ScenarioComparison
 from grail.simulation.exposure import Attribute
 from grail.simulation.recommender import Recommender
 from grail.simulation.rollouts import Population, Rollouts, SlateEnvironment, steps_table, steps_writer
 from grail.simulation.scenario import Scenario
 
+ROLLOUTS = "rollouts.parquet"
+REFIT_PEOPLE = 1000  # on shared draws, so few are enough to show how far a refit moves a mean
+MOST_PEOPLE_REPLAYED = 3000
+MOST_STEPS_REPLAYED = 30
+REPLAY_REPLICATES = 3
+MOST_PEOPLE_IN_ARMS = 10_000
+MOST_STEPS_IN_ARMS = 100
+ARM_REPLICATES = 2  # of the arms, whose people are fewer than a scenario's
+REPLAYED = -1  # in place of a scenario's index
 
-# MERGED: The fitted parts that a simulation runs on.
+
 @dataclass(frozen=True, eq=False)
 class Stages:
+    """The fitted parts that a simulation runs on, which may be local or remote."""
+
     policy: Policy
     refits: Sequence[Policy]
     position: Policy
@@ -46,18 +57,22 @@ class Stages:
             model.manifest["can_decline"],
         )
 
+    def roll(
+        self, policy: Policy, recommender: Recommender, start: States, replicate: np.ndarray | int, seed: int
+    ) -> Rollouts:
+        environment = SlateEnvironment(recommender, self.can_decline, seed)
+        return Rollouts.of(environment, policy, start, np.broadcast_to(replicate, len(start)))
+
 
 def outcome_model(model: Model) -> OutcomeModel | None:
-    """A predictor that ignores what was chosen would give every scenario the same outcome."""
+    """The model's predictor, unless it ignores what was chosen and so cannot tell scenarios apart."""
     return model.predictor if model.has("predictor") and model.predictor.uses_trajectory else None
-
-
-ROLLOUTS = "rollouts.parquet"
-REFIT_PEOPLE = 1000  # on shared draws, so few are enough to show how far a refit moves a mean
 
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
+    """Rolls a population out under every scenario, and compares them."""
+
     stages: Stages
     outcomes: OutcomeModel | None
     dataset: Dataset
@@ -71,10 +86,10 @@ class Simulation:
     description = "Simulating people"
 
     def plan(self) -> list[str]:
-        return [f"people-{rows.start}-{rows.stop}" for rows in batches(self.people, self.batch_size)]
+        return _units(self.people, self.batch_size)
 
     def run(self, unit: str, scratch: Store) -> pd.DataFrame:
-        numbers = np.arange(*map(int, unit.split("-")[1:]))
+        numbers = _numbers(unit)
         fits = [(self.stages.policy, numbers)]
         if len(first := numbers[numbers < REFIT_PEOPLE]):
             fits += [(refit, first) for refit in self.stages.refits]
@@ -85,7 +100,7 @@ class Simulation:
         ]
         return pd.DataFrame(rows, columns=["scenario", "fit", "rollouts"])
 
-    def finish(self, parts: Iterable[pd.DataFrame]) -> dict[str, Any]:
+    def finish(self, parts: Iterable[pd.DataFrame]) -> Compared:
         """Writes the policy's own rollouts to `out` on the way."""
         comparison = ScenarioComparison(
             self.dataset, self.population, self.people, self.recommenders, self.outcomes
@@ -109,19 +124,14 @@ class Simulation:
 
     def _roll(self, recommender: Recommender, policy: Policy, numbers: np.ndarray) -> Rollouts:
         person, replicate = self.population.take(numbers)
-        sessions = SlateEnvironment(recommender, self.stages.can_decline, self.seed)
-        rollouts = Rollouts.of(sessions, policy, self.population.starts(person), replicate)
+        rollouts = self.stages.roll(policy, recommender, self.population.starts(person), replicate, self.seed)
         predictor = self.stages.predictor
         return rollouts.with_outcomes(predictor, self.population) if predictor else rollouts
 
 
-# MERGED: Showing people their logged slates again, to check the simulator. A unit is a batch of people.
-MOST_PEOPLE_REPLAYED = 3000
-MOST_STEPS_REPLAYED = 30
-REPLAY_REPLICATES = 3
-
-
 class Replay:
+    """Shows people their logged slates again, to compare their simulated choices with the real ones."""
+
     description = "Replaying logged slates"
 
     def __init__(
@@ -136,57 +146,34 @@ class Replay:
     ) -> None:
         self._stages, self._population, self._attributes, self._seed = stages, population, attributes, seed
         self._person = population.with_slates[: min(people, MOST_PEOPLE_REPLAYED)]
-        self._ordered = dataset.events.has_positions
-        self._units = {
-            f"people-{rows.start}-{rows.stop}": rows for rows in batches(len(self._person), batch_size)
-        }
-        self._steps = min(population.longest_first_session, MOST_STEPS_REPLAYED)
-        recommender = Recommender(Scenario(retriever="replay", horizon=self._steps), dataset)
-        self._sessions = SlateEnvironment(recommender, stages.can_decline, seed)
+        self._ordered, self._batch_size = dataset.events.has_positions, batch_size
+        self._recommender = _replayer(dataset, population, MOST_STEPS_REPLAYED)
 
     def plan(self) -> list[str]:
-        return list(self._units)
+        return _units(len(self._person), self._batch_size)
 
     def run(self, unit: str, scratch: Store) -> pd.DataFrame:
-        start = self._population.starts(self._person[self._units[unit]])
-        rows = [
-            (name, replicate, self._roll(policy, start, replicate).to_bytes())
-            for name, policy in {"policy": self._stages.policy, "position": self._stages.position}.items()
-            for replicate in range(REPLAY_REPLICATES)
-        ]
+        start, rows = self._population.starts(self._person[_numbers(unit)]), []
+        for name, policy in {"policy": self._stages.policy, "position": self._stages.position}.items():
+            for replicate in range(REPLAY_REPLICATES):
+                rollouts = self._stages.roll(policy, self._recommender, start, replicate, self._seed)
+                # The slates are of many widths, and unused.
+                rows.append((name, replicate, replace(rollouts, slates=rollouts.slates[..., :0]).to_bytes()))
         return pd.DataFrame(rows, columns=["by", "replicate", "rollouts"])
 
-    def finish(self, parts: Iterable[pd.DataFrame]) -> dict[str, Any]:
-        real = self._population.real(self._person, self._steps)
-        check: dict[str, Any] = {"people": len(self._person), "steps": int(real.actions.taken.sum())}
-        rollouts = {
-            name: [
-                Rollouts.from_bytes(rows["rollouts"], self._population)
-                for _, rows in table.groupby("replicate")
-            ]
-            for name, table in pd.concat(parts).groupby("by")
-        }
-        for name, replicates in rollouts.items():
-            simulated = [replicate.trajectories for replicate in replicates]
-            check[name] = replay_check(real, simulated, self._attributes, self._seed, ordered=self._ordered)
-        return check
-
-    def _roll(self, policy: Policy, start: States, replicate: int) -> Rollouts:
-        replicates = np.full(len(start), replicate)
-        rollouts = Rollouts.of(self._sessions, policy, start, replicates)
-        return replace(rollouts, slates=rollouts.slates[..., :0])  # of many widths, and unused
-
-
-# MERGED: Simulating a trial's arms beside the scenarios, to check them. A unit is a batch of people.
-MOST_PEOPLE_IN_ARMS = 10_000
-MOST_STEPS_IN_ARMS = 100
-ARM_REPLICATES = 2  # of the arms, whose people are fewer than a scenario's
-REPLAYED = -1  # in place of a scenario's index
+    def finish(self, parts: Iterable[pd.DataFrame]) -> Replayed:
+        real, checks = self._population.real(self._person, self._recommender.scenario.horizon), {}
+        for name, table in pd.concat(parts).groupby("by"):
+            replicates = (rows["rollouts"] for _, rows in table.groupby("replicate"))
+            simulated = [Rollouts.from_bytes(one, self._population).trajectories for one in replicates]
+            checks[name] = replay_check(real, simulated, self._attributes, self._seed, ordered=self._ordered)
+        people, steps = len(self._person), int(real.actions.taken.sum())
+        return {"people": people, "steps": steps, "policy": checks["policy"], "position": checks["position"]}
 
 
 @dataclass(frozen=True, eq=False)
 class Arms:
-    """Its people depend on the log alone, so that `--people` cannot change what is checked."""
+    """Simulates a trial's people in their arms and under the scenarios. `--people` does not change them."""
 
     stages: Stages
     outcomes: OutcomeModel
@@ -199,18 +186,15 @@ class Arms:
     description = "Checking against the randomised arms"
 
     def plan(self) -> list[str]:
-        return [f"people-{rows.start}-{rows.stop}" for rows in batches(len(self._person), self.batch_size)]
+        return _units(len(self._person), self.batch_size)
 
     def run(self, unit: str, scratch: Store) -> pd.DataFrame:
-        person = self._person[slice(*map(int, unit.split("-")[1:]))]
+        person = self._person[_numbers(unit)]
         shown = np.isin(person, self.population.with_slates)
         # The trial's contrast is of everyone, so those who have no slates count as they were logged.
         parts = [self._logged(person[~shown])] if not shown.all() else []
         if shown.any():
-            parts += [
-                self._rolled(person[shown], REPLAYED, self._replay, number)
-                for number in range(ARM_REPLICATES)
-            ]
+            parts += [self._rolled(person[shown], REPLAYED, self._replay, n) for n in range(ARM_REPLICATES)]
         if len(self.recommenders) > 1:
             parts += [self._rolled(person, index, one, 0) for index, one in enumerate(self.recommenders)]
         return pd.concat(parts)
@@ -233,16 +217,14 @@ class Arms:
 
     @cached_property
     def _replay(self) -> Recommender:
-        steps = min(self.population.longest_first_session, MOST_STEPS_IN_ARMS)
-        return Recommender(Scenario(retriever="replay", horizon=steps), self.dataset)
+        return _replayer(self.dataset, self.population, MOST_STEPS_IN_ARMS)
 
     def _rolled(
         self, person: np.ndarray, index: int, recommender: Recommender, replicate: int
     ) -> pd.DataFrame:
-        sessions = SlateEnvironment(recommender, self.stages.can_decline, self.seed)
-        start, replicates = self.population.starts(person), np.full(len(person), replicate)
-        trajectories = Rollouts.of(sessions, self.stages.policy, start, replicates).trajectories
-        return _table(self.population.afterwards(self._measure, trajectories), person, index)
+        start = self.population.starts(person)
+        rollouts = self.stages.roll(self.stages.policy, recommender, start, replicate, self.seed)
+        return _table(self.population.afterwards(self._measure, rollouts.trajectories), person, index)
 
     def _logged(self, person: np.ndarray) -> pd.DataFrame:
         return _table(self._measure(final_states(self.dataset, person)), person, REPLAYED)
@@ -250,6 +232,19 @@ class Arms:
     def _measure(self, states: States) -> np.ndarray:
         """[B, 1 + E] the outcome, then the exposure."""
         return np.column_stack([self.outcomes.expected(states)[0], self.outcomes.exposure(states)])
+
+
+def _units(people: int, batch_size: int) -> list[str]:
+    return [f"people-{rows.start}-{rows.stop}" for rows in batches(people, batch_size)]
+
+
+def _numbers(unit: str) -> np.ndarray:
+    return np.arange(*map(int, unit.split("-")[1:]))
+
+
+def _replayer(dataset: Dataset, population: Population, most_steps: int) -> Recommender:
+    steps = min(population.longest_first_session, most_steps)
+    return Recommender(Scenario(retriever="replay", horizon=steps), dataset)
 
 
 def _table(measures: np.ndarray, person: np.ndarray, scenario: int) -> pd.DataFrame:

@@ -42,7 +42,7 @@ def custom_retriever(
 def training_environment(
     recipe: Recipe, dataset: Dataset, seed: int, scenario: Scenario | None = None
 ) -> SlateEnvironment | None:
-    """Made from the training people alone, so that nothing of those held out reaches the policy."""
+    """The environment for training on rollouts, made from the training people alone."""
     if not recipe.rollouts:
         return None
     scenario = scenario or load_scenarios(recipe.rollouts)[0]

@@ -14,14 +14,7 @@ from grail.jobs.model import Model, tell_unseen
 from grail.jobs.rollouts import Arms, Replay, Simulation, Stages, outcome_model
 from grail.logs.dataset import Dataset
 from grail.report.page import versions
-from grail.simulation.checks import (
-    equivalence,
-    has_randomised_arms,
-    labelled,
-    randomised_arms,
-    randomised_difference,
-    unknown_arms,
-)
+from grail.simulation.checks import TrialCheck
 from grail.simulation.exposure import item_attributes
 from grail.simulation.recommender import Recommender
 from grail.simulation.rollouts import Population
@@ -73,13 +66,14 @@ class Simulating:
         size = self.people, batch_size or slow_batch or usual, seed
         fitted, self._outcomes = model.retriever if model.has("retriever") else None, outcome_model(model)
         recommenders = [Recommender(one, dataset, fitted, custom, stages.retriever) for one in scenarios]
+        self._check = TrialCheck(dataset)
         self.jobs: dict[str, Job[Any]] = {}
         if len(dataset.scored):
             named = [name for one in scenarios for name in one.attributes]
             self.jobs["replay"] = Replay(
                 stages, dataset, population, item_attributes(dataset.tables, named), *size
             )
-            if self._outcomes and has_randomised_arms(dataset):
+            if self._outcomes and self._check.trial:
                 self.jobs["arms"] = Arms(stages, self._outcomes, dataset, population, recommenders, *size[1:])
         self.simulation = Simulation(stages, self._outcomes, dataset, population, recommenders, *size, draft)
         self.jobs["scenarios"] = self.simulation
@@ -108,12 +102,12 @@ class Simulating:
             "recommender": recommender,
             "seed": self._seed,
             "versions": versions(),
-            "randomised": randomised_arms(dataset, simulated),
-            "unknown_arms": unknown_arms(dataset, scenarios),
+            "randomised": self._check.arms(simulated),
+            "unknown_arms": self._check.unknown_arms(scenarios),
         }
-        for index, difference in enumerate(results["differences"], start=1):
-            difference |= labelled(difference, equivalence(dataset, results["randomised"], simulated, index))
-            difference["randomised"] = randomised_difference(dataset, scenarios[index], scenarios[0])
+        results["differences"] = list(
+            self._check.checked(finished["scenarios"], results["randomised"], simulated)
+        )
         return results | {"verdict": scenario_verdict(results)}
 
 

@@ -18,9 +18,9 @@ from grail.logs.propensities import people_with_blanks, require_complete
 from grail.outcomes.inputs import Inputs, answered, final_batches, numbers
 from grail.outcomes.predictor import (
     Baselines,
-    Changes,
+    ChangeClassifier,
+    ConformalMargins,
     Manifest,
-    Margins,
     OutcomeModel,
     Start,
     default_thresholds,
@@ -31,65 +31,13 @@ from grail.outcomes.regression import AUTO, Model, Regression, choose_model, fit
 from grail.outcomes.settings import PredictorSettings
 from grail.outcomes.terms import Amounts, Block, Terms, blocks, plain_width
 
-# MERGED: Inverse-propensity weights for fitting a predictor.
 HEAVIEST = 10.0  # times the median weight
 MOST_FLAGS = 20
-
-log = logging.getLogger(__name__)
-
-
-def inverse_propensity_weights(dataset: Dataset) -> tuple[np.ndarray, Literal["logged", "estimated"]]:
-    """A weight for each member, with mean 1, and whether the propensities were `logged` or `estimated`.
-
-    A person with a blank among logged propensities gets no weight.
-    """
-    slates = dataset.actions.iloc[dataset.scored].drop_duplicates("start")
-    if slates["propensity"].isna().all():
-        return _capped(_from_arms(dataset)), "estimated"
-    blank = people_with_blanks(dataset)
-    slates, complete = slates[~slates["person"].isin(blank)], ~np.isin(dataset.members, blank)
-    require_complete(slates["person"].nunique(), len(blank))
-    if len(blank):
-        log.warning("Left out of the predictor, with a blank propensity: %d of the people.", len(blank))
-    weights = np.zeros(len(complete))
-    weights[complete] = _capped(
-        _from_slates(slates).reindex(dataset.members[complete], fill_value=0).to_numpy()
-    )
-    return weights / weights.mean(), "logged"
-
-
-def _capped(log_weights: np.ndarray) -> np.ndarray:
-    weights = np.exp(np.minimum(log_weights - np.median(log_weights), np.log(HEAVIEST)))
-    return weights / weights.mean()
-
-
-def _from_slates(slates: pd.DataFrame) -> pd.Series:
-    """Towards a platform that shows all of its slates equally often."""
-    inverse = 1 / slates["propensity"]
-    # The mean of the inverse counts the slates that could have been shown.
-    return np.log(inverse / inverse.groupby(slates["size"]).transform("mean")).groupby(slates["person"]).sum()
-
-
-def _from_arms(dataset: Dataset) -> np.ndarray:
-    """Towards arms that hold the same kinds of people. Having no arm counts as one more arm."""
-    people = dataset.people.iloc[dataset.members]
-    if "arm" not in people or people["arm"].nunique() < 2:
-        raise InputError(
-            "Inverse-propensity weights need a propensity for every slate, or an arm column with two arms or "
-            "more. Add one, or leave inverse_propensity off."
-        )
-    arm = pd.factorize(people["arm"], use_na_sentinel=False)[0]
-    attributes = dataset.tables.people.iloc[dataset.members]
-    inputs = np.column_stack(
-        [np.ones(len(arm)), Columns.fit(attributes, flags=MOST_FLAGS).encode(attributes)]
-    )
-    chances = LogisticRegression(max_iter=1000).fit(inputs, arm).predict_proba(inputs)
-    return np.log(np.bincount(arm)[arm] / len(arm) / chances[np.arange(len(arm)), arm])
-
-
 FEWEST_PEOPLE = 30
 FEWEST_WITH_PRE = 10  # fewer errors cannot bound a 90% interval
 INNER_FOLDS = 5
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +82,7 @@ def fit_predictor(dataset: Dataset, settings: PredictorSettings | None = None, s
 
 
 def fit_part(dataset: Dataset, settings: PredictorSettings, seed: int) -> OutcomeModel:
-    """Fits to people who all have an outcome: at least half of those in a log that `supports_outcomes`."""
+    """Fits to one training fold: people who all have an outcome, at least half of the log's."""
     dataset, start = _with_start(dataset)
     people, after = dataset.tables.people.iloc[dataset.members], numbers(dataset, "outcome_post")
     inputs, scale = Inputs.fit(dataset), dataset.tables.scale
@@ -150,12 +98,8 @@ def fit_part(dataset: Dataset, settings: PredictorSettings, seed: int) -> Outcom
 
     folds = assign_folds(dataset.person_ids, INNER_FOLDS, derive_seed(seed, "predictor"))
     starts = np.array([start.of(people), np.full(len(after), start.mean)])
-    held_out = {
-        model: np.clip(starts + change, *limits(scale))
-        for model, change in _held_out(
-            sample, AUTO if settings.model == "auto" else (settings.model,), folds
-        ).items()
-    }
+    tried = _held_out(sample, AUTO if settings.model == "auto" else (settings.model,), folds)
+    held_out = {model: np.clip(starts + change, *limits(scale)) for model, change in tried.items()}
     losses = {model: weights * (after - both[0]) ** 2 for model, both in held_out.items()}
     model = choose_model(losses)
 
@@ -163,9 +107,9 @@ def fit_part(dataset: Dataset, settings: PredictorSettings, seed: int) -> Outcom
     before = start.before(people)
     known = ~np.isnan(before) | (not start.uses_pre)
     thresholds = settings.thresholds or default_thresholds(scale, np.append(before, after))
-    changes = (
-        Changes.fit(before[known], predicted[known], after[known], thresholds) if start.uses_pre else None
-    )
+    changes = None
+    if start.uses_pre:
+        changes = ChangeClassifier.fit(before[known], predicted[known], after[known], thresholds)
     manifest = Manifest(
         model=model,
         people=len(after),
@@ -175,8 +119,8 @@ def fit_part(dataset: Dataset, settings: PredictorSettings, seed: int) -> Outcom
         start=start,
         inputs=inputs,
         terms=terms,
-        margins=Margins.fit(predicted[known], after[known]),
-        margins_without_pre=Margins.fit(predicted_without_pre, after),
+        margins=ConformalMargins.fit(predicted[known], after[known]),
+        margins_without_pre=ConformalMargins.fit(predicted_without_pre, after),
         changes=changes,
         baselines=_baselines(before[known], after[known], after.mean(), changes),
     )
@@ -209,7 +153,7 @@ def _survey_weights(dataset: Dataset) -> np.ndarray:
 
 
 def _clusters(dataset: Dataset) -> np.ndarray:
-    """A number for each member. People who were assigned together are resampled together."""
+    """A cluster number for each member. People who were assigned together are resampled together."""
     column = dataset.description.design.cluster
     if column is None:
         return np.arange(len(dataset.members))
@@ -252,12 +196,58 @@ def _with_refits(sample: Sample, model: Model, clusters: np.ndarray, refits: int
     return Regression.extend(fit_forms(*training, sample.blocks, seed), model, sample.plain, *training)
 
 
-def _baselines(before: np.ndarray, after: np.ndarray, mean: float, changes: Changes | None) -> Baselines:
+def _baselines(
+    before: np.ndarray, after: np.ndarray, mean: float, changes: ChangeClassifier | None
+) -> Baselines:
     if changes is None:
         return Baselines(mean=mean, direction=None, magnitude=None)
     graded = grades(after - before, changes.thresholds)
-    return Baselines(
-        mean=mean,
-        direction=DIRECTIONS[np.bincount(np.sign(graded) + 1).argmax()],
-        magnitude=MAGNITUDES[np.bincount(np.abs(graded)).argmax()],
-    )
+    direction, magnitude = (np.bincount(one).argmax() for one in (np.sign(graded) + 1, np.abs(graded)))
+    return Baselines(mean=mean, direction=DIRECTIONS[direction], magnitude=MAGNITUDES[magnitude])
+
+
+def inverse_propensity_weights(dataset: Dataset) -> tuple[np.ndarray, Literal["logged", "estimated"]]:
+    """A weight for each member, with mean 1, and whether the propensities were `logged` or `estimated`.
+
+    A person with a blank among logged propensities gets no weight.
+    """
+    slates = dataset.actions.iloc[dataset.scored].drop_duplicates("start")
+    if slates["propensity"].isna().all():
+        return _capped(_from_arms(dataset)), "estimated"
+    blank = people_with_blanks(dataset)
+    slates, complete = slates[~slates["person"].isin(blank)], ~np.isin(dataset.members, blank)
+    require_complete(slates["person"].nunique(), len(blank))
+    if len(blank):
+        log.warning("Left out of the predictor, with a blank propensity: %d of the people.", len(blank))
+    weights = np.zeros(len(complete))
+    log_weights = _from_slates(slates).reindex(dataset.members[complete], fill_value=0)
+    weights[complete] = _capped(log_weights.to_numpy())
+    return weights / weights.mean(), "logged"
+
+
+def _capped(log_weights: np.ndarray) -> np.ndarray:
+    weights = np.exp(np.minimum(log_weights - np.median(log_weights), np.log(HEAVIEST)))
+    return weights / weights.mean()
+
+
+def _from_slates(slates: pd.DataFrame) -> pd.Series:
+    """Log weights towards a platform that shows all of its slates equally often."""
+    inverse = 1 / slates["propensity"]
+    # The mean of the inverse counts the slates that could have been shown.
+    return np.log(inverse / inverse.groupby(slates["size"]).transform("mean")).groupby(slates["person"]).sum()
+
+
+def _from_arms(dataset: Dataset) -> np.ndarray:
+    """Log weights towards arms that hold the same kinds of people. Having no arm counts as one more arm."""
+    people = dataset.people.iloc[dataset.members]
+    if "arm" not in people or people["arm"].nunique() < 2:
+        raise InputError(
+            "Inverse-propensity weights need a propensity for every slate, or an arm column with two arms or "
+            "more. Add one, or leave inverse_propensity off."
+        )
+    arm = pd.factorize(people["arm"], use_na_sentinel=False)[0]
+    attributes = dataset.tables.people.iloc[dataset.members]
+    encoded = Columns.fit(attributes, flags=MOST_FLAGS).encode(attributes)
+    inputs = np.column_stack([np.ones(len(arm)), encoded])
+    chances = LogisticRegression(max_iter=1000).fit(inputs, arm).predict_proba(inputs)
+    return np.log(np.bincount(arm)[arm] / len(arm) / chances[np.arange(len(arm)), arm])

@@ -1,4 +1,4 @@
-"""A person and a trajectory as one row of numbers."""
+"""The predictor's inputs: a person and their whole trajectory as one row of numbers."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,8 +14,11 @@ from grail.core.settings import Settings
 from grail.features.columns import Columns
 from grail.logs.dataset import Dataset
 
-# MERGED: A log's people as a predictor takes them.
 BATCH = 2048  # people; a batch is as wide as its longest history
+# The categories of one column that are told apart. The time to fit grows with their cube.
+MOST_CATEGORIES, MOST_EXPOSURES = 1000, 200
+PEOPLE_PER_FREE_COLUMN = 10
+PEOPLE_PER_GAP = 10  # with fewer, a missing number's coefficient is noise, which later logs would magnify
 
 
 def final_states(dataset: Dataset, people: np.ndarray | None = None) -> States:
@@ -49,17 +52,10 @@ def answered(dataset: Dataset) -> Dataset:
     return dataset.subset(dataset.members[~np.isnan(numbers(dataset, "outcome_post"))])
 
 
-# The categories of one column that are told apart. The time to fit grows with their cube.
-MOST_CATEGORIES, MOST_EXPOSURES = 1000, 200
-PEOPLE_PER_FREE_COLUMN = 10
-PEOPLE_PER_GAP = 10  # with fewer, a missing number's coefficient is noise, which later logs would magnify
-
-
 class Inputs(Settings):
-    """The columns are the person's attributes, then the exposure.
+    """The encoder of a person's attributes, then of their exposure.
 
-    Exposure is the mean of what was chosen, and `Terms` adds how much. In a log with no trajectories it is
-    the arm.
+    Exposure is the mean of what was chosen, and `Terms` adds how much. With no trajectories it is the arm.
     """
 
     people: Columns
@@ -116,14 +112,11 @@ class Inputs(Settings):
     @property
     def pooled_for_room(self) -> dict[str, int]:
         """For each column that has too many categories, how many count as one."""
-        return {
-            name: len(rest)
-            for one in (self.people, self.items, self.offers)
-            for name, rest in one.tail.items()
-        }
+        encoders = self.people, self.items, self.offers
+        return {name: len(rest) for one in encoders for name, rest in one.tail.items()}
 
     def encode(self, states: States, arms: np.ndarray | None = None) -> np.ndarray:
-        """[B, K] centred. What is not known, such as the exposure of an empty trajectory, is average."""
+        """[B, K] centred inputs. What is not known, such as an empty trajectory's exposure, is average."""
         return self._centred(self._raw(states, arms), states.tables, slice(None))
 
     def absent(self, tables: Tables) -> list[str | None]:
@@ -136,7 +129,7 @@ class Inputs(Settings):
         ] + [None] * self.arms.width
 
     def encode_exposure(self, states: States) -> np.ndarray:
-        """[B, E] those columns of `encode` alone."""
+        """[B, E] the exposure's columns of `encode`."""
         return self._centred(self._raw_exposure(states, None), states.tables, self.exposure)
 
     def encode_log(self, dataset: Dataset) -> np.ndarray:
@@ -164,13 +157,8 @@ class Inputs(Settings):
         arm = np.zeros((len(states), 0))
         if self.arms.width:
             arm = self.arms.encode(pd.DataFrame({"arm": arms}, index=range(len(states))))
-        return np.hstack(
-            [
-                _mean_rows(items, states.history.item),
-                _mean_rows(offers, states.history.offer),
-                np.where(arm.any(axis=1, keepdims=True), arm, np.nan),
-            ]
-        )
+        chosen = _mean_rows(items, states.history.item), _mean_rows(offers, states.history.offer)
+        return np.hstack([*chosen, np.where(arm.any(axis=1, keepdims=True), arm, np.nan)])
 
     def _encoded(self, tables: Tables, name: str) -> np.ndarray:
         """One of the tables, encoded once for as long as it is in use."""
@@ -184,8 +172,8 @@ class Inputs(Settings):
         return WeakKeyDictionary()
 
     def _free(self, people: int) -> np.ndarray:
-        """Shrinking an exposure would shrink every simulated difference, so as many as the log can bear are
-        spared, narrowest first."""
+        """The columns not to shrink. Shrinking an exposure would shrink every simulated difference."""
+        # As many are spared as the log can bear, narrowest first.
         exposures = pd.Series(self.exposure_sources, dtype="str")
         widths = exposures.value_counts(sort=False).sort_values(kind="stable")
         spared = widths.index[widths.cumsum() <= people / PEOPLE_PER_FREE_COLUMN]
@@ -229,7 +217,7 @@ def _capped(rows: np.ndarray, ceiling: tuple[float | None, ...]) -> np.ndarray:
 
 
 def _item_columns(items: pd.DataFrame) -> Columns:
-    """Where items have no attribute that varies, their ids stand in."""
+    """The encoder of items' attributes, or of their ids where no attribute varies."""
     tables = items.drop(columns="title", errors="ignore"), items.index.to_frame(index=False)
     fitted = (Columns.fit(table, public=table.columns, flags=MOST_EXPOSURES) for table in tables)
     return next((columns for columns in fitted if columns.width), Columns())

@@ -1,9 +1,9 @@
-"""A fitted predictor, and how it is stored."""
+"""The fitted predictor: its expected outcomes, intervals, chances of change, storage and sensitivity."""
 
 import logging
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Literal, Self, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
-from grail.core.protocols import COVERAGE, DIRECTIONS, MAGNITUDES, Outcomes, Predictor
+from grail.core.protocols import COVERAGE, DIRECTIONS, MAGNITUDES, Outcomes
 from grail.core.records import Scale, States
 from grail.core.settings import Settings
 from grail.core.store import Store
@@ -20,15 +20,23 @@ from grail.outcomes.inputs import Inputs, final_batches
 from grail.outcomes.regression import Model, Regression
 from grail.outcomes.terms import Amounts, Terms, lengths, plain_width
 
-# MERGED: The chance of each direction and magnitude of change.
-# MERGED: A change has a grade from -3 (large, down) through 0 (none) to 3 (large, up). The chances are fitted to the  # noqa: E501
-# MERGED: grades themselves, so they suit a scale with a few steps, where many people do not move at all.
 GRADES = np.arange(-3, 4)
 SHARES_OF_SCALE = np.array([0.05, 0.1, 0.2])
 ROUNDING = 1e-9  # 0.35 - 0.3 is a little under 0.05
+MOST_BANDS = 5
+PEOPLE_PER_BAND = 200
+FORMAT_VERSION = 2
+MANIFEST = "predictor.json"
+
+log = logging.getLogger(__name__)
 
 
-class Changes(Settings):
+class ChangeClassifier(Settings):
+    """A multinomial logit for the grade of a change, from -3 (large, down) to 3 (large, up).
+
+    It is fitted to the grades themselves, so it suits a short scale on which many people do not move.
+    """
+
     thresholds: tuple[float, ...]
     centre: tuple[float, ...]
     spread: tuple[float, ...]
@@ -47,13 +55,8 @@ class Changes(Settings):
         labels = np.append(grades(actual - before, thresholds), GRADES)
         weights = np.append(np.ones(len(before)), np.full(len(GRADES), 0.5))
         model = LogisticRegression(max_iter=1000).fit(rows, labels, sample_weight=weights)
-        return cls(
-            thresholds=thresholds,
-            centre=centre,
-            spread=spread,
-            coefficients=model.coef_,
-            intercepts=model.intercept_,
-        )
+        fitted = {"coefficients": model.coef_, "intercepts": model.intercept_}
+        return cls(thresholds=thresholds, centre=centre, spread=spread, **fitted)
 
     def chances(
         self, before: np.ndarray, predicted: np.ndarray, scale: Scale
@@ -72,10 +75,14 @@ def grades(change: np.ndarray, thresholds: tuple[float, ...]) -> np.ndarray:
     return np.where(change < 0, -size, size)
 
 
-def default_thresholds(scale: Scale, outcomes: np.ndarray) -> tuple[float, ...]:
+def scale_ends(scale: Scale, outcomes: np.ndarray) -> tuple[float, float]:
     """Where an end of the scale is not given, the furthest outcome stands for it."""
     low = np.nanmin(outcomes) if scale.min is None else scale.min
-    high = np.nanmax(outcomes) if scale.max is None else scale.max
+    return low, np.nanmax(outcomes) if scale.max is None else scale.max
+
+
+def default_thresholds(scale: Scale, outcomes: np.ndarray) -> tuple[float, ...]:
+    low, high = scale_ends(scale, outcomes)
     # Rounded, where it would otherwise give away two people's answers.
     width = high - low if None not in (scale.min, scale.max) else float(f"{high - low:.2g}")
     return tuple(float(f"{each:.6g}") for each in SHARES_OF_SCALE * width)
@@ -89,13 +96,8 @@ def _with_squares(columns: np.ndarray) -> np.ndarray:
     return np.hstack([columns, columns**2])
 
 
-# MERGED: Conformal intervals, from the errors of predictions for people who were held out.
-MOST_BANDS = 5
-PEOPLE_PER_BAND = 200
-
-
-class Margins(Settings):
-    """Half an interval's width, for each band of predictions: errors are seldom alike along a scale."""
+class ConformalMargins(Settings):
+    """Conformal intervals' half-widths, by band of the prediction: errors are seldom alike along a scale."""
 
     edges: tuple[float, ...]
     widths: tuple[float, ...]
@@ -108,9 +110,8 @@ class Margins(Settings):
         errors = np.abs(actual - predicted)
         if np.bincount(band, minlength=bands).min() < PEOPLE_PER_BAND / 2:  # many predictions are tied
             return cls(edges=(), widths=(_conformal_quantile(errors),))
-        return cls(
-            edges=edges, widths=tuple(_conformal_quantile(errors[band == each]) for each in range(bands))
-        )
+        widths = tuple(_conformal_quantile(errors[band == each]) for each in range(bands))
+        return cls(edges=edges, widths=widths)
 
     def around(self, predicted: np.ndarray) -> np.ndarray:
         return np.array(self.widths)[np.searchsorted(self.edges, predicted)]
@@ -118,12 +119,6 @@ class Margins(Settings):
 
 def _conformal_quantile(errors: np.ndarray) -> float:
     return float(np.sort(errors)[math.ceil(COVERAGE * (len(errors) + 1)) - 1])
-
-
-FORMAT_VERSION = 2
-MANIFEST = "predictor.json"
-
-log = logging.getLogger(__name__)
 
 
 class Start(Settings):
@@ -160,22 +155,36 @@ class Manifest(Settings):
     start: Start
     inputs: Inputs
     terms: Terms | None = None  # none in a log with no trajectories, or in format 1
-    margins: Margins
-    margins_without_pre: Margins
-    changes: Changes | None
+    margins: ConformalMargins
+    margins_without_pre: ConformalMargins
+    changes: ChangeClassifier | None
     baselines: Baselines
+
+
+class PredictorSummary(TypedDict):
+    model: Model
+    people: int
+    candidates: dict[str, float]
+    propensities: str | None
+    refits: int
+    thresholds: list[float] | None
+    exposures: list[str]
+    shrunk_exposures: list[str]
+    flexible_exposures: list[str]
+    moderators: list[str]
+    choices_per_person: list[int] | None
 
 
 @dataclass(frozen=True, eq=False)
 class OutcomeModel:
-    """Satisfies `Predictor`."""
+    """The paper's predictor, from a person and their trajectory to an outcome. Satisfies `Predictor`."""
 
     manifest: Manifest
     regression: Regression
 
     @property
     def uses_trajectory(self) -> bool:
-        """If not, every scenario gets the same outcomes."""
+        """Whether it reads what was chosen. If not, every scenario gets the same outcomes."""
         return self.manifest.inputs.uses_trajectory
 
     def predict(self, states: States, arms: np.ndarray | None = None) -> Outcomes:
@@ -186,9 +195,7 @@ class OutcomeModel:
         margin = np.where(
             known, fitted.margins.around(prediction), fitted.margins_without_pre.around(prediction)
         )
-        direction, magnitude = (
-            np.full((len(states), len(each)), np.nan) for each in (DIRECTIONS, MAGNITUDES)
-        )
+        direction, magnitude = (np.full((len(states), len(one)), np.nan) for one in (DIRECTIONS, MAGNITUDES))
         if fitted.changes and known.any():
             chances = fitted.changes.chances(before[known], prediction[known], fitted.scale)
             direction[known], magnitude[known] = chances
@@ -216,9 +223,13 @@ class OutcomeModel:
         rows = inputs.encode(states, arms)
         return terms.encode(inputs, rows, Amounts.of(inputs, states)) if terms else rows
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> PredictorSummary:
         fitted, terms = self.manifest, self.manifest.terms
-        return fitted.model_dump(mode="json", include={"model", "people", "candidates", "propensities"}) | {
+        return {
+            "model": fitted.model,
+            "people": fitted.people,
+            "candidates": fitted.candidates,
+            "propensities": fitted.propensities,
             "refits": len(self.regression.linear.coefficients) - 1,
             "thresholds": list(fitted.changes.thresholds) if fitted.changes else None,
             "exposures": list(dict.fromkeys(fitted.inputs.exposure_sources)),
@@ -246,20 +257,16 @@ def load_predictor(store: Store) -> OutcomeModel:
     return OutcomeModel(manifest, Regression.load(store, manifest.model, plain))
 
 
-def predicted_outcomes(predictor: Predictor, dataset: Dataset) -> pd.DataFrame:
+def predicted_outcomes(predictor: OutcomeModel, dataset: Dataset) -> pd.DataFrame:
     """A row for each person. `low` to `high` is a 90% interval."""
-    if isinstance(predictor, OutcomeModel) and (
-        absent := _absent_columns(predictor.manifest.inputs, dataset)
-    ):
+    if absent := _absent_columns(predictor.manifest.inputs, dataset):
         log.warning(
             "The model was fitted with %s, which this log lacks. Predictions will be less exact, and "
             "intervals may be too narrow.",
             ", ".join(absent),
         )
     parts = [predictor.predict(*batch) for batch in final_batches(dataset)]
-    rows = [
-        np.column_stack([one.prediction, one.low, one.high, one.direction, one.magnitude]) for one in parts
-    ]
+    rows = [np.column_stack(list(vars(one).values())) for one in parts]
     columns = ["prediction", "low", "high", *(f"p_{name}" for name in (*DIRECTIONS, *MAGNITUDES))]
     return pd.DataFrame(np.vstack(rows), dataset.person_ids.rename("person_id"), columns).reset_index()
 
@@ -269,14 +276,11 @@ def _absent_columns(inputs: Inputs, dataset: Dataset) -> list[str]:
     return [*filter(None, dict.fromkeys(inputs.absent(dataset.tables))), *arm]
 
 
-# MERGED: How strong a hidden cause would have to be to explain an association away.
-# MERGED: Strength is the robustness value of Cinelli and Hazlett: the share of the otherwise unexplained variance,  # noqa: E501
-# MERGED: both of the exposure and of the outcome, that the cause would have to account for.
 def sensitivity_bound(predictor: OutcomeModel, shift: np.ndarray) -> dict[str, float]:
-    """For the linear part of the difference between two sets of trajectories.
+    """How strong a hidden cause must be to explain away the linear part of a simulated difference.
 
-    `shift` is the mean of `predictor.design` over one set, less its mean over the other. A cause of
-    strength `bound` could bring zero inside the 95% interval, and one of strength `to_zero` could erase it.
+    `shift` is the mean of `predictor.design` over one set of trajectories, less its mean over the other. A
+    cause of strength `bound` could bring zero inside the 95% interval, and one of `to_zero` could erase it.
     """
     linear = predictor.regression.linear
     contrast = shift[predictor.manifest.inputs.exposure]
@@ -288,7 +292,11 @@ def sensitivity_bound(predictor: OutcomeModel, shift: np.ndarray) -> dict[str, f
 
 
 def robustness_value(t: float, freedom: float, alpha: float = 1.0) -> float:
-    """The least strength that leaves a coefficient with this t statistic a p-value of `alpha`."""
+    """Cinelli and Hazlett's robustness value, for a coefficient with this t statistic.
+
+    It is the least share of the unexplained variance, both of the exposure and of the outcome, that a hidden
+    cause must account for to leave a p-value of `alpha`.
+    """
     partial = abs(t) / np.sqrt(freedom)
     critical = stats.t.ppf(1 - alpha / 2, freedom - 1) / np.sqrt(freedom - 1)
     if partial <= critical:

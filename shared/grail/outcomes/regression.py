@@ -1,4 +1,8 @@
-"""The three models of an outcome behind one face, and the choice between them."""
+"""The regressions of an outcome: Bayesian linear regression, and KNN or XGBoost on its residuals.
+
+KNN and XGBoost learn what the linear model leaves, because alone they flatten weak effects. K counts the
+columns, N the people, and R the fits, which differ in their weights. Predictions are [R, B].
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,7 +14,6 @@ import numpy as np
 import xgboost
 from scipy import linalg, special, stats
 from sklearn.neighbors import NearestNeighbors
-from statsmodels.regression.linear_model import WLS
 
 from grail.core.boosters import read_booster, write_booster
 from grail.core.progress import track
@@ -18,9 +21,17 @@ from grail.core.randomness import generator
 from grail.core.store import Store
 from grail.outcomes.terms import FORMS, Block, Form
 
-# MERGED: Linear regression that shrinks some coefficients and leaves the others alone.
-PENALTIES = (3.0, 10.0, 30.0, 100.0, 300.0, 1000.0, 10_000.0)
 FREE_PENALTY = 1.0  # the pull of one person, which settles shares that add up to 1
+TREES = 150
+GRID = 16  # places for a split, in each standard deviation
+TREE_SETTINGS = {"max_depth": 2, "eta": 0.05, "min_child_weight": 10, "base_score": 0}
+Model = Literal["linear", "knn", "xgboost"]
+AUTO: tuple[Model, ...] = ("linear", "xgboost")  # not knn, which stores a row for each person
+BEYOND_CHANCE = stats.norm.ppf(0.95)  # standard errors
+VARIANCES = 2.0 ** np.arange(-16, 7)
+UNNOTICED = 10.0  # squared standard errors
+MOST_UNNOTICED = 2.5  # the sum of the variances that are let in for one kind of block
+MOST_ROUNDS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,51 +42,142 @@ class Linear:
     covariance: np.ndarray  # of the first fit's last coefficients, were its errors all alike
     freedom: np.ndarray  # [] the first fit's residual degrees of freedom
 
-    @classmethod
-    def fit(cls, inputs: np.ndarray, target: np.ndarray, weights: np.ndarray, free: np.ndarray) -> Self:
-        """`weights` [R, N] average 1. The first fit chooses the penalty for all."""
-        design = _with_intercept(inputs)
-        candidates = [np.append(0, np.where(free, FREE_PENALTY, penalty)) for penalty in PENALTIES]
-        penalty = min(candidates, key=lambda each: _left_out_error(design, target, weights[0], each))
-        # A ridge penalty is a made-up observation of zero for each coefficient.
-        rows, targets = np.vstack([design, np.diag(np.sqrt(penalty))]), np.append(target, 0 * penalty)
-        fits = (
-            WLS(targets, rows, np.append(each, np.ones_like(penalty)), hasconst=False) for each in weights
-        )
-        coefficients = np.array([model.fit().params for model in fits])
-        influence = _influence(design, weights[0], penalty)
-        freedom = len(target) - np.sum(influence.T * design)
-        noise = np.sum((target - design @ coefficients[0]) ** 2) / freedom
-        return cls(coefficients, noise * influence @ influence.T, np.array(freedom))
-
     def predict(self, inputs: np.ndarray) -> np.ndarray:
-        """[R, B]. Summed row by row: a matrix product's last digits depend on the batch's size."""
-        return np.einsum("rk,bk->rb", self.coefficients, _with_intercept(inputs))
+        """Predictions, summed row by row, since a matrix product's last digits depend on the batch's size."""
+        design = np.ascontiguousarray(np.column_stack([np.ones(len(inputs)), inputs]))
+        return np.einsum("rk,bk->rb", self.coefficients, design)
 
 
-def _with_intercept(inputs: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(np.column_stack([np.ones(len(inputs)), inputs]))
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Weighted sums of squares and products about the means. The last column is the target."""
+
+    means: np.ndarray  # [K + 1]
+    centred: np.ndarray  # [N, K + 1] times the roots of the weights
+    products: np.ndarray  # [K + 1, K + 1]
+
+    @classmethod
+    def of(cls, table: np.ndarray, weights: np.ndarray) -> Self:
+        means = weights @ table / weights.sum()
+        centred = (table[weights > 0] - means) * np.sqrt(weights[weights > 0])[:, None]
+        return cls(means, centred, centred.T @ centred)
+
+    def solve(self, variances: np.ndarray, prior_mean: np.ndarray | float = 0.0) -> np.ndarray:
+        """[1 + K] the intercept and the posterior mean."""
+        used, slopes = np.flatnonzero(variances), np.zeros(len(variances))
+        pull = self.products[used, -1] + np.broadcast_to(prior_mean, len(slopes))[used] / variances[used]
+        slopes[used] = np.linalg.solve(self._precision(variances), pull)
+        return np.append(self.means[-1] - self.means[:-1] @ slopes, slopes)
+
+    def robust_score(self, variances: np.ndarray, raised: np.ndarray) -> float:
+        """The squared score statistic for going from one fit to another, by each person's own error."""
+        before, after = (self.centred[:, :-1] @ self.solve(one)[1:] for one in (variances, raised))
+        scores = (after - before) * (self.centred[:, -1] - before)
+        return scores.sum() ** 2 / max(scores @ scores, np.finfo(float).tiny)
+
+    def covariance(self, variances: np.ndarray) -> np.ndarray:
+        """[K, K] the covariance of the posterior mean, over samples whose errors are all alike."""
+        used, covariance = np.ix_(variances > 0, variances > 0), np.zeros((len(variances),) * 2)
+        inverse = np.linalg.inv(self._precision(variances))
+        covariance[used] = inverse @ self.products[:-1, :-1][used] @ inverse
+        return covariance
+
+    def _precision(self, variances: np.ndarray) -> np.ndarray:
+        used = np.flatnonzero(variances)
+        return self.products[np.ix_(used, used)] + np.diag(1 / variances[used])
 
 
-def _influence(design: np.ndarray, weights: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-    """[1 + K, N] what turns the target into coefficients."""
-    weighted = design.T * weights
-    return np.linalg.inv(weighted @ design + np.diag(penalty)) @ weighted
+class Prior:
+    """The prior variances of one form, in units of the noise's, chosen by marginal likelihood."""
+
+    def __init__(self, moments: Moments, people: float, blocks: Sequence[Block], form: Form) -> None:
+        self._left, self._people = moments.products.copy(), people  # less what the blocks so far explain
+        self._blocks = [one for one in blocks if one.form in (None, form) or one.kind == "exposure"]
+        self.variances, self._log_determinant = np.zeros(len(moments.means) - 1), 0.0
+        for block in self._blocks:
+            if block.free and block.form in (None, form):
+                self._raise(block, 1 / FREE_PENALTY)
+        # Among many blocks, a few fit by chance.
+        rivals = Counter(block.kind for block in self._blocks)
+        hurdles = np.array([1 + np.log(rivals[block.kind]) for block in self._blocks])
+        for _ in range(MOST_ROUNDS if self._blocks else 0):
+            gains = np.array([self._gains(block) for block in self._blocks]) - hurdles[:, None]
+            if gains.max() <= 0:
+                break
+            best, variance = np.unravel_index(gains.argmax(), gains.shape)
+            raised = self.variances.copy()
+            raised[self._blocks[best].columns] += VARIANCES[variance]
+            # The likelihood takes errors to be normal, so a few outliers can raise it.
+            if moments.robust_score(self.variances, raised) > 2 * (hurdles[best] + 1):
+                self._raise(self._blocks[best], float(VARIANCES[variance]))
+                hurdles[best] = 0.5
+            else:
+                hurdles[best] = np.inf
+
+    @property
+    def noise(self) -> float:
+        """The variance of the noise, in the outcome's units."""
+        return max(self._left[-1, -1] / self._people, np.finfo(float).tiny)
+
+    @property
+    def evidence(self) -> float:
+        """The log of the marginal likelihood, but for a constant."""
+        return -(self._log_determinant + self._people * np.log(self.noise)) / 2
+
+    def widened(self) -> np.ndarray:
+        """The variances, with every block let in."""
+        widths: Counter[str] = Counter()
+        for block in self._blocks:
+            widths[block.kind] += len(block.columns)
+        least = np.zeros(len(self.variances))
+        for block in self._blocks:
+            least[block.columns] = min(UNNOTICED / self._people, MOST_UNNOTICED / widths[block.kind])
+        return np.maximum(self.variances, least)
+
+    def _gains(self, block: Block) -> np.ndarray:
+        """The gain in evidence from adding each of VARIANCES to the block's."""
+        sizes, axes = np.linalg.eigh(self._left[np.ix_(block.columns, block.columns)])
+        growth = 1 + VARIANCES[:, None] * sizes.clip(min=0)
+        explained = VARIANCES * ((self._left[-1, block.columns] @ axes) ** 2 / growth).sum(axis=1)
+        kept = (1 - explained / (self.noise * self._people)).clip(min=1e-12)
+        return -(np.log(growth).sum(axis=1) + self._people * np.log(kept)) / 2
+
+    def _raise(self, block: Block, variance: float) -> None:
+        own = self._left[block.columns]
+        growth = linalg.cho_factor(np.eye(len(own)) + variance * own[:, block.columns])
+        self._left -= variance * own.T @ linalg.cho_solve(growth, own)
+        self._log_determinant += 2 * np.log(growth[0].diagonal()).sum()
+        self.variances[block.columns] += variance
 
 
-def _left_out_error(
-    design: np.ndarray, target: np.ndarray, weights: np.ndarray, penalty: np.ndarray
-) -> float:
-    influence = _influence(design, weights, penalty)
-    leverage = np.sum(influence.T * design, axis=1)
-    return float(weights @ ((target - design @ (influence @ target)) / (1 - leverage)) ** 2)
+def fit_forms(
+    design: np.ndarray, target: np.ndarray, weights: np.ndarray, blocks: Sequence[Block], seed: int = 0
+) -> Linear:
+    """Bayesian linear regression, averaged over the forms that an outcome may take.
 
-
-# MERGED: KNN and XGBoost. Each learns what the linear model leaves, because alone they flatten weak effects.
-# MERGED: As in `Linear`, R fits differ in their weights: residuals and weights are [R, N], and predictions [R, B].  # noqa: E501
-TREES = 150
-GRID = 16  # places for a split, in each standard deviation
-TREE_SETTINGS = {"max_depth": 2, "eta": 0.05, "min_child_weight": 10, "base_score": 0}
+    `weights` [R, N] are the main fit's, then each bootstrap sample's. The main fit leaves out the blocks of
+    columns that the log gives no evidence for. The refits let them all in, as large as they could be without
+    being noticed, so their distance from the main fit covers the choice of form.
+    """
+    table, people = np.column_stack([design, target]), weights[0].sum() ** 2 / np.sum(weights[0] ** 2)
+    weights = weights * people / weights[0].sum()  # so that they add up to Kish's effective size
+    moments = Moments.of(table, weights[0])
+    priors = [Prior(moments, people, blocks, form) for form in FORMS]
+    chances = special.softmax([prior.evidence for prior in priors])
+    coefficients = [chances @ [moments.solve(prior.variances) for prior in priors]]
+    draws = generator(seed, "predictor priors")
+    turns = np.searchsorted(chances.cumsum(), (np.arange(1, len(weights)) - 0.5) / max(len(weights) - 1, 1))
+    for turn, resampled in zip(turns, weights[1:], strict=True):
+        # With a prior mean that is drawn, what the log cannot tell varies as much as the prior lets it.
+        variances = priors[turn].widened()
+        prior_mean = draws.normal(0, np.sqrt(priors[turn].noise * variances))
+        coefficients.append(Moments.of(table, resampled).solve(variances, prior_mean))
+    covariances = [prior.noise * moments.covariance(prior.variances) for prior in priors]
+    # The block of people's attributes would give away how many people share each pair of them.
+    first = sum(len(block.columns) for block in blocks if block.kind == "person")
+    covariance = np.tensordot(chances, covariances, axes=1)[first:, first:]
+    spent = 1 + sum(len(block.columns) for block in blocks if block.free and block.form != FORMS[-1])
+    return Linear(np.array(coefficients), covariance, np.array(max(people - spent, 2.0)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,13 +238,8 @@ CORRECTIONS: dict[str, type[Neighbours] | type[Trees]] = {"knn": Neighbours, "xg
 
 
 def _widened(inputs: np.ndarray) -> np.ndarray:
-    """Neither library takes a table with no columns, which a log with only outcomes gives."""
+    """The inputs, or one column of zeros if there are none, since neither library takes an empty table."""
     return inputs if inputs.shape[1] else np.zeros((len(inputs), 1))
-
-
-Model = Literal["linear", "knn", "xgboost"]
-AUTO: tuple[Model, ...] = ("linear", "xgboost")  # not knn, which stores a row for each person
-BEYOND_CHANCE = stats.norm.ppf(0.95)  # standard errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,23 +249,16 @@ class Regression:
     plain: int  # how many of the first columns the correction reads
 
     @classmethod
-    def extend(
-        cls,
-        linear: Linear,
-        model: Model,
-        plain: int,
-        design: np.ndarray,
-        target: np.ndarray,
-        weights: np.ndarray,
-    ) -> Self:
-        """The named model, from the linear fit to the same people."""
+    def extend(cls, linear: Linear, model: Model, plain: int, *training: np.ndarray) -> Self:
+        """The named model, from a linear fit and the design, target and weights that it was fitted to."""
         if model == "linear":
             return cls(linear, None, plain)
+        design, target, weights = training
         residuals = target - linear.predict(design)
         return cls(linear, CORRECTIONS[model].fit(design[:, :plain], residuals, weights), plain)
 
     def predict(self, design: np.ndarray) -> np.ndarray:
-        """[R, B]"""
+        """The change in the outcome, under each fit."""
         corrected = self.correction.predict(design[:, : self.plain]) if self.correction else 0
         return self.linear.predict(design) + corrected
 
@@ -191,145 +281,3 @@ def choose_model(losses: Mapping[Model, np.ndarray]) -> Model:
         return best
     gain = losses["linear"] - losses[best]
     return best if gain.mean() > BEYOND_CHANCE * stats.sem(gain) else "linear"
-
-
-# MERGED: Bayesian linear regression, averaged over the forms that an outcome may take.
-# MERGED: Each block of columns has a normal prior, whose variance is chosen by marginal likelihood. The main fit leaves
-# MERGED: out the blocks that the log gives no evidence for. The refits let them all in, as large as they could be
-# MERGED: without being noticed. So the refits' distance from the main fit covers the choice of form.
-# MERGED: Variances are in units of the noise's. K counts the columns, N the people and R the fits.
-VARIANCES = 2.0 ** np.arange(-16, 7)
-UNNOTICED = 10.0  # squared standard errors
-MOST_UNNOTICED = 2.5  # the sum of the variances that are let in for one kind of block
-MOST_ROUNDS = 40
-
-
-@dataclass(frozen=True, eq=False)
-class Moments:
-    """Weighted sums of squares and products about the means. The last column is the target."""
-
-    means: np.ndarray  # [K + 1]
-    centred: np.ndarray  # [N, K + 1] times the roots of the weights
-    products: np.ndarray  # [K + 1, K + 1]
-
-    @classmethod
-    def of(cls, table: np.ndarray, weights: np.ndarray) -> Self:
-        means = weights @ table / weights.sum()
-        centred = (table[weights > 0] - means) * np.sqrt(weights[weights > 0])[:, None]
-        return cls(means, centred, centred.T @ centred)
-
-    def solve(self, variances: np.ndarray, prior_mean: np.ndarray | float = 0.0) -> np.ndarray:
-        """[1 + K] the intercept and the posterior mean."""
-        used, slopes = np.flatnonzero(variances), np.zeros(len(variances))
-        pull = self.products[used, -1] + np.broadcast_to(prior_mean, len(slopes))[used] / variances[used]
-        slopes[used] = np.linalg.solve(self._precision(variances), pull)
-        return np.append(self.means[-1] - self.means[:-1] @ slopes, slopes)
-
-    def robust_score(self, variances: np.ndarray, raised: np.ndarray) -> float:
-        """The squared score statistic for going from one fit to another, by each person's own error."""
-        before, after = (self.centred[:, :-1] @ self.solve(one)[1:] for one in (variances, raised))
-        scores = (after - before) * (self.centred[:, -1] - before)
-        return scores.sum() ** 2 / max(scores @ scores, np.finfo(float).tiny)
-
-    def covariance(self, variances: np.ndarray) -> np.ndarray:
-        """[K, K] of the posterior mean, over samples whose errors are all alike."""
-        used, covariance = np.ix_(variances > 0, variances > 0), np.zeros((len(variances),) * 2)
-        inverse = np.linalg.inv(self._precision(variances))
-        covariance[used] = inverse @ self.products[:-1, :-1][used] @ inverse
-        return covariance
-
-    def _precision(self, variances: np.ndarray) -> np.ndarray:
-        used = np.flatnonzero(variances)
-        return self.products[np.ix_(used, used)] + np.diag(1 / variances[used])
-
-
-class Prior:
-    """The variances of one form, raised a block at a time while that raises the marginal likelihood."""
-
-    def __init__(self, moments: Moments, people: float, blocks: Sequence[Block], form: Form) -> None:
-        self._left, self._people = moments.products.copy(), people  # less what the blocks so far explain
-        self._blocks = [one for one in blocks if one.form in (None, form) or one.kind == "exposure"]
-        self.variances, self._log_determinant = np.zeros(len(moments.means) - 1), 0.0
-        for block in self._blocks:
-            if block.free and block.form in (None, form):
-                self._raise(block, 1 / FREE_PENALTY)
-        # Among many blocks, a few fit by chance.
-        rivals = Counter(block.kind for block in self._blocks)
-        hurdles = np.array([1 + np.log(rivals[block.kind]) for block in self._blocks])
-        for _ in range(MOST_ROUNDS if self._blocks else 0):
-            gains = np.array([self._gains(block) for block in self._blocks]) - hurdles[:, None]
-            if gains.max() <= 0:
-                break
-            best, variance = np.unravel_index(gains.argmax(), gains.shape)
-            raised = self.variances.copy()
-            raised[self._blocks[best].columns] += VARIANCES[variance]
-            # The likelihood takes errors to be normal, so a few outliers can raise it.
-            if moments.robust_score(self.variances, raised) > 2 * (hurdles[best] + 1):
-                self._raise(self._blocks[best], float(VARIANCES[variance]))
-                hurdles[best] = 0.5
-            else:
-                hurdles[best] = np.inf
-
-    @property
-    def noise(self) -> float:
-        """The variance of the noise, in the outcome's units."""
-        return max(self._left[-1, -1] / self._people, np.finfo(float).tiny)
-
-    @property
-    def evidence(self) -> float:
-        """The log of the marginal likelihood, but for a constant."""
-        return -(self._log_determinant + self._people * np.log(self.noise)) / 2
-
-    def widened(self) -> np.ndarray:
-        """The variances, with every block let in."""
-        widths: Counter[str] = Counter()
-        for block in self._blocks:
-            widths[block.kind] += len(block.columns)
-        least = np.zeros(len(self.variances))
-        for block in self._blocks:
-            least[block.columns] = min(UNNOTICED / self._people, MOST_UNNOTICED / widths[block.kind])
-        return np.maximum(self.variances, least)
-
-    def _gains(self, block: Block) -> np.ndarray:
-        """In evidence, from adding each of VARIANCES to the block's."""
-        sizes, axes = np.linalg.eigh(self._left[np.ix_(block.columns, block.columns)])
-        growth = 1 + VARIANCES[:, None] * sizes.clip(min=0)
-        explained = VARIANCES * ((self._left[-1, block.columns] @ axes) ** 2 / growth).sum(axis=1)
-        kept = (1 - explained / (self.noise * self._people)).clip(min=1e-12)
-        return -(np.log(growth).sum(axis=1) + self._people * np.log(kept)) / 2
-
-    def _raise(self, block: Block, variance: float) -> None:
-        own = self._left[block.columns]
-        growth = linalg.cho_factor(np.eye(len(own)) + variance * own[:, block.columns])
-        self._left -= variance * own.T @ linalg.cho_solve(growth, own)
-        self._log_determinant += 2 * np.log(growth[0].diagonal()).sum()
-        self.variances[block.columns] += variance
-
-
-def fit_forms(
-    design: np.ndarray,
-    target: np.ndarray,
-    weights: np.ndarray,
-    blocks: Sequence[Block],
-    seed: int = 0,
-) -> Linear:
-    """`weights` [R, N] are the main fit's, then each bootstrap sample's."""
-    table, people = np.column_stack([design, target]), weights[0].sum() ** 2 / np.sum(weights[0] ** 2)
-    weights = weights * people / weights[0].sum()  # so that they add up to Kish's effective size
-    moments = Moments.of(table, weights[0])
-    priors = [Prior(moments, people, blocks, form) for form in FORMS]
-    chances = special.softmax([prior.evidence for prior in priors])
-    coefficients = [chances @ [moments.solve(prior.variances) for prior in priors]]
-    draws = generator(seed, "predictor priors")
-    turns = np.searchsorted(chances.cumsum(), (np.arange(1, len(weights)) - 0.5) / max(len(weights) - 1, 1))
-    for turn, resampled in zip(turns, weights[1:], strict=True):
-        # With a prior mean that is drawn, what the log cannot tell varies as much as the prior lets it.
-        variances = priors[turn].widened()
-        prior_mean = draws.normal(0, np.sqrt(priors[turn].noise * variances))
-        coefficients.append(Moments.of(table, resampled).solve(variances, prior_mean))
-    covariances = [prior.noise * moments.covariance(prior.variances) for prior in priors]
-    # The block of people's attributes would give away how many people share each pair of them.
-    first = sum(len(block.columns) for block in blocks if block.kind == "person")
-    covariance = np.tensordot(chances, covariances, axes=1)[first:, first:]
-    spent = 1 + sum(len(block.columns) for block in blocks if block.free and block.form != FORMS[-1])
-    return Linear(np.array(coefficients), covariance, np.array(max(people - spent, 2.0)))

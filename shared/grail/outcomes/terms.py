@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,9 @@ MOST_FLEXIBLE = 24  # columns of the exposure
 WIDE = 20  # categories
 MOST_INTERACTIONS = 300
 PEOPLE_PER_INTERACTION = 4
+
+
+Label = tuple[str, str, Form | None, bool]  # of a column: its block's kind, name and form, and if it is free
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,7 @@ class Amounts:
 
 
 class Terms(Settings):
-    """The columns are the inputs, the lengths, the totals, the latest session, curves and interactions."""
+    """The columns that follow the inputs: lengths, totals, the latest session, curves and interactions."""
 
     usual_lengths: tuple[float, float]
     length_range: tuple[int, int]  # of choices, in all but the rarest trajectories
@@ -60,13 +63,9 @@ class Terms(Settings):
     def fit(cls, inputs: Inputs, rows: np.ndarray, amounts: Amounts) -> Self:
         """`rows` are the encoded inputs of the same people as `amounts`."""
         chosen, shares = amounts.lengths[:, :1], rows[:, inputs.exposure]
-        plain = cls(
-            usual_lengths=amounts.lengths.mean(axis=0).tolist(),
-            length_range=_ends(chosen[:, 0]),
-            sessions=bool(
-                np.any(~np.isclose(amounts.latest, shares * chosen), axis=1).sum() >= SMALLEST_GROUP
-            ),
-        )
+        several = np.any(~np.isclose(amounts.latest, shares * chosen), axis=1).sum() >= SMALLEST_GROUP
+        usual = amounts.lengths.mean(axis=0).tolist()
+        plain = cls(usual_lengths=usual, length_range=_ends(chosen[:, 0]), sessions=bool(several))
         spared = np.array(inputs.free[inputs.exposure], dtype=bool)
         flexible = _narrowest(np.array(inputs.exposure_sources), spared, MOST_FLEXIBLE)
         curved, width = plain._curved(inputs, rows, amounts), shares.shape[1]
@@ -84,36 +83,37 @@ class Terms(Settings):
         )
 
     def encode(self, inputs: Inputs, rows: np.ndarray, amounts: Amounts) -> np.ndarray:
-        """[B, K]"""
+        """[B, K] the design matrix."""
+        return np.hstack([rows, *(columns for columns, _ in self._parts(inputs, rows, amounts))])
+
+    def labels(self, inputs: Inputs) -> list[Label]:
+        """A label for each column after the inputs."""
+        row = np.zeros((1, len(inputs.centre)))
+        parts = self._parts(inputs, row, Amounts(np.zeros((1, 2)), row[:, inputs.exposure]))
+        return [label for _, labels in parts for label in labels]
+
+    def _parts(
+        self, inputs: Inputs, rows: np.ndarray, amounts: Amounts
+    ) -> Iterator[tuple[np.ndarray, list[Label]]]:
+        """Each run of columns, with their labels. Stored coefficients rely on this order."""
+        names, free = inputs.exposure_sources, inputs.free[inputs.exposure]
         shares, scaled = rows[:, inputs.exposure], amounts.lengths / self._unit
         totals, lengths = shares * scaled[:, :1], scaled - np.array(self.usual_lengths) / self._unit
-        curved, traits = self._curved(inputs, rows, amounts), _traits(inputs, rows)[:, self.moderators]
-        moderated = np.hstack([shares[:, self.moderated], totals[:, self.moderated], lengths[:, :1]])
-        return np.hstack(
-            [
-                rows,
-                lengths,
-                totals,
-                amounts.latest[:, : shares.shape[1] * self.sessions] / self._unit,
-                *(_hinges(curved[:, column], knots) for column, knots in self.curves.items()),
-                (traits[:, :, None] * moderated[:, None, :]).reshape(len(rows), -1),
-            ]
-        )
-
-    def labels(self, inputs: Inputs) -> Iterator[tuple[str, str, Form | None, bool]]:
-        """For each column after the inputs: its block's kind, name and form, and whether it is free."""
-        exposures, free = inputs.exposure_sources, inputs.free[inputs.exposure]
-        yield from [("exposure", "choices", None, True), ("exposure", "declines", None, True)]
-        yield from (("exposure", name, "total", spared) for name, spared in zip(exposures, free, strict=True))
-        yield from (("session", name, None, False) for name in exposures * self.sessions)
-        named: list[tuple[str, Form | None]] = [(name, form) for form in FORMS for name in exposures]
+        yield lengths, [("exposure", "choices", None, True), ("exposure", "declines", None, True)]
+        yield totals, [("exposure", name, "total", spared) for name, spared in zip(names, free, strict=True)]
+        if self.sessions:
+            yield amounts.latest / self._unit, [("session", name, None, False) for name in names]
+        named: list[tuple[str, Form | None]] = [(name, form) for form in FORMS for name in names]
+        named += [("choices", None), ("declines", None)]
+        curved = self._curved(inputs, rows, amounts)
         for column, knots in self.curves.items():
-            name, form = [*named, ("choices", None), ("declines", None)][column]
-            yield from [("curve", name, form, False)] * len(knots)
-        moderated = [named[start + one] for start in (0, len(exposures)) for one in self.moderated]
-        for trait in np.array(_trait_sources(inputs))[list(self.moderators)]:
-            for name, form in [*moderated, ("choices", None)]:
-                yield "interaction", f"{trait} × {name}", form, False
+            yield _hinges(curved[:, column], knots), [("curve", *named[column], False)] * len(knots)
+        which = [*self.moderated, *(len(names) + one for one in self.moderated), 2 * len(names)]
+        moderated = np.hstack([shares, totals, lengths])[:, which]
+        traits, trait_names = _traits(inputs, rows), _trait_sources(inputs)
+        for trait in self.moderators:
+            pairs = [(f"{trait_names[trait]} × {named[one][0]}", named[one][1]) for one in which]
+            yield traits[:, trait, None] * moderated, [("interaction", *pair, False) for pair in pairs]
 
     def moderator_names(self, inputs: Inputs) -> list[str]:
         return list(dict.fromkeys(_trait_sources(inputs)[column] for column in self.moderators))
@@ -145,10 +145,7 @@ def plain_width(inputs: Inputs, terms: Terms | None) -> int:
 
 def blocks(inputs: Inputs, terms: Terms | None) -> list[Block]:
     # A person's attributes share a block, but for those whose many categories would swamp the rest.
-    apart = [
-        "outcome_pre",
-        *(name for name, values in inputs.people.categories.items() if len(values) > WIDE),
-    ]
+    apart = ["outcome_pre", *(name for name, kinds in inputs.people.categories.items() if len(kinds) > WIDE)]
     named: list[tuple] = [("person", name if name in apart else "", None) for name in sources(inputs.people)]
     named += [("exposure", name, "share" if terms else None) for name in inputs.exposure_sources]
     labels = [(*one, free) for one, free in zip(named, inputs.free, strict=True)]
@@ -176,7 +173,7 @@ def _narrowest(names: np.ndarray, allowed: np.ndarray, room: int) -> np.ndarray:
 
 
 def _distinct(values: np.ndarray, columns: np.ndarray) -> list[int]:
-    """Without those that never vary or repeat another, as the second of two shares does."""
+    """The columns, without those that never vary or repeat another, as the second of two shares does."""
     columns = columns[np.ptp(values[:, columns], axis=0) > 0]
     if len(columns) < 2:
         return columns.tolist()
@@ -184,13 +181,14 @@ def _distinct(values: np.ndarray, columns: np.ndarray) -> list[int]:
     return columns[~repeats].tolist()
 
 
-def _ends(values: np.ndarray) -> tuple[Any, Any]:
+def _ends(values: np.ndarray) -> tuple[int, int]:
+    """The least and greatest values, leaving out the few that would identify someone."""
     ordered = np.sort(values)
     return ordered[SMALLEST_GROUP - 1].item(), ordered[-SMALLEST_GROUP].item()
 
 
 def _knots(values: np.ndarray) -> tuple[float, ...]:
-    """Nothing is known past the outer two, and their terms carry that into the intervals."""
+    """A curve's knots. Nothing is known past the outer two, and their terms carry that into the intervals."""
     low, high = _ends(values)
     inner = np.quantile(values, KNOTS, method="nearest").clip(low, high)
     knots = np.unique(np.round([low, *inner, high], 6))
@@ -198,6 +196,6 @@ def _knots(values: np.ndarray) -> tuple[float, ...]:
 
 
 def _hinges(values: np.ndarray, knots: tuple[float, ...]) -> np.ndarray:
-    """Each changes the slope from its knot outwards."""
+    """A hinge function for each knot, which changes the slope from there outwards."""
     outwards = np.where(np.arange(len(knots)) < len(knots) / 2, -1, 1)
     return np.maximum(outwards * (values[:, None] - knots), 0)

@@ -1,9 +1,9 @@
-"""Comparing scenarios, a batch of rollouts at a time."""
+"""Comparing scenarios a batch of rollouts at a time, with intervals that allow for the fitted models."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,15 @@ from scipy.stats import entropy
 from grail.core.records import ABSENT
 from grail.evaluation.levels import MISSING, is_identifier, people_levels
 from grail.evaluation.measures import Estimate
+from grail.evaluation.verdict import standing
 from grail.logs.dataset import Dataset
 from grail.outcomes.predictor import OutcomeModel, sensitivity_bound
 from grail.simulation.exposure import (
     Attribute,
     Measure,
     Name,
-    Ratio,
     Support,
+    Values,
     item_attributes,
     measures,
     share,
@@ -29,9 +30,45 @@ from grail.simulation.recommender import Recommender
 from grail.simulation.rollouts import Population, Rollouts
 
 
-# MERGED: Ratios over any number of rollouts, in bounded memory, with intervals that allow for the fitted models.  # noqa: E501
+class Measures(TypedDict):
+    """What sessions were like under a scenario, or the difference between two."""
+
+    session: dict[str, Estimate]
+    diversity: dict[str, Estimate]
+    exposure: NotRequired[dict[str, dict[str, dict[str, Estimate]]]]  # by attribute, level, shown or chosen
+    outcome: Estimate | None
+
+
+class ScenarioResult(Measures):
+    name: str
+    settings: dict[str, Any]  # the `Scenario`, as JSON
+    by_step: NotRequired[dict[str, dict[str, dict[str, dict[str, Estimate]]]]]  # as `exposure`, then by step
+    support: NotRequired[dict[str, Estimate]]
+    items_chosen: int
+    effective_items: float | None
+
+
+class Subgroup(Estimate):
+    by: str
+    level: str
+    people: int
+
+
+class Difference(Measures):
+    scenario: str
+    reference: str
+    subgroups: list[Subgroup]
+    sensitivity: dict[str, float] | None  # see `sensitivity_bound`
+
+
+class Compared(TypedDict):
+    scenarios: list[ScenarioResult]
+    differences: list[Difference]
+    expected_beyond_support: dict[str, float] | None
+
+
 class Tally:
-    """For K measures in G groups. A measure is a ratio of sums, such as choices of one kind to all choices.
+    """Running sums for K measures in G groups, in bounded memory. A measure is a ratio of sums.
 
     Each rollout gives a part and a whole. A difference between scenarios gives two of each, and is the first
     ratio less the second. So a person who chooses nothing under one scenario still counts under the other.
@@ -57,11 +94,11 @@ class Tally:
             self._refitted[model] = self._refitted[model] + sums
 
     def estimate(self, group: int, measure: int) -> Estimate:
-        """The variances of the draws and of each model's refits add up. `from_…` gives their roots."""
+        """A ratio and its interval, from the variances of draws and refits. `from_…` gives their roots."""
         sums, products = self._sums[:, measure, group], self._products[:, :, measure, group]
         wholes, signs = sums[1::2], np.array([1, -1])[: len(sums) // 2]
         if not wholes.all():
-            return {"value": None, "low": None, "high": None}
+            return cast(Estimate, {"value": None, "low": None, "high": None})  # nothing counted
         ratios = sums[::2] / wholes
         mean, freedom = ratios @ signs, np.min(wholes**2 / products.diagonal()[1::2]) - 1
         if freedom < 0.5:
@@ -83,14 +120,12 @@ class Tally:
             # Satterthwaite's approximation: a variance from a few refits is itself uncertain.
             margin = stdtrit(1 / np.sum((variances / variance) ** 2 / freedoms), 0.975) * np.sqrt(variance)
         sources = {f"from_{name}": float(np.sqrt(part[0])) for name, part in parts.items()}
-        return {"value": float(mean), "low": float(mean - margin), "high": float(mean + margin), **sources}
-
-
-Values = dict[Name, Ratio]
+        ends = {"value": float(mean), "low": float(mean - margin), "high": float(mean + margin)}
+        return cast(Estimate, ends | sources)
 
 
 class ScenarioComparison:
-    """Every scenario is compared with the first, on the same `people` and the same draws."""
+    """Compares every scenario with the first, on the same `people` and the same draws."""
 
     def __init__(
         self,
@@ -104,11 +139,10 @@ class ScenarioComparison:
         acted_on = [name for recommender in recommenders for name in recommender.scenario.attributes]
         self.attributes = item_attributes(dataset.tables, acted_on)
         steered = [attribute for attribute in self.attributes if attribute.name in acted_on]
-        self._support = Support(dataset, population, steered, predictor) if len(dataset.scored) else None
+        self._support = Support(dataset, steered, predictor) if len(dataset.scored) else None
         traits = _moderators(predictor, acted_on) if predictor else []
-        self._groupings = dict(
-            _groupings(dataset, population, people, steered or self.attributes[:1], traits)
-        )
+        starting = steered or self.attributes[:1]
+        self._groupings = dict(_groupings(dataset, population, people, starting, traits))
         self._tallies: dict[tuple[int, str], Tally] = defaultdict(Tally)
         self._names: dict[tuple[int, str], list[Name]] = {}
         self._times_chosen = np.zeros((len(recommenders), len(dataset.tables.items)))
@@ -116,13 +150,10 @@ class ScenarioComparison:
         self._total_weight = 0.0
 
     def add(self, rollouts: Sequence[Sequence[Rollouts]]) -> None:
-        """By scenario, the policy's rollouts and then its refits'. These hold only the first of the rows."""
+        """Takes each scenario's rollouts: the policy's, then its refits', which hold only the first rows."""
         person = rollouts[0][0].trajectories.start.person
         weights = self._population.weights[person, None]
-        member = [
-            level.codes[person, None] == np.arange(len(level.categories))
-            for level in self._groupings.values()
-        ]
+        member = (np.eye(len(one.categories))[one.codes[person]] for one in self._groupings.values())
         groups = np.hstack([weights, *(weights * marks for marks in member)])
         self._total_weight += weights.sum()
         for index, fits in enumerate(rollouts):
@@ -130,7 +161,7 @@ class ScenarioComparison:
             sessions, steps = zip(*(measures(fit, self.attributes) for fit in fits), strict=True)
             self._count((index, "sessions"), sessions, weights)
             self._count((index, "steps"), steps, weights)
-            self._count((index, "support"), [dict(self._beyond(index, fits[0]))], weights)
+            self._count((index, "support"), [dict(self._beyond(index, fits[0], weights))], weights)
             chosen = main.actions.item != ABSENT
             np.add.at(self._times_chosen[index], main.actions.item[chosen], (weights * chosen)[chosen])
             if not index:
@@ -138,35 +169,33 @@ class ScenarioComparison:
             else:
                 self._count((index, "differences"), sessions, weights, reference)
             if self._predictor:
-                design = self._population.afterwards(self._predictor.design, main)
-                self._designs[index] = self._designs[index] + weights[:, 0] @ design
                 outcomes = [fit.outcome for fit in fits]
                 self._count_outcomes((index, "outcome"), outcomes, groups)
                 if index:
-                    shifts = [
-                        ours - theirs.outcome for ours, theirs in zip(outcomes, rollouts[0], strict=True)
-                    ]
+                    shifts = [one - two.outcome for one, two in zip(outcomes, rollouts[0], strict=True)]
                     self._count_outcomes((index, "outcome difference"), shifts, groups)
 
-    def results(self) -> dict[str, Any]:
-        scenarios = [recommender.scenario for recommender in self._recommenders]
+    def results(self) -> Compared:
+        count = len(self._recommenders)
         return {
-            "scenarios": [
-                {"name": scenario.name, "settings": scenario.model_dump(mode="json"), **self._scenario(index)}
-                for index, scenario in enumerate(scenarios)
-            ],
-            "differences": [
-                {"scenario": scenario.name, "reference": scenarios[0].name, **self._difference(index)}
-                for index, scenario in enumerate(scenarios)
-                if index
-            ],
+            "scenarios": [self._scenario(index) for index in range(count)],
+            "differences": [self._difference(index) for index in range(1, count)],
             "expected_beyond_support": self._support.expected if self._support else None,
         }
 
-    def _beyond(self, index: int, rollouts: Rollouts) -> Iterator[Measure]:
+    def _beyond(self, index: int, rollouts: Rollouts, weights: np.ndarray) -> Iterator[Measure]:
+        """The measures of support. It also adds up the design, since final states are costly to build."""
         free = self._recommenders[index].unanchored(rollouts.trajectories.items_before())
         yield ("session", "without_quota"), share(free, rollouts.trajectories.actions.taken)
         yield from self._support.measures(rollouts) if self._support else ()
+        if predictor := self._predictor:
+            finals = self._population.final_states(rollouts.trajectories)
+            parts = [
+                (predictor.design(one), predictor.exposure(one), predictor.odd_amount(one)) for one in finals
+            ]
+            design, exposure, odd = map(np.concatenate, zip(*parts, strict=True))
+            self._designs[index] = self._designs[index] + weights[:, 0] @ design
+            yield from self._support.outcome_measures(exposure, odd) if self._support else ()
 
     def _count(
         self, key: tuple[int, str], fits: Sequence[Values], weights: np.ndarray, less: Sequence[Values] = ()
@@ -186,44 +215,49 @@ class ScenarioComparison:
         refitted = {"predictor": main[1:]} | ({"policy": np.array(refits)[:, 0]} if refits else {})
         self._tallies[key].add(main[0], groups, refitted)
 
-    def _scenario(self, index: int) -> dict[str, Any]:
-        times = self._times_chosen[index]
+    def _scenario(self, index: int) -> ScenarioResult:
+        scenario, times = self._recommenders[index].scenario, self._times_chosen[index]
         return {
-            **self._nested(index, "sessions", "steps", "support"),
+            "name": scenario.name,
+            "settings": scenario.model_dump(mode="json"),
+            **self._measures(index, "outcome", "sessions", "steps", "support"),
             "items_chosen": int(np.count_nonzero(times)),
             "effective_items": float(np.exp(entropy(times))) if times.any() else None,
-            "outcome": self._tallies[index, "outcome"].estimate(0, 0) if self._predictor else None,
         }
 
-    def _difference(self, index: int) -> dict[str, Any]:
-        results = self._nested(index, "differences")
-        if not self._predictor:
-            return results | {"outcome": None, "subgroups": [], "sensitivity": None}
-        tally, groups = self._tallies[index, "outcome difference"], itertools.count(1)
-        shift = (self._designs[index] - self._designs[0]) / self._total_weight
-        subgroups = [
-            {"by": name, "level": label, "people": int(people), **tally.estimate(next(groups), 0)}
-            for name, level in self._groupings.items()
-            for label, people in level.value_counts().items()
-        ]
-        outcome, sensitivity = tally.estimate(0, 0), sensitivity_bound(self._predictor, shift)
-        if outcome["low"] is None or outcome["high"] is None or outcome["low"] <= 0 <= outcome["high"]:
-            sensitivity["bound"] = 0.0  # zero is inside the interval already
-        return results | {
-            "outcome": outcome,
+    def _difference(self, index: int) -> Difference:
+        found = self._measures(index, "outcome difference", "differences")
+        subgroups: list[Subgroup] = []
+        sensitivity = None
+        if self._predictor and found["outcome"]:
+            tally, groups = self._tallies[index, "outcome difference"], itertools.count(1)
+            subgroups = [
+                {"by": name, "level": label, "people": int(people), **tally.estimate(next(groups), 0)}
+                for name, level in self._groupings.items()
+                for label, people in level.value_counts().items()
+            ]
+            shift = (self._designs[index] - self._designs[0]) / self._total_weight
+            sensitivity = sensitivity_bound(self._predictor, shift)
+            if standing(found["outcome"]) == "tied":
+                sensitivity["bound"] = 0.0  # zero is inside the interval already
+        return {
+            "scenario": self._recommenders[index].scenario.name,
+            "reference": self._recommenders[0].scenario.name,
+            **found,
             "subgroups": [group for group in subgroups if group["value"] is not None],
             "sensitivity": sensitivity,
         }
 
-    def _nested(self, index: int, *kinds: str) -> dict[str, Any]:
-        results: dict[str, Any] = {}
+    def _measures(self, index: int, outcome: str, *kinds: str) -> Measures:
+        """The estimates of these tallies, nested by their names."""
+        results: dict = {"outcome": self._tallies[index, outcome].estimate(0, 0) if self._predictor else None}
         for kind in kinds:
             for column, (*path, last) in enumerate(self._names[index, kind]):
                 branch = results
                 for name in path:
                     branch = branch.setdefault(str(name), {})
                 branch[str(last)] = self._tallies[index, kind].estimate(0, column)
-        return results
+        return cast(Measures, results)
 
 
 def _moderators(predictor: OutcomeModel, acted_on: Sequence[str]) -> list[str]:
@@ -240,10 +274,8 @@ def _groupings(
     person = population.take(np.arange(min(people, len(population))))[0]
     current = population.starts(person).history.current_item
     columns = {
-        f"starting {attribute.name}": pd.Series(
-            np.array([*attribute.levels, MISSING])[attribute.codes[current]]
-        )
-        for attribute in attributes
+        f"starting {one.name}": pd.Series(np.array([*one.levels, MISSING])[one.codes[current]])
+        for one in attributes
     }
     for name, cells in (*columns.items(), *dataset.tables.people.iloc[person].filter(traits).items()):
         if not is_identifier(cells) and len((level := people_levels(cells, bins=3)).categories) > 1:

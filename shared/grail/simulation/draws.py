@@ -61,7 +61,7 @@ def chance_of_drawing(
 
 
 def _sum_over_orders(slate: Candidates, passed_over: np.ndarray, in_order: bool) -> np.ndarray:
-    """Follows the chance of each set of columns being the ones still to draw: 2^M sets, and not M! orders."""
+    """A slate's chance, summed by the sets of columns still to draw: 2^M sets, and not M! orders."""
     count, size = slate.item.shape
     chances = {tuple(range(size)): np.ones(count)}
     for _ in range(size):

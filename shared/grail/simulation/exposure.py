@@ -1,8 +1,7 @@
-"""What simulated people are shown and choose, and how varied it is."""
+"""Measures of rollouts: what people are shown and choose, its variety, and how far it leaves the log."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,14 +11,23 @@ from grail.evaluation.levels import MOST_LEVELS, is_identifier, levels
 from grail.logs.dataset import Dataset
 from grail.outcomes.inputs import final_batches
 from grail.outcomes.predictor import OutcomeModel
-from grail.simulation.rollouts import Population, Rollouts
+from grail.simulation.rollouts import Rollouts
 
 MOST_ATTRIBUTES = 6
 SAME = "same as the current item"
-
 Name = tuple[str | int, ...]  # the path to a measure in the results
 Ratio = tuple[np.ndarray, np.ndarray]  # [B] parts and wholes, each to be summed over people
 Measure = tuple[Name, Ratio]
+Values = dict[Name, Ratio]
+BATCH = 4096
+USUAL = 0.95  # of real trajectories
+ITEMS = "Options that no logged slate offered"
+MOVES = "Moves from one item to the next that nobody made"
+SIZES = "Slates of a size that the log lacks"
+MIXES = "Slates with a mix of {} that the log lacks"
+LENGTH = "Steps past the longest logged session"
+AMOUNT = "People who choose more or fewer items in all than real ones did"
+UNUSUAL = "Sessions outside the usual range, as the predictor sees them"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +39,7 @@ class Attribute:
 
 
 def item_attributes(tables: Tables, first: Sequence[str] = ()) -> list[Attribute]:
-    """Those named in `first`, then words before numbers, the fewer levels the sooner."""
+    """The attributes to report: those in `first`, then words before numbers, fewest levels first."""
     items = tables.items.drop(columns="title", errors="ignore")
     columns = {name: cells for name, cells in items.items() if cells.nunique() > 1}
     if len(items) <= MOST_LEVELS:
@@ -50,18 +58,16 @@ def _attribute(name: str, cells: pd.Series) -> Attribute:
     return Attribute(name, list(level.categories), codes.astype(np.int32), values.astype(np.int32))
 
 
-def measures(
-    rollouts: Rollouts, attributes: Sequence[Attribute]
-) -> tuple[dict[Name, Ratio], dict[Name, Ratio]]:
-    """Those of whole sessions, and those of each step."""
+def measures(rollouts: Rollouts, attributes: Sequence[Attribute]) -> tuple[Values, Values]:
+    """The measures of whole sessions, and those of each step."""
     actions = rollouts.trajectories.actions
     # People go on the last axis, since NumPy is slow over a short one.
     slates, chosen, before = (
         np.ascontiguousarray(items.T, dtype=np.intp)
         for items in (rollouts.slates, actions.item, rollouts.trajectories.items_before())
     )
-    steps: dict[Name, Ratio] = {}
-    sessions: dict[Name, Ratio] = {
+    steps: Values = {}
+    sessions: Values = {
         ("session", "slates"): per_person(actions.taken.sum(axis=1)),
         ("session", "declined"): share(actions.declined, actions.taken),
     }
@@ -111,30 +117,14 @@ def _variety(values: np.ndarray) -> Ratio:
     return differing / pairs.clip(min=1), pairs > 0
 
 
-# MERGED: How far rollouts go beyond what a log has seen.
-BATCH = 4096
-USUAL = 0.95  # of real trajectories
-ITEMS = "Options that no logged slate offered"
-MOVES = "Moves from one item to the next that nobody made"
-SIZES = "Slates of a size that the log lacks"
-MIXES = "Slates with a mix of {} that the log lacks"
-LENGTH = "Steps past the longest logged session"
-AMOUNT = "People who choose more or fewer items in all than real ones did"
-UNUSUAL = "Sessions outside the usual range, as the predictor sees them"
-
-
 class Support:
-    """`expected` says how often new real people would go as far: the share of cases that the log saw once."""
+    """How far rollouts go beyond what a log has seen.
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        population: Population,
-        mixes: Sequence[Attribute],
-        predictor: OutcomeModel | None,
-    ) -> None:
-        self._mixes, self._item_count, self._predictor = mixes, len(dataset.tables.items), predictor
-        self._population = population
+    `expected` says how often new real people would go as far: the share of cases that the log saw once.
+    """
+
+    def __init__(self, dataset: Dataset, mixes: Sequence[Attribute], predictor: OutcomeModel | None) -> None:
+        self._mixes, self._item_count = mixes, len(dataset.tables.items)
         cases: dict[str, list[np.ndarray]] = {}
         rows = dataset.scored[dataset.actions["repeat"].to_numpy()[dataset.scored] == 0]
         for batch in batches(len(rows), BATCH):
@@ -145,18 +135,19 @@ class Support:
         counts = {name: pd.Series(np.concatenate(keys)).value_counts() for name, keys in cases.items()}
         self._seen = {name: times.index.to_numpy() for name, times in counts.items()}
         self._longest = dataset.actions["session_number"].iloc[rows].value_counts().max()
-        self.expected: dict[str, Any] = {
+        self.expected = {
             name: float((times == 1).sum() / max(times.sum(), 1)) for name, times in counts.items()
         } | {LENGTH: 0.0}
         if predictor:
-            real = np.vstack([predictor.exposure(states) for states, _ in final_batches(dataset)])
+            parts = [
+                (predictor.exposure(one), predictor.odd_amount(one)) for one, _ in final_batches(dataset)
+            ]
+            real, odd = map(np.concatenate, zip(*parts, strict=True))
             self._centre = real.mean(axis=0)
             # The ridge keeps a direction in which nobody moved from counting for nothing.
             self._precision = np.linalg.inv(np.cov(real.T, ddof=0) + 1e-3 * np.eye(real.shape[1]))
             self._furthest = np.quantile(self._distance(real), USUAL) + 1e-6
-            self.expected[UNUSUAL] = 1 - USUAL
-            odd = [predictor.odd_amount(states) for states, _ in final_batches(dataset)]
-            self.expected[AMOUNT] = float(np.concatenate(odd).mean())
+            self.expected |= {UNUSUAL: 1 - USUAL, AMOUNT: float(odd.mean())}
 
     def measures(self, rollouts: Rollouts) -> Iterator[Measure]:
         trajectories = rollouts.trajectories
@@ -165,11 +156,11 @@ class Support:
             new = ~np.isin(keys, self._seen[name])
             yield ("support", name), share(new, counted, axis=tuple(range(1, keys.ndim)))
         yield ("support", LENGTH), share(np.arange(actions.item.shape[1]) >= self._longest, actions.taken)
-        if self._predictor:
-            distance = self._distance(self._population.afterwards(self._predictor.exposure, trajectories))
-            yield ("support", UNUSUAL), per_person(distance > self._furthest)
-            odd = self._population.afterwards(self._predictor.odd_amount, trajectories)
-            yield ("support", AMOUNT), per_person(odd)
+
+    def outcome_measures(self, exposure: np.ndarray, odd_amount: np.ndarray) -> Iterator[Measure]:
+        """The same as the predictor sees it, from its measures of the final states."""
+        yield ("support", UNUSUAL), per_person(self._distance(exposure) > self._furthest)
+        yield ("support", AMOUNT), per_person(odd_amount)
 
     def _cases(
         self, slates: np.ndarray, before: np.ndarray, chosen: np.ndarray
@@ -177,11 +168,8 @@ class Support:
         """An integer for each case of a kind, and which of them count."""
         shown = slates != ABSENT
         yield ITEMS, slates, shown
-        yield (
-            MOVES,
-            before.astype(np.int64) * self._item_count + chosen,
-            (before != ABSENT) & (chosen != ABSENT),
-        )
+        moved = (before != ABSENT) & (chosen != ABSENT)
+        yield MOVES, before.astype(np.int64) * self._item_count + chosen, moved
         yield SIZES, shown.sum(axis=-1), shown.any(axis=-1)
         for attribute in self._mixes:
             # A sum of hashes tells one mix from another, whatever the order.

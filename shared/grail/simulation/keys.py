@@ -1,4 +1,4 @@
-"""What a rollout's random draws depend on."""
+"""The keys of a rollout's random draws."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,7 +11,7 @@ from grail.core.records import Rows, States
 
 @dataclass(frozen=True, eq=False)
 class Keys:
-    """No key names the scenario, so scenarios share their draws and differ only by their rules."""
+    """A key for each state. None names the scenario, so scenarios share draws and differ only by rules."""
 
     seed: int
     person: np.ndarray  # [B] `id_keys` of the ids

@@ -20,102 +20,14 @@ from grail.simulation.draws import Candidates, chance_of_drawing, draw
 from grail.simulation.keys import Keys
 from grail.simulation.scenario import Group, Rules, Scenario
 
-
-# MERGED: The terms, such as a price, on which a simulated slate offers an item.
-def typical_offers(dataset: Dataset) -> np.ndarray:
-    """[N + 1] each item's logged offer with the fewest blanks, nearest its medians and its commonest labels.
-
-    A real offer, since medians taken column by column may be a combination that never occurs. ABSENT for an
-    item that was never offered.
-    """
-    options = dataset.events.options
-    offers = dataset.tables.offers.iloc[options.offer].reset_index(drop=True)
-    distance = np.zeros(len(options.item))
-    for _, cells in offers.items():
-        distance += _distance(cells, options.item).fillna(0).to_numpy()
-    order = np.lexsort([distance, offers.isna().sum(axis="columns"), options.item])
-    items, firsts = np.unique(options.item[order], return_index=True)
-    typical = np.full(len(dataset.tables.items) + 1, ABSENT)
-    typical[items] = options.offer[order[firsts]]
-    return typical
-
-
-def _distance(cells: pd.Series, item: np.ndarray) -> pd.Series:
-    by_item = cells.groupby(item)
-    if pd.api.types.is_float_dtype(cells):
-        return (cells - by_item.transform("median")).abs() / by_item.transform("std")
-    return 1 - cells.groupby([item, cells]).transform("size") / by_item.transform("size")
-
-
-# MERGED: The candidates of histories that have been met before.
-# MERGED: Many simulated people reach the same history, and a refit walks nearly the same paths as its policy.
-MOST_BYTES = 64_000_000  # for one scenario. The histories met first, which are the commonest, stay.
+CACHE_BYTES = 64_000_000  # for one scenario. The histories met first, which are the commonest, stay.
 BYTES_PER_KEY = 120  # beside its content
-
-
-class CandidateCache:
-    """For a retriever that reads only the items of a history, and which of them are of this session."""
-
-    def __init__(self) -> None:
-        self._shelves: dict[int, _Shelf] = {}
-        self._room = MOST_BYTES
-        self._busy = threading.Lock()
-
-    def pool(self, states: States, anchor: int, rank: Callable[[States], Candidates]) -> Candidates:
-        """`rank` is asked once about each new history. An anchor's pools must all be of one width."""
-        history = states.history
-        codes = np.ascontiguousarray(2 * history.item + history.same_session, dtype=np.int32)
-        keys = codes.view(f"V{4 * codes.shape[1]}").ravel().tolist()
-        with self._busy:
-            shelf = self._shelves.get(anchor)
-            known = shelf.rows if shelf else {}
-            rows = np.fromiter(map(known.get, keys, repeat(-1)), int, len(keys))
-            if shelf and rows.min() >= 0:
-                return shelf.take(rows)
-            examples = {keys[state]: state for state in np.flatnonzero(rows < 0).tolist()}
-            found = rank(states[np.array(list(examples.values()))])
-            shelf = self._shelves.setdefault(anchor, _Shelf(found))
-            shelf.add(list(examples), found)
-            rows[rows < 0] = [shelf.rows[keys[state]] for state in np.flatnonzero(rows < 0).tolist()]
-            pool = shelf.take(rows)
-            size = len(examples) * (len(keys[0]) + BYTES_PER_KEY + shelf.row_bytes)
-            if size <= self._room:
-                self._room -= size
-            else:
-                shelf.forget(list(examples))
-            return pool
-
-
-class _Shelf:
-    """Pools of one width, in arrays that grow."""
-
-    def __init__(self, example: Candidates) -> None:
-        self.rows: dict[bytes, int] = {}
-        self._arrays = [array[:0].copy() for array in vars(example).values()]
-        self.row_bytes = sum(array[0].nbytes for array in vars(example).values())
-
-    def take(self, rows: np.ndarray) -> Candidates:
-        return Candidates(*(array.take(rows, axis=0) for array in self._arrays))
-
-    def add(self, keys: list[bytes], pool: Candidates) -> None:
-        start, end = len(self.rows), len(self.rows) + len(keys)
-        if end > len(self._arrays[0]):
-            more = (0, end + end // 4 - len(self._arrays[0])), (0, 0)
-            self._arrays = [np.pad(array, more) for array in self._arrays]
-        Candidates(*self._arrays).put(slice(start, end), pool)
-        self.rows.update(zip(keys, range(start, end), strict=True))
-
-    def forget(self, last_keys: list[bytes]) -> None:
-        for key in last_keys:
-            del self.rows[key]
-
-
 MOST_CELLS = 1_000_000  # states times candidates, at once
 LARGEST_REORDERED = 12  # a slate's chance then sums over 4,096 sets of its items
 
 
 class Recommender:
-    """Checks the scenario against the log when it is made. States must use the log's items."""
+    """The slates of a scenario, which is checked against the log. States must use the log's items."""
 
     def __init__(
         self,
@@ -137,14 +49,14 @@ class Recommender:
         self.item_keys = np.append(id_keys(dataset.tables.items.index), id_keys([""]))
         self._offers = typical_offers(dataset)
         # A user's function may read the person, and the others read nothing but the history.
-        self._memory = None if scenario.retriever == "custom" else CandidateCache()
+        self._cache = None if scenario.retriever == "custom" else CandidateCache()
         if scenario.retriever != "replay":
             openers = dataset.actions.drop_duplicates("session_number").query("size == 0")["item"].to_numpy()
             used_up = 0 if self.repeats else scenario.horizon - 1 + (len(openers) > 0)
             self._rules.check_supply(openers, used_up)
 
     def slates(self, states: States, keys: Keys) -> Slates:
-        """Always full, but replay gives a slate as logged, and an empty one when the log has no more."""
+        """A full slate for each state. Replay gives one as logged, and an empty one after the log's last."""
         if isinstance(self._retriever, ReplayRetriever):
             return self._arrange(self._retriever.slates(states), keys)
         items = np.full((len(states), self.scenario.size), ABSENT)
@@ -175,7 +87,7 @@ class Recommender:
     def _choose_retriever(
         self, dataset: Dataset, fitted: LearnedRetriever | None, custom: Retriever | None
     ) -> Retriever | None:
-        """None for random slates, which are drawn here with the rollout's keys."""
+        """The scenario's retriever, or None for random slates, which are drawn with the rollout's keys."""
         name = self.scenario.retriever
         if name == "learned" and fitted is None:
             raise self._rules.refusal(
@@ -204,17 +116,14 @@ class Recommender:
             alike, groups = np.flatnonzero(anchors == anchor), self._rules.groups(anchor)
             for batch in batches(len(alike), MOST_CELLS // width + 1):
                 rows = alike[batch]
-                yield (
-                    rows,
-                    groups,
-                    self._pool(states if len(rows) == len(states) else states[rows], groups, anchor),
-                )
+                asked = states if len(rows) == len(states) else states[rows]
+                yield rows, groups, self._pool(asked, groups, anchor)
 
     def _pool(self, states: States, groups: list[Group], anchor: int) -> Candidates:
         if self._retriever is None:
             return self._whole_pool(states, groups)
         rank = partial(self._ranked_pool, self._retriever, groups=groups)
-        return rank(states) if self._memory is None else self._memory.pool(states, anchor, rank)
+        return rank(states) if self._cache is None else self._cache.pool(states, anchor, rank)
 
     def _whole_pool(self, states: States, groups: list[Group]) -> Candidates:
         group, item = np.nonzero([group.allowed for group in groups])
@@ -225,7 +134,7 @@ class Recommender:
         return Candidates(item, np.where(real, group, ABSENT), real * self._rules.boosts[item])
 
     def _ranked_pool(self, retriever: Retriever, states: States, groups: list[Group]) -> Candidates:
-        """Each group is asked for apart, since an overall top might hold none of a group's items."""
+        """The best candidates of each group, asked for apart, since an overall top might hold none."""
         temperature = self.scenario.temperature
         counts = [
             min(self.scenario.candidates, int(g.allowed.sum())) if temperature else g.places for g in groups
@@ -284,3 +193,88 @@ class Recommender:
                 f"a drawn and reordered slate's chance takes too long above {LARGEST_REORDERED} items. "
                 'Set order = "ranked", or lower size.'
             )
+
+
+def typical_offers(dataset: Dataset) -> np.ndarray:
+    """[N + 1] each item's logged offer with the fewest blanks, nearest its medians and its commonest labels.
+
+    A real offer, since medians taken column by column may be a combination that never occurs. ABSENT for an
+    item that was never offered.
+    """
+    options = dataset.events.options
+    offers = dataset.tables.offers.iloc[options.offer].reset_index(drop=True)
+    distance = np.zeros(len(options.item))
+    for _, cells in offers.items():
+        distance += _distance(cells, options.item).fillna(0).to_numpy()
+    order = np.lexsort([distance, offers.isna().sum(axis="columns"), options.item])
+    items, firsts = np.unique(options.item[order], return_index=True)
+    typical = np.full(len(dataset.tables.items) + 1, ABSENT)
+    typical[items] = options.offer[order[firsts]]
+    return typical
+
+
+def _distance(cells: pd.Series, item: np.ndarray) -> pd.Series:
+    by_item = cells.groupby(item)
+    if pd.api.types.is_float_dtype(cells):
+        return (cells - by_item.transform("median")).abs() / by_item.transform("std")
+    return 1 - cells.groupby([item, cells]).transform("size") / by_item.transform("size")
+
+
+class CandidateCache:
+    """The candidates of histories met before, for a retriever that reads only a history's items.
+
+    Many simulated people reach the same history, and a refit walks nearly the same paths as its policy.
+    """
+
+    def __init__(self) -> None:
+        self._tables: dict[int, _Table] = {}
+        self._room = CACHE_BYTES
+        self._lock = threading.Lock()
+
+    def pool(self, states: States, anchor: int, rank: Callable[[States], Candidates]) -> Candidates:
+        """`rank` is asked once about each new history. An anchor's pools must all be of one width."""
+        history = states.history
+        codes = np.ascontiguousarray(2 * history.item + history.same_session, dtype=np.int32)
+        keys = codes.view(f"V{4 * codes.shape[1]}").ravel().tolist()
+        with self._lock:
+            table = self._tables.get(anchor)
+            known = table.rows if table else {}
+            rows = np.fromiter(map(known.get, keys, repeat(-1)), int, len(keys))
+            if table and rows.min() >= 0:
+                return table.take(rows)
+            examples = {keys[state]: state for state in np.flatnonzero(rows < 0).tolist()}
+            found = rank(states[np.array(list(examples.values()))])
+            table = self._tables.setdefault(anchor, _Table(found))
+            table.add(list(examples), found)
+            rows[rows < 0] = [table.rows[keys[state]] for state in np.flatnonzero(rows < 0).tolist()]
+            pool = table.take(rows)
+            size = len(examples) * (len(keys[0]) + BYTES_PER_KEY + table.row_bytes)
+            if size <= self._room:
+                self._room -= size
+            else:
+                table.forget(list(examples))
+            return pool
+
+
+class _Table:
+    """Pools of one width, in arrays that grow."""
+
+    def __init__(self, example: Candidates) -> None:
+        self.rows: dict[bytes, int] = {}
+        self._arrays = [array[:0].copy() for array in vars(example).values()]
+        self.row_bytes = sum(array[0].nbytes for array in vars(example).values())
+
+    def take(self, rows: np.ndarray) -> Candidates:
+        return Candidates(*(array.take(rows, axis=0) for array in self._arrays))
+
+    def add(self, keys: list[bytes], pool: Candidates) -> None:
+        start, end = len(self.rows), len(self.rows) + len(keys)
+        if end > len(self._arrays[0]):
+            more = (0, end + end // 4 - len(self._arrays[0])), (0, 0)
+            self._arrays = [np.pad(array, more) for array in self._arrays]
+        Candidates(*self._arrays).put(slice(start, end), pool)
+        self.rows.update(zip(keys, range(start, end), strict=True))
+
+    def forget(self, last_keys: list[bytes]) -> None:
+        for key in last_keys:
+            del self.rows[key]

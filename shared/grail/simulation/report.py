@@ -1,10 +1,10 @@
 """The report of `simulate`."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import tomli_w
 from matplotlib.figure import Figure
 
@@ -21,14 +21,15 @@ from grail.report.page import (
     short,
     wrapped,
 )
+from grail.simulation.comparison import Difference, ScenarioResult
 from grail.simulation.exposure import SAME
 from grail.simulation.scenario import Scenario
+from grail.simulation.verdict import Findings
 
-Results = Mapping[str, Any]
 MOST_PANELS = 3
 
 
-def simulation_report(results: Results) -> str:
+def simulation_report(results: Findings) -> str:
     scenarios = [Scenario(**scenario["settings"]) for scenario in results["scenarios"]]
     written = [scenario.model_dump(mode="json", exclude_defaults=True) for scenario in scenarios]
     return render(
@@ -42,8 +43,8 @@ def simulation_report(results: Results) -> str:
 
 
 @embedded_wide
-def _exposure(scenarios: Sequence[Results], attribute: str, *, width: float) -> Figure:
-    """The levels that are chosen most, and keeping to the current item's."""
+def _exposure(scenarios: Sequence[ScenarioResult], attribute: str, *, width: float) -> Figure:
+    """Shares by step: of the levels that are chosen most, and of keeping to the current item's."""
     shares = scenarios[0]["exposure"][attribute]
     chosen = {
         level: sum(one["exposure"][attribute][level]["chosen"]["value"] or 0 for one in scenarios)
@@ -54,17 +55,14 @@ def _exposure(scenarios: Sequence[Results], attribute: str, *, width: float) -> 
     columns, across = (len(panels), 3) if width == WIDE else (1, 1)
     rows, legend_rows = len(panels) // columns, math.ceil(len(scenarios) / across)
     figure = Figure((width, 0.7 + 1.7 * rows + 0.22 * legend_rows))
-    for axes, level in zip(
-        figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).flat, panels, strict=True
-    ):
+    grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
+    for axes, level in zip(grid.flat, panels, strict=True):
         lines = []
         for scenario, colour in zip(scenarios, np.resize(COLOURS, len(scenarios)), strict=True):
+            by_step = scenario["by_step"][attribute][level]
             shown, picked = (
-                np.array(
-                    [[found[key] for found in steps.values()] for key in ("value", "low", "high")],
-                    dtype=float,
-                )
-                for steps in (scenario["by_step"][attribute][level][kind] for kind in ("shown", "chosen"))
+                pd.DataFrame(by_step[kind], ["value", "low", "high"], dtype=float).to_numpy()
+                for kind in ("shown", "chosen")
             )
             steps = np.arange(1, picked.shape[1] + 1)
             lines += axes.plot(steps, picked[0], "o-", color=colour, markersize=3)
@@ -79,7 +77,8 @@ def _exposure(scenarios: Sequence[Results], attribute: str, *, width: float) -> 
     return figure
 
 
-def _subgroups(difference: Results) -> Picture:
+def _subgroups(difference: Difference) -> Picture:
+    assert difference["outcome"]
     groups = [Mark(f"{group['by']}: {group['level']}", group, GREY) for group in difference["subgroups"]]
     axis = f"{short(difference['scenario'])} minus {short(difference['reference'])}"
     return intervals([Mark("Everyone", difference["outcome"]), *groups], axis)

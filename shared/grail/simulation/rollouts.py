@@ -1,4 +1,4 @@
-"""Who is simulated, where each of them starts, and what they really did from there."""
+"""Rollouts (the GRAIL paper's Algorithm 1): who is simulated, their sessions, and how those are stored."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
@@ -18,6 +18,19 @@ from grail.simulation.keys import Keys
 from grail.simulation.recommender import Recommender
 
 MOST_CELLS = 2_000_000  # people times the steps of their histories, at once
+SCHEMA = pa.schema(
+    {
+        "scenario": pa.string(),
+        "person_id": pa.string(),
+        "replicate": pa.int64(),
+        "step": pa.int64(),
+        "slate": pa.list_(pa.string()),
+        "item_id": pa.string(),
+        "position": pa.int64(),
+        "probability": pa.float64(),
+        "outcome": pa.float64(),
+    }
+)
 
 
 class Population:
@@ -64,25 +77,27 @@ class Population:
         return int(self._slates["person"].value_counts().to_numpy().max(initial=0))
 
     def starts(self, person: np.ndarray) -> States:
-        """Just before their first recorded slate or, if they have none, just after their first action."""
+        """The states just before each person's first slate or, with none, just after their first action."""
         ends = self._start[person]
         history = self._dataset.history(
             ends, ends - self._opener[person], self._session[person], HISTORY_WINDOW
         )
         return States(self._dataset.tables, person, history)
 
-    def afterwards(self, measure: Callable[[States], np.ndarray], trajectories: Trajectories) -> np.ndarray:
-        """A row for each person when their outcome is measured.
+    def final_states(self, trajectories: Trajectories) -> Iterator[States]:
+        """Each person when their outcome is measured, a bounded number at a time.
 
         The simulated session stands in for their first. Their other sessions stay as they were logged.
         """
         person = trajectories.start.person
         earlier = self._start[person] - self._opener[person]
         width = earlier.max() + trajectories.actions.item.shape[1] + self._later[person].max()
-        parts = batches(len(person), MOST_CELLS // width + 1)
-        return np.concatenate(
-            [measure(self._whole(person[rows], trajectories.actions[rows])) for rows in parts]
-        )
+        for rows in batches(len(person), MOST_CELLS // width + 1):
+            yield self._whole(person[rows], trajectories.actions[rows])
+
+    def afterwards(self, measure: Callable[[States], np.ndarray], trajectories: Trajectories) -> np.ndarray:
+        """A row for each person, from their final state."""
+        return np.concatenate([measure(states) for states in self.final_states(trajectories)])
 
     def real(self, person: np.ndarray, steps: int) -> Trajectories:
         """What these distinct people chose from the slates of their first session that has any."""
@@ -120,11 +135,9 @@ def _survey_weights(dataset: Dataset) -> np.ndarray:
     return weights
 
 
-# MERGED: A batch of finished sessions, and its stored form.
-# MERGED: Algorithm 1: retrieve a slate, choose from it, and go on from there.
 @dataclass(frozen=True)
 class SlateEnvironment:
-    """Satisfies `Environment`."""
+    """Algorithm 1: retrieve a slate, choose from it, and go on from there. Satisfies `Environment`."""
 
     recommender: Recommender
     can_decline: bool
@@ -150,7 +163,7 @@ class SlateEnvironment:
                 rows, states, keys = rows[going], states[going], keys[going]
 
     def _choose(self, probabilities: np.ndarray, slates: Slates, keys: Keys) -> np.ndarray:
-        """A race of exponential clocks, keyed by item: a whim for an item follows it into every scenario."""
+        """Draws choices by exponential clocks keyed by item, so that scenarios share a person's noise."""
         items = np.ascontiguousarray(slates.item.T)
         options = np.zeros((len(items) + 1, len(slates.item)), dtype=np.uint64)
         options[:-1] = self.recommender.item_keys[items]
@@ -162,6 +175,8 @@ class SlateEnvironment:
 
 @dataclass(frozen=True, eq=False)
 class Rollouts:
+    """A batch of finished sessions."""
+
     trajectories: Trajectories
     replicate: np.ndarray  # [B]
     slates: np.ndarray  # [B, T, M] rows of Tables.items
@@ -169,11 +184,11 @@ class Rollouts:
     outcome: np.ndarray  # [B, 1 + refits], or [B, 0] with no predictor
 
     @classmethod
-    def of(cls, sessions: SlateEnvironment, policy: Policy, start: States, replicate: np.ndarray) -> Self:
-        shape = len(start), sessions.recommender.scenario.horizon
+    def of(cls, environment: SlateEnvironment, policy: Policy, start: States, replicate: np.ndarray) -> Self:
+        shape = len(start), environment.recommender.scenario.horizon
         actions, probability, shown = History.empty(*shape), np.zeros(shape), []
         # A step holds whole histories, so each is let go before the next.
-        for number, step in enumerate(sessions.steps(policy, start, replicate)):
+        for number, step in enumerate(environment.steps(policy, start, replicate)):
             made, rows = step.choices, slice(None) if len(step.rows) == len(start) else step.rows
             actions.put((rows, number), History.of_choice(made.slates, made.chosen)[:, 0])
             probability[rows, number] = step.probabilities[np.arange(len(made)), made.chosen]
@@ -189,7 +204,7 @@ class Rollouts:
         return replace(self, outcome=outcome)
 
     def to_bytes(self) -> bytes:
-        """They point into the log's tables, so they mean nothing without them."""
+        """The stored form. It points into the log's tables, and means nothing without them."""
         own = {name: value for name, value in vars(self).items() if name != "trajectories"}
         arrays = vars(self.trajectories.actions) | own | {"person": self.trajectories.start.person}
         return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
@@ -203,29 +218,14 @@ class Rollouts:
         return cls(Trajectories(population.starts(arrays.pop("person")), actions), **arrays)
 
 
-# MERGED: Rollouts as users read them: a row for each step, with ids.
-SCHEMA = pa.schema(
-    {
-        "scenario": pa.string(),
-        "person_id": pa.string(),
-        "replicate": pa.int64(),
-        "step": pa.int64(),
-        "slate": pa.list_(pa.string()),
-        "item_id": pa.string(),
-        "position": pa.int64(),
-        "probability": pa.float64(),
-        "outcome": pa.float64(),
-    }
-)
-
-
 def steps_writer(file: BinaryIO) -> parquet.ParquetWriter:
-    """Probabilities and outcomes seldom recur, so a dictionary of them would only cost time and room."""
+    """The writer of `steps_table`s. Probabilities and outcomes seldom recur, so they get no dictionary."""
     recurring = ["scenario", "person_id", "replicate", "step", "slate.list.element", "item_id", "position"]
     return parquet.ParquetWriter(file, SCHEMA, use_dictionary=recurring, write_statistics=["scenario"])
 
 
 def steps_table(scenario: str, rollouts: Rollouts) -> pa.Table:
+    """Rollouts as users read them: a row for each step, with ids."""
     start, actions = rollouts.trajectories.start, rollouts.trajectories.actions
     taken = actions.taken
     row, step = taken.nonzero()
@@ -248,5 +248,5 @@ def steps_table(scenario: str, rollouts: Rollouts) -> pa.Table:
 
 
 def _ids(ids: pa.Array | pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
-    """In one piece, as the values of a list must be."""
+    """The ids of these rows in one piece, as the values of a list must be."""
     return pa.chunked_array(ids.take(rows)).combine_chunks()

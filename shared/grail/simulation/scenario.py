@@ -1,4 +1,4 @@
-"""What a scenario file says."""
+"""A scenario: what its file says, and its filters, quota, boosts and order worked out for a catalogue."""
 
 import difflib
 from collections.abc import Sequence
@@ -17,25 +17,15 @@ from grail.core.settings import NamedOnce, Settings, faults_in, read_toml, respe
 from grail.core.text import as_spelt_in, column_name
 
 LOWEST_TEMPERATURE = 0.05  # below it, the weights of low ranks underflow
-REPLAY_SETTINGS = {
-    "name",
-    "description",
-    "arms",
-    "retriever",
-    "horizon",
-    "order",
-    "sort_by",
-    "decline_ends_session",
-}
-
-
+SLATE_SETTINGS = {"size", "repeats", "temperature", "candidates", "filter", "quota", "boost"}
 Value = Annotated[str, pydantic.StringConstraints(strip_whitespace=True)]
 Values = Annotated[tuple[Value, ...], pydantic.AfterValidator(lambda values: tuple(dict.fromkeys(values)))]
 Column = Annotated[str, pydantic.AfterValidator(column_name)]
+MOST_LISTED = 12
 
 
 class Filter(Settings):
-    """An item that lacks the attribute passes `drop`, and fails `keep`, `min` and `max`."""
+    """Which items may be shown. One that lacks the attribute passes `drop`, and fails the other tests."""
 
     attribute: Column
     keep: Values = ()
@@ -51,7 +41,7 @@ class Filter(Settings):
 
 
 class Quota(Settings):
-    """Exact numbers for each slate. The places left over go to items with other values."""
+    """Exact numbers of items for each slate. The places left over go to items with other values."""
 
     attribute: Column
     same: pydantic.NonNegativeInt | None = None  # items that share the current item's value
@@ -108,7 +98,7 @@ class Scenario(Settings):
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> Self:
         changed = self.model_dump(exclude_defaults=True).keys()
-        if self.retriever == "replay" and (idle := changed - REPLAY_SETTINGS):
+        if self.retriever == "replay" and (idle := changed & SLATE_SETTINGS):
             raise ValueError(f"replay shows the logged slates, which '{min(idle)}' cannot change. Remove it.")
         if self.quota and self.quota.places > self.size:
             raise ValueError(
@@ -184,10 +174,6 @@ def _sections(found: Any, path: str | Path) -> list[dict[str, Any]]:
     return sections
 
 
-# MERGED: A scenario's filters, quota, boosts and order, worked out for one catalogue.
-MOST_LISTED = 12
-
-
 @dataclass(frozen=True, eq=False)
 class Group:
     """Items from which a slate takes an exact number. The groups of a slate share no item."""
@@ -198,7 +184,10 @@ class Group:
 
 
 class Rules:
-    """Arrays by item have a last entry for ABSENT. An anchor is the code of a current item's value."""
+    """A scenario's rules, as arrays by item with a last entry for ABSENT.
+
+    An anchor is the code of the current item's value, which a relative quota depends on.
+    """
 
     def __init__(self, scenario: Scenario, tables: Tables) -> None:
         self.scenario, self.tables = scenario, tables
@@ -217,7 +206,7 @@ class Rules:
             self.anchors[:-1], self._values = pd.factorize(self._column(scenario.quota.attribute))
 
     def groups(self, anchor: int) -> list[Group]:
-        """With no anchor, a relative quota has nothing to be relative to, and the slate has one group."""
+        """The groups that fill a slate. With no anchor, a relative quota cannot act, and there is one."""
         quota, groups = self.scenario.quota, self._fixed_groups
         if quota and anchor != ABSENT:
             codes, value = self.anchors[:-1], f"{quota.attribute} '{_words(self._values[anchor])}'"
@@ -281,7 +270,7 @@ class Rules:
         return passes & cells.between(low, high).to_numpy()
 
     def _sort_ranks(self) -> np.ndarray | None:
-        """Ties go by item id, and missing values come last."""
+        """Each item's rank by `sort_by`. Ties go by item id, and missing values come last."""
         if self.scenario.sort_by is None:
             return None
         ascending = self.scenario.order == "ascending"

@@ -1,13 +1,15 @@
 """What a simulation found, and how far to trust it, in plain words."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypedDict
 
 from grail.evaluation.verdict import baseline_name, in_words, standing
+from grail.outcomes.predictor import PredictorSummary
+from grail.simulation.checks import ArmCheck, CheckedDifference, Replayed
+from grail.simulation.comparison import ScenarioResult
 from grail.simulation.exposure import AMOUNT, SAME
 from grail.simulation.scenario import Scenario
 
-Results = Mapping[str, Any]
 FAR_BEYOND = 0.1  # more of a kind of case than new real people would bring
 ASSOCIATION = "an association, not an effect"
 GROUNDS = {
@@ -32,33 +34,45 @@ GROUNDS = {
 }
 
 
-def scenario_verdict(results: Results) -> dict[str, Any]:
+class Findings(TypedDict):
+    """The part of a simulation's results that the verdict rests on."""
+
+    model: dict[str, Any]  # from its manifest, as stored
+    unseen: dict[str, Any]
+    outcome: dict[str, Any] | None  # the `Scale`, as JSON
+    predictor: PredictorSummary | None
+    scenarios: list[ScenarioResult]
+    differences: list[CheckedDifference]
+    expected_beyond_support: dict[str, float] | None
+    replay: Replayed | None
+    randomised: list[ArmCheck]
+    unknown_arms: list[str]
+
+
+class SimulationVerdict(TypedDict):
+    headline: str
+    reasons: list[str]
+    cautions: list[str]
+
+
+def scenario_verdict(results: Findings) -> SimulationVerdict:
     findings = [_finding(results, difference) for difference in results["differences"]]
     alone = "One scenario was simulated. Add another to see what difference it makes."
     return {
         "headline": findings[0][0] if findings else alone,
         "reasons": [sentence for finding in findings for sentence in finding][1:] + list(_grounds(results)),
-        "cautions": [
-            *_about_the_policy(results),
-            *_about_the_scenarios(results),
-            *_about_the_predictor(results),
-        ],
+        "cautions": [*_policy_cautions(results), *_scenario_cautions(results), *_predictor_cautions(results)],
     }
 
 
-def _finding(results: Results, difference: Results) -> list[str]:
-    ours, theirs, outcome = (
-        f"“{difference['scenario']}”",
-        f"“{difference['reference']}”",
-        difference["outcome"],
-    )
-    choices = _largest_shift(difference, ours, theirs)
-    if outcome is None:
+def _finding(results: Findings, difference: CheckedDifference) -> list[str]:
+    names = difference["scenario"], difference["reference"]
+    ours, theirs = (f"“{name}”" for name in names)
+    choices, outcome = _largest_shift(difference, ours, theirs), difference["outcome"]
+    if outcome is None or results["outcome"] is None:
         return [choices]
-    name, numbers = results["outcome"]["name"], in_words(outcome)
-    if standing(outcome) == "tied" and {difference["scenario"], difference["reference"]} & {
-        *_odd_amounts(results)
-    }:
+    name = results["outcome"]["name"]
+    if standing(outcome) == "tied" and set(names) & set(_odd_amounts(results)):
         found = f"The log cannot tell whether {name} differs between {ours} and {theirs}."
     elif standing(outcome) == "tied":
         found = f"The simulation shows no clear difference in {name} between {ours} and {theirs}."
@@ -66,15 +80,14 @@ def _finding(results: Results, difference: Results) -> list[str]:
         side = "higher" if outcome["value"] > 0 else "lower"
         verb = "is associated with" if difference["basis"] == "association" else "would lead to"
         found = f"Against {theirs}, {ours} {verb} {side} {name}."
-    size = f"{ours} minus {theirs} is {numbers}."
+    size = f"{ours} minus {theirs} is {in_words(outcome)}."
     if trial := difference["randomised"]:
-        size += (
-            f" Between the matching randomised arms it is {in_words({**trial, 'value': trial['estimate']})}."
-        )
+        between = in_words({"value": trial["estimate"], "low": trial["low"], "high": trial["high"]})
+        size += f" Between the matching randomised arms it is {between}."
     return [found, size, choices]
 
 
-def _largest_shift(difference: Results, ours: str, theirs: str) -> str:
+def _largest_shift(difference: CheckedDifference, ours: str, theirs: str) -> str:
     if "exposure" not in difference:
         return f"The items have no attributes by which to compare the choices under {ours} and {theirs}."
     shifts = [
@@ -91,7 +104,7 @@ def _largest_shift(difference: Results, ours: str, theirs: str) -> str:
     return f"The share of choices that {kind} is {change} under {ours} than under {theirs}."
 
 
-def _grounds(results: Results) -> Iterator[str]:
+def _grounds(results: Findings) -> Iterator[str]:
     differences = [difference for difference in results["differences"] if difference["outcome"]]
     contradicted = any(contrast["contradicts"] for contrast in results["randomised"])
     grounds: dict[str, list[str]] = {}
@@ -102,28 +115,26 @@ def _grounds(results: Results) -> Iterator[str]:
         grounds.setdefault(ground, []).append(f"“{difference['scenario']}”")
     for ground, names in grounds.items():
         yield f"This is {ground}" if len(grounds) == 1 else f"For {' and '.join(names)}, this is {ground}"
-    if (
-        differences
-        and differences[0]["basis"] == "association"
-        and (bound := differences[0]["sensitivity"]["bound"])
-    ):
+    associated = differences and differences[0]["basis"] == "association"
+    if associated and (sensitivity := differences[0]["sensitivity"]) and (bound := sensitivity["bound"]):
         yield (
             f"A hidden cause that explained {bound:.0%} of the unexplained variation, both in what people "
             "chose and in the outcome, could leave no clear difference."
         )
 
 
-def _odd_amounts(results: Results) -> list[str]:
+def _odd_amounts(results: Findings) -> list[str]:
     """The scenarios under which people choose more or fewer items than the predictor has seen."""
-    return [
-        scenario["name"]
-        for scenario in results["scenarios"]
-        if (found := scenario.get("support", {}).get(AMOUNT))
-        and found["value"] - results["expected_beyond_support"][AMOUNT] > FAR_BEYOND
-    ]
+    return [one["name"] for one in results["scenarios"] if _excess(results, one).get(AMOUNT, 0) > FAR_BEYOND]
 
 
-def _about_the_predictor(results: Results) -> Iterator[str]:
+def _excess(results: Findings, scenario: ScenarioResult) -> dict[str, float]:
+    """For each kind of case beyond the log, its share less the share that new real people would bring."""
+    expected = results["expected_beyond_support"] or {}
+    return {kind: (one["value"] or 0) - expected[kind] for kind, one in scenario.get("support", {}).items()}
+
+
+def _predictor_cautions(results: Findings) -> Iterator[str]:
     predictor = results["predictor"]
     if predictor is None:
         yield "No outcome is simulated: the model has no predictor that depends on what people choose."
@@ -148,14 +159,13 @@ def _about_the_predictor(results: Results) -> Iterator[str]:
         yield f"The pull of {', '.join(rigid)} is taken to be linear and the same for all."
 
 
-def _about_the_policy(results: Results) -> Iterator[str]:
+def _policy_cautions(results: Findings) -> Iterator[str]:
     model, replay = results["model"], results["replay"]
     baseline = f"{baseline_name(model['has_positions'])} alone"
     if model["kept"]:
         yield model["kept"]["reason"]
-    if not model["has_positions"] and any(
-        one["settings"]["order"] != "ranked" for one in results["scenarios"]
-    ):
+    reordered = any(one["settings"]["order"] != "ranked" for one in results["scenarios"])
+    if reordered and not model["has_positions"]:
         yield "The model's log has no positions, so a change of order can make no difference here."
     if model["minus_position"] is None:
         yield f"Whether the policy beats {baseline} was not measured. Fit it with grail run to find out."
@@ -167,18 +177,14 @@ def _about_the_policy(results: Results) -> Iterator[str]:
     yield from results["unseen"]["notes"]
     if replay is None:
         yield "This log has no slates, so neither its support nor a replay could be checked."
-    elif (auc := replay["policy"]["auc"]) and auc["low"] > 0.5:
+    elif (auc := replay["policy"]["auc"]) and (auc["low"] or 0) > 0.5:
         yield f"A classifier can tell simulated sessions from real ones, with an AUC of {auc['value']:.2f}."
 
 
-def _about_the_scenarios(results: Results) -> Iterator[str]:
+def _scenario_cautions(results: Findings) -> Iterator[str]:
     for scenario in results["scenarios"]:
         name, beyond = scenario["name"], scenario.get("support", {})
-        excess = {
-            kind: (found["value"] or 0) - results["expected_beyond_support"][kind]
-            for kind, found in beyond.items()
-            if kind != AMOUNT
-        }
+        excess = {kind: share for kind, share in _excess(results, scenario).items() if kind != AMOUNT}
         if excess and excess[worst := max(excess, key=excess.__getitem__)] > FAR_BEYOND:
             yield f"“{name}” leaves what the log supports. {worst}: {beyond[worst]['value']:.0%}."
         if free := scenario["session"]["without_quota"]["value"]:

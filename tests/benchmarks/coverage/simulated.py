@@ -11,7 +11,7 @@ from grail.jobs.job import run_job
 from grail.jobs.rollouts import Arms, Simulation, Stages
 from grail.logs.reading import load
 from grail.outcomes.fitting import fit_predictor
-from grail.simulation.checks import equivalence, has_randomised_arms, labelled, randomised_arms
+from grail.simulation.checks import TrialCheck
 from grail.simulation.recommender import Recommender
 from grail.simulation.rollouts import Population
 from grail.training.fitting import fit_policy
@@ -63,14 +63,12 @@ class Design:
         stages = Stages(policy, refits, policy, predictor, dataset.can_decline)
         recommenders = [Recommender(feed.scenario(str(feed)), dataset) for feed in self.feeds]
         parts = stages, predictor, dataset, Population(dataset, seed), recommenders
+        check = TrialCheck(dataset)
         with tempfile.TemporaryDirectory() as folder:
             work = Store(folder)
-            [difference] = run_job(Simulation(*parts, PEOPLE, PEOPLE, seed, work), work / "a")["differences"]
-            simulated = (
-                run_job(Arms(*parts, PEOPLE, seed), work / "b") if has_randomised_arms(dataset) else None
-            )
-        check = equivalence(dataset, randomised_arms(dataset, simulated), simulated, 1)
-        return difference | labelled(difference, check)
+            compared = run_job(Simulation(*parts, PEOPLE, PEOPLE, seed, work), work / "a")
+            simulated = run_job(Arms(*parts, PEOPLE, seed), work / "b") if check.trial else None
+        return next(check.checked(compared, check.arms(simulated), simulated))
 
 
 def count(watched):

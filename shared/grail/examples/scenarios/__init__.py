@@ -12,17 +12,13 @@ def example_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted(FOLDER.glob("*.toml"))}
 
 
-def example_names() -> list[str]:
-    return list(example_files())
-
-
 def load_scenarios(source: str | Path) -> list[Scenario]:
     """Reads the file at this path or, if there is none, the example of this name."""
     if Path(source).is_file():
         return read_scenarios(source)
-    if str(source) in example_names():
+    if str(source) in example_files():
         return read_scenarios(FOLDER / f"{source}.toml")
     raise InputError(
         f"{source} is neither a file nor an example scenario. Check the path, or use one of: "
-        f"{', '.join(example_names())}."
+        f"{', '.join(example_files())}."
     )
