@@ -20,6 +20,7 @@ class Keys:
 
     @classmethod
     def of(cls, states: States, seed: int, replicate: np.ndarray | int, step: np.ndarray | int) -> Self:
+        """The keys of these states, at a replicate and a step, which may each be one number for all."""
         person = id_keys(states.tables.people.index[states.person])
         return cls(seed, person, np.broadcast_to(replicate, len(person)), np.broadcast_to(step, len(person)))
 

@@ -27,7 +27,10 @@ LARGEST_REORDERED = 12  # a slate's chance then sums over 4,096 sets of its item
 
 
 class Recommender:
-    """The slates of a scenario, which is checked against the log. States must use the log's items."""
+    """A scenario applied to a log. It draws slates, and gives the chance of showing a given one.
+
+    The scenario is checked against the log when it is made. States must use the log's items.
+    """
 
     def __init__(
         self,
