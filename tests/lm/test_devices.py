@@ -7,8 +7,7 @@ import pytest
 import torch
 
 from grail.core.errors import GrailError, InputError
-from grail.lm import devices
-from grail.lm import network as placement
+from grail.lm import devices, network
 from grail.lm.backends import side_by_side
 from grail.lm.local import TransformersModel
 from grail.lm.network import count_parameters
@@ -23,10 +22,10 @@ def cards(monkeypatch):
     """Sets the free gigabytes of each card of 80."""
 
     def install(*free):
-        monkeypatch.setattr(placement, "count_parameters", SIZES.get)
-        monkeypatch.setattr(placement, "_card_bytes", lambda: 80e9)
-        monkeypatch.setattr(placement, "choose_device", lambda: torch.device("cuda"))
-        monkeypatch.setattr(placement, "choose_dtype", lambda *_: torch.bfloat16)
+        monkeypatch.setattr(network, "count_parameters", SIZES.get)
+        monkeypatch.setattr(network, "_card_bytes", lambda: 80e9)
+        monkeypatch.setattr(network, "choose_device", lambda: torch.device("cuda"))
+        monkeypatch.setattr(network, "choose_dtype", lambda *_: torch.bfloat16)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(free))
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda card: (free[card] * 1e9, 80e9))
 
@@ -39,7 +38,7 @@ def cards(monkeypatch):
 )
 def test_a_model_goes_on_a_card_with_room_or_else_on_all(cards, name, free, expected):
     cards(*free)
-    assert placement.device_map(ModelSettings(name=name)) == expected
+    assert network.device_map(ModelSettings(name=name)) == expected
 
 
 @pytest.mark.parametrize("backend", ["transformers", "vllm"])
@@ -47,22 +46,22 @@ def test_vllm_leaves_the_critic_room(cards, backend):
     cards(80)
     main = ModelSettings(name="medium", backend="vllm")
     model, critic = side_by_side(main, ModelSettings(name="medium", backend=backend))
-    taken = model.engine[placement.UTILIZATION]
+    taken = model.engine[network.UTILIZATION]
     assert 14 < (0.9 - taken) * 80 < 20
-    assert backend != "vllm" or taken + critic.engine[placement.UTILIZATION] == pytest.approx(0.9, abs=0.002)
+    assert backend != "vllm" or taken + critic.engine[network.UTILIZATION] == pytest.approx(0.9, abs=0.002)
     with pytest.raises(InputError, match="leaves none for the model"):
         side_by_side(main, ModelSettings(name="large", backend=backend))
 
 
 def test_a_share_that_the_user_set_stands(cards):
     cards(80)
-    main = ModelSettings(name="medium", backend="vllm", engine={placement.UTILIZATION: 0.5})
+    main = ModelSettings(name="medium", backend="vllm", engine={network.UTILIZATION: 0.5})
     assert side_by_side(main, ModelSettings(name="small"))[0] == main
 
 
 def test_a_model_is_sized_without_its_weights():
-    folder, network = published("mistral3")
-    assert count_parameters(folder) == network.num_parameters()
+    folder, whole = published("mistral3")
+    assert count_parameters(folder) == whole.num_parameters()
 
 
 def test_running_out_of_memory_says_what_to_do():

@@ -7,7 +7,6 @@ import torch
 from grail.core import weights
 from grail.lm import local
 from grail.lm.fast import decoder, passes
-from grail.lm.fast import decoder as attention
 from grail.lm.fast.decoder import TokenTree
 from grail.policies.language import LanguagePolicy
 from grail.policies.settings import LanguageSettings
@@ -66,7 +65,7 @@ def test_logits_and_gradients_are_those_of_transformers(kind, trained, device, p
 @pytest.mark.parametrize("kind", ["qwen2", "gemma2"])
 def test_so_they_are_when_a_batch_does_not_fit_in_memory(kind, device, precision, tolerance, monkeypatch):
     monkeypatch.setattr(passes.Passes, "tokens_with_gradients", lambda _: 250)
-    monkeypatch.setattr(attention, "KEPT_SCORES", 100)
+    monkeypatch.setattr(decoder, "KEPT_SCORES", 100)
     assert max(errors(kind, "all", device, precision)) < tolerance
 
 
@@ -97,7 +96,7 @@ def test_scores_in_the_thousands_keep_their_differences_in_bfloat16(device):
     queries, memory = queries.bfloat16(), memory.flatten(1).bfloat16()
 
     def attend(place, dtype):
-        planned = attention.TreeAttention(tree, nodes, torch.device(place), dtype)
+        planned = decoder.TreeAttention(tree, nodes, torch.device(place), dtype)
         return planned(queries.to(place, dtype), memory.to(place, dtype), 1 / 8).cpu()
 
     right = attend("cpu", torch.float32)
@@ -108,7 +107,7 @@ def test_a_tree_holds_shared_text_once_and_each_node_sees_its_own_prompt():
     tree, prompts = TokenTree(), branching_prompts()
     ends = [tree.add(prompt) for prompt in prompts]
     assert len(tree) == 150 + 40 + 3 + 30 + 1 + 60 + 30 + 60
-    visible, mask = tree.sight(range(170, len(tree)))
+    visible, mask = tree.ancestry(range(170, len(tree)))
     for prompt, end in zip(prompts, ends, strict=True):
         assert np.array(tree.tokens)[tree.path(end)].tolist() == prompt
         assert end < 170 or visible[mask[end - 170]].tolist() == tree.path(end).tolist()

@@ -1,4 +1,4 @@
-"""Loading from the Hugging Face hub or from a folder."""
+"""Loading a model from the Hugging Face hub or a folder, and telling its revision."""
 
 import hashlib
 import json
@@ -16,11 +16,15 @@ from grail.core.errors import InputError
 from grail.core.progress import track
 from grail.core.store import Store
 
+ROUNDING = 0.05  # how far one server's log probabilities may differ between two askings, on average
+LEAST_LOG_PROBABILITY = -50
+MARKS = ("config.json", "modules.json", "tokenizer_config.json")  # a model or a tokenizer has one of them
+
 _permitted: set[str] | None = None
 
 
 def permit_only(names: Iterable[str]) -> None:
-    """For a process that opens other people's model folders, any of which may name any path."""
+    """Limits the models that this process loads, since an untrusted model folder may name any path."""
     global _permitted
     _permitted = set(map(lasting_name, names))
 
@@ -61,18 +65,12 @@ def lasting_name(name: str) -> str:
     return str(Path(name).resolve()) if Path(name).is_dir() else name
 
 
-# MERGED: Telling which model stands behind a name, so that no job resumes on another one.
-ROUNDING = 0.05  # how far one server's log probabilities may differ between two askings, on average
-LEAST_LOG_PROBABILITY = -50
-MARKS = ("config.json", "modules.json", "tokenizer_config.json")  # a model or a tokenizer has one of them
-
-
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def files_digest(store: Store, entries: Collection[str] | None = None) -> str:
-    """Of the names and contents of a folder's files that are not hidden, or of those under `entries`."""
+    """A digest of the names and contents of a folder's files that are not hidden: all, or `entries`."""
     names = [
         name
         for name in sorted(store.names())
@@ -105,7 +103,7 @@ def pretrained_revisions(names: Iterable[str | None], *, ask_hub: bool = True) -
 
 
 class Sightings:
-    """The models that have been met at one place, such as a server, whose weights cannot be read."""
+    """The revisions seen at a place whose weights cannot be read, such as a server, told apart by answers."""
 
     def __init__(self, store: Store, place: Any) -> None:
         self._store, self._place = store / "servers" / digest(place), digest(place)

@@ -1,4 +1,8 @@
-"""The distribution of a model's answer to a closed question: scored where possible, and otherwise sampled."""
+"""A model's answers: to a closed question, scored where possible and otherwise sampled, and in free text.
+
+A sampled reply that hedges or declines gives no answer. A base model's must start with its answer, as in
+scoring. A chat model may wrap one in words, which `anywhere` allows.
+"""
 
 import re
 import string
@@ -12,9 +16,11 @@ from grail.core.protocols import Critic, Turn, exchange
 from grail.core.randomness import derive_seed
 from grail.lm.interface import LanguageModel, Reply, Sampling
 
-# MERGED: Reading the one answer that a sampled reply gives. A reply that hedges or declines gives none.
-# MERGED: A base model's reply must start with its answer, as in scoring. A chat model may wrap one in words, which  # noqa: E501
-# MERGED: `anywhere` allows.
+LETTERS = string.ascii_uppercase
+LETTER_OPENING = "Answer: ("
+REPLY_TOKENS = 16
+ROLE = "You are the person being interviewed. Give only that person's next answer."
+NEXT_TURN = ("\nQuestion", "\nAnswer", "\nQ:")
 NUMBER = r"-?[0-9]+(?:[.,][0-9]+)*"
 # Between an answer and another that is offered beside it.
 HEDGE = r"(?:[\s(,.]|\b(?:or|to|and|maybe|perhaps|possibly|probably|even|option)\b|[-–—~/$€£¥])"
@@ -25,6 +31,98 @@ CHOOSING = (
     r"(?i)\b(?:choose|chose|pick|select|prefer|take|say|go (?:with|for)|answer|choice)s?(?: is| would be)?"
 )
 LISTED_OPTION = re.compile(r"(?m)^(?:\(([A-Z]{1,2})\)|([A-Z]{1,2})\.) (.+)$")
+
+
+def continuation(model: LanguageModel, transcript: str, opening: str) -> str:
+    """The prompt for the next turn of an interview. A base model gets the bare transcript."""
+    if model.is_tuned:
+        return model.frame(ROLE, transcript, model.plain(opening))
+    return model.plain(f"{transcript}\n\n{opening}".lstrip())
+
+
+def lettered(options: Sequence[str]) -> str:
+    return "\n".join(f"({letter}) {option}" for letter, option in zip(LETTERS, options, strict=False))
+
+
+def shares(
+    model: LanguageModel,
+    prompts: Sequence[str],
+    answers: Sequence[Sequence[str]],
+    seeds: Sequence[int],
+    *,
+    whole_numbers: bool = False,
+    greedy: bool = False,
+) -> np.ndarray:
+    """[B, A] the chance of each answer, at temperature 1. What a row lacks of 1 went to invalid replies.
+
+    Where the model must be sampled, `greedy` takes its one likeliest reply.
+    """
+    if not model.samples:
+        return np.exp(model.score(prompts, answers, whole_numbers=whole_numbers))
+    count = 1 if greedy else model.samples
+    replies = model.generate(
+        [prompt for prompt in prompts for _ in range(count)],
+        [derive_seed(seed, draw) for seed in seeds for draw in range(count)],
+        Sampling(REPLY_TOKENS, temperature=0 if greedy else 1),
+    )
+    tally = np.zeros((len(prompts), max(map(len, answers), default=0)))
+    for index, reply in enumerate(replies):
+        valid = [answer.strip() for answer in answers[index // count]]
+        if whole_numbers:
+            given = read_number(reply, anywhere=model.is_tuned)
+        else:
+            given = read_label(reply, valid, prompts[index // count], anywhere=model.is_tuned)
+        if given in valid:
+            tally[index // count, valid.index(given)] += 1
+    return tally / count
+
+
+@dataclass
+class Screened:
+    """A free-text reply that the critic accepted, and why it rejected the earlier ones."""
+
+    text: str | None = None  # None when every attempt was rejected
+    rejections: Counter[str] = field(default_factory=Counter)
+
+
+def draw_replies(
+    model: LanguageModel,
+    critic: Critic | None,
+    asked: Sequence[tuple[str, str]],
+    seeds: Sequence[int],
+    *,
+    max_tokens: int,
+    attempts: int,
+) -> list[Screened]:
+    """A reply to each (transcript, question). Without a critic, the first draw stands."""
+    results = [Screened() for _ in asked]
+    prompts = [continuation(model, exchange(*pair), "Answer:") for pair in asked]
+    for attempt in range(attempts):
+        waiting = [index for index, result in enumerate(results) if result.text is None]
+        if not waiting:
+            break
+        replies = model.generate(
+            [prompts[index] for index in waiting],
+            [derive_seed(seeds[index], attempt) for index in waiting],
+            Sampling(max_tokens, stop=NEXT_TURN),
+        )
+        turns = [Turn(*asked[index], _tidy(reply)) for index, reply in zip(waiting, replies, strict=True)]
+        reasons = critic.objections(turns) if critic else [None] * len(turns)
+        for index, reply, turn, reason in zip(waiting, replies, turns, reasons, strict=True):
+            if reason:
+                results[index].rejections["cut_short" if reply.cut_short and not turn.reply else reason] += 1
+            else:
+                results[index].text = turn.reply
+    return results
+
+
+def _tidy(reply: Reply) -> str:
+    """A reply that ran into the token limit keeps its whole sentences."""
+    text = reply.text.strip().removeprefix("Answer:").lstrip()  # a chat model may repeat the label
+    if not reply.cut_short:
+        return text
+    sentences = re.match(r"""(?s).*[^\d\s][.!?]["'”’)]?(?=\s|$)|.*\d{2}\.(?=\s)""", text)
+    return sentences[0].strip() if sentences else ""
 
 
 def read_number(reply: Reply, *, anywhere: bool) -> str | None:
@@ -97,103 +195,3 @@ def _is_a_word(letter: str, before: str, after: str) -> bool:
     if not re.match(r" (?!(?:or|and|because|since|is)\b)\w", after):
         return False
     return letter == "I" or not before.strip() or before.rstrip()[-1] in ".!?:"
-
-
-LETTERS = string.ascii_uppercase
-LETTER_OPENING = "Answer: ("
-REPLY_TOKENS = 16
-ROLE = "You are the person being interviewed. Give only that person's next answer."
-
-
-def continuation(model: LanguageModel, transcript: str, opening: str) -> str:
-    """The prompt for the next turn of an interview. A base model gets the bare transcript."""
-    if model.is_tuned:
-        return model.frame(ROLE, transcript, model.plain(opening))
-    return model.plain(f"{transcript}\n\n{opening}".lstrip())
-
-
-def lettered(options: Sequence[str]) -> str:
-    return "\n".join(f"({letter}) {option}" for letter, option in zip(LETTERS, options, strict=False))
-
-
-def shares(
-    model: LanguageModel,
-    prompts: Sequence[str],
-    answers: Sequence[Sequence[str]],
-    seeds: Sequence[int],
-    *,
-    whole_numbers: bool = False,
-    greedy: bool = False,
-) -> np.ndarray:
-    """[B, A] the chance of each answer, at temperature 1. What a row lacks of 1 went to invalid replies.
-
-    Where the model must be sampled, `greedy` takes its one likeliest reply.
-    """
-    if not model.samples:
-        return np.exp(model.score(prompts, answers, whole_numbers=whole_numbers))
-    count = 1 if greedy else model.samples
-    replies = model.generate(
-        [prompt for prompt in prompts for _ in range(count)],
-        [derive_seed(seed, draw) for seed in seeds for draw in range(count)],
-        Sampling(REPLY_TOKENS, temperature=0 if greedy else 1),
-    )
-    tally = np.zeros((len(prompts), max(map(len, answers), default=0)))
-    for index, reply in enumerate(replies):
-        valid = [answer.strip() for answer in answers[index // count]]
-        if whole_numbers:
-            given = read_number(reply, anywhere=model.is_tuned)
-        else:
-            given = read_label(reply, valid, prompts[index // count], anywhere=model.is_tuned)
-        if given in valid:
-            tally[index // count, valid.index(given)] += 1
-    return tally / count
-
-
-# MERGED: Free-text replies in an interview, drawn again until a critic accepts them.
-NEXT_TURN = ("\nQuestion", "\nAnswer", "\nQ:")
-
-
-@dataclass
-class Screened:
-    text: str | None = None  # None when every attempt was rejected
-    rejections: Counter[str] = field(default_factory=Counter)
-
-
-def draw_replies(
-    model: LanguageModel,
-    critic: Critic | None,
-    asked: Sequence[tuple[str, str]],
-    seeds: Sequence[int],
-    *,
-    max_tokens: int,
-    attempts: int,
-) -> list[Screened]:
-    """A reply to each (transcript, question). Without a critic, the first draw stands."""
-    results = [Screened() for _ in asked]
-    prompts = [continuation(model, exchange(*pair), "Answer:") for pair in asked]
-    for attempt in range(attempts):
-        waiting = [index for index, result in enumerate(results) if result.text is None]
-        if not waiting:
-            break
-        replies = model.generate(
-            [prompts[index] for index in waiting],
-            [derive_seed(seeds[index], attempt) for index in waiting],
-            Sampling(max_tokens, stop=NEXT_TURN),
-        )
-        turns = [Turn(*asked[index], _tidy(reply)) for index, reply in zip(waiting, replies, strict=True)]
-        reasons = critic.objections(turns) if critic else [None] * len(turns)
-        for index, reply, turn, reason in zip(waiting, replies, turns, reasons, strict=True):
-            if reason:
-                results[index].rejections["cut_short" if reply.cut_short and not turn.reply else reason] += 1
-            else:
-                results[index].text = turn.reply
-    return results
-
-
-def _tidy(reply: Reply) -> str:
-    """A reply that ran into the token limit keeps its whole sentences."""
-    text = reply.text.strip().removeprefix("Answer:").lstrip()  # a chat model may repeat the label
-    if not reply.cut_short:
-        return text
-    sentences = re.match(r"""(?s).*[^\d\s][.!?]["'”’)]?(?=\s|$)|.*\d{2}\.(?=\s)""", text)
-    return sentences[0].strip() if sentences else ""

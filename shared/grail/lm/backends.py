@@ -1,4 +1,4 @@
-"""Opening the backend that the settings name."""
+"""Opening the backend that the settings name, and telling which model stands behind that name."""
 
 import logging
 import os
@@ -18,13 +18,21 @@ from grail.lm.settings import SERVERS, Budget, ModelSettings, size_in_name
 if TYPE_CHECKING:
     from grail.lm.endpoint import Endpoint
 
+LISTED = ("root", "parent", "owned_by", "meta", "created")  # what /models says that may tell two apart
+# Open questions, on which two models are unlikely to agree.
+PROBES = {
+    "Question: Which would you watch next?\nA. News\nB. Sport\nC. Music\nAnswer:": [" A", " B", " C"],
+    "Out of ten dollars, I would give a stranger": [" five", " nothing", " half"],
+    "Question: Tell me about yourself.\nAnswer: I grew up in": [" a", " Texas", " the"],
+}
+
 log = logging.getLogger(__name__)
 
 
 def open_model(
     settings: ModelSettings, cache: Store | None = None, budget: Budget | None = None
 ) -> LanguageModel:
-    """`cache` keeps a server's replies, and `budget` pays for them."""
+    """The model, on its backend. `cache` keeps a server's replies, and `budget` pays for them."""
     model = _open(settings, cache, budget or Budget())
     if settings.chat is not None:
         model.is_tuned = settings.chat
@@ -73,42 +81,32 @@ def _open(settings: ModelSettings, cache: Store | None, budget: Budget) -> Langu
     return VllmServer(settings, Endpoint(settings, cache, budget))
 
 
-# MERGED: Which language model stands behind a name: in a folder, on the hub or on a server.
-LISTED = ("root", "parent", "owned_by", "meta", "created")  # what /models says that may tell two apart
-# Open questions, on which two models are unlikely to agree.
-PROBES = {
-    "Question: Which would you watch next?\nA. News\nB. Sport\nC. Music\nAnswer:": [" A", " B", " C"],
-    "Out of ten dollars, I would give a stranger": [" five", " nothing", " half"],
-    "Question: Tell me about yourself.\nAnswer: I grew up in": [" a", " Texas", " the"],
-}
-
-
 @dataclass(frozen=True)
 class Revision:
-    """What stands behind a model's name now."""
+    """The version of a model that its name now gives: in a folder, on the hub or on a server."""
 
     settings: ModelSettings
     replies: Store  # where to cache this model's replies, apart from those of others of its name
     on_server: str | None = None
 
     def identity(self) -> str:
-        """Call it once the model is open, when the hub's cache holds the commit that was loaded."""
+        """Its digest. Call this once the model is open, when the hub's cache holds the loaded commit."""
         return digest([self.on_server, local_identity(self.settings, ask_hub=False)])
 
 
 def revision_of(settings: ModelSettings, replies: Store, budget: Budget | None = None) -> Revision:
-    """`replies` is the cache, which also remembers the models that each server has had."""
+    """Finds the revision. `replies` is the cache, which also remembers each server's earlier models."""
     if settings.backend not in SERVERS:
         return Revision(settings, replies)
-    met = Sightings(replies, [_address(settings), settings.name])
+    seen = Sightings(replies, [_address(settings), settings.name])
     try:
-        revision = met.recognise(*ask_server(settings, budget))
+        revision = seen.recognise(*ask_server(settings, budget))
     except Unavailable:
-        if (last := met.marked("last")) is None:
+        if (last := seen.marked("last")) is None:
             raise
         log.warning("The server of '%s' does not answer, so its cached replies are used.", settings.name)
         revision = last
-    return Revision(settings, replies if revision == met.marked("first") else replies / revision, revision)
+    return Revision(settings, replies if revision == seen.marked("first") else replies / revision, revision)
 
 
 def local_identity(settings: ModelSettings, *, ask_hub: bool = True) -> list[Any]:
@@ -135,7 +133,7 @@ def _address(settings: ModelSettings) -> str:
 
 
 def _listed(endpoint: "Endpoint") -> dict[str, Any]:
-    """Some servers give the present time as `created`, so only what two askings agree on counts."""
+    """What /models says of the model. `created` may be the present time, so it is asked for twice."""
     first = again = endpoint.listing()
     if "created" in first:
         time.sleep(1)
@@ -144,7 +142,7 @@ def _listed(endpoint: "Endpoint") -> dict[str, Any]:
 
 
 def _answers(settings: ModelSettings, endpoint: "Endpoint") -> np.ndarray:
-    """Empty for a server that is only sampled, since its replies differ from one asking to the next."""
+    """The scores of `PROBES`. Empty for a server that is only sampled, whose replies always differ."""
     if settings.backend == "vllm-server":
         from grail.lm.vllm import VllmServer
 

@@ -1,4 +1,4 @@
-"""Sampling from a server's whole distribution, in whichever dialect of OpenAI's API it speaks.
+"""The backends for any OpenAI-compatible server: its completions, or its chat.
 
 Servers narrow the draws unless told not to, name the token limit differently, and refuse parameters that
 they do not know. So each request says everything, and what a server refuses is changed or left out.
@@ -17,10 +17,9 @@ import numpy as np
 from grail.core.errors import InputError
 from grail.lm.endpoint import Endpoint, Refusal, Request, most_tokens
 from grail.lm.interface import Reply, Sampling
-from grail.lm.render import RUN_ONS
+from grail.lm.render import CARRY_ON, RUN_ONS, base_prompt, chat_messages, plain_text
 from grail.lm.settings import DEFAULT_SAMPLES, ModelSettings
 
-CARRY_ON = "Write only the words that come next in the user's text."
 # llama.cpp has top_k 40 and min_p 0.05 by default, and vLLM takes the model's generation_config.json.
 UNTRUNCATED = {"top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1}
 NO_PENALTIES = {"repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
@@ -29,16 +28,53 @@ LIMITS = ("max_tokens", "max_completion_tokens")
 EFFORTS = ("none", "minimal", "low")
 REASONING_TOKENS = 2048  # for a model whose reasoning cannot be turned off
 ABOUT_PARAMETERS = re.compile(r"(?i)parameter|argument|field|propert|extra input|unsupported")
-FILTERED = ("", True)
+TOP_TOKENS = (20, 5)  # the most that vLLM gives, and the most in OpenAI's definition of the API
+SPACES = " Ġ▁"  # some servers show a token as the tokenizer stores it
 
 log = logging.getLogger(__name__)
 
 
+class CompatibleModel:
+    """A model on a server. It is scored if the server echoes prompts, and otherwise sampled."""
+
+    parameters: int | None = None
+
+    def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
+        self.name = settings.name
+        self.is_tuned = self._uses_chat = settings.backend == "openai-chat"
+        self._sampler = Sampler(settings, endpoint)
+        self._scorer = EchoScorer(self.name, endpoint)
+        self.samples = settings.samples or 0
+        if not self.samples and (
+            obstacle := "it is used for chat" if self._uses_chat else self._scorer.obstacle()
+        ):
+            log.warning("The server of '%s' cannot score answers: %s.", self.name, obstacle)
+            self.samples = DEFAULT_SAMPLES
+
+    def plain(self, text: str) -> str:
+        return plain_text(text)
+
+    def frame(self, instruction: str, request: str, answer_start: str) -> str:
+        return plain_text(base_prompt(instruction, request, answer_start))
+
+    def score(
+        self, prompts: Sequence[str], answers: Sequence[Sequence[str]], *, whole_numbers: bool = False
+    ) -> np.ndarray:
+        if self.samples:
+            raise InputError(f"Answers from '{self.name}' are sampled, so they cannot be scored.")
+        return self._scorer.score(prompts, answers, whole_numbers=whole_numbers)
+
+    def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
+        return [reply.until(sampling.stop) for reply in self._sampler.draw(prompts, seeds, sampling)]
+
+
 class _IsOllama(Exception):
-    """Its OpenAI API ignores top_k and min_p, wraps a raw prompt in a template, and cuts a long one."""
+    """The server is Ollama, whose /v1 ignores top_k and min_p, wraps a raw prompt and cuts a long one."""
 
 
 class Sampler:
+    """Draws from a server's whole distribution, in whichever dialect of OpenAI's API it speaks."""
+
     def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
         self._settings, self._endpoint = settings, endpoint
         self._uses_chat, self._is_ollama = settings.backend == "openai-chat", False
@@ -58,14 +94,14 @@ class Sampler:
             write = self._ollama_request if self._is_ollama else self._request
             requests = [write(prompt, seed, sampling) for prompt, seed in asked]
             try:
-                return [Reply(*reply) for reply in self._endpoint.send(requests)]
+                return self._endpoint.send(requests)
             except _IsOllama:
                 self._is_ollama = True
             except Refusal as refusal:
-                if self._is_ollama or not self._give_way(refusal, requests[0].body):
+                if self._is_ollama or not self._adapt(refusal, requests[0].body):
                     raise
 
-    def _give_way(self, refusal: Refusal, body: dict[str, Any]) -> bool:
+    def _adapt(self, refusal: Refusal, body: dict[str, Any]) -> bool:
         """Changes what the server complains of, if the requests can do without it."""
         named = set(re.findall(r"\w+", refusal.complaint)) & body.keys()
         if "reasoning_effort" in named and not self._settings.reasoning_effort:
@@ -116,7 +152,7 @@ class Sampler:
         limit, left_out = sampling.max_tokens, set(self._left_out)
         if self._uses_chat:  # without `stop`, which some chat models refuse
             limit += self._reasoning_tokens
-            body |= {"messages": _messages(prompt), **dict.fromkeys(LIMITS, limit)}
+            body |= {"messages": chat_messages(prompt), **dict.fromkeys(LIMITS, limit)}
             body |= {"chat_template_kwargs": {"enable_thinking": self._thinks}}
             body |= {"reasoning_effort": self._efforts[0]} if self._efforts else {}
         else:
@@ -129,14 +165,14 @@ class Sampler:
         return _sampled(path, sent, prompt, limit, self._read)
 
     def _ollama_request(self, prompt: str, seed: int, sampling: Sampling) -> Request:
-        """On Ollama's own API, which is beside /v1."""
+        """A request for Ollama's own API, which is beside /v1."""
         limit = sampling.max_tokens + self._reasoning_tokens
         options = {"temperature": sampling.temperature, "seed": seed, "num_predict": limit}
         options |= {"top_p": 1, "top_k": 0, "min_p": 0, **NO_PENALTIES}
         body = {"model": self._settings.name, "stream": False, "truncate": False, "shift": False}
         if self._uses_chat:
             effort = self._settings.reasoning_effort
-            body |= {"messages": _messages(prompt), "think": self._thinks and effort, "options": options}
+            body |= {"messages": chat_messages(prompt), "think": self._thinks and effort, "options": options}
         else:
             stops = {"stop": list(sampling.stop)} if sampling.stop else {}
             body |= {"prompt": prompt, "raw": True, "options": options | stops}
@@ -147,54 +183,41 @@ class Sampler:
     def _thinks(self) -> bool:
         return self._settings.reasoning_effort not in (None, "none")
 
-    def _read(self, reply: Any) -> tuple[str, bool]:
+    def _read(self, reply: Any) -> Reply:
         if reply.get("system_fingerprint") == "fp_ollama":
             raise _IsOllama
         if reply["choices"][0]["finish_reason"] == "content_filter":
             self._endpoint.note_filtering()
-            return "", False  # a part of the reply may have been let through
+            return Reply("")  # a part of the reply may have been let through
         return read_reply(reply)
 
 
-def read_reply(reply: Any) -> tuple[str, bool]:
-    """Its text, and whether that was cut short."""
+def read_reply(reply: Any) -> Reply:
     choice = reply["choices"][0]
     text = _after_thoughts(choice["message"].get("content")) if "message" in choice else choice["text"]
-    return text or "", choice["finish_reason"] != "stop"
+    return Reply(text or "", choice["finish_reason"] != "stop")
 
 
-def has_text(reply: tuple[str, bool]) -> bool:
-    """An empty reply may be a passing fault, which a cache would make lasting."""
-    return bool(reply[0].strip())
-
-
-def _read_ollama(reply: Any) -> tuple[str, bool]:
+def _read_ollama(reply: Any) -> Reply:
     text = _after_thoughts(reply["message"]["content"]) if "message" in reply else reply["response"]
-    return text, reply["done_reason"] != "stop"
+    return Reply(text, reply["done_reason"] != "stop")
 
 
 def _after_thoughts(text: str | None) -> str:
-    """Some servers leave a model's thoughts in its reply. One that ends within them has no answer."""
+    """A reply without the thoughts that some servers leave in. One that ends within them is empty."""
     return re.sub(r"(?s)\A(?:.*</think>\s*|\s*<think>.*)", "", text or "")
-
-
-def _messages(prompt: str) -> list[dict[str, str]]:
-    return [{"role": "system", "content": CARRY_ON}, {"role": "user", "content": prompt}]
 
 
 def _sampled(path: str, body: dict[str, Any], prompt: str, limit: int, read: Any) -> Request:
     most = (most_tokens(CARRY_ON + prompt if "messages" in body else prompt), limit)
-    return Request(path, body, most, read, has_text, lambda reply: not has_text(reply), FILTERED)
-
-
-# MERGED: The backends for any OpenAI-compatible server: its completions, or its chat.
-# MERGED: Scoring on a server that echoes a prompt with the log probability of each of its tokens.
-TOP_TOKENS = (20, 5)  # the most that vLLM gives, and the most in OpenAI's definition of the API
-SPACES = " Ġ▁"  # some servers show a token as the tokenizer stores it
+    return Request(path, body, most, read, generates=True, needs_text=True)
 
 
 class EchoScorer:
-    """An answer's own tokens are exact. Whether a number runs on is read from the top tokens after it."""
+    """Scores on a server that echoes a prompt with the log probability of each of its tokens.
+
+    An answer's own tokens are exact. Whether a number runs on is read from the top tokens after it.
+    """
 
     def __init__(self, name: str, endpoint: Endpoint) -> None:
         self._name, self._endpoint = name, endpoint
@@ -272,39 +295,3 @@ def _ending(ending: str, reply: Any) -> tuple[float, dict[str, float]]:
 
 def _solid(text: str) -> str:
     return re.sub(f"[{SPACES}]", "", text)
-
-
-CONTROL_START = re.compile(r"<(?=[|\uff5c]|/?(?:s|think|[a-z]+_[a-z_]+)>)|\[(?=/?(?:INST|[A-Z]+_[A-Z_]+)\])")
-
-
-class CompatibleModel:
-    parameters: int | None = None
-
-    def __init__(self, settings: ModelSettings, endpoint: Endpoint) -> None:
-        self.name = settings.name
-        self.is_tuned = self._uses_chat = settings.backend == "openai-chat"
-        self._sampler = Sampler(settings, endpoint)
-        self._scorer = EchoScorer(self.name, endpoint)
-        self.samples = settings.samples or 0
-        if not self.samples and (
-            obstacle := "it is used for chat" if self._uses_chat else self._scorer.obstacle()
-        ):
-            log.warning("The server of '%s' cannot score answers: %s.", self.name, obstacle)
-            self.samples = DEFAULT_SAMPLES
-
-    def plain(self, text: str) -> str:
-        """The server's tokenizer is unknown, so this breaks up the common forms of control tokens."""
-        return CONTROL_START.sub(r"\g<0> ", text)
-
-    def frame(self, instruction: str, request: str, answer_start: str) -> str:
-        return self.plain(f"{instruction}\n\n{request}\n\n{answer_start}")
-
-    def score(
-        self, prompts: Sequence[str], answers: Sequence[Sequence[str]], *, whole_numbers: bool = False
-    ) -> np.ndarray:
-        if self.samples:
-            raise InputError(f"Answers from '{self.name}' are sampled, so they cannot be scored.")
-        return self._scorer.score(prompts, answers, whole_numbers=whole_numbers)
-
-    def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
-        return [reply.until(sampling.stop) for reply in self._sampler.draw(prompts, seeds, sampling)]

@@ -53,7 +53,7 @@ def choose_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
 
 @cache
 def can_compile(device: torch.device) -> bool:
-    """On a processor, matrix products take nearly all the time, and compiling cannot shorten those."""
+    """Whether compiling the layers can pay. On a processor it cannot: matrix products take all the time."""
     if device.type != "cuda":
         return False
     lack = missing_build_tool() if find_spec("triton") else "That needs Triton."
@@ -76,7 +76,7 @@ def missing_build_tool() -> str | None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """On a processor, PyTorch raises a plain RuntimeError."""
+    # On a processor, PyTorch raises a plain RuntimeError.
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
 
 

@@ -1,16 +1,25 @@
-"""A dry run: the real work is rehearsed on a model that only counts what it is sent."""
+"""A dry run, which does the work on a model that only counts the tokens that it is sent."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from grail.lm.answers import REPLY_TOKENS
 from grail.lm.interface import Reply, Sampling
-from grail.lm.render import RUN_ONS
+from grail.lm.render import RUN_ONS, base_prompt
 from grail.lm.settings import DEFAULT_SAMPLES, ModelSettings
 
 CHARACTERS_PER_TOKEN = (5, 3)  # for the low and the high estimate
+
+
+class CostEstimate(TypedDict):
+    """What a run would use of one model. Each list holds a low and a high end."""
+
+    model: str
+    input_tokens: list[int]
+    output_tokens: list[int]
+    cost: list[float] | None  # None without prices
 
 
 class DryRunModel:
@@ -29,7 +38,7 @@ class DryRunModel:
         return text
 
     def frame(self, instruction: str, request: str, answer_start: str) -> str:
-        return f"{instruction}\n\n{request}\n\n{answer_start}"
+        return base_prompt(instruction, request, answer_start)
 
     def score(
         self, prompts: Sequence[str], answers: Sequence[Sequence[str]], *, whole_numbers: bool = False
@@ -60,8 +69,8 @@ class DryRunModel:
         filler = " ".join(["I", *(f"{word:03x}" for word in range(sampling.max_tokens - 1))])
         return [Reply(filler if sampling.stop else "A")] * len(prompts)
 
-    def estimate(self, scale: float, redraws: float) -> dict[str, Any]:
-        """Ranges for `scale` times the work rehearsed. The high end draws each reply `redraws` times."""
+    def estimate(self, scale: float, redraws: float) -> CostEstimate:
+        """Ranges for `scale` times the work so far. The high end draws each reply `redraws` times."""
         # At the low end, replies stop early, and so the prompts that quote them are shorter too.
         read = self._characters_read / CHARACTERS_PER_TOKEN * [1 / redraws, redraws]
         written = self._tokens_written * [1, redraws]
@@ -71,5 +80,5 @@ class DryRunModel:
             "model": self.name,
             "input_tokens": tokens[0],
             "output_tokens": tokens[1],
-            "cost": None if None in cost else cost,
+            "cost": [each for each in cost if each is not None] or None,
         }

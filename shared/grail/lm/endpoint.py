@@ -16,7 +16,9 @@ import tenacity
 
 from grail.core.errors import GrailError, InputError, Unavailable
 from grail.core.progress import track
+from grail.core.retry import retrying
 from grail.core.store import Store
+from grail.lm.interface import Reply
 from grail.lm.settings import Budget, ModelSettings
 
 CACHE_FORMAT = 1
@@ -25,6 +27,7 @@ FILTER_CODES = ("content_filter", "content_policy_violation", "invalid_prompt")
 NO_CREDIT = "insufficient_quota"
 # Empty replies in a row that stop a run: before the model has said anything, and afterwards.
 MOST_EMPTY = (16, 64)
+FILTERED = Reply("", cut_short=True)
 KEPT = "Finished work is kept: repeat the command to go on."
 
 log = logging.getLogger(__name__)
@@ -36,9 +39,8 @@ class Request:
     body: dict[str, Any]
     most_tokens: tuple[int, int]  # read, and written
     extract: Callable[[Any], Any]  # what to keep of the reply; it raises if the reply is not whole
-    worth_caching: Callable[[Any], bool] = lambda kept: True
-    is_empty: Callable[[Any], bool] | None = None  # too many such replies stop the run
-    if_filtered: Any = None  # stands for the reply to a prompt that a content filter refuses
+    generates: bool = False  # what is kept is a `Reply`
+    needs_text: bool = False  # too many empty replies stop the run, and a filtered prompt gives `FILTERED`
 
 
 class Refusal(InputError):
@@ -51,10 +53,12 @@ class Refusal(InputError):
 
 
 class _BrokenReply(Exception):
-    pass
+    """The server's reply is empty or not whole."""
 
 
 class Endpoint:
+    """The connection to one server."""
+
     def __init__(self, settings: ModelSettings, cache: Store | None, budget: Budget) -> None:
         if budget.cap is not None and settings.cost(0, 0) is None:
             raise InputError(
@@ -76,6 +80,7 @@ class Endpoint:
             timeout=settings.timeout_seconds,
             http_client=openai.DefaultHttpxClient(event_hooks={"response": [_mark_lasting_failure]}),
         )
+        self._stop = tenacity.stop_after_attempt(settings.retries + 1)
         self._counting = threading.Lock()
         self._empty_in_a_row, self._has_spoken, self._has_filtered = 0, False, False
 
@@ -84,7 +89,7 @@ class Endpoint:
         return str(self._client.base_url).rstrip("/")
 
     def send(self, requests: Sequence[Request]) -> list[Any]:
-        """After a failure no new request starts, and those in flight still reach the cache."""
+        """Each request's reply. After a failure no new one starts, and those in flight are still cached."""
         failures: list[Exception] = []
 
         def answer(request: Request) -> Any:
@@ -108,22 +113,16 @@ class Endpoint:
 
     def listing(self) -> dict[str, Any]:
         """What the server's /models says of this model. It is empty where a server has no such list."""
-
         names = (self._settings.name, f"{self._settings.name}:latest")  # the second is Ollama's
 
         def is_passing(error: BaseException) -> bool:
             status = getattr(error, "status_code", None)
             return isinstance(error, openai.APIConnectionError) or status in (429, 502, 503, 504)
 
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(is_passing),
-            stop=tenacity.stop_after_attempt(self._settings.retries + 1),
-            wait=tenacity.wait_exponential(0.5, max=8),
-            reraise=True,
-        )
         with self._explaining():
             try:
-                text = retrying(self._client.with_options(max_retries=0).get, "/models", cast_to=bytes)
+                get = self._client.with_options(max_retries=0).get
+                text = retrying(is_passing, self._stop, (0.5, 8))(get, "/models", cast_to=bytes)
                 return next((one for one in json.loads(text)["data"] if one["id"] in names), {})
             except (openai.APIStatusError, ValueError, LookupError, TypeError) as error:
                 if is_passing(error):
@@ -131,16 +130,16 @@ class Endpoint:
                 return {}
 
     def command(self, path: str, body: dict[str, Any]) -> None:
-        """For a request that changes the server, and whose reply holds nothing."""
+        """Sends a request that changes the server, and whose reply holds nothing."""
         with self._explaining():
             self._client.post(path, body=body, cast_to=bytes)
 
     def _counted(self, request: Request, reply: Any) -> Any:
-        """A filtered prompt costs nothing, and says nothing of whether the model can answer."""
-        if request.is_empty is None or reply is request.if_filtered:
+        """Stops the run after many empty replies. A filtered prompt is free, and is not counted."""
+        if not request.needs_text or reply is FILTERED:
             return reply
         with self._counting:
-            if not request.is_empty(reply):
+            if reply.text.strip():
                 self._empty_in_a_row, self._has_spoken = 0, True
                 return reply
             self._empty_in_a_row += 1
@@ -161,25 +160,20 @@ class Endpoint:
         digest = hashlib.sha256(asked.encode()).hexdigest()
         name = f"{digest[:2]}/{digest}.json"
         if self._cache.exists(name):
-            return self._cache.read_manifest(name, CACHE_FORMAT)["reply"]
+            kept = self._cache.read_manifest(name, CACHE_FORMAT)["reply"]
+            return Reply(*kept) if request.generates else kept
         reply = self._explained(request)
-        if request.worth_caching(reply):
+        if not request.generates or reply.text.strip():  # an empty reply may be a passing fault
             self._cache.write_json(name, {"format_version": CACHE_FORMAT, "reply": reply})
         return reply
 
     def _explained(self, request: Request) -> Any:
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_BrokenReply),
-            stop=tenacity.stop_after_attempt(self._settings.retries + 1),
-            wait=tenacity.wait_random_exponential(0.25, max=8),
-            reraise=True,
-        )
         with self._explaining():
-            return retrying(self._post, request)
+            return retrying(lambda error: isinstance(error, _BrokenReply), self._stop)(self._post, request)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
-        """Errors are raised without their causes, in which a server may have quoted the key."""
+        """Turns the client's errors into ours, without their causes, in which the key may be quoted."""
         server = f"The server of '{self._settings.name}'"
         try:
             yield
@@ -226,10 +220,10 @@ class Endpoint:
                 raise _BrokenReply(f"its reply was empty or not whole ({type(error).__name__}).") from None
         except openai.APIStatusError as error:
             cost = 0
-            if request.if_filtered is None or error.code not in FILTER_CODES:
+            if not request.needs_text or error.code not in FILTER_CODES:
                 raise
             self.note_filtering()
-            return request.if_filtered
+            return FILTERED
         finally:
             self._budget.settle(most, cost)
 
@@ -250,11 +244,11 @@ class Endpoint:
 
 
 def _mark_lasting_failure(response: Any) -> None:
-    """An account with no credit gets a 429 too, which the client would wait out as a rate limit."""
+    """Stops the client from retrying the 429 of an account with no credit, as if it were a rate limit."""
     if response.status_code == 429 and NO_CREDIT.encode() in response.read():
         response.headers["x-should-retry"] = "false"
 
 
 def most_tokens(text: str) -> int:
-    """Whatever the tokenizer, a token is at least a byte."""
+    """An upper bound on a prompt's tokens: whatever the tokenizer, a token is at least a byte."""
     return len(text.encode()) + FRAMING_TOKENS

@@ -1,14 +1,16 @@
-"""What every language-model backend offers."""
+"""The interface of every language-model backend, and the scoring shared by those that work in tokens."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from grail.core.errors import InputError
 from grail.lm.render import PROMPT_FORMAT, Renderer
+
+Branch = tuple[int, ...]  # tokens that follow a prompt
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,9 @@ class Sampling:
     stop: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(NamedTuple):
+    """The text that a model generated, whichever the backend."""
+
     text: str
     cut_short: bool = False  # the token limit ended it
 
@@ -44,6 +47,8 @@ class ModelFacts:
 
 
 class LanguageModel(Protocol):
+    """A model that scores answers to prompts, or generates replies to them."""
+
     name: str
     parameters: int | None  # None where the backend cannot count them
     is_tuned: bool  # to follow instructions; otherwise it is a base model
@@ -71,13 +76,9 @@ class LanguageModel(Protocol):
         ...
 
 
-# MERGED: From next-token probabilities to the probabilities of answers, for backends that work in tokens.
-Branch = tuple[int, ...]
-
-
 @dataclass(frozen=True)
 class Reading:
-    """Asks how likely each candidate token is to come next, after the prompt and each of its branches."""
+    """A request to know how likely each candidate token is to be next, after the prompt and each branch."""
 
     prompt: list[int]
     branches: list[Branch]
@@ -85,6 +86,8 @@ class Reading:
 
 
 class TokenModel(ABC):
+    """A backend with a tokenizer here. It scores answers from the next-token probabilities that it reads."""
+
     samples = 0
     parameters: int | None = None
     context_tokens: int | None = None

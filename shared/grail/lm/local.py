@@ -12,8 +12,8 @@ from grail.core.randomness import generator, sample
 from grail.core.records import batches
 from grail.lm.devices import can_compile, choose_device, choose_dtype, explaining_failures
 from grail.lm.fast.decoder import Decoder, Tokens, TokenTree
-from grail.lm.fast.passes import Check, Passes, Probe
-from grail.lm.fast.prefixes import SharedPrefixes
+from grail.lm.fast.passes import Passes, SharedPrefixes
+from grail.lm.fast.probe import Check, Probe
 from grail.lm.interface import Reading, Reply, Sampling, TokenModel
 from grail.lm.network import DeviceMap, OwnPass, devices_of, load_network
 from grail.lm.render import PROMPT_FORMAT
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class TransformersModel(TokenModel):
-    """With `frozen`, what one call has read serves the next, so the weights must not change."""
+    """A model in this process. With `frozen`, what one call reads serves the next, so it must not train."""
 
     @explaining_failures()
     def __init__(
@@ -59,15 +59,8 @@ class TransformersModel(TokenModel):
         self._kept_reader = self._new_reader() if frozen else None
 
         words = self.renderer.ordinary_tokens(below=len(network.get_input_embeddings().weight))
-        probe = Probe(
-            network,
-            self._own,
-            self.dtype,
-            self.renderer.start,
-            words,
-            self.context_tokens,
-            grows=not self._decoder,
-        )
+        start, grows = self.renderer.start, not self._decoder
+        probe = Probe(network, self._own, self.dtype, start, words, self.context_tokens, grows)
         self._sharing = Check(probe, self._shared_logits, f"Sharing text between the prompts of '{name}'")
         batching = f"Batching the prompts of '{name}'"
         self._batching = Check(probe, self._probed_batch, batching)
@@ -152,13 +145,13 @@ class TransformersModel(TokenModel):
         return SharedPrefixes(self.network, self._decoder, self._batch_tokens, KEPT_TOKENS)
 
     def _shared_logits(self, prompts: Sequence[Tokens], candidates: Tokens) -> torch.Tensor:
-        """For the probe. The last token comes after the rest has been kept, as in generation."""
+        """Shared logits, for the probe. The last token comes after the rest is kept, as in generation."""
         reader = self._new_reader()
         reader.states(_add(reader, [*prompts[:-1], prompts[-1][:-1]]))
         return self._logits(reader, [reader.tree.add(prompt) for prompt in prompts])[:, list(candidates)]
 
     def _probed_batch(self, prompts: Sequence[Tokens], candidates: Tokens) -> torch.Tensor:
-        """With room for a short prompt beside the probe's two long ones."""
+        """A batch's logits, for the probe, with room for a short prompt beside its two long ones."""
         return self._some_logits(self._passes.last_states(prompts, 3 * max(map(len, prompts))), candidates)
 
     def _log_probabilities(

@@ -1,4 +1,4 @@
-"""Loading a causal language model with transformers, and running it by transformers' own pass."""
+"""Loading a causal language model with transformers, placing it on GPUs, and running its own `forward`."""
 
 import inspect
 import logging
@@ -17,6 +17,10 @@ from grail.lm.fast.decoder import Tokens
 from grail.lm.settings import ModelSettings
 
 MAMBAS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")  # whose out_proj PEFT refuses
+WORKING_BYTES = 2.5e9  # beside the weights: CUDA itself, activations, and keys and values
+WORKING_SHARE = 0.15  # of the weights, more of the same
+VLLM_SHARE = 0.9  # of a card, that vLLM and the critic may take together
+UTILIZATION = "gpu_memory_utilization"
 
 DeviceMap = str | dict[str, str | int]
 
@@ -67,7 +71,7 @@ def unadaptable(network: Any) -> list[str]:
 
 
 def count_parameters(name: str) -> int:
-    """From its settings alone, without fetching a weight."""
+    """A model's size, from its settings alone, without fetching a weight."""
     with loading(name), torch.device("meta"):
         kind, config = _architecture(name)
         return int(kind.from_config(config).num_parameters())
@@ -110,15 +114,8 @@ class OwnPass:
         return output.logits[0, -1].float()
 
 
-# MERGED: Which GPUs hold a model that is only prompted, and how a model and its critic share one.
-WORKING_BYTES = 2.5e9  # beside the weights: CUDA itself, activations, and keys and values
-WORKING_SHARE = 0.15  # of the weights, more of the same
-VLLM_SHARE = 0.9  # of a card, that vLLM and the critic may take together
-UTILIZATION = "gpu_memory_utilization"
-
-
 def device_map(settings: ModelSettings) -> DeviceMap | None:
-    """Unless the settings say: the first GPU with room for the model, or else all of them together."""
+    """Where a model goes, unless the settings say: the first GPU with room for it, or else all of them."""
     if settings.device_map or settings.device != "auto":
         return settings.device_map
     device = choose_device()
@@ -132,7 +129,7 @@ def device_map(settings: ModelSettings) -> DeviceMap | None:
 
 
 def share_gpu(model: ModelSettings, critic: ModelSettings) -> tuple[ModelSettings, ModelSettings]:
-    """The critic gets what it needs, and the model the rest. A share that the user has set stands."""
+    """Settings that give the critic what it needs of a GPU and the model the rest, if the user set none."""
     is_elsewhere = critic.backend != "vllm" and critic.device not in ("auto", "cuda", "cuda:0")
     if is_elsewhere or not (card := _card_bytes()):
         return model, critic
@@ -163,7 +160,7 @@ def _bytes_needed(name: str, weight_bytes: int) -> float:
 
 
 def _card_bytes() -> int:
-    """0 without a GPU. Asked through vLLM, which can no longer fork its engine once PyTorch has asked."""
+    """A GPU's memory, or 0. Asked through vLLM, which cannot fork its engine once PyTorch has asked."""
     require("vllm")
     from vllm.platforms import current_platform
 

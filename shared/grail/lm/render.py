@@ -1,4 +1,4 @@
-"""The renderer, which turns messages into a prompt and a prompt into tokens, for every backend and for training.
+"""The renderer, which turns messages into a prompt and into tokens, for every backend and for training.
 
 `Renderer` needs the model's tokenizer. Where only a server has that, the functions here write text for it.
 """

@@ -1,4 +1,4 @@
-"""Which model to use, and how to reach it."""
+"""Which model to use, how to reach it, and how much may be spent on it."""
 
 import re
 import threading
@@ -91,9 +91,8 @@ def size_in_name(name: str) -> int | None:
     return round(float(found[2]) * (1e6 if found[3] in "mM" else 1e9))
 
 
-# MERGED: A cap on what one command may spend.
 class Budget:
-    """A request first sets aside the most it could cost, so those in flight cannot pass the cap."""
+    """A cap on spending. A request first sets aside its highest cost, so those in flight cannot pass it."""
 
     def __init__(self, cap: float | None = None) -> None:
         if cap is not None and not cap >= 0:

@@ -10,7 +10,7 @@ import numpy as np
 
 from grail.core.errors import GrailError, InputError, require
 from grail.core.pretrained import loading
-from grail.lm.compatible import UNTRUNCATED, has_text, read_reply
+from grail.lm.compatible import UNTRUNCATED, read_reply
 from grail.lm.endpoint import Endpoint, Request
 from grail.lm.interface import Reading, Reply, Sampling, TokenModel
 from grail.lm.settings import ModelSettings
@@ -57,11 +57,11 @@ class VllmServer(_Vllm):
                 shared | {"prompt": tokens, "seed": seed % 2**31},
                 (len(tokens), sampling.max_tokens),
                 read_reply,
-                has_text,
+                generates=True,
             )
             for tokens, seed in zip(self.renderer.encode_all(prompts), seeds, strict=True)
         ]
-        return [Reply(*reply) for reply in self._endpoint.send(requests)]
+        return self._endpoint.send(requests)
 
     def _read(self, readings: Sequence[Reading]) -> list[list[list[float]]]:
         return self._endpoint.send([self._request(reading) for reading in readings])
@@ -116,7 +116,7 @@ class VllmEngine(_Vllm):
         self.context_tokens = self._engine.llm_engine.model_config.max_model_len
 
     def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
-        encoded = [self.renderer.encode(prompt) for prompt in prompts]
+        encoded = self.renderer.encode_all(prompts)
         self.check_length(max(map(len, encoded), default=0) + sampling.max_tokens)
         shared = {"max_tokens": sampling.max_tokens, "temperature": sampling.temperature}
         parameters = [

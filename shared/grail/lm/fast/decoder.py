@@ -1,4 +1,9 @@
-"""Prompts as a tree of tokens, in which text that they share appears once."""
+"""The layers of Llama, Mistral and Qwen, run over a tree of tokens with the network's own weights.
+
+transformers' own pass takes rectangles of tokens. This one has no padding, keeps attention apart so that
+the rest of a layer compiles whole, and runs the last layer's second half only where an answer is read.
+Axes: N new nodes, R rows of keys and values (one for each node read so far), H heads, D a head's width.
+"""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,13 +19,23 @@ from torch.nn.functional import embedding, linear, scaled_dot_product_attention,
 from torch.utils.checkpoint import checkpoint
 
 ROOT = -1
+SHORT_RUN = 24  # tokens. Shorter runs share a mask, since a copy of the keys for each would cost more.
+MASKED_NODES = {"cpu": 128, "gpu": 256}  # under one mask, whose closed cells are computed too
+KEPT_SCORES = 512  # keys. With more, a pass that keeps every score for its way back outgrows the memory.
+# Not cuDNN's. It gives wrong gradients for keys that heads share, and plans anew for each length.
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+KINDS = ("llama", "mistral", "qwen2", "qwen3")
+COMPILED_FROM = 2048  # tokens in a pass. Less work than that never earns back the minute of compiling.
+
 Tokens = Sequence[int]
+Remember = Callable[[int, Tensor], Tensor]  # from a layer's number and its new rows to all of its rows
+log = logging.getLogger(__name__)
 
 
 class TokenTree:
-    """Nodes are numbered in the order they were added, so a parent comes before its children.
+    """Prompts as a tree of tokens, in which text that they share appears once.
 
-    The new tokens of one `add` form a run, in which each node is the parent of the next.
+    Parents are numbered before children. The new tokens of one `add` form a run, each the parent of the next.
     """
 
     def __init__(self) -> None:
@@ -64,15 +79,15 @@ class TokenTree:
             start = runs[-1].stop
         return runs
 
-    def sight(self, nodes: range) -> tuple[np.ndarray, np.ndarray]:
+    def ancestry(self, nodes: range) -> tuple[np.ndarray, np.ndarray]:
         """[V] `nodes` with their ancestors, and [N, V] which of those lie on each node's path."""
         first, parents = nodes.start, self.parents[nodes.start : nodes.stop]
         paths = {parent: self.path(parent) for parent in set(parents) if parent < first}
         visible = np.concatenate([np.unique(np.concatenate(list(paths.values()))), nodes])
-        sights = {parent: np.isin(visible, path, kind="table") for parent, path in paths.items()}
+        seen = {parent: np.isin(visible, path, kind="table") for parent, path in paths.items()}
         mask, own = np.empty((len(nodes), len(visible)), dtype=bool), len(visible) - len(nodes)
         for row, parent in enumerate(parents):
-            mask[row] = sights[parent] if parent < first else mask[parent - first]
+            mask[row] = seen[parent] if parent < first else mask[parent - first]
             mask[row, own + row] = True
         return visible, mask
 
@@ -99,20 +114,8 @@ class TokenTree:
         return node, len(tokens)
 
 
-# MERGED: The layers of Llama, Mistral and Qwen, run over a tree of tokens with the network's own weights.
-# MERGED: transformers' own pass takes rectangles of tokens. This one has no padding, keeps attention apart so that
-# MERGED: the rest of a layer compiles whole, and runs the last layer's second half only where an answer is read.
-# MERGED: Attention over a tree of tokens, in which each token sees its ancestors alone.
-# MERGED: Axes: N new nodes, R rows of keys and values (one for each node read so far), H heads, D a head's width.  # noqa: E501
-SHORT_RUN = 24  # tokens. Shorter runs share a mask, since a copy of the keys for each would cost more.
-MASKED_NODES = {"cpu": 128, "gpu": 256}  # under one mask, whose closed cells are computed too
-KEPT_SCORES = 512  # keys. With more, a pass that keeps every score for its way back outgrows the memory.
-# Not cuDNN's. It gives wrong gradients for keys that heads share, and plans anew for each length.
-KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-
-
 class TreeAttention:
-    """Planned once for a pass over `nodes`, and then called in every layer."""
+    """Attention in which a token sees its ancestors alone. It is planned once, and called in every layer."""
 
     def __init__(self, tree: TokenTree, nodes: range, device: torch.device, dtype: torch.dtype) -> None:
         most = MASKED_NODES["cpu" if device.type == "cpu" else "gpu"]
@@ -126,7 +129,7 @@ class TreeAttention:
             for span in runs if is_long else [range(runs[0].start, runs[-1].stop)]:
                 self._parts += [_Masked(tree, piece, device, dtype) for piece in _cut(span, most)]
 
-    def __call__(self, queries: torch.Tensor, memory: torch.Tensor, scale: float) -> torch.Tensor:
+    def __call__(self, queries: Tensor, memory: Tensor, scale: float) -> Tensor:
         """[N, H × D] from [N, H, D] queries, and [R, 2 × key heads × D] keys and values."""
         if len(self._parts) == 1:
             return self._parts[0].attend(queries, memory, scale).flatten(1)
@@ -135,17 +138,17 @@ class TreeAttention:
 
 
 class _Masked:
-    """Any nodes, on any device."""
+    """Attention under an explicit mask, which suits any nodes on any device."""
 
     def __init__(self, tree: TokenTree, nodes: range, device: torch.device, dtype: torch.dtype) -> None:
-        visible, mask = tree.sight(nodes)
+        visible, mask = tree.ancestry(nodes)
         self.size, self._visible = len(nodes), torch.as_tensor(visible, device=device)
         seen = torch.as_tensor(mask, device=device)
         # With rows that start at multiples of 16, PyTorch need not copy it in every layer.
         rows = torch.zeros(len(nodes), len(visible) + -len(visible) % 16, dtype=dtype, device=device)
         self._bias = rows[:, : len(visible)].masked_fill_(~seen, -torch.inf)
 
-    def attend(self, queries: torch.Tensor, memory: torch.Tensor, scale: float) -> torch.Tensor:
+    def attend(self, queries: Tensor, memory: Tensor, scale: float) -> Tensor:
         keys, values = _gather(memory, self._visible, queries.shape[-1])
         if queries.is_cpu and (len(keys) <= KEPT_SCORES or not torch.is_grad_enabled()):
             return _plainly(queries, keys, values, self._bias, scale)
@@ -158,7 +161,7 @@ class _Masked:
 
 
 class _Causal:
-    """Runs in one call of FlashAttention, which lines a run up with the end of its path."""
+    """Attention for long runs in one call of FlashAttention, which aligns each with its path's end."""
 
     def __init__(self, tree: TokenTree, runs: Sequence[range], device: torch.device) -> None:
         paths = [tree.path(run[-1]) for run in runs]
@@ -169,7 +172,7 @@ class _Causal:
         ]
         self._visible = torch.as_tensor(np.concatenate(paths), device=device)
 
-    def attend(self, queries: torch.Tensor, memory: torch.Tensor, scale: float) -> torch.Tensor:
+    def attend(self, queries: Tensor, memory: Tensor, scale: float) -> Tensor:
         keys, values = _gather(memory, self._visible, queries.shape[-1])
         # The public varlen_attn changes its arguments between releases, and this operator does not.
         attended, *_ = torch.ops.aten._flash_attention_forward(
@@ -178,10 +181,8 @@ class _Causal:
         return attended
 
 
-def _plainly(
-    queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, bias: torch.Tensor, scale: float
-) -> torch.Tensor:
-    """On a processor this beats the fused kernel."""
+def _plainly(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, scale: float) -> Tensor:
+    """Attention by plain products, which on a processor beats the fused kernel."""
     grouped = queries.unflatten(1, (keys.shape[1], -1)).permute(1, 2, 0, 3)
     scores = _product(grouped.flatten(1, 2), keys.permute(1, 2, 0)).unflatten(1, (-1, len(queries)))
     chances = torch.add(bias.float(), scores, alpha=scale).softmax(-1)
@@ -189,8 +190,8 @@ def _plainly(
     return attended.view(grouped.shape).permute(2, 0, 1, 3).flatten(1, 2)
 
 
-def _product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """In float32, since Qwen's scores run into the thousands.
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """A product in float32, since Qwen's scores run into the thousands.
 
     A bfloat16 product, and another for what it lost to rounding, are faster than one in float32.
     """
@@ -200,8 +201,8 @@ def _product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     return rough.float().add_(torch.baddbmm(rough.detach(), left.detach(), right.detach(), beta=-1).float())
 
 
-def _gather(memory: torch.Tensor, rows: torch.Tensor, width: int) -> tuple[torch.Tensor, ...]:
-    """As an embedding, because on a GPU that sums a shared row's gradients in float32, in a fixed order."""
+def _gather(memory: Tensor, rows: Tensor, width: int) -> tuple[Tensor, ...]:
+    """Keys and values. On a GPU, `embedding` sums a shared row's gradients in float32, in a fixed order."""
     return embedding(rows, memory).unflatten(1, (2, -1, width)).unbind(1)
 
 
@@ -214,13 +215,6 @@ def _has_flash(device: torch.device) -> bool:
     return torch.backends.cuda.is_flash_attention_available() and torch.cuda.get_device_capability(
         device
     ) >= (8, 0)
-
-
-KINDS = ("llama", "mistral", "qwen2", "qwen3")
-COMPILED_FROM = 2048  # tokens in a pass. Less work than that never earns back the minute of compiling.
-
-Remember = Callable[[int, Tensor], Tensor]  # from a layer's number and its new rows to all of its rows
-log = logging.getLogger(__name__)
 
 
 class Decoder:
@@ -292,7 +286,7 @@ def _rotate(heads: Tensor, cos: Tensor, signed_sin: Tensor) -> Tensor:
 
 
 def _project(layer: Any, inputs: Tensor) -> Tensor:
-    """In the inputs' precision. PEFT's own pass would copy them to float32 and back for every adapter."""
+    """A linear layer with its adapters, in the inputs' precision. PEFT would go to float32 and back."""
     bias = None if layer.bias is None else layer.bias.to(inputs.dtype)
     outputs = linear(inputs, layer.weight.to(inputs.dtype), bias)
     for name in getattr(layer, "lora_A", ()):

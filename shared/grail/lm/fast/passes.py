@@ -1,20 +1,14 @@
-"""Reading a batch of prompts, with gradients if they are on, in passes that fit in memory."""
+"""Reading prompts fast: a batch at a time for training, or keeping prefixes for later calls."""
 
-import logging
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils.checkpoint import checkpoint
+from transformers import DynamicCache
 
-from grail.core.randomness import generator
-from grail.lm.devices import is_out_of_memory
 from grail.lm.fast.decoder import Decoder, Tokens, TokenTree
 from grail.lm.network import text_model
 
@@ -25,7 +19,7 @@ Pass = tuple[list[int], Callable[[], torch.Tensor]]  # which prompts, and how to
 
 
 class Passes:
-    """A `decoder` packs prompts behind their shared text. Without one, prompts of like length are padded."""
+    """Reads a batch in passes that fit in memory: packed behind shared text by a `decoder`, or padded."""
 
     def __init__(self, network: Any, decoder: Decoder | None, dtype: torch.dtype, batch_tokens: int) -> None:
         self._network, self._decoder, self._dtype, self._batch_tokens = network, decoder, dtype, batch_tokens
@@ -44,7 +38,7 @@ class Passes:
         return torch.cat([*states, fullest()])[np.argsort(order)]
 
     def tokens_with_gradients(self) -> int:
-        """From the card's size and not from what is free, so that a run always rounds the same way."""
+        """How many fit in a pass. It goes by the card's size, not by what is free, so that runs repeat."""
         config, device, room = self._network.config.get_text_config(), self._network.device, CPU_ROOM
         if device.type == "cuda":
             total = torch.cuda.get_device_properties(device).total_memory
@@ -90,108 +84,114 @@ class Passes:
         return output.last_hidden_state[:, -1]
 
 
-# MERGED: Checking a tuned pass against the logits of the model's own, on made-up prompts.
-# MERGED: What breaks a tuned pass often starts at some length: a sliding window, chunked attention, a change of rotary  # noqa: E501
-# MERGED: scaling. So a pass is trusted only as far as it has been probed, and a longer prompt brings a longer probe.  # noqa: E501
-SHORTEST = 64  # tokens
-HEADROOM = 1.25  # a probe's length over that of the prompt which called for it
-CANDIDATES = 256  # tokens whose logits are compared
-# Differences relative to the logits' spread. One below these needs no second look.
-NEGLIGIBLE = {torch.float32: 2e-4, torch.bfloat16: 0.05}
-ROUNDING_MARGIN = 2  # times what rounding alone does to the model's own pass
+class SharedPrefixes:
+    """Keeps what a transformer has read, so that text which prompts share is read once."""
 
-LogitsOf = Callable[[Sequence[Tokens], Tokens], Tensor]  # from B prompts and C candidates to [B, C] logits
+    def __init__(self, network: Any, decoder: Decoder | None, batch_tokens: int, kept_tokens: int) -> None:
+        self.tree = TokenTree()
+        self._network, self._decoder = network, decoder
+        # Without a decoder a chunk has one mask, which is square in its length.
+        self._chunk_tokens = batch_tokens if decoder else max(batch_tokens // 4, 1)
+        self._kept_tokens = kept_tokens
+        self._memory = _Memory()
+        self._done = 0
 
-log = logging.getLogger(__name__)
+    @staticmethod
+    def suits(network: Any) -> bool:
+        """Whether the network follows a mask. Recurrent layers and ALiBi go by a token's place instead."""
+        kinds = set(getattr(network.config.get_text_config(), "layer_types", None) or ())
+        return (
+            network.is_backend_compatible()
+            and not getattr(network, "_is_stateful", False)
+            and kinds <= {"full_attention", "sliding_attention", "chunked_attention"}
+        )
 
+    def make_room(self, prompts: Sequence[Sequence[int]]) -> None:
+        """Once the tree is large, forgets all that the coming prompts cannot use."""
+        if self._done < len(self.tree):  # an interrupted read
+            self.tree, self._done = TokenTree(), 0
+        elif self._done > self._kept_tokens:
+            self.tree, kept = self.tree.along(prompts)
+            self._memory.keep(kept)
+            self._done = len(kept)
 
-@dataclass(frozen=True)
-class Probe:
-    network: Any
-    own: LogitsOf
-    dtype: torch.dtype
-    start: Tokens  # what every text begins with
-    words: Sequence[int]  # the tokens of ordinary text
-    context_tokens: int | None
-    grows: bool  # with the prompts. GRAIL's own layers work alike at every length, and are probed once.
-
-    def length_for(self, tokens: int) -> int:
-        wanted = max(round(tokens * HEADROOM), SHORTEST) if self.grows else SHORTEST
-        return min(wanted, self.context_tokens or wanted)
-
-    def fault(self, tuned: LogitsOf, length: int, *, gradients: bool = False) -> str | None:
-        """How the tuned pass differs from the model's own by more than rounding, if it does."""
-        draws = generator(0, "probe", length)
-        story, *ends = (draws.choice(self.words, size).tolist() for size in (length, 30, 3, 5, 12))
-        story, candidates = [*self.start, *story][:length], draws.choice(self.words, CANDIDATES).tolist()
-        shared = story[:12]
-        prompts = [each[:length] for each in (shared + ends[0], shared + ends[1], shared, ends[2], story)]
-        # It leaves the story just before its end, and must not be seen from there. It is not itself compared.
-        decoy = story[:-16] + ends[3]
-        measure = partial(self._gradient if gradients else self._logits, candidates=candidates)
-        right = measure(self.own, prompts)
-        try:
-            found = measure(lambda *_: tuned([decoy, *prompts], candidates)[1:], prompts)
-        except Exception as error:  # an architecture may refuse a mask or a cache in any way
-            if is_out_of_memory(error):
-                raise
-            return f"it fails with {type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
-        difference = _difference(found, right)
-        if difference <= NEGLIGIBLE[self.dtype]:
-            return None
-        with self._embeddings_changed(self._rounded_otherwise):
-            rounding = _difference(measure(self.own, prompts), right)
-        if difference <= ROUNDING_MARGIN * rounding:
-            return None
-        return f"its {'gradients' if gradients else 'logits'} are off by {difference:.1%}"
-
-    @torch.no_grad()
-    def _logits(self, read: LogitsOf, prompts: Sequence[Tokens], candidates: Tokens) -> Tensor:
-        logits = read(prompts, candidates).cpu()
-        return logits - logits.mean(1, keepdim=True)
-
-    @torch.enable_grad()
-    def _gradient(self, read: LogitsOf, prompts: Sequence[Tokens], candidates: Tokens) -> Tensor:
-        """[1, width] by a shift of all embeddings. It comes back through every layer, and takes no room."""
-        shift = torch.zeros(self.network.get_input_embeddings().weight.shape[1], requires_grad=True)
-        with self._embeddings_changed(lambda embedded: embedded + shift.to(embedded)):
-            [gradient] = torch.autograd.grad(read(prompts, candidates).log_softmax(1)[:, 0].sum(), shift)
-        return gradient[None]
-
-    def _rounded_otherwise(self, embedded: Tensor) -> Tensor:
-        """Moved by about the last bit, so that every later step rounds differently too."""
-        noise = torch.as_tensor(generator(0, "rounding").uniform(-1, 1, embedded.shape))
-        return (embedded * (1 + torch.finfo(self.dtype).eps * noise).float().to(embedded.device)).to(embedded)
-
-    @contextmanager
-    def _embeddings_changed(self, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
-        with self.network.get_input_embeddings().register_forward_hook(lambda _, __, rows: change(rows)):
-            yield
-
-
-class Check:
-    """The prompts for which one tuned pass can be used."""
-
-    def __init__(self, probe: Probe, tuned: LogitsOf, description: str, *, gradients: bool = False) -> None:
-        self._probe, self._tuned, self._description, self._gradients = probe, tuned, description, gradients
-        self._right_up_to, self._has_failed = 0, False
-
-    def holds(self, tokens: int = 1) -> bool:
-        if tokens > self._right_up_to and not self._has_failed:
-            length = self._probe.length_for(tokens)
-            if fault := self._probe.fault(self._tuned, length, gradients=self._gradients):
-                self._has_failed = True
-                log.warning(
-                    "%s does not match the model on a probe of %s tokens: %s. %s read by transformers' own "
-                    "pass, which is right but slower.",
-                    *(self._description, f"{length:,}", fault),
-                    f"Prompts over {self._right_up_to:,} tokens are" if self._right_up_to else "Prompts are",
-                )
+    def states(self, nodes: Sequence[int]) -> torch.Tensor:
+        """[N, width] the last layer's output at each node."""
+        while self._done < len(self.tree):
+            chunk = range(self._done, min(self._done + self._chunk_tokens, len(self.tree)))
+            self._memory.start = chunk.start
+            if self._decoder:
+                self._memory.write("states", self._decoder.read(self.tree, chunk, self._memory.write))
             else:
-                self._right_up_to = length if self._probe.grows else sys.maxsize
-        return tokens <= self._right_up_to
+                self._memory.write("states", self._read_masked(chunk))
+            self._done = chunk.stop
+        states = self._memory.tensors["states"][list(nodes)]
+        return self._decoder.finish(states) if self._decoder else states
+
+    def _read_masked(self, chunk: range) -> torch.Tensor:
+        tree, device = self.tree, self._network.device
+        visible, mask = tree.ancestry(chunk)
+        depths = np.array(tree.depths)[visible]
+        self._memory.visible = torch.as_tensor(visible, device=device)
+        output = text_model(self._network)(
+            input_ids=torch.tensor([tree.tokens[chunk.start : chunk.stop]], device=device),
+            position_ids=torch.as_tensor(depths[None, -len(chunk) :], device=device),
+            attention_mask=self._masks(mask, depths),
+            cache=self._memory,
+            use_cache=True,
+        )
+        return output.last_hidden_state[0]
+
+    def _masks(self, mask: np.ndarray, depths: np.ndarray) -> torch.Tensor | dict[str, torch.Tensor]:
+        config = self._network.config.get_text_config()
+        window, span = (getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size"))
+        own = depths[-len(mask) :, None]
+        limits = {}
+        if window and depths.max() >= window:
+            limits["sliding_attention"] = own - depths < window
+        if span and depths.max() >= span:
+            limits["chunked_attention"] = own // span == depths // span
+        if limits and (kinds := getattr(config, "layer_types", None)):
+            return {kind: self._bias(mask & limits.get(kind, True)) for kind in set(kinds)}
+        return self._bias(mask & limits.get("sliding_attention", True))
+
+    def _bias(self, mask: np.ndarray) -> torch.Tensor:
+        """The mask as attention takes it: true or false for PyTorch's, and otherwise added to the scores."""
+        seen, dtype = torch.as_tensor(mask[None, None], device=self._network.device), self._network.dtype
+        if self._network.config.get_text_config()._attn_implementation == "sdpa":
+            return seen
+        return torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, torch.finfo(dtype).min)
 
 
-def _difference(found: Tensor, right: Tensor) -> float:
-    """In the worst row. NaN if either holds one, which then passes no comparison."""
-    return float(((found - right).norm(dim=1) / right.norm(dim=1).clamp(min=1e-12)).max())
+class _Memory(DynamicCache):
+    """Keys, values and states with a row for each node. Attention is handed only the rows it may need."""
+
+    start: int
+    visible: torch.Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tensors: dict[str | int, torch.Tensor] = {}
+
+    def update(
+        self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: Any, **__: Any
+    ) -> tuple[torch.Tensor, ...]:
+        return tuple(
+            self.write(f"{name}{layer}", new[0].transpose(0, 1))
+            .index_select(0, self.visible.to(new.device))
+            .transpose(0, 1)[None]
+            for name, new in (("keys", keys), ("values", values))
+        )
+
+    def write(self, name: str | int, rows: torch.Tensor) -> torch.Tensor:
+        end = self.start + len(rows)
+        held = self.tensors.get(name, rows[:0])
+        if len(held) < end:
+            self.tensors[name] = rows.new_empty((end * 3 // 2, *rows.shape[1:]))
+            self.tensors[name][: self.start] = held[: self.start]
+        self.tensors[name][self.start : end] = rows
+        return self.tensors[name]
+
+    def keep(self, nodes: list[int]) -> None:
+        for tensor in self.tensors.values():
+            tensor[: len(nodes)] = tensor[nodes]

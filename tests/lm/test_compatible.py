@@ -8,7 +8,7 @@ from grail.core.errors import GrailError, InputError
 from grail.lm.answers import shares
 from grail.lm.backends import open_model
 from grail.lm.compatible import Sampler
-from grail.lm.interface import Sampling
+from grail.lm.interface import Reply, Sampling
 from grail.lm.settings import model_settings
 from tests.lm.doubles import serving
 
@@ -76,7 +76,7 @@ def test_openai_itself_is_sent_nothing_that_it_is_known_to_refuse():
 
         def send(self, requests):
             assert all(request.body.keys() <= KNOWN | {"reasoning_effort"} for request in requests)
-            return [("B", False)] * len(requests)
+            return [Reply("B")] * len(requests)
 
     sampler = Sampler(model_settings("hosted", backend="openai-chat"), Recorder())
     assert [reply.text for reply in sampler.draw(["Why?"], [0], Sampling(16))] == ["B"]
