@@ -1,5 +1,7 @@
 """Packed prompts give what transformers gives for each alone. With a GPU, these tests run on it too."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from grail.lm.fast import decoder, passes
 from grail.lm.fast.decoder import TokenTree
 from grail.policies.language import LanguagePolicy
 from grail.policies.settings import LanguageSettings
+from tests.lm.architectures import published
 from tests.lm.doubles import tiny_model
 
 CANDIDATES = [5, 17, 40]
@@ -22,13 +25,14 @@ if torch.cuda.is_available():
 def branching_prompts(seed=0):
     """Long and short runs, a prompt inside another, a repeat, and one that shares nothing."""
     draws = np.random.default_rng(seed)
-    start, middle, *ends = (draws.integers(1, 999, size).tolist() for size in (150, 40, 3, 30, 1, 60))
+    start, middle, *ends = (draws.integers(1, 60, size).tolist() for size in (150, 40, 3, 30, 1, 60))
     return [start + middle + end for end in ends] + [start + ends[1], start, start, ends[3]]
 
 
 def policy(kind, trained, device, precision):
     changes = {"sliding_window": None} if kind == "mistral" else {}
-    folder = tiny_model(kind, initializer_range=0.15, **changes)
+    # A tiny tokenizer, since a real one takes longer to load than all the rest.
+    folder = tiny_model(kind, published("llama")[0], initializer_range=0.15, **changes)
     made = LanguagePolicy(
         folder, LanguageSettings(weights=trained, device=device, precision=precision), False
     )
@@ -45,12 +49,17 @@ def with_gradients(made, logits):
     return logits.detach().cpu(), torch.cat([weight.grad.flatten().cpu() for weight in trained])
 
 
+@functools.cache
+def expected(kind, trained):
+    plain = policy(kind, trained, "cpu", "float32")
+    alone = [plain.network(torch.tensor([one])).logits[0, -1, CANDIDATES] for one in branching_prompts()]
+    return with_gradients(plain, torch.stack(alone))
+
+
 def errors(kind, trained, device, precision):
-    ours, plain = policy(kind, trained, device, precision), policy(kind, trained, "cpu", "float32")
-    prompts = branching_prompts()
-    alone = torch.stack([plain.network(torch.tensor([one])).logits[0, -1, CANDIDATES] for one in prompts])
-    packed = ours.model.next_token_logits(prompts, CANDIDATES)
-    pairs = zip(with_gradients(ours, packed), with_gradients(plain, alone), strict=True)
+    ours = policy(kind, trained, device, precision)
+    packed = ours.model.next_token_logits(branching_prompts(), CANDIDATES)
+    pairs = zip(with_gradients(ours, packed), expected(kind, trained), strict=True)
     return [float((found - right).norm() / right.norm()) for found, right in pairs]
 
 
@@ -72,7 +81,7 @@ def test_so_they_are_when_a_batch_does_not_fit_in_memory(kind, device, precision
 @pytest.mark.parametrize(("device", "precision", "tolerance"), PLACES[-1:])
 @pytest.mark.parametrize("trained", ["lora", "all"])
 def test_and_when_passes_are_large_enough_to_compile(trained, device, precision, tolerance, monkeypatch):
-    monkeypatch.setattr(decoder, "COMPILED_FROM", 1)
+    monkeypatch.setattr(decoder, "COMPILED_FROM", 200)  # the prompts' pass, and not the probe's
     if device == "cpu":  # where nothing is compiled, so this traces the same graphs and makes no kernels
         layers = (decoder._before, decoder._after)
         traced = [torch.compile(each, dynamic=True, fullgraph=True, backend="aot_eager") for each in layers]

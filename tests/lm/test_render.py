@@ -11,8 +11,9 @@ import pytest
 import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
+from grail.core.errors import InputError
 from grail.core.store import Store
-from grail.lm.render import ChatTemplate, Renderer
+from grail.lm.render import PROMPT_FORMAT, ChatTemplate, Renderer
 from grail.lm.settings import ModelSettings
 from grail.logs.reading import load
 from grail.policies.language import LanguagePolicy
@@ -136,7 +137,7 @@ def test_a_template_that_is_kept_with_the_image_processor_is_found(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["language", "silicon"])
-def test_a_stored_policy_keeps_the_prompts_that_it_was_made_with(tmp_path, kind):
+def test_a_stored_policy_keeps_the_prompts_that_it_was_made_with(tmp_path, kind, caplog):
     words, name = sentencepiece(tmp_path / "model", template("qwen3"), legacy=False), str(tmp_path / "model")
     config = published("llama")[1].config.to_dict() | {"vocab_size": len(words.tokenizer)}
     transformers.LlamaForCausalLM(transformers.LlamaConfig(**config)).save_pretrained(name)
@@ -149,7 +150,19 @@ def test_a_stored_policy_keeps_the_prompts_that_it_was_made_with(tmp_path, kind)
     expected = made.probabilities(some.states, some.slates)
     assert load_policy(store).probabilities(some.states, some.slates) == pytest.approx(expected, abs=1e-5)
 
+    assert "has changed" not in caplog.text
+    sentencepiece(tmp_path / "model", template("qwen2_5"), legacy=False)
+    load_policy(store)
+    assert "chat template of" in caplog.text and "has changed" in caplog.text
+    sentencepiece(tmp_path / "model", template("qwen3"), legacy=False)
+
     stored = store.read_json(f"{kind}.json")
+    (stored if kind == "language" else stored["model"])["prompt_format"] = PROMPT_FORMAT + 1
+    store.write_json(f"{kind}.json", stored)
+    with pytest.raises(InputError, match="format"):
+        load_policy(store)
+
+    del stored["fingerprint"]
     del (stored if kind == "language" else stored["model"])["prompt_format"]  # as the first release wrote it
     store.write_json(f"{kind}.json", stored)
     turns = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}]

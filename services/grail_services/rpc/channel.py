@@ -13,6 +13,7 @@ from grpc import StatusCode
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from grail.core.errors import AuditError, GrailError, InputError, NotFound, Unavailable, Unsupported
+from grail.core.retry import retrying
 from grail.core.settings import read_text
 from grail_services.layout import Service
 from grail_services.monitoring.logs import job_id
@@ -176,13 +177,9 @@ class Channel:
             if state.attempt_number == 5:
                 log.warning("Waiting for %s, which is down or full.", self._where)
 
-        return tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(Unavailable),
-            stop=tenacity.stop_after_delay(self.settings.patience_seconds),
-            wait=tenacity.wait_random_exponential(0.1, max=2),
-            before_sleep=say_once,
-            reraise=True,
-        )(translated)
+        stop = tenacity.stop_after_delay(self.settings.patience_seconds)
+        retry = retrying(lambda error: isinstance(error, Unavailable), stop, (0.1, 2), before_sleep=say_once)
+        return retry(translated)
 
     def close(self) -> None:
         self._channel.close()

@@ -83,7 +83,11 @@ class LanguagePolicy:
             (store / WEIGHTS).upload(Path(folder))
         name = lasting_name(self.name)
         settings = self.settings.model_dump(exclude={"device"})
-        prompts = {"can_decline": self.can_decline, "prompt_format": self.model.renderer.prompt_format}
+        prompts: dict[str, object] = {
+            "can_decline": self.can_decline,
+            "prompt_format": self.model.renderer.prompt_format,
+        }
+        prompts["fingerprint"] = self.model.renderer.fingerprint
         store.write_json("language.json", {"name": name, "settings": settings, **prompts})
 
     @classmethod
@@ -100,5 +104,6 @@ class LanguagePolicy:
                 (store / WEIGHTS).download(Path(folder))
                 policy = cls(folder, settings, stored["can_decline"], prompt_format=prompt_format)
             policy.name = stored["name"]
+        policy.model.renderer.check(stored.get("fingerprint"))
         policy.model.freeze()
         return policy

@@ -75,6 +75,7 @@ class Served:
         if self._kind != "reasoning":
             return self.prompted(model)
         own, stored = self.store.read_json("reasoning.json"), self.stored
+        model = self.prompted(model).model
         settings = ReasoningSettings.parse(own["settings"], self.store.location)
         return ReasoningPolicy(
             model, settings, stored["can_decline"], stored["settings"]["prompt_tokens"], own["seed"]
@@ -86,6 +87,7 @@ class Served:
         if isinstance(model, TokenModel):  # one server may hold policies from several releases
             model = copy.copy(model)
             model.renderer = model.renderer.for_format(self._prompt_format)
+            model.renderer.check(stored.get("fingerprint"))
         if self._kind == "silicon":
             return PromptedPolicy(model, stored["can_decline"], stored["prompt_tokens"], stored["seed"])
         return PromptedPolicy(model, stored["can_decline"], stored["settings"]["prompt_tokens"])

@@ -152,7 +152,13 @@ class SiliconPolicy(PromptedPolicy):
     def save(self, store: Store) -> None:
         model = self.settings.model_dump(mode="json", exclude_defaults=True, exclude={"device", "device_map"})
         model["prompt_format"] = self.settings.prompt_format
-        stored = {"can_decline": self.can_decline, "prompt_tokens": self.prompt_tokens, "seed": self.seed}
+        stored: dict[str, object] = {
+            "can_decline": self.can_decline,
+            "prompt_tokens": self.prompt_tokens,
+            "seed": self.seed,
+        }
+        if isinstance(self.model, TokenModel):
+            stored |= {"fingerprint": self.model.renderer.fingerprint}
         store.write_json(
             "silicon.json", {"model": model | {"name": lasting_name(self.settings.name)}, **stored}
         )
@@ -164,7 +170,11 @@ class SiliconPolicy(PromptedPolicy):
         settings = ModelSettings.parse(values, store.location)
         if settings.backend in SERVERS:
             log.info("This policy sends prompts to %s.", settings.base_url or "the openai client's server")
-        return cls(settings, **stored)
+        fingerprint = stored.pop("fingerprint", None)
+        policy = cls(settings, **stored)
+        if isinstance(policy.model, TokenModel):
+            policy.model.renderer.check(fingerprint)
+        return policy
 
 
 # MERGED: Asking a language-model policy which way a person's opinion moves.
