@@ -134,7 +134,7 @@ class ModelBinder:
         return replies
 
     def _stated(self, personas: Sequence[Persona], slots: list[Slot]) -> dict[Slot, Distribution]:
-        """The traits that a backstory states. Rules find plain statements, and the critic looks for the rest."""
+        """The traits that a backstory states. Rules find the plain ones, and the critic the rest."""
         claims, choices = {}, {}
         for index, name in slots:
             story, trait = personas[index].backstory, self.script.traits[name]
