@@ -77,7 +77,7 @@ def test_remembered_candidates_change_no_slate(monkeypatch, room):
         )
         return [Rollouts.of(sessions, TruePolicy(), starts, np.full(len(starts), n)).slates for n in (0, 1)]
 
-    monkeypatch.setattr(recommender, "MOST_BYTES", room)
+    monkeypatch.setattr(recommender, "CACHE_BYTES", room)
     remembered = slates()
     monkeypatch.setattr(recommender.CandidateCache, "pool", lambda _, states, anchor, rank: rank(states))
     np.testing.assert_array_equal(remembered, slates())
