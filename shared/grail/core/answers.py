@@ -209,7 +209,7 @@ class Answers:
         return replace(self, questions=questions, rows=rows)
 
     def keys(self) -> pd.DataFrame:
-        """`person_id` and `question` of each row, with `group`, `round` and `step` where the data has them."""
+        """`person_id` and `question` of each row, with any `group`, `round` and `step`."""
         names = pd.Index([question.name for question in self.questions])
         named = {"person_id": self.people.index[self.person], "question": names[self.question]}
         return pd.DataFrame(named).join(self.rows.filter(DESIGN))

@@ -1,0 +1,142 @@
+"""The default respondent: a pool of those that need no language model, weighted on inner folds by person."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import optimize, special
+
+from grail.core.answers import Answers, Respondent
+from grail.core.progress import track
+from grail.core.settings import Settings
+from grail.core.store import Store
+from grail.respondents.examples import Batch, Examples, Supervised, batches, read_inputs, write_inputs
+from grail.respondents.family import RESPONDENTS, RespondentFamily, Unknown
+from grail.respondents.inputs import Inputs
+from grail.respondents.logit import Logit
+from grail.respondents.network import Network, NetworkSettings
+from grail.respondents.shares import Shares
+from grail.respondents.trees import Trees
+
+MEMBERS: dict[str, type[Supervised]] = {"logit": Logit, "trees": Trees, "network": Network}
+KINDS = ("no answer known", "some answers known", "new conditions")
+PRIOR = 0.3  # the standard deviation of a member's weight about an equal share
+
+
+class AutoSettings(Settings):
+    network: NetworkSettings = NetworkSettings()
+
+
+@RESPONDENTS.register("auto")
+@dataclass(frozen=True, eq=False)
+class Auto(RespondentFamily):
+    """A logarithmic pool. Each member moves the question's log shares, and the moves are weighted and added.
+
+    The weights need not sum to one, so the pool also mends members that are too sure, or too shy. Under a new
+    cell of numeric conditions the logit answers alone. The others can tell cells apart by any accident of
+    their numbers, and people held out from known cells cannot show that.
+    """
+
+    settings_type = AutoSettings
+
+    inputs: Inputs
+    shares: Shares  # the baseline, kept for reports
+    models: dict[str, Supervised]
+    pool: np.ndarray  # [kinds, members]
+
+    @classmethod
+    def fit(cls, answers: Answers, settings: AutoSettings, seed: int, work: Store | None = None) -> Self:
+        examples, own = Examples.of(answers, seed), {"network": settings.network}
+        folds = [(kept, held.sample(seed)) for kept, held in examples.inner_folds(seed)]
+        models, logits = {}, []
+        for name in track(list(MEMBERS), "Fitting respondents"):
+            tuned = [MEMBERS[name].tune(kept, held, own.get(name), seed) for kept, held in folds]
+            checked = zip(tuned, (held for _, held in folds), strict=True)
+            logits.append(
+                np.vstack([one.logits(held.inputs, held.example, held.question) for one, held in checked])
+            )
+            models[name] = MEMBERS[name].refit(examples, tuned, own.get(name), seed)
+        pool = _fit_pool(examples.inputs, logits, [held for _, held in folds])
+        return cls(examples.inputs, Shares.fit(answers, None, seed), models, pool)
+
+    def probabilities(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
+        chances, circumstances = np.zeros((len(rows), self.inputs.sizes.max())), self.inputs.circumstances
+        for part in batches(len(rows)):
+            encoded, question = self.inputs.encode(answers, rows[part]), answers.question[rows[part]]
+            logits = [
+                model.logits(encoded, np.arange(len(encoded)), question) for model in self.models.values()
+            ]
+            kind = _kinds(self.inputs, encoded)
+            if circumstances.cells:
+                kind[circumstances.cell(answers, rows[part]) < 0] = KINDS.index("new conditions")
+            base, moves = _moves(self.inputs, logits, question)
+            chances[part] = special.softmax(base + np.einsum("nm,mnk->nk", self.pool[kind], moves), axis=1)
+        return chances
+
+    def unknown(self, answers: Answers) -> list[Unknown]:
+        return self.inputs.circumstances.unknown(answers)
+
+    @property
+    def members(self) -> Mapping[str, Respondent]:
+        return {"shares": self.shares, **self.models}
+
+    @property
+    def weights(self) -> Mapping[str, Mapping[str, float]]:
+        kinds = KINDS if self.inputs.circumstances.cells else KINDS[:-1]
+        return {
+            kind: dict(zip(self.models, self.pool[row].tolist(), strict=True))
+            for row, kind in enumerate(kinds)
+        }
+
+    def save(self, store: Store) -> None:
+        write_inputs(store, self.inputs)
+        store.write_arrays("pool.safetensors", {"pool": self.pool})
+        self.shares.save(store)
+        for model in self.models.values():
+            model.write(store)
+
+    @classmethod
+    def load(cls, store: Store) -> Self:
+        inputs = read_inputs(store)
+        models = {name: family.read(store, inputs) for name, family in MEMBERS.items()}
+        with store.decoding("pool.safetensors"):
+            return cls(inputs, Shares.load(store), models, store.read_arrays("pool.safetensors")["pool"])
+
+
+def _kinds(inputs: Inputs, encoded: np.ndarray) -> np.ndarray:
+    return encoded[:, inputs.flags].any(axis=1).astype(int)
+
+
+def _moves(inputs: Inputs, logits: list[np.ndarray], question: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[N, K] the log shares, and [members, N, K] how far each member moves them."""
+    base = inputs.padded(inputs.log_shares[None], np.zeros_like(question), question)
+    exists = np.isfinite(base)
+    return base, np.where(exists, logits, 0) - np.where(exists, base, 0)
+
+
+def _fit_pool(inputs: Inputs, logits: list[np.ndarray], held_out: list[Batch]) -> np.ndarray:
+    question, option = (
+        np.concatenate([getattr(one, name) for one in held_out]) for name in ("question", "option")
+    )
+    kind = np.concatenate([_kinds(inputs, one.inputs)[one.example] for one in held_out])
+    base, moves = _moves(inputs, logits, question)
+    equal = np.full(len(logits), 1 / len(logits))
+
+    def loss(
+        weights: np.ndarray, base: np.ndarray, moves: np.ndarray, option: np.ndarray
+    ) -> tuple[float, Any]:
+        log_chances = special.log_softmax(base + np.tensordot(weights, moves, 1), axis=1)
+        given, errors = (np.arange(len(option)), option), np.exp(log_chances)
+        errors[given] -= 1
+        apart, repeats = (weights - equal) / PRIOR, held_out[0].repeats
+        value = -log_chances[given].sum() / repeats + apart @ apart / 2
+        return value, np.tensordot(moves, errors, 2) / repeats + apart / PRIOR
+
+    pool = [
+        optimize.minimize(
+            loss, equal, (base[rows], moves[:, rows], option[rows]), jac=True, bounds=[(0, 2)] * len(equal)
+        ).x
+        for rows in (kind == 0, kind == 1)
+    ]
+    return np.array([*pool, [name == "logit" for name in MEMBERS]])

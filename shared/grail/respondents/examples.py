@@ -1,0 +1,207 @@
+"""Training examples of answers, and the base of the families that learn from them.
+
+A model has to answer from any subset of a person's answers, from none to all, and with any trait unknown.
+So examples hide those at random. E stands for the number of examples, and N for the answers to predict.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse, special
+
+from grail.core.answers import UNKNOWN, Answers
+from grail.core.errors import InputError
+from grail.core.limits import SMALLEST_GROUP
+from grail.core.randomness import assign_folds, generator
+from grail.core.store import Store
+from grail.respondents.family import RespondentFamily, Unknown
+from grail.respondents.inputs import Inputs
+
+BATCH = 4096  # rows that are encoded at once
+HIDDEN = 0.02  # the chance that an example lacks one trait or condition, and again that it lacks all traits
+FORGOTTEN = 0.06  # the share of people some of whose earlier answers are hidden
+INNER_FOLDS = 5
+ENOUGH_HELD_OUT = 10_000  # answers, at which no further inner fold is fitted
+SAMPLE = 6000  # examples that a fixed sample of a survey has, if its people are fewer
+MOST_COPIES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Inputs, and the answers to predict from them. In a survey, one example serves many answers."""
+
+    inputs: np.ndarray  # [E, D]
+    example: np.ndarray  # [N]
+    question: np.ndarray
+    option: np.ndarray
+    row: np.ndarray  # in the `Answers`
+    repeats: float = 1.0  # how often it holds each answer, on average
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Every known answer of a data set, encoded once."""
+
+    inputs: Inputs
+    answers: Answers
+    encoded: (
+        np.ndarray
+    )  # [E, D]. In a survey it holds all of the person's answers, of which `batch` hides some.
+    targets: sparse.csr_array  # [E, rows] the rows that each example is for
+    person: np.ndarray  # [E]
+    chosen: np.ndarray  # the examples that belong to this part
+
+    @classmethod
+    def of(cls, answers: Answers, seed: int, inputs: Inputs | None = None) -> Self:
+        inputs, rows = inputs or Inputs.fit(answers), answers.known
+        if inputs.survey:
+            keys = answers.conditions.iloc[rows].set_axis(range(answers.conditions.shape[1]), axis=1)
+            keys = keys.assign(person=answers.person[rows])
+            example = keys.groupby(list(keys), dropna=False, sort=False).ngroup().to_numpy()
+            first = rows[np.unique(example, return_index=True)[1]]
+            encoded = _encoded(inputs, answers.blanked(), first)
+            option = inputs.starts[answers.question[rows]] + answers.option[rows]
+            shape = len(answers.people), inputs.block.shape[0]
+            given = sparse.csr_array(
+                (np.ones(len(rows), np.float32), (answers.person[rows], option)), shape=shape
+            )
+            encoded[:, inputs.answers.start :] = (given @ inputs.block)[answers.person[first]].toarray()
+        else:
+            example, first = np.arange(len(rows)), rows
+            encoded = _encoded(inputs, _forgetful(answers, seed), rows)
+        targets = sparse.csr_array(
+            (np.ones(len(rows), bool), (example, rows)), shape=(len(first), len(answers))
+        )
+        return cls(inputs, answers, encoded, targets, answers.person[first], np.arange(len(first)))
+
+    def __len__(self) -> int:
+        return len(self.chosen)
+
+    def inner_folds(self, seed: int) -> list[tuple[Self, Self]]:
+        """Parts to fit to and to hold out, with people and groups whole. Large data needs only one pair."""
+        clusters, cluster = np.unique(self.answers.clusters[self.person], return_inverse=True)
+        if len(clusters) < 2 * SMALLEST_GROUP:
+            raise InputError(
+                f"This model needs answers from at least {2 * SMALLEST_GROUP} people, or groups that share "
+                f"nobody, and there are {len(clusters)}. The respondent 'shares' needs fewer."
+            )
+        fold = assign_folds(self.answers.people.index[clusters], INNER_FOLDS, seed)[cluster]
+        needed = min(-(-ENOUGH_HELD_OUT * INNER_FOLDS // self.targets.nnz), INNER_FOLDS)
+        parts = [(np.flatnonzero(fold != held), np.flatnonzero(fold == held)) for held in range(needed)]
+        return [(replace(self, chosen=kept), replace(self, chosen=held)) for kept, held in parts]
+
+    def batch(self, examples: np.ndarray, random: np.random.Generator) -> Batch:
+        """These of `chosen`, each with a new draw of what is hidden."""
+        inputs, encoded = self.inputs, self.encoded[examples]
+        sources = inputs.circumstances.sources
+        shown = random.random((len(examples), sources.max(initial=0) + 1), dtype=np.float32) > HIDDEN
+        encoded[:, : len(sources)] *= shown[:, sources]
+        encoded[random.random(len(examples)) < HIDDEN, inputs.traits] = 0
+        example, row = self.targets[examples].nonzero()
+        question = self.answers.question[row]
+        if inputs.survey:
+            share = np.clip(random.uniform(-0.03, 1, (len(examples), 1)), 0, 1)
+            shown = random.random((len(examples), len(inputs.sizes)), dtype=np.float32) < share
+            encoded[:, inputs.answers] *= shown[:, inputs.score_question]
+            encoded[:, inputs.flags] *= shown
+            example, row, question = (part[~shown[example, question]] for part in (example, row, question))
+        return Batch(encoded, example, question, self.answers.option[row], row)
+
+    def sample(self, seed: int) -> Batch:
+        """All of them, for a model that takes its examples at once. A small survey is drawn several times."""
+        copies = int(np.clip(SAMPLE // len(self), 1, MOST_COPIES)) if self.inputs.survey else 1
+        batch = self.batch(np.tile(self.chosen, copies), generator(seed, "sample"))
+        return replace(batch, repeats=max(len(batch.row) / self.targets[self.chosen].nnz, 1))
+
+
+class Supervised(RespondentFamily):
+    """A family that reads `Inputs`, and chooses how closely to fit on people whom it holds out."""
+
+    inputs: Inputs
+
+    @classmethod
+    @abstractmethod
+    def tune(cls, examples: Examples, held_out: Batch, settings: Any, seed: int) -> Self:
+        """Fitted to `examples`, as closely as suits `held_out`."""
+
+    @classmethod
+    @abstractmethod
+    def refit(cls, examples: Examples, tuned: list[Self], settings: Any, seed: int) -> Self:
+        """Fitted to `examples`, as closely as the tuned ones were."""
+
+    @abstractmethod
+    def logits(self, encoded: np.ndarray, example: np.ndarray, question: np.ndarray) -> np.ndarray:
+        """[N, K] from [E, D] inputs, and each answer's example and question. Minus infinity on padding."""
+
+    @abstractmethod
+    def write(self, store: Store) -> None:
+        """All but `inputs`, which the members of a pool share."""
+
+    @classmethod
+    @abstractmethod
+    def read(cls, store: Store, inputs: Inputs) -> Self: ...
+
+    @classmethod
+    def fit(cls, answers: Answers, settings: Any, seed: int, work: Store | None = None) -> Self:
+        examples = Examples.of(answers, seed)
+        tuned = [
+            cls.tune(kept, held.sample(seed), settings, seed) for kept, held in examples.inner_folds(seed)
+        ]
+        return cls.refit(examples, tuned, settings, seed)
+
+    def probabilities(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
+        chances = np.zeros((len(rows), self.inputs.sizes.max()))
+        for part in batches(len(rows)):
+            encoded = self.inputs.encode(answers, rows[part])
+            logits = self.logits(encoded, np.arange(len(encoded)), answers.question[rows[part]])
+            chances[part] = special.softmax(logits.astype(float), axis=1)
+        return chances
+
+    def unknown(self, answers: Answers) -> list[Unknown]:
+        return self.inputs.circumstances.unknown(answers)
+
+    def save(self, store: Store) -> None:
+        write_inputs(store, self.inputs)
+        self.write(store)
+
+    @classmethod
+    def load(cls, store: Store) -> Self:
+        return cls.read(store, read_inputs(store))
+
+
+def write_inputs(store: Store, inputs: Inputs) -> None:
+    store.write_json("inputs.json", inputs.model_dump(mode="json"))
+
+
+def read_inputs(store: Store) -> Inputs:
+    with store.decoding("inputs.json"):
+        return Inputs.model_validate(store.read_json("inputs.json"))
+
+
+def batches(count: int) -> Iterator[slice]:
+    return (slice(start, start + BATCH) for start in range(0, count, BATCH))
+
+
+def log_losses(logits: np.ndarray, option: np.ndarray) -> np.ndarray:
+    return special.logsumexp(logits, axis=1) - logits[np.arange(len(option)), option]
+
+
+def _encoded(inputs: Inputs, answers: Answers, rows: np.ndarray) -> np.ndarray:
+    encoded = np.empty((len(rows), inputs.encode(answers, rows[:1]).shape[1]), dtype=np.float32)
+    for part in batches(len(rows)):
+        encoded[part] = inputs.encode(answers, rows[part])
+    return encoded
+
+
+def _forgetful(answers: Answers, seed: int) -> Answers:
+    """With some answers hidden from the rows that follow. With no order, everybody's are, to any degree."""
+    random, units = generator(seed, "forgotten"), answers.unit.max() + 1
+    if answers.ordered:
+        share = np.where(random.random(units) < FORGOTTEN, random.uniform(0, 2, units), 0)
+    else:
+        share = random.uniform(-0.3, 1, units)
+    hidden = (random.random(len(answers)) < share[answers.unit]) & (answers.option != UNKNOWN)
+    return answers.blanked(np.flatnonzero(hidden))

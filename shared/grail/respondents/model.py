@@ -1,0 +1,251 @@
+"""A fitted respondent as the rest of GRAIL uses it: on any data set's scales, and in a store."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from grail.core.answers import UNKNOWN, Answers, Question, Respondent
+from grail.core.errors import InputError
+from grail.core.limits import MOST_NUMBERS, SMALLEST_GROUP
+from grail.core.store import Store
+from grail.core.text import fold
+from grail.respondents.family import RESPONDENTS, RespondentFamily, Unknown
+
+MANIFEST = "respondent.json"
+FORMAT_VERSION = 1
+DEFAULT = "auto"
+
+
+@dataclass(frozen=True, eq=False)
+class RespondentModel:
+    """A family's fitted model, with the questions that it was fitted to. It satisfies `Respondent`.
+
+    It translates between its own scales and those of the data that it is asked about. An option that it does
+    not know, which may have been too rare to store, gets a part of `rare`.
+    """
+
+    name: str
+    fitted: Any  # a `RespondentFamily`, or one of its members
+    questions: tuple[Question, ...]
+    rare: tuple[float, ...]  # for each question, the chance of an answer that is not among its options
+    _maps: dict[Question, np.ndarray] = field(default_factory=dict, repr=False)
+
+    @property
+    def reads_text(self) -> bool:
+        return bool(self.fitted.reads_text)
+
+    @property
+    def members(self) -> dict[str, Respondent]:
+        """The models that `auto` pools, and the shares, each fitted to the same people."""
+        return {name: replace(self, name=name, fitted=one) for name, one in self.fitted.members.items()}
+
+    @property
+    def weights(self) -> Mapping[str, Mapping[str, float]]:
+        """For each kind of row, the weight that `auto` gives each member."""
+        return dict(self.fitted.weights)
+
+    def on_scale(self, answers: Answers) -> Answers:
+        """`answers` with the model's bins, and with its options too where the data declares no scale.
+
+        Call it once, before predicting, scoring or drawing. It refuses a question that cannot be answered.
+        """
+        own = {question.name: question for question in self.questions}
+        asked = [answers.questions[place] for place in np.unique(answers.question)]
+        self.check_known(asked)
+        return answers.on_scales([_joined(own.get(one.name), one) for one in answers.questions])
+
+    def check_known(self, questions: list[Question]) -> None:
+        names = [question.name for question in self.questions]
+        if not self.reads_text and (new := [one.name for one in questions if one.name not in names]):
+            raise InputError(
+                f"The respondent '{self.name}' has no language in it, and has never seen {_listed(new)} "
+                f"answered by {SMALLEST_GROUP} people. It knows {_listed(names)}. Leave the others out, or "
+                "train the respondent 'language', which reads a question's text."
+            )
+
+    def probabilities(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
+        if self.reads_text:
+            return np.asarray(self.fitted.probabilities(answers, rows))
+        self.check_known([answers.questions[place] for place in np.unique(answers.question[rows])])
+        translated, places, options = self._translated(answers)
+        question, chances = answers.question[rows], self.fitted.probabilities(translated, rows)
+        option = options[question]
+        exists = np.arange(option.shape[1]) < answers.sizes[question, None]
+        # Options that fall in one of the model's bins share its chance, as those that it lacks share `rare`.
+        sharing = np.array(
+            [np.unique(row, return_counts=True)[1][np.unique(row, return_inverse=True)[1]] for row in options]
+        )
+        rare = np.array(self.rare)[places[question], None]
+        known = np.take_along_axis(chances, np.maximum(option, 0), axis=1)
+        chances = np.where(option == UNKNOWN, rare, known * (1 - rare)) / sharing[question] * exists
+        return chances / chances.sum(axis=1, keepdims=True)
+
+    def unknown(self, answers: Answers) -> list[Unknown]:
+        """What of `answers` the model has not met: options, traits, conditions and their values."""
+        found: list[Unknown] = list(self.fitted.unknown(answers))
+        own = {} if self.reads_text else {question.name: question for question in self.questions}
+        for place, question in enumerate(answers.questions):
+            if question.name in own and (rows := answers.question == place).any():
+                options, known = self._options(question), own[question.name]
+                lacking = (options == UNKNOWN).sum(), len(set(range(len(known.options))) - set(options))
+                if any(lacking):
+                    message = (
+                        f"The scale of '{question.name}' is not the model's: {lacking[0]} of its options "
+                        f"are new or too rare to have been stored, and it lacks {lacking[1]} of the model's."
+                    )
+                    found.append(
+                        Unknown(
+                            kind="question",
+                            name=question.name,
+                            cause="new",
+                            share=float(rows.mean()),
+                            message=message,
+                        )
+                    )
+        return found
+
+    def save(self, store: Store) -> None:
+        if RESPONDENTS.name_of(type(self.fitted)) is None:
+            raise InputError(f"The respondent '{self.name}' cannot be saved, as its class is not registered.")
+        self.fitted.save(store)
+        questions = [asdict(question) for question in self.questions]
+        manifest = {
+            "family": RESPONDENTS.name_of(type(self.fitted)),
+            "questions": questions,
+            "rare": self.rare,
+        }
+        store.write_json(MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
+
+    @classmethod
+    def load(cls, store: Store) -> Self:
+        manifest = store.read_manifest(MANIFEST, FORMAT_VERSION)
+        with store.decoding(MANIFEST):
+            name, rare = manifest["family"], tuple(manifest["rare"])
+            questions = tuple(
+                Question(
+                    **{key: tuple(value) if isinstance(value, list) else value for key, value in one.items()}
+                )
+                for one in manifest["questions"]
+            )
+        return cls(name, RESPONDENTS[name].load(store), questions, rare)
+
+    def _options(self, question: Question) -> np.ndarray:
+        """The model's option for each of this question's, or UNKNOWN."""
+        if question not in self._maps:
+            own = next((one for one in self.questions if one.name == question.name), None)
+            self._maps[question] = (
+                _matched(own, question.options) if own else np.full(len(question.options), UNKNOWN)
+            )
+            if own and question.options and (self._maps[question] == UNKNOWN).all():
+                raise InputError(
+                    f"'{question.name}' has none of the options that the model was fitted to: "
+                    f"{_listed(list(own.options))}. Spell them so."
+                )
+        return self._maps[question]
+
+    def _translated(self, answers: Answers) -> tuple[Answers, np.ndarray, np.ndarray]:
+        """`answers` on the model's scales, and its place for each of [Q] questions and [Q, K] options."""
+        places = pd.Index([one.name for one in self.questions]).get_indexer(
+            [one.name for one in answers.questions]
+        )
+        width = max(answers.sizes.max(), 1)
+        options = np.array(
+            [
+                np.pad(self._options(one), (0, width - len(one.options)), constant_values=-2)
+                for one in answers.questions
+            ]
+        )
+        option = np.where(answers.option == UNKNOWN, UNKNOWN, options[answers.question, answers.option])
+        # An answer to a question that the model lacks is unknown, whichever question it is then filed under.
+        rows = answers.rows.assign(question=np.maximum(places, 0)[answers.question], option=option)
+        return replace(answers, questions=self.questions, rows=rows), places, options
+
+
+def fit_respondent(
+    answers: Answers,
+    family: str | RespondentFamily | type[RespondentFamily] = DEFAULT,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    work: Store | None = None,
+) -> RespondentModel:
+    """Fits a registered family by name, or a user's own. `settings` are that family's."""
+    chosen = RESPONDENTS[family] if isinstance(family, str) else family
+    kind = chosen if isinstance(chosen, type) else type(chosen)
+    name = RESPONDENTS.name_of(kind) or kind.__name__
+    parsed = chosen.settings_type.parse(settings or {}, f"The settings of the respondent '{name}'")
+    storable = [_storable(answers, place) for place in range(len(answers.questions))]
+    questions = tuple(question for question, _ in filter(None, storable))
+    if not questions:
+        raise InputError(f"No question has answers from {SMALLEST_GROUP} people, so there is nothing to fit.")
+    kept = answers.subset(np.array([bool(one) for one in storable])[answers.question]).on_scales(questions)
+    fitted = chosen.fit(replace(kept, questions=questions), parsed, seed, work)
+    return RespondentModel(name, fitted, questions, tuple(rare for _, rare in filter(None, storable)))
+
+
+def _storable(answers: Answers, place: int) -> tuple[Question, float] | None:
+    """A question as a model may hold it, and the chance of an answer that is left off its scale.
+
+    A scale that was taken from the answers keeps only what SMALLEST_GROUP people gave. Of whole numbers, it
+    keeps all that lie between the ends which that many people reach.
+    """
+    question, rows = answers.questions[place], answers.known[answers.question[answers.known] == place]
+    option, person = answers.option[rows], answers.person[rows]
+    if len(np.unique(person)) < SMALLEST_GROUP:
+        return None
+    if question.declared or question.edges:
+        return question, 0.5 / (len(rows) + 1)
+    people = pd.Series(person).groupby(option).nunique().reindex(range(len(question.options)), fill_value=0)
+    kept = {question.options[k]: question.numbers[k] for k in np.flatnonzero(people >= SMALLEST_GROUP)}
+    if (
+        question.numeric
+        and (ends := pd.Series(question.numbers[option]).groupby(person).agg(["min", "max"]).dropna()).size
+    ):
+        low, high = (
+            ends["min"].nsmallest(SMALLEST_GROUP).iloc[-1],
+            ends["max"].nlargest(SMALLEST_GROUP).iloc[-1],
+        )
+        if high - low < MOST_NUMBERS:
+            spelt = dict(zip(question.numbers, question.options, strict=True))
+            kept |= {spelt.get(number, f"{number:.0f}"): number for number in np.arange(low, high + 1)}
+    if not kept:
+        return None
+    storable = _scale(question, kept)
+    left_off = (storable.read(answers.rows["answer"].iloc[rows])[0] == UNKNOWN).sum()
+    return storable, float(f"{(left_off + 0.5) / (len(rows) + 1):.1g}")
+
+
+def _scale(question: Question, numbers: Mapping[str, float]) -> Question:
+    """With these options, in the order of their numbers. Those with none come last."""
+    ordered = pd.Series(numbers, dtype=float).sort_values(kind="stable")
+    values = tuple(None if np.isnan(number) else float(number) for number in ordered)
+    return replace(question, options=tuple(ordered.index), values=values if ordered.notna().any() else ())
+
+
+def _joined(own: Question | None, given: Question) -> Question:
+    """The scale on which to answer a data set's question."""
+    if own is None or (given.declared and given.options and not given.edges and not own.edges):
+        return given
+    if own.edges or given.edges:
+        return replace(own, text=given.text or own.text, study=given.study or own.study)
+    matched = _matched(own, given.options)
+    spelt = dict(zip(matched.tolist(), given.options, strict=True))
+    numbers = {spelt.get(k, option): own.numbers[k] for k, option in enumerate(own.options)}
+    for k in np.flatnonzero(matched == UNKNOWN):
+        numbers[given.options[k]] = given.numbers[k] if own.numeric and given.numeric else np.nan
+    return _scale(replace(given, text=given.text or own.text), numbers)
+
+
+def _matched(own: Question, options: tuple[str, ...]) -> np.ndarray:
+    exact = own.read(pd.Series(options, dtype="str"))[0]
+    folded = {fold(option): k for k, option in enumerate(own.options)}
+    return np.where(
+        exact == UNKNOWN, [folded.get(fold(option), UNKNOWN) for option in options], exact
+    ).astype(int)
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
+    return ", ".join(f"'{name[:60]}'" for name in names[:8]) + more
