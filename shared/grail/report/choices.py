@@ -65,7 +65,7 @@ def shares(choices: ChoiceScores, sorting: Shares) -> Figure:
     axes = figure.subplots()
     axes.barh(rows, [share["value"] for share in sorting["real"]], 0.75, color="#dde2e8", label="real")
     for row, share in enumerate(sorting["real"]):
-        if share["low"] is not None:
+        if share["low"] is not None and share["high"] is not None:
             axes.plot([share["low"], share["high"]], [row, row], color="#b4bcc7", linewidth=1.2)
     for (name, colour), offset in zip(colours.items(), (0, -0.22, 0.22), strict=False):
         axes.plot(

@@ -158,18 +158,18 @@ def _figures(table: Table) -> Iterator[dict[str, object]]:
     for group in table.groups:
         place = {"study": group["study"], "people": group["people"], "cases": group["cases"]}
         for name, method in group["methods"].items():
-            for other, figures in {None: _measures(method), **method["minus"]}.items():
+            for other, figures in [(None, _own(method)), *method["minus"].items()]:
                 for key in (key for key in MEASURES if key in figures):
                     yield {**place, "method": name, "minus": other, "measure": key, **figures[key]}
 
 
-def _measures(method: MethodScores) -> dict[str, Estimate]:
-    return {key: method[key] for key in ("top_1", "log_loss", "calibration") if key in method}  # type: ignore[literal-required]
+def _own(method: MethodScores) -> dict[str, Estimate]:
+    return {key: method[key] for key in ("top_1", "log_loss", "calibration") if key in method}
 
 
 def _cells(table: Table, method: MethodScores) -> list[str]:
     gap = method["minus"].get(table.reference, {}).get("log_loss")
-    own = [_cell(_measures(method).get(key), ".1%" if key == "top_1" else ".3f") for key in MEASURES]
+    own = [_cell(_own(method).get(key), ".1%" if key == "top_1" else ".3f") for key in MEASURES]
     return [*own, _cell(gap, "+.3f")]
 
 
