@@ -5,9 +5,8 @@ import numpy as np
 from grail import api
 from grail.core.store import Store
 from grail.logs.reading import load
-from grail.policies.registry import load_policy, save_policy
-from grail.training.fitting import fit_policy
-from grail.training.recipes import POLICIES, PROMPTED, Recipe
+from grail.policies.registry import POLICIES, load_policy, save_policy
+from grail.training.recipes import PROMPTED, Recipe, fit_policy
 from tests.worlds import world
 
 CHEAP = [name for name in POLICIES if name not in PROMPTED]

@@ -1,8 +1,7 @@
 """Training reasoning in several processes, as on several GPUs. Here they share the processor."""
 
 from grail.core.metrics import predict
-from grail.training.fitting import fit_policy
-from grail.training.recipes import Recipe
+from grail.training.recipes import Recipe, fit_policy
 from tests.policies.small_worlds import drink_choices, toy_model
 
 

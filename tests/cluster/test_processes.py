@@ -22,9 +22,9 @@ from grail.core.metrics import predict
 from grail.core.store import Store
 from grail.jobs.config import Config
 from grail.training import networks
-from grail.training.fitting import fit_policy
-from grail.training.loop import CHECKPOINT
+from grail.training.networks import CHECKPOINT
 from grail.training.processes import run_processes
+from grail.training.recipes import fit_policy
 from tests.policies.small_worlds import drink_choices, toy_model
 from tests.training import workers
 

@@ -11,8 +11,7 @@ from grail.core.errors import NotFound
 from grail.core.metrics import predict
 from grail.examples.world import example_world
 from grail.logs.reading import load
-from grail.training.fitting import fit_policy
-from grail.training.recipes import Recipe
+from grail.training.recipes import Recipe, fit_policy
 from grail.v1 import coordinator_pb2 as pb
 from grail.v1.events_pb2 import PolicyAnnouncement, Signal
 from grail_services.bus.topics import POLICIES, REWARDS

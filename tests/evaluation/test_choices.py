@@ -28,7 +28,7 @@ def test_intervals_cover_when_a_persons_slates_are_alike():
 def compare():
     dataset = load(world(people=400).data)
     choices = dataset.choices()
-    position = PositionPolicy.fit(choices)
+    position = PositionPolicy.of(choices)
 
     def against(policy):
         policies = {"uniform": UniformPolicy(False), "position": position, "ours": policy or position}

@@ -11,9 +11,8 @@ from grail.features.columns import Columns
 from grail.features.encoder import Encoder, Encoding
 from grail.logs.reading import load
 from grail.policies import logit
-from grail.policies.registry import load_policy, save_policy
-from grail.training.fitting import fit_policy
-from grail.training.recipes import Recipe
+from grail.policies.registry import Context, load_policy, save_policy
+from grail.training.recipes import Recipe, fit_policy
 from tests.features.worlds import categorical
 
 
@@ -105,7 +104,7 @@ def test_the_logits_sparse_terms_have_the_derivatives_of_its_loss(monkeypatch):
     data["people"]["town"] = list("abcde") * 6
     data["events"].loc[:49, "chosen"] = 0
     choices = load(data).choices()
-    policy = logit.LogitPolicy.fit(choices, "unused")
+    policy = logit.LogitPolicy.fit(choices, Context())
     fitted, draws = policy.coefficients, np.random.default_rng(0)
     assert min(policy._tail_widths) > 0
 

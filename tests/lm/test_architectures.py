@@ -16,7 +16,7 @@ from grail.lm.interface import Reading
 from grail.lm.local import TransformersModel
 from grail.lm.settings import model_settings
 from grail.policies.language import LanguagePolicy
-from grail.policies.settings import LanguageSettings
+from grail.policies.registry import LanguageSettings
 from tests.lm.architectures import ARCHITECTURES, SIZE, WINDOW, published
 
 STORY = np.random.default_rng(0).integers(1, 60, WINDOW + 30).tolist()

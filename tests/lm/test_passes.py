@@ -11,7 +11,7 @@ from grail.lm import local
 from grail.lm.fast import decoder, passes
 from grail.lm.fast.decoder import TokenTree
 from grail.policies.language import LanguagePolicy
-from grail.policies.settings import LanguageSettings
+from grail.policies.registry import LanguageSettings
 from tests.lm.architectures import published
 from tests.lm.doubles import tiny_model
 

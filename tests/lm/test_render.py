@@ -17,9 +17,8 @@ from grail.lm.render import PROMPT_FORMAT, ChatTemplate, Renderer
 from grail.lm.settings import ModelSettings
 from grail.logs.reading import load
 from grail.policies.language import LanguagePolicy
-from grail.policies.registry import load_policy, save_policy
+from grail.policies.registry import LanguageSettings, load_policy, save_policy
 from grail.policies.serving import Served
-from grail.policies.settings import LanguageSettings
 from grail.policies.silicon import SiliconPolicy
 from tests.lm.architectures import published
 from tests.worlds import world

@@ -7,8 +7,7 @@ from grail.core.metrics import log_losses, predict
 from grail.core.store import Store
 from grail.logs.reading import load
 from grail.policies.registry import load_policy, save_policy
-from grail.training.fitting import fit_policy
-from grail.training.recipes import Recipe
+from grail.training.recipes import Recipe, fit_policy
 from tests.lm.doubles import TUNED, tiny_model
 from tests.worlds import shop, world
 

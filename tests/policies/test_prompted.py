@@ -10,8 +10,7 @@ from grail.core.metrics import predict
 from grail.logs.reading import load
 from grail.outcomes.inputs import final_states
 from grail.policies import silicon
-from grail.policies.reasoning import CLOSING, ReasoningPolicy
-from grail.policies.settings import ReasoningSettings
+from grail.policies.reasoning import CLOSING, ReasoningPolicy, ReasoningSettings
 from grail.policies.silicon import PromptedPolicy
 from tests.lm.doubles import Scripted, serving
 from tests.policies.small_worlds import SCALE, drink_choices, drinks, toy_model

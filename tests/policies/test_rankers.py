@@ -10,10 +10,9 @@ from grail.evaluation.measures import Bootstrap
 from grail.examples.world import example_world
 from grail.logs.reading import load
 from grail.logs.splits import split
-from grail.policies.calibration import Calibration
+from grail.policies.baselines import Calibration
 from grail.policies.registry import load_policy, save_policy
-from grail.training.fitting import fit_policy
-from grail.training.recipes import Recipe
+from grail.training.recipes import Recipe, fit_policy
 from tests.policies.small_worlds import drink_choices, drinks
 
 SMALL_GRID = {"learning_rate": [0.3], "depth": [3], "rounds": 30}

@@ -10,8 +10,7 @@ from grail.core.store import Store
 from grail.features.prompts import situations as prompts
 from grail.logs.dataset import load_dataset, save_dataset
 from grail.logs.reading import load
-from grail.training.fitting import fit_policy
-from grail.training.recipes import Recipe
+from grail.training.recipes import Recipe, fit_policy
 from grail.v1.states_pb2 import Arrays, Batch
 from grail_services.wire.batches import batch_arrays, pack, read_choosers, read_people
 from grail_services.wire.situations import situation, situations

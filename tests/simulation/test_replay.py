@@ -34,4 +34,4 @@ def test_a_policy_that_forgets_history_is_caught_by_channel():
 
 
 def test_position_alone_is_caught():
-    assert check(PositionPolicy.fit(WORLD.choices()))[0]["low"] > 0.7
+    assert check(PositionPolicy.of(WORLD.choices()))[0]["low"] > 0.7

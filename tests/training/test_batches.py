@@ -3,9 +3,8 @@ from collections import Counter
 import numpy as np
 
 from grail.logs.reading import load
-from grail.training.fitting import fit_policy
 from grail.training.gail import Trainer
-from grail.training.recipes import Recipe
+from grail.training.recipes import Recipe, fit_policy
 from grail.training.settings import Training
 from tests.worlds import shop
 
@@ -14,7 +13,7 @@ def batches(together):
     choices = load(shop(people=30, steps=4)).choices()
     policy = fit_policy(Recipe(policy="supervised", training={"steps": 0}), choices).policy
     trainer = Trainer(policy, None, choices, Training(batch_size=8, steps_together=together), seed=0)
-    return [trainer.batch(number) for number in range(trainer.batch_count)]
+    return [trainer.batch(number).choices for number in range(trainer.batch_count)]
 
 
 def test_a_persons_steps_share_a_batch_and_an_epoch_still_holds_each_slate_once():

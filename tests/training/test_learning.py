@@ -6,8 +6,7 @@ import pytest
 from grail.core.metrics import log_losses, predict
 from grail.examples.world import TruePolicy, example_world
 from grail.logs.reading import load
-from grail.training.fitting import fit_policy
-from grail.training.recipes import Recipe
+from grail.training.recipes import Recipe, fit_policy
 from tests.lm.doubles import TUNED, tiny_model
 from tests.worlds import shop
 

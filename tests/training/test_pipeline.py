@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from grail.core import weights
-from grail.core.metrics import predict
+from grail.core.metrics import predict, score_in_pieces
 from grail.features.encoder import Encoder
 from grail.logs.reading import load
-from grail.training.fitting import fit_policy
-from grail.training.gail import DiscriminatorTrainer, Rollouts, score, untrained_discriminator
-from grail.training.recipes import Recipe
+from grail.training.gail import DiscriminatorTrainer, Rollouts
+from grail.training.networks import untrained_discriminator
+from grail.training.recipes import Recipe, fit_policy
 from tests.worlds import shop
 
 CHOICES = load(shop()).choices()
@@ -20,53 +20,53 @@ RECIPE = Recipe(training={"steps": 12, "batch_size": 100, "kl": 0.1, "trials": 0
 
 class InMemory:
     def __init__(self, policy, encoding, settings, max_staleness):
-        self.max_staleness, self.signs, self.lags = max_staleness, [], []
+        self.max_staleness, self.metrics, self.lags = max_staleness, [], []
         self._policy, self._versions, self._answers, self._states = copy.deepcopy(policy), {}, {}, {}
-        self._adversary = DiscriminatorTrainer(
+        self._trainer = DiscriminatorTrainer(
             untrained_discriminator(settings, Encoder(encoding), CHOICES, 0), settings
         )
 
     def publish(self, version, weights):
         self._versions[version] = weights
 
-    def request(self, task, version, *, with_reference):
-        collected = Rollouts(self._score(task, version), self._score(task, 0) if with_reference else None)
-        self._answers[task.step] = collected, self._adversary.step(task, collected)
-        self._states[task.step + 1] = copy.deepcopy(self._adversary.optimiser.state())
-        self.lags.append(task.step - version)
+    def request(self, batch, version, *, with_reference):
+        rollouts = Rollouts(self._score(batch, version), self._score(batch, 0) if with_reference else None)
+        self._answers[batch.step] = rollouts, self._trainer.step(batch, rollouts)
+        self._states[batch.step + 1] = copy.deepcopy(self._trainer.optimiser.state())
+        self.lags.append(batch.step - version)
 
     def receive(self, step):
         return self._answers.pop(step)
 
-    def report(self, step, signs):
-        self.signs.append(signs)
+    def report(self, step, metrics):
+        self.metrics.append(metrics)
 
     def discriminator_state(self, step):
         return self._states[step]
 
-    def _score(self, task, version):
+    def _score(self, batch, version):
         weights.set_weights(self._policy.network, self._versions[version])
-        return score(self._policy, task.choices, 1000)
+        return score_in_pieces(self._policy, batch.choices, 1000)
 
 
-def relayed(max_staleness):
-    relays = []
+def pipelined(max_staleness):
+    transports = []
 
     def open_transport(*arguments):
-        relays.append(InMemory(*arguments, max_staleness))
-        return relays[-1]
+        transports.append(InMemory(*arguments, max_staleness))
+        return transports[-1]
 
-    return fit_policy(RECIPE, CHOICES, open_transport=open_transport), relays[0]
+    return fit_policy(RECIPE, CHOICES, open_transport=open_transport), transports[0]
 
 
 def test_staleness_0_gives_the_policy_and_discriminator_of_one_process():
-    (ours, relay), theirs = relayed(0), fit_policy(RECIPE, CHOICES)
+    (ours, transport), theirs = pipelined(0), fit_policy(RECIPE, CHOICES)
     np.testing.assert_allclose(predict(ours.policy, CHOICES), predict(theirs.policy, CHOICES), atol=1e-6)
     logits = (
         one.discriminator.human_logits(CHOICES.states, CHOICES.slates).detach() for one in (ours, theirs)
     )
     np.testing.assert_allclose(*logits, atol=1e-5)
-    first, last = relay.signs[0], relay.signs[-1]
+    first, last = transport.metrics[0], transport.metrics[-1]
     assert (
         first["kl"] == 0
         and first["entropy"] == pytest.approx(np.log(3))
@@ -77,6 +77,6 @@ def test_staleness_0_gives_the_policy_and_discriminator_of_one_process():
 
 
 def test_no_batch_is_staler_than_the_bound():
-    stale, relay = relayed(3)
-    assert relay.lags == [signs["staleness"] for signs in relay.signs] == [0, 1, 2, *[3] * 9]
-    assert np.abs(predict(stale.policy, CHOICES) - predict(relayed(0)[0].policy, CHOICES)).max() > 1e-5
+    stale, transport = pipelined(3)
+    assert transport.lags == [metrics["staleness"] for metrics in transport.metrics] == [0, 1, 2, *[3] * 9]
+    assert np.abs(predict(stale.policy, CHOICES) - predict(pipelined(0)[0].policy, CHOICES)).max() > 1e-5

@@ -8,12 +8,10 @@ from grail.core.errors import InputError
 from grail.core.metrics import predict
 from grail.core.store import Store
 from grail.jobs.config import Config
-from grail.policies.reasoning import StoredReasoningPolicy
-from grail.training.fitting import fit_policy
-from grail.training.reasoning import course
-from grail.training.reasoning.judge import UNPARSED, RewardFunction
-from grail.training.reasoning.trainer import ReasoningTrainer
-from grail.training.recipes import Recipe
+from grail.training import grpo
+from grail.training.grpo import UNPARSED, ReasoningTrainer, RewardFunction
+from grail.training.reasoning import StoredReasoningPolicy
+from grail.training.recipes import Recipe, fit_policy
 from tests.policies.small_worlds import drink_choices, toy_model
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
@@ -72,7 +70,7 @@ def test_cross_entropy_teaches_where_the_reward_is_flat(monkeypatch):
 def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
     choices, mixed = drink_choices(declines=True), recipe("mixture", steps=4, checks=4, checkpoint_seconds=0)
     whole = fit_policy(mixed, choices, scratch=Store(tmp_path / "whole"))
-    save, prompts = course._Recorder._save, []
+    save, prompts = grpo._Recorder._save, []
 
     def save_then_stop(recorder):
         save(recorder)
@@ -80,7 +78,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(course._Recorder, "_save", save_then_stop)
+        patch.setattr(grpo._Recorder, "_save", save_then_stop)
         fit_policy(mixed, choices, scratch=Store(tmp_path / "cut"))
     replies = ReasoningTrainer._replies
     monkeypatch.setattr(
@@ -102,10 +100,10 @@ def test_an_unparsed_answer_earns_nothing_and_declining_is_the_last_label():
 
 @pytest.mark.parametrize(("others", "gains"), [([1, 2], True), ([1, 1], False)])
 def test_the_mixture_turns_from_accuracy_once_the_policy_is_surer_than_it_is_right(others, gains):
-    choices, judge = drink_choices(1, 1), RewardFunction(None, 0, mixed=True)
+    choices, reward = drink_choices(1, 1), RewardFunction(None, 0, mixed=True)
     wrong = [(choices.chosen[0] + step) % 3 for step in others]
-    judge.rewards(choices, np.array([[choices.chosen[0], *wrong * (1 if gains else 2)]]))
-    assert judge.accuracy_weight > 0.5 if gains else judge.accuracy_weight < 0.5
+    reward.rewards(choices, np.array([[choices.chosen[0], *wrong * (1 if gains else 2)]]))
+    assert reward.accuracy_weight > 0.5 if gains else reward.accuracy_weight < 0.5
 
 
 @pytest.mark.parametrize("name", ["table-9", "table-10"])

@@ -6,9 +6,8 @@ from grail.core.metrics import predict
 from grail.core.store import Store
 from grail.jobs.scenarios import training_environment
 from grail.logs.reading import load
-from grail.training.fitting import fit_policy
 from grail.training.gail import Trainer
-from grail.training.recipes import Recipe
+from grail.training.recipes import Recipe, fit_policy
 from tests.killing import kill_once
 from tests.lm.doubles import TUNED, tiny_model
 from tests.worlds import save, shop
@@ -42,10 +41,10 @@ def test_every_kind_of_trainer_resumes(kind, tmp_path, monkeypatch):
     def fit(scratch=None):
         return fit_policy(recipe, dataset.choices(), 0, scratch, training_environment(recipe, dataset, 0))
 
-    def interrupted(trainer, task, collect=Trainer.collect):
-        if task.step == 5:
+    def interrupted(trainer, batch, collect=Trainer.collect):
+        if batch.step == 5:
             raise KeyboardInterrupt
-        return collect(trainer, task)
+        return collect(trainer, batch)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Trainer, "collect", interrupted)

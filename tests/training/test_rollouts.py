@@ -13,8 +13,9 @@ from grail.policies.compact import CompactPolicy
 from grail.simulation.recommender import Recommender
 from grail.simulation.rollouts import SlateEnvironment
 from grail.simulation.scenario import Scenario
-from grail.training.loop import train
-from grail.training.rollouts import FutureValue, RolloutTrainer, future_advantages
+from grail.training.gail import gae
+from grail.training.networks import train
+from grail.training.rollouts import RolloutTrainer, ValueBaseline
 from grail.training.settings import Training
 from tests.worlds import QUICK, shop, world
 
@@ -36,7 +37,7 @@ def test_a_late_reward_teaches_the_early_action_unless_gamma_is_zero(gamma, leas
         Recommender(Scenario(retriever="random", size=3, horizon=4, repeats=True), dataset), False, 0
     )
     settings = Training(steps=60, gamma=gamma, first_penalty=0, last_penalty=0, averaging=0)
-    value = FutureValue(encoder, choices, seed=0)
+    value = ValueBaseline(encoder, choices, seed=0)
     trainer = RolloutTrainer(
         policy, None, choices, settings, 0, environment=sessions, value=value, reward=late_reward
     )
@@ -54,7 +55,7 @@ def test_advantages_match_a_worked_example_in_which_one_session_ends_early():
     steps = [step([0, 1]), step([1]), step([1])]
     rewards = [np.zeros((2, 3)), np.array([[2.0, 0, 0]]), np.array([[4.0, 0, 0]])]
     futures = [np.array([1.0, 1.0]), np.array([3.0]), np.array([0.0])]
-    sampled, bootstrapped = (future_advantages(steps, rewards, futures, 0.5, decay) for decay in (1, 0))
+    sampled, bootstrapped = (gae(steps, rewards, futures, 0.5, decay) for decay in (1, 0))
     assert sampled[0].tolist() == [0 - 1, 2 + 0.5 * 4 - 1]
     assert bootstrapped[0].tolist() == [0 - 1, 1 + 0.5 * 3 - 1]
 

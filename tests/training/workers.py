@@ -20,7 +20,7 @@ def counting():
     """The slates that this process scores and learns from, and the checkpoints that it writes."""
     from grail.core.store import Store
     from grail.policies.language import LanguagePolicy
-    from grail.training.loop import CHECKPOINT
+    from grail.training.networks import CHECKPOINT
 
     counts = {"scored": 0, "trained": 0, "checkpoints": 0}
 

@@ -121,7 +121,7 @@ groups:
         annotations:
           summary: A training job is open, and no learner is ready.
       - alert: GrailPolicyCollapse
-        # The limits of grail.training.collapse, on averages because one batch is noisy.
+        # The limits of grail.training.networks, on averages because one batch is noisy.
         expr: |
           max by (namespace, job_id) (
             avg_over_time(grail_training_confidence{namespace=~".*"}[5m]) >= 0.9

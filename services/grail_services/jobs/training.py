@@ -14,7 +14,6 @@ from grail.jobs.model import MANIFEST
 from grail.logs.audit import audit
 from grail.logs.dataset import Dataset, load_dataset
 from grail.simulation.scenario import Scenario
-from grail.training.settings import OBJECTIVES
 from grail.v1.coordinator_pb2 import TrainingJob
 from grail_services.bus.producer import Malformed
 from grail_services.bus.topics import TRAININGS
@@ -158,4 +157,4 @@ def _revisions(config: Config, dataset: Dataset) -> dict[str, str | None]:
 def _goes_through_kafka(config: Config) -> bool:
     """The learner trains any other policy by itself: it has no steps to share, or vLLM cannot swap it in."""
     is_small = not config.model or config.language.weights == "lora"
-    return config.policy in OBJECTIVES and is_small and config.training.processes == 1
+    return config.trains_network and is_small and config.training.processes == 1

@@ -10,7 +10,8 @@ from grail.core.protocols import Environment, Policy
 from grail.core.records import Tables
 from grail.features.encoder import Encoder, Encoding
 from grail.logs.dataset import load_tables
-from grail.training.gail import Batch, DiscriminatorTrainer, Rollouts, untrained_discriminator
+from grail.training.gail import Batch, DiscriminatorTrainer, Rollouts
+from grail.training.networks import untrained_discriminator
 from grail.training.settings import Training
 from grail.v1.events_pb2 import Signal
 from grail_services.bus.consumer import Consumer, lease

@@ -28,7 +28,7 @@ from grail.logs.splits import UNTESTED, ByPeople, ByTime, Moment, SplitRecord
 from grail.logs.tables import check_free, write_csv
 from grail.outcomes.predictor import predicted_outcomes
 from grail.policies.baselines import UniformPolicy
-from grail.policies.notes import log_warnings, note_warnings, notes_of, pooled
+from grail.policies.registry import log_warnings, note_warnings, notes_of, pooled
 from grail.report.choices import run_report
 from grail.report.results import Results, ScoresRecord
 

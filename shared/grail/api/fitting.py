@@ -6,6 +6,7 @@ from typing import Any
 
 from grail.core.errors import InputError
 from grail.core.lock import locks_out
+from grail.core.protocols import Policy
 from grail.core.store import Store
 from grail.evaluation.cross_validation import SplitName, choose_split
 from grail.jobs import job
@@ -32,7 +33,7 @@ def run(
     data: Data,
     out: str | Path,
     *,
-    policy: str | None = None,
+    policy: str | Policy | None = None,
     model: str | None = None,
     config: ConfigSource = None,
     split: SplitName = "people",
@@ -48,6 +49,9 @@ def run(
     `split="time"`, the steps from `test_from` on are tested, by default the latest fifth. The model that is
     written is always fitted to the whole log. Unless a `policy`, a `model` or `rollouts` is given, a default
     policy that is clearly worse than a baseline gives way to the best, as `results["model"]["kept"]` says.
+
+    `policy` may be your own object, as in `compare`. It is the one judged, but no code is ever saved: the
+    model then holds the best of GRAIL's policies, and `kept` says so.
     """
     chosen = Config.layered(config, policy=policy, model=model, **settings)
     folder = job.reserve(out, [*job.REPORTED, "model"], overwrite=overwrite)
@@ -76,6 +80,10 @@ def train(
 ) -> Model:
     """Audits, then fits every stage that the data supports. The same call resumes after an interruption."""
     chosen = Config.layered(config, policy=policy, model=model, **settings)
+    if chosen.own is not None:
+        raise InputError(
+            f"{chosen.policy} cannot be saved, as a model holds no code. Score it with run or compare."
+        )
     folder = job.reserve(out, PARTS, overwrite=overwrite)
     dataset = load(data)
     findings = audit(dataset).enforce(override_audit)
@@ -115,6 +123,7 @@ def compare(
 ) -> Results:
     """Writes `report.html`, `tables.csv`, `tables.tex`, and `results.json`, which it returns.
 
+    A policy may be your own object, with `probabilities(states, slates)` and usually `fit(choices)`.
     `subsample` gives, by a policy's name, the number of people to score it on. The same call resumes.
     There are 5 `folds` of people by default. With `split="time"`, the steps from `test_from` on are tested.
     """

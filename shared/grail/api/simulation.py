@@ -22,7 +22,7 @@ from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
 from grail.logs.reading import Data, load
 from grail.logs.tables import check_free, write_csv
-from grail.policies.notes import log_warnings
+from grail.policies.registry import log_warnings
 from grail.report.results import Results
 from grail.retrieval.custom import Recommend, recommender_revision
 from grail.retrieval.fitting import fit_retriever

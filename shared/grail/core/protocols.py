@@ -12,6 +12,12 @@ from grail.core.store import Store
 if TYPE_CHECKING:
     import torch
 
+COVERAGE = 0.9  # of a prediction's interval
+DIRECTIONS = ("down", "same", "up")
+MAGNITUDES = ("none", "small", "medium", "large")
+
+Distribution = dict[str, float]  # a trait's values, each with its chance
+
 
 class Policy(Protocol):
     def probabilities(self, states: States, slates: Slates) -> np.ndarray:
@@ -20,7 +26,10 @@ class Policy(Protocol):
 
 
 class StoredPolicy(Policy, Protocol):
-    kind: str  # names the class that loads it
+    @property
+    def kind(self) -> str:
+        """The registered name of the class that loads it."""
+        ...
 
     def save(self, store: Store) -> None: ...
 
@@ -49,19 +58,13 @@ class Discriminator(Protocol):
 
 class TrainableDiscriminator(Discriminator, Learner, Protocol):
     def shape(self) -> dict[str, Any]:
-        """All but the weights that is needed to make it again."""
+        """All that is needed to make it again, but for the weights, as JSON."""
         ...
-
-
-# MERGED: What a predictor takes and gives.
-COVERAGE = 0.9  # of a prediction's interval
-DIRECTIONS = ("down", "same", "up")
-MAGNITUDES = ("none", "small", "medium", "large")
 
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """A change needs a starting point, so its probabilities are NaN for a person with no `outcome_pre`."""
+    """A predictor's answers. The chances of a change are NaN for a person with no `outcome_pre`."""
 
     prediction: np.ndarray  # [B]
     low: np.ndarray  # [B]
@@ -71,7 +74,7 @@ class Outcomes:
 
 
 class Predictor(Protocol):
-    """The states are those at the end of a trajectory, each with its whole history."""
+    """Predicts outcomes from the states at the end of trajectories, each with its whole history."""
 
     def predict(self, states: States, arms: np.ndarray | None = None) -> Outcomes:
         """`arms` [B] holds names. Only a model of a log that has no trajectories reads them."""
@@ -82,10 +85,9 @@ class Predictor(Protocol):
         ...
 
 
-# MERGED: What a policy does when it is let loose. T stands for the number of steps.
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One slate for everyone whose session is still going."""
+    """One step of simulated sessions: a slate for each of the A that are still going."""
 
     rows: np.ndarray  # [A] which of the starting states these are
     choices: Choices  # [A] with the choices that were drawn
@@ -100,6 +102,8 @@ class Environment(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Trajectories:
+    """Simulated sessions of T steps."""
+
     start: States
     actions: History  # [B, T] by step, and so padded on the right
 
@@ -118,12 +122,10 @@ class Trajectories:
         return np.take_along_axis(items, last, axis=1)
 
 
-# MERGED: Personas, and the stage that makes them.
-Distribution = dict[str, float]
-
-
 @dataclass(frozen=True)
 class Persona:
+    """A simulated person: a backstory, and the traits that were read from it."""
+
     persona_id: str
     backstory: str
     traits: dict[str, Distribution] = field(default_factory=dict)
@@ -132,6 +134,8 @@ class Persona:
 
 @dataclass(frozen=True)
 class Turn:
+    """One question of an interview, and a reply to it."""
+
     transcript: str  # all that came before the question
     question: str
     reply: str

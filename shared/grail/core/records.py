@@ -203,6 +203,7 @@ def batches(count: int, size: int) -> list[slice]:
 
 
 def nest(**states: Mapping[str, np.ndarray]) -> NamedArrays:
+    """Several sets of arrays as one, each under its keyword. `branch` takes one out again."""
     return {f"{prefix}/{key}": value for prefix, state in states.items() for key, value in state.items()}
 
 

@@ -1,4 +1,4 @@
-"""The default discriminator: the compact network, and a GRU over the person's latest actions."""
+"""The two networks for D of Equation 1. Each scores every choice of a slate, given the history."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
-from transformers import AutoModel, AutoTokenizer
 
 from grail.core import weights
 from grail.core.pretrained import lasting_name, loading
@@ -19,9 +18,13 @@ from grail.features.scorer import Scorer, Widths
 from grail.lm.devices import choose_device
 
 MEMORY_UNITS = 16
+MOST_TOKENS = 512
+TEXTS_AT_ONCE = 16
 
 
 class CompactDiscriminator:
+    """The default: the compact network, with a GRU over the latest actions as the hidden state h."""
+
     def __init__(
         self, encoder: Encoder, widths: Widths, action_width: int, can_decline: bool, seed: int = 0
     ) -> None:
@@ -67,16 +70,15 @@ class CompactDiscriminator:
         return sum((weight.square().sum() for weight in self._memory.parameters()), self._scorer.penalty())
 
 
-# MERGED: The paper's discriminator: a small Transformer that reads a choice in its context.
-MOST_TOKENS = 512
-TEXTS_AT_ONCE = 16
-
-
 class TextDiscriminator:
+    """The paper's (Appendix C.6): a small Transformer that reads a choice in its context."""
+
     def __init__(
         self, name: str, can_decline: bool, seed: int, device: str = "auto", *, ordered: bool = True
     ) -> None:
         """Unless `ordered`, it is never told where an option stood."""
+        from transformers import AutoModel, AutoTokenizer  # slow to import
+
         self._ordered = ordered
         self._name, self._can_decline, self._device = name, can_decline, choose_device(device)
         with loading(name), weights.seeded(seed):
@@ -119,7 +121,7 @@ class TextDiscriminator:
 
 
 def _texts(situation: Situation) -> list[str]:
-    """The choice and its position come first, where truncation cannot reach them."""
+    """A text for each choice. The choice and its position come first, where truncation cannot reach them."""
     numbers = np.arange(1, len(situation.options) + 1).astype(str).tolist()
     context = situation.text(numbers)
     return [

@@ -3,7 +3,7 @@
 from grail.core import weights
 from grail.core.protocols import TrainableDiscriminator
 from grail.core.store import Store
-from grail.discriminator.networks import CompactDiscriminator
+from grail.discriminator.networks import CompactDiscriminator, TextDiscriminator
 
 FORMAT_VERSION = 2
 MANIFEST = "discriminator.json"
@@ -20,8 +20,6 @@ def load_discriminator(store: Store, device: str = "auto") -> TrainableDiscrimin
     if shape["kind"] == "compact":
         discriminator = CompactDiscriminator.of_shape(shape, store.location)
     else:
-        from grail.discriminator.networks import TextDiscriminator  # slow to import
-
         discriminator = TextDiscriminator(
             shape["name"], shape["can_decline"], 0, device, ordered=shape.get("ordered", True)
         )

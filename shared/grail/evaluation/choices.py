@@ -24,6 +24,7 @@ from grail.evaluation.measures import (
 )
 from grail.evaluation.verdict import POSITION, SIMPLE, Verdict, verdict
 from grail.logs.splits import ByPeople
+from grail.policies.registry import Notes, TrainingRecord
 
 PAIRED = ("log_loss", "top_1")
 NOT_SUBGROUPS = ("outcome_post", "weight")
@@ -39,9 +40,9 @@ class Fits(TypedDict, total=False):
 
     policy: str
     backbone: str | None
-    training: list[Any]
+    training: list[TrainingRecord]
     warnings: list[str]
-    notes: dict[str, Any]
+    notes: Notes
     seconds: float
     settings: dict[str, Any]  # as given. This and the next two are only in `compare`.
     people: int

@@ -1,4 +1,4 @@
-"""Attribute columns as numbers, with an encoding that is fitted once and stored as JSON."""
+"""Attribute columns and items as numbers, with encodings that are fitted once and stored as JSON."""
 
 from collections.abc import Collection
 from typing import Self
@@ -20,10 +20,14 @@ POOL = "(other)"
 SKEWED = 2.0
 FURTHEST = 5.0  # standard deviations
 OUTLYING = 15.0  # standard deviations of the other values
+TITLE_DIMENSIONS = 16
+STAPLE_SHARE = 0.15  # of the slates
+FEWEST_SHOWINGS = 5
+MOST_KEPT_TITLES = 3000
 
 
 class Numbers(Settings):
-    """Standardised. A missing value is the mean."""
+    """A numeric column's encoding: standardised, with the mean for a missing value."""
 
     name: str
     mean: float
@@ -47,7 +51,7 @@ class Numbers(Settings):
 
 
 class Columns(Settings):
-    """The encoded columns are the numbers, then a flag for each category, then flags for missing numbers.
+    """A table's encoding: the numbers, then a flag for each category, then flags for missing numbers.
 
     In a column that is `pooled`, the last flag stands for every value without one of its own. Categories that
     are too many for flags make up the `tail`, which is encoded apart, and sparsely.
@@ -149,64 +153,6 @@ class Columns(Settings):
         return sparse.csr_array((np.ones(len(row)), (row, codes[row, column] - 1)), shape=shape)
 
 
-def as_text(cells: pd.Series) -> pd.Series:
-    """A column of words in one log may hold only digits in the next, and so be read as numbers."""
-    text = cells.astype("str")
-    return text.str.removesuffix(".0") if pd.api.types.is_float_dtype(cells) else text
-
-
-def _places(cells: pd.Series, values: tuple[str, ...]) -> np.ndarray:
-    return pd.Index(values, dtype="str").get_indexer(as_text(cells))
-
-
-def _people(cells: pd.Series) -> int:
-    """Here and below, cells are indexed by person."""
-    return cells.index.nunique()
-
-
-def _common(cells: pd.Series, public: bool) -> tuple[str, ...]:
-    """The categories that may be used, commonest first."""
-    counts = cells.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    if public:
-        return tuple(counts.index[counts >= FEWEST_CASES])
-    people = cells.index.to_series().groupby(cells.array).nunique().reindex(counts.index)
-    return tuple(counts.index[people >= SMALLEST_GROUP])
-
-
-def _room(widths: list[int], rows: int) -> int:
-    """The most flags for any one column, if all of them are to fit in MOST_FLAG_CELLS."""
-    limits = np.arange(FLAGS, max([FLAGS, *widths]) + 1)
-    cells = rows * np.minimum.outer(limits, widths).sum(axis=1)
-    return int(limits[cells <= MOST_FLAG_CELLS].max(initial=FLAGS))
-
-
-def _numbers(cells: pd.Series) -> list[Numbers]:
-    if (distinct := cells.nunique()) < 2:
-        return []
-    is_skewed = distinct > 10 and cells.min() >= 0 and stats.skew(cells) > SKEWED
-    return [Numbers.fit(cells), Numbers.fit(cells, log=True)] if is_skewed else [Numbers.fit(cells)]
-
-
-def _shared(cells: pd.Series) -> pd.Series:
-    """The values whose mean and spread may be stored.
-
-    The two would give away a few people's values if those dwarfed the rest, or if all the rest were equal.
-    """
-    distance = (cells - cells.median()).abs()
-    others = ~cells.index.isin(distance.groupby(level=0).max().nlargest(SMALLEST_GROUP - 1).index)
-    if _people(cells[others]) >= SMALLEST_GROUP:
-        cells = cells[distance <= max(OUTLYING * cells[others].std(ddof=0), 2 * distance[others].max())]
-    varies = len(cells) and _people(cells[cells != cells.mode().iloc[0]]) >= SMALLEST_GROUP
-    return cells if varies else cells.iloc[:0]
-
-
-# MERGED: What the compact networks know of an item: attributes, title and identity.
-TITLE_DIMENSIONS = 16
-STAPLE_SHARE = 0.15  # of the slates
-FEWEST_SHOWINGS = 5
-MOST_KEPT_TITLES = 3000
-
-
 class Titles(Settings):
     """The main directions in which the embeddings of the titles differ."""
 
@@ -246,6 +192,8 @@ class Titles(Settings):
 
 
 class ItemEncoding(Settings):
+    """What the logit and the compact networks know of an item: attributes, title and identity."""
+
     columns: Columns
     titles: Titles | None
     known: tuple[str, ...]  # ids that were shown often enough to get a bias, most shown first
@@ -299,3 +247,54 @@ class ItemEncoding(Settings):
 
 def with_absent(vectors: np.ndarray) -> np.ndarray:
     return np.pad(vectors.astype(np.float32), ((0, 1), (0, 0)))
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """Cells as text, since a column of words in one log may be read as numbers in the next."""
+    text = cells.astype("str")
+    return text.str.removesuffix(".0") if pd.api.types.is_float_dtype(cells) else text
+
+
+def _places(cells: pd.Series, values: tuple[str, ...]) -> np.ndarray:
+    return pd.Index(values, dtype="str").get_indexer(as_text(cells))
+
+
+def _people(cells: pd.Series) -> int:
+    """How many people the cells are about. Here and below, cells are indexed by person."""
+    return cells.index.nunique()
+
+
+def _common(cells: pd.Series, public: bool) -> tuple[str, ...]:
+    """The categories that may be used, commonest first."""
+    counts = cells.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    if public:
+        return tuple(counts.index[counts >= FEWEST_CASES])
+    people = cells.index.to_series().groupby(cells.array).nunique().reindex(counts.index)
+    return tuple(counts.index[people >= SMALLEST_GROUP])
+
+
+def _room(widths: list[int], rows: int) -> int:
+    """The most flags for any one column, if all of them are to fit in MOST_FLAG_CELLS."""
+    limits = np.arange(FLAGS, max([FLAGS, *widths]) + 1)
+    cells = rows * np.minimum.outer(limits, widths).sum(axis=1)
+    return int(limits[cells <= MOST_FLAG_CELLS].max(initial=FLAGS))
+
+
+def _numbers(cells: pd.Series) -> list[Numbers]:
+    if (distinct := cells.nunique()) < 2:
+        return []
+    is_skewed = distinct > 10 and cells.min() >= 0 and stats.skew(cells) > SKEWED
+    return [Numbers.fit(cells), Numbers.fit(cells, log=True)] if is_skewed else [Numbers.fit(cells)]
+
+
+def _shared(cells: pd.Series) -> pd.Series:
+    """The values whose mean and spread may be stored.
+
+    The two would give away a few people's values if those dwarfed the rest, or if all the rest were equal.
+    """
+    distance = (cells - cells.median()).abs()
+    others = ~cells.index.isin(distance.groupby(level=0).max().nlargest(SMALLEST_GROUP - 1).index)
+    if _people(cells[others]) >= SMALLEST_GROUP:
+        cells = cells[distance <= max(OUTLYING * cells[others].std(ddof=0), 2 * distance[others].max())]
+    varies = len(cells) and _people(cells[cells != cells.mode().iloc[0]]) >= SMALLEST_GROUP
+    return cells if varies else cells.iloc[:0]

@@ -1,4 +1,7 @@
-"""Frozen sentence embeddings, computed once for each text."""
+"""Texts as vectors of length one: sentence embeddings, TF-IDF or Word2Vec.
+
+Each one's library is slow to import, and so is imported where it is used.
+"""
 
 import threading
 import zlib
@@ -10,8 +13,6 @@ from typing import Any, Literal, Protocol, Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
-from sklearn.preprocessing import normalize
 
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.pretrained import loading
@@ -22,9 +23,15 @@ from grail.features.prompts import item_texts, situations
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 FEWEST_KEPT = 100_000  # texts. The largest catalogue stays whole, and a server's memory stays bounded.
+TextFeatures = Literal["tfidf", "word2vec", "sentence-transformers"]
+WORD = r"\w+"  # the libraries' default drops single digits, such as ratings
+PEOPLE_AT_ONCE = 5000
+WORD2VEC = {"vector_size": 128, "window": 5, "min_count": 1, "epochs": 10}
 
 
 class _Embedder:
+    """A frozen sentence-embedding model, which embeds each text once."""
+
     def __init__(self, model: str) -> None:
         self._model, self._room = model, FEWEST_KEPT
         self._known: dict[str, np.ndarray] = {}
@@ -59,17 +66,10 @@ def titles(items: pd.DataFrame) -> pd.Series:
 
 @cache
 def _load(model: str) -> Any:
-    from sentence_transformers import SentenceTransformer  # slow, and logs without titles never need it
+    from sentence_transformers import SentenceTransformer
 
     with loading(model):
         return SentenceTransformer(model, model_kwargs={"use_safetensors": True})
-
-
-# MERGED: Texts as vectors of length one: TF-IDF, Word2Vec or sentence embeddings.
-TextFeatures = Literal["tfidf", "word2vec", "sentence-transformers"]
-WORD = r"\w+"  # the libraries' default drops single digits, such as ratings
-PEOPLE_AT_ONCE = 5000
-WORD2VEC = {"vector_size": 128, "window": 5, "min_count": 1, "epochs": 10}
 
 
 class Vectors(Protocol):
@@ -83,13 +83,13 @@ class TermVectors:
 
     def __init__(self, terms: Sequence[str], weights: np.ndarray) -> None:
         self._terms, self._weights = list(terms), weights.astype(np.float32)
-        self._counter = CountVectorizer(
-            vocabulary=self._terms, token_pattern=WORD, ngram_range=(1, 2), dtype=np.float32
-        )
+        self._counter = _counter(vocabulary=self._terms, ngram_range=(1, 2), dtype=np.float32)
 
     @classmethod
     def tfidf(cls, texts: Sequence[str], allowed: Collection[str] | None = None) -> Self:
         """Pairs of words keep a value with its attribute, as in "party Democrat"."""
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
         fitted = TfidfVectorizer(token_pattern=WORD, ngram_range=(1, 2)).fit(texts)
         terms = fitted.get_feature_names_out()
         kept = [allowed is None or term in allowed for term in terms]
@@ -97,9 +97,9 @@ class TermVectors:
 
     @classmethod
     def word2vec(cls, texts: Sequence[str], seed: int, allowed: Collection[str] | None = None) -> Self:
-        from gensim.models import Word2Vec  # slow to import
+        from gensim.models import Word2Vec
 
-        words = CountVectorizer(token_pattern=WORD).build_analyzer()
+        words = _counter().build_analyzer()
         # One worker and a fixed hash, or the vectors would differ from run to run.
         model = Word2Vec(
             [[word for word in words(text) if allowed is None or word in allowed] for text in texts],
@@ -111,6 +111,8 @@ class TermVectors:
         return cls(model.wv.index_to_key, model.wv.vectors)
 
     def __call__(self, texts: Sequence[str]) -> sparse.csr_matrix:
+        from sklearn.preprocessing import normalize
+
         counts = self._counter.transform(texts)
         summed = counts.multiply(self._weights) if self._weights.ndim == 1 else counts @ self._weights
         return normalize(sparse.csr_matrix(summed))
@@ -148,7 +150,7 @@ def fit_vectors(
 
 def shared_terms(texts: Sequence[str], person: np.ndarray, public: Sequence[str]) -> set[str]:
     """The words and pairs of words in the `public` texts, and those in the texts of enough people."""
-    counter = CountVectorizer(token_pattern=WORD, ngram_range=(1, 2), binary=True)
+    counter = _counter(ngram_range=(1, 2), binary=True)
     index, distinct = pd.factorize(np.array(texts, dtype=object))
     terms = counter.fit_transform(distinct)
     read = sparse.csr_matrix((np.ones(len(index)), (person, index)))
@@ -164,10 +166,12 @@ def load_vectors(store: Store) -> Vectors:
     return TermVectors(stored["terms"], store.read_arrays("terms.safetensors")["weights"])
 
 
-# MERGED: The text of the language models' prompt as vectors, for the baselines that read it as a bag of words.  # noqa: E501
 @dataclass(frozen=True, eq=False)
 class Documents:
-    """Two texts for each state, and one for each of the O open choices, row by row."""
+    """The language models' prompt in parts, for the baselines that read it as a bag of words.
+
+    There are two texts for each state, and one for each of the O open choices, row by row.
+    """
 
     people: list[str]
     histories: list[str]
@@ -221,3 +225,9 @@ def _encode(texts: list[str], vectors: Vectors) -> sparse.csr_matrix:
     """Texts recur, so each is encoded once."""
     index, distinct = pd.factorize(np.array(texts, dtype=object))
     return vectors(list(distinct))[index]
+
+
+def _counter(**options: Any) -> Any:
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    return CountVectorizer(token_pattern=WORD, **options)

@@ -17,83 +17,29 @@ from grail.core.records import ABSENT, History, Slates, States, Tables, row_coun
 from grail.core.settings import Settings
 from grail.features.columns import FLAGS, Columns, ItemEncoding, with_absent
 
+MOST_PLACES = 100  # later positions share the last bias
+FLAGGED_PLACES = 5  # positions whose pull may depend on the person
+SEQUENCE_LENGTH = 8
+# Each way of acting: flags for the position, for declining and for being in this session.
+MANNERS = with_absent(
+    np.array(
+        [
+            [*(place == np.arange(1, FLAGGED_PLACES + 1)), declined, same_session]
+            for place, declined, same_session in np.ndindex(FLAGGED_PLACES + 2, 2, 2)
+        ]
+    )
+)
 
-# MERGED: How each option compares with what the person chose before.
-# MERGED: People go on the last axis of the small arrays, since NumPy is slow over a short one.
-class Earlier:
-    """The last of the actions that are `eligible` [B, H], and their mean."""
-
-    def __init__(self, eligible: np.ndarray) -> None:
-        self._eligible = np.ascontiguousarray(eligible.T)
-        self.count = self._eligible.sum(axis=0)
-        self._share = (1 / self.count.clip(min=1)).astype(np.float32)
-        self._cells = np.flatnonzero(eligible)
-        ends = self.count.cumsum()
-        self._starts = torch.from_numpy(ends - self.count)
-        self._weights = torch.from_numpy(self._share.repeat(self.count))
-        self._last = np.append(0, self._cells)[ends]
-
-    def rows(self, table: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[B, D] the last and the mean of `rows` [B, H] of a table whose ABSENT row is zero."""
-        last = table.take(self._last_of(rows), axis=0)
-        if not table.shape[1]:
-            return last, last
-        used = torch.from_numpy(rows.take(self._cells).astype(np.int64) % len(table))
-        mean = embedding_bag(
-            used, torch.from_numpy(table), self._starts, mode="sum", per_sample_weights=self._weights
-        )
-        return last, mean.numpy()
-
-    def matches(self, options: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """[M, B] whether each of `options` [B, M] is the last of `values` [B, H], and its share of them."""
-        options = np.ascontiguousarray(options.T)
-        share = np.zeros(options.shape, dtype=np.float32)
-        for value, eligible in zip(np.ascontiguousarray(values.T), self._eligible, strict=True):
-            share += (options == value) * (eligible * self._share)
-        return (options == self._last_of(values)) & (self.count > 0), share
-
-    def _last_of(self, values: np.ndarray) -> np.ndarray:
-        return np.where(self.count > 0, values.take(self._last), ABSENT)
+log = logging.getLogger(__name__)
 
 
-def likeness(options: np.ndarray, earlier: np.ndarray, columns: Columns) -> np.ndarray:
-    """[attributes, M, B] how far `options` [B, M, ·] agree with `earlier` [B, ·] in their first columns."""
-    widths = [1] * len(columns.numbers) + [len(values) for values in columns.categories.values()]
-    attribute_of_column = np.eye(len(widths), dtype=np.float32).repeat(widths, axis=0)
-    # Two values are not alike just for being pooled.
-    attribute_of_column[np.cumsum(widths, dtype=int)[_attributes(columns, columns.pooled)] - 1] = 0
-    count, size, used = *options.shape[:2], len(attribute_of_column)
-    products = (options[..., :used] * earlier[:, None, :used]).reshape(count * size, used)
-    return (products @ attribute_of_column).reshape(count, size, len(widths)).T
-
-
-def likenesses(
-    options: np.ndarray,
-    earlier: tuple[np.ndarray, np.ndarray],
-    codes: tuple[np.ndarray, np.ndarray],
-    chosen: Earlier,
-    columns: Columns,
-) -> list[np.ndarray]:
-    """[M, B] for each attribute: its `likeness` to the last choice, and then to the mean one.
-
-    `codes` are the tail's, of the options [B, M, ·] and of the history [B, H, ·].
-    """
-    alike = [likeness(options, each, columns) for each in earlier]
-    for column, attribute in enumerate(_attributes(columns, columns.tail)):
-        own, before = (each[..., column] for each in codes)
-        for table, matches in zip(alike, chosen.matches(own, before), strict=True):
-            table[attribute] += matches * (own.T > 0)
-    return [row for table in alike for row in table]
-
-
-def _attributes(columns: Columns, names: Iterable[str]) -> list[int]:
-    return [len(columns.numbers) + list(columns.categories).index(name) for name in names]
-
-
-# MERGED: Categories that are too many for flags, as numbers to look up.
-# MERGED: A code counts from 1, and 0 stands for none. Memory grows with the columns, and not with their categories.  # noqa: E501
 @dataclass(frozen=True)
 class Tails:
+    """Categories that are too many for flags, as codes to look up, so that memory does not grow with them.
+
+    A code counts from 1, and 0 stands for none.
+    """
+
     options: torch.Tensor  # [B, M, ·] of the item, and of the offer
     context: torch.Tensor  # [B, ·] of the person, the slate's offers, the last item and all earlier items
     weights: torch.Tensor  # [B, ·] how much each code of `context` counts
@@ -140,28 +86,10 @@ class TailCodes:
         )
 
 
-def _after(start: int, codes: np.ndarray) -> np.ndarray:
-    return np.where(codes > 0, codes + start, 0)
-
-
-MOST_PLACES = 100  # later positions share the last bias
-FLAGGED_PLACES = 5  # positions whose pull may depend on the person
-SEQUENCE_LENGTH = 8
-# Each way of acting: flags for the position, for declining and for being in this session.
-MANNERS = with_absent(
-    np.array(
-        [
-            [*(place == np.arange(1, FLAGGED_PLACES + 1)), declined, same_session]
-            for place, declined, same_session in np.ndindex(FLAGGED_PLACES + 2, 2, 2)
-        ]
-    )
-)
-
-log = logging.getLogger(__name__)
-
-
 @dataclass(frozen=True)
 class Features:
+    """A batch, encoded."""
+
     options: torch.Tensor  # [B, M, ·]
     context: torch.Tensor  # [B, ·] the person, their earlier choices and the slate as a whole
     tails: Tails
@@ -226,6 +154,75 @@ class Encoding(Settings):
         ]
 
 
+class Earlier:
+    """A person's earlier actions that are `eligible` [B, H], for comparing options with their last and mean.
+
+    People go on the last axis of the small arrays, since NumPy is slow over a short one.
+    """
+
+    def __init__(self, eligible: np.ndarray) -> None:
+        self._eligible = np.ascontiguousarray(eligible.T)
+        self.count = self._eligible.sum(axis=0)
+        self._share = (1 / self.count.clip(min=1)).astype(np.float32)
+        self._cells = np.flatnonzero(eligible)
+        ends = self.count.cumsum()
+        self._starts = torch.from_numpy(ends - self.count)
+        self._weights = torch.from_numpy(self._share.repeat(self.count))
+        self._last = np.append(0, self._cells)[ends]
+
+    def rows(self, table: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[B, D] the last and the mean of `rows` [B, H] of a table whose ABSENT row is zero."""
+        last = table.take(self._last_of(rows), axis=0)
+        if not table.shape[1]:
+            return last, last
+        used = torch.from_numpy(rows.take(self._cells).astype(np.int64) % len(table))
+        mean = embedding_bag(
+            used, torch.from_numpy(table), self._starts, mode="sum", per_sample_weights=self._weights
+        )
+        return last, mean.numpy()
+
+    def matches(self, options: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[M, B] whether each of `options` [B, M] is the last of `values` [B, H], and its share of them."""
+        options = np.ascontiguousarray(options.T)
+        share = np.zeros(options.shape, dtype=np.float32)
+        for value, eligible in zip(np.ascontiguousarray(values.T), self._eligible, strict=True):
+            share += (options == value) * (eligible * self._share)
+        return (options == self._last_of(values)) & (self.count > 0), share
+
+    def _last_of(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self.count > 0, values.take(self._last), ABSENT)
+
+
+def likeness(options: np.ndarray, earlier: np.ndarray, columns: Columns) -> np.ndarray:
+    """[attributes, M, B] how far `options` [B, M, ·] agree with `earlier` [B, ·] in their first columns."""
+    widths = [1] * len(columns.numbers) + [len(values) for values in columns.categories.values()]
+    attribute_of_column = np.eye(len(widths), dtype=np.float32).repeat(widths, axis=0)
+    # Two values are not alike just for being pooled.
+    attribute_of_column[np.cumsum(widths, dtype=int)[_attributes(columns, columns.pooled)] - 1] = 0
+    count, size, used = *options.shape[:2], len(attribute_of_column)
+    products = (options[..., :used] * earlier[:, None, :used]).reshape(count * size, used)
+    return (products @ attribute_of_column).reshape(count, size, len(widths)).T
+
+
+def likenesses(
+    options: np.ndarray,
+    earlier: tuple[np.ndarray, np.ndarray],
+    codes: tuple[np.ndarray, np.ndarray],
+    chosen: Earlier,
+    columns: Columns,
+) -> list[np.ndarray]:
+    """[M, B] for each attribute: its `likeness` to the last choice, and then to the mean one.
+
+    `codes` are the tail's, of the options [B, M, ·] and of the history [B, H, ·].
+    """
+    alike = [likeness(options, each, columns) for each in earlier]
+    for column, attribute in enumerate(_attributes(columns, columns.tail)):
+        own, before = (each[..., column] for each in codes)
+        for table, matches in zip(alike, chosen.matches(own, before), strict=True):
+            table[attribute] += matches * (own.T > 0)
+    return [row for table in alike for row in table]
+
+
 @dataclass(frozen=True)
 class _Vectors:
     people: np.ndarray
@@ -236,7 +233,7 @@ class _Vectors:
 
 
 class Encoder:
-    """Remembers its results for as long as their tables or slates are in use."""
+    """Turns a batch into `Features`, and keeps them for as long as its tables or slates are in use."""
 
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
@@ -312,7 +309,7 @@ _encoders: WeakValueDictionary[str, Encoder] = WeakValueDictionary()
 
 
 def shared_encoder(stored: Mapping[str, Any], source: str) -> Encoder:
-    """One for a policy and all its refits, which then read their encoding, and encode a table, only once."""
+    """One encoder for a policy and all its refits, so that they parse it, and encode a table, only once."""
     key = json.dumps(stored)
     return _encoders.get(key) or _encoders.setdefault(key, Encoder(Encoding.parse(stored, source)))
 
@@ -349,3 +346,11 @@ def _places(slates: Slates, sizes: np.ndarray) -> np.ndarray:
 
 def _slate_means(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return values.sum(axis=1) / sizes[:, None].clip(min=1).astype(np.float32)
+
+
+def _after(start: int, codes: np.ndarray) -> np.ndarray:
+    return np.where(codes > 0, codes + start, 0)
+
+
+def _attributes(columns: Columns, names: Iterable[str]) -> list[int]:
+    return [len(columns.numbers) + list(columns.categories).index(name) for name in names]

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
+from grail.core.protocols import Policy
 from grail.core.randomness import id_keys, uniform
 from grail.core.store import Store
 from grail.evaluation.choices import Fits, leaderboards, probabilities_of
@@ -24,11 +25,11 @@ from grail.lm.settings import SERVERS, Budget
 from grail.logs.dataset import Dataset
 from grail.logs.splits import UNTESTED, Split
 from grail.policies import silicon
-from grail.policies.notes import notes_of
+from grail.policies.registry import POLICIES, notes_of
 from grail.report.results import ComparisonRecord, Header, OpinionScores
-from grail.training.recipes import POLICIES, PROMPTED, Recipe
+from grail.training.recipes import PROMPTED, Recipe
 
-Policies = str | Sequence[str] | Mapping[str, Mapping[str, Any]]
+Policies = str | Policy | Sequence[str | Policy] | Mapping[str, Mapping[str, Any] | Policy]
 ALWAYS = ("uniform", "most-frequent", "position", "position-by-size")
 SPENT = "spent.json"
 
@@ -36,11 +37,18 @@ log = logging.getLogger(__name__)
 
 
 def parse_policies(policies: Policies, model: str | None) -> dict[str, Recipe]:
-    """Recipes by name, from `P`, `P:MODEL`, files of settings or `all`, or from names with their settings."""
+    """Recipes by name, from `P`, `P:MODEL`, files of settings, `all` or objects, or from a mapping."""
     if isinstance(policies, Mapping):
-        given = [(name, dict(values), "") for name, values in policies.items()]
+        given = [(name, dict(values), "") for name, values in policies.items() if isinstance(values, Mapping)]
+        objects = [
+            Recipe().with_own(one, name) for name, one in policies.items() if not isinstance(one, Mapping)
+        ]
     else:
-        typed = [policies] if isinstance(policies, str) else policies
+        listed = (
+            [policies] if isinstance(policies, str) or not isinstance(policies, Iterable) else list(policies)
+        )
+        objects = [Recipe().with_own(one) for one in listed if not isinstance(one, str)]
+        typed = [one for one in listed if isinstance(one, str)]
         expanded = [name for one in typed for name in (POLICIES if one == "all" else [one])]
         given = [_read(one) for one in dict.fromkeys(expanded)]
     recipes = {name: Recipe.parse({"policy": name}, name) for name in ALWAYS}
@@ -56,6 +64,9 @@ def parse_policies(policies: Policies, model: str | None) -> dict[str, Recipe]:
         recipe = Recipe.parse(values | ({"model": own} if own else {}), name)
         if recipes.setdefault(name, recipe) != recipe:
             raise InputError(f"Two policies would be called '{name}'. Give one in a file with another name.")
+    for recipe in objects:
+        if recipes.setdefault(recipe.policy, recipe) is not recipe:
+            raise InputError(f"Two policies would be called '{recipe.policy}'. Name them in a dictionary.")
     return recipes
 
 
@@ -96,7 +107,10 @@ class Comparison:
         self._validator = CrossValidator(self._folds.of_slate, seed, "Comparing policies")
         for name, recipe in recipes.items():
             # A key follows from the policy's own settings, so a repeated command may add or drop others.
-            key = _digest(name, _identity(recipe), revisions[name], subsamples.get(name))
+            key = (
+                _digest(name, _identity(recipe), revisions[name], subsamples.get(name))
+                + recipe.own_revision()
+            )
             slates = self._asked[name][self._choices.states.person]
             self._validator.add(name, partial(self._run_policy, name), key, slates)
 

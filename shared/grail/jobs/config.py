@@ -9,7 +9,8 @@ import pydantic
 from grail.core.settings import merged, read_toml
 from grail.outcomes.settings import PredictorSettings
 from grail.retrieval.settings import RetrievalSettings
-from grail.training.recipes import PolicyName, Recipe
+from grail.training.recipes import Recipe
+from grail.training.settings import PolicyName
 
 ConfigSource = str | Path | Mapping[str, Any] | None
 
@@ -23,11 +24,13 @@ class Config(Recipe):
 
     @classmethod
     def layered(cls, source: ConfigSource, **flags: Any) -> Self:
-        """A flag of None was not given."""
+        """A flag of None was not given. `policy` may be a user's own object."""
         where = str(source) if isinstance(source, str | Path) else "Settings"
         values = cls.layer(read_toml(source) if isinstance(source, str | Path) else source or {}, where)
         given = {name: value for name, value in flags.items() if value is not None}
-        return cls.parse(merged(values, given), where)
+        if isinstance(given.get("policy", ""), str):
+            return cls.parse(merged(values, given), where)
+        return cls.parse(merged(values, given | {"policy": "grail"}), where).with_own(given["policy"])
 
     def given(self) -> dict[str, Any]:
         """What differs from the defaults. As a `--config` file, it repeats the run."""
@@ -40,7 +43,7 @@ class Config(Recipe):
         recipes: dict[str, Recipe] = {
             name: Recipe.parse({"policy": name, **shared}, "compare") for name in names
         }
-        if self.model and self.policy != "silicon":
+        if self.model and self.family.language_model != "prompted":
             untrained = self.training.model_copy(update={"steps": 0})
             recipes["untrained"] = self.model_copy(update={"training": untrained})
         return recipes | {self.policy: self}

@@ -32,25 +32,21 @@ from grail.logs.audit import AuditRecord
 from grail.logs.dataset import Dataset
 from grail.logs.splits import UNTESTED, Split, SplitRecord, last_time
 from grail.outcomes.fitting import fit_predictor, supports_outcomes
-from grail.policies.notes import note_warnings, notes_of, pooled
-from grail.policies.registry import save_policy
-from grail.policies.settings import TreeSettings
+from grail.policies.registry import Fitted, note_warnings, notes_of, pooled, save_policy
+from grail.policies.trees import TreeSettings
 from grail.report.page import versions
 from grail.report.results import DataRecord, Header, ScoresRecord
 from grail.retrieval.fitting import fit_retriever, supports_retrieval
 from grail.simulation.scenario import Scenario
-from grail.training.fitting import fit_policy
-from grail.training.networks import Fitted
 from grail.training.pipeline import OpenTransport
-from grail.training.recipes import Recipe
-from grail.training.refits import refit
+from grail.training.recipes import Recipe, fit_policy, refit
 
 # `run` may save these. knn keeps people's rows, and position-by-size wins only where the log leaks.
 BASELINES = ("uniform", "position", "most-frequent", "logit", "xgboost")
 NAMING = ("policy", "model", "rollouts")  # settings by which a user asks for one policy
 KEEPS_ROWS = (
-    "The {part} is knn, which keeps {rows}. People could be recognised from this model's folder, so protect "
-    "it as you would the log."
+    "The {part} is {name}, which keeps {rows}. People could be recognised from this model's folder, so "
+    "protect it as you would the log."
 )
 
 log = logging.getLogger(__name__)
@@ -99,7 +95,7 @@ def _cross_validate_policies(
     )
     validator = CrossValidator(folds.of_slate, seed, "Cross-validating policies")
     for index, (name, recipe) in enumerate(recipes.items()):
-        validator.add(name, partial(folds.score, recipe), f"policy{index}")
+        validator.add(name, partial(folds.score, recipe), f"policy{index}{recipe.own_revision()}")
     parts = job.run_job(validator, work)
     scores = {name: pd.concat(own).sort_index() for name, own in parts.items()}
     fits = {name: describe_fits(name, recipes[name], own) for name, own in parts.items()}
@@ -167,6 +163,8 @@ def select_policy(config: Config, choices: ChoiceScores) -> tuple[Config, dict[s
 
     The default policy gives way to the best baseline if it is clearly worse than any. A tie changes nothing.
     """
+    if config.own is not None:
+        return _in_place_of_own(config, choices)
     policies, given = choices["policies"], config.given()
     rivals = [name for name in BASELINES if name in policies and name != config.policy]
     gaps = policies[config.policy]["minus"]
@@ -183,6 +181,19 @@ def select_policy(config: Config, choices: ChoiceScores) -> tuple[Config, dict[s
     # The rivals were compared with their defaults.
     update = {"policy": best} | ({"xgboost": TreeSettings()} if best == "xgboost" else {})
     return config.model_copy(update=update), {"policy": best, "in_place_of": config.policy, "reason": reason}
+
+
+def _in_place_of_own(config: Config, choices: ChoiceScores) -> tuple[Config, dict[str, str]]:
+    """A user's own object cannot be saved, so the best of GRAIL's policies is, as it was compared."""
+    rivals = {name: one for name, one in config.recipes().items() if name in BASELINES or one.trains_network}
+    best = min(rivals, key=lambda name: choices["policies"][name]["log_loss"]["value"])
+    stages = {name: value for name, value in config.given().items() if name not in Recipe.model_fields}
+    reason = (
+        f"The model holds {best}, the best of GRAIL's own policies here, and not {config.policy}: a model "
+        "folder never holds code. Whatever is predicted or simulated from it comes from that policy."
+    )
+    saved = Config.parse(stages | rivals[best].identity(), best)
+    return saved, {"policy": best, "in_place_of": config.policy, "reason": reason}
 
 
 def supported_stages(dataset: Dataset) -> list[str]:
@@ -242,9 +253,8 @@ def fit_model(
         manifest["refits"] = refits
         manifest["minus_position"] = minus_position or manifest["minus_position"]
         manifest["kept"] = kept
-        if fitted.policy.kind == "knn":
-            rows = "every training choice, with its person's attributes and earlier steps"
-            manifest["personal_data"].append(KEEPS_ROWS.format(part="policy", rows=rows))
+        if rows := config.family.personal_data:
+            manifest["personal_data"].append(KEEPS_ROWS.format(part="policy", name=config.policy, rows=rows))
     if "retriever" in stages:
         log.info("Fitting the retriever")
         fit_retriever(dataset, config.retrieval, seed).save(draft / "retriever")
@@ -254,7 +264,7 @@ def fit_model(
         predictor.save(draft / "predictor")
         if predictor.manifest.model == "knn":
             rows = "a row of each person's attributes, exposure and outcome"
-            manifest["personal_data"].append(KEEPS_ROWS.format(part="outcome model", rows=rows))
+            manifest["personal_data"].append(KEEPS_ROWS.format(part="outcome model", name="knn", rows=rows))
     people.save(draft)
     model.save_seen(dataset, draft)
     draft.write_json(model.MANIFEST, manifest)

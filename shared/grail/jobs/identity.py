@@ -18,7 +18,7 @@ def recipe_revisions(
 ) -> dict[str, Any]:
     """Of every pretrained model that fitting may load or ask. `replies` keeps what is known of a server."""
     revisions = pretrained_revisions(pretrained_names(recipe, dataset))
-    if recipe.policy != "silicon":
+    if recipe.family.language_model != "prompted":
         return revisions
     settings = recipe.model_settings()
     return revisions | {"silicon": revision_of(settings, replies, budget).identity()}
@@ -27,7 +27,7 @@ def recipe_revisions(
 def pretrained_names(recipe: Recipe, dataset: Dataset) -> list[str | None]:
     """The models that fitting may load in this process."""
     names = [recipe.model]
-    if recipe.policy == "silicon":
+    if recipe.family.language_model == "prompted":
         settings = recipe.model_settings()
         names = [None if settings.backend in SERVERS else settings.name]
     if _has_titles(dataset):

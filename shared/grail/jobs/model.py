@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from grail.evaluation.measures import Estimate
     from grail.logs.dataset import Dataset
     from grail.outcomes.predictor import OutcomeModel
+    from grail.policies.registry import TrainingRecord
     from grail.policies.serving import Served
     from grail.retrieval.learned import LearnedRetriever
 
@@ -83,7 +84,7 @@ class PolicyEntries(TypedDict, total=False):
     backbone: str | None
     can_decline: bool
     has_positions: bool
-    training: Any
+    training: "TrainingRecord | None"
     warnings: list[str]
     minus_position: "Estimate | None"  # the policy's log-loss minus that of position, on held-out people
     kept: dict[str, str] | None  # why `run` saved another policy than the default

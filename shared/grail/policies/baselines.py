@@ -1,95 +1,189 @@
-"""The two policies that know nothing of people or items."""
+"""The baselines that only count, and the calibration that turns any ranker's scores into probabilities."""
 
-from typing import Any, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+from grail.core.protocols import StoredPolicy
 from grail.core.records import DECLINED, Choices, Slates, States
-from grail.core.store import Store
-from grail.policies.calibration import Calibration
+from grail.core.settings import Settings
+from grail.policies.registry import BACKBONES, POLICIES, Context, Family
 
 MOST_PLACES = 100  # later positions share the last bias
-SMOOTHING = 0.1
+POSITION_RIDGE = 0.1
+POSITION_SMOOTHING = 0.5  # choices added to each position
+ROUNDS = 8  # of fitting the items' constants, and then their penalty
+PENALTIES = (0.2, 1e4)  # on those constants: the least and the most. Declining always has the least.
+RIDGE = 0.5  # keeps calibrated probabilities finite where the scores never miss
 
 
-class UniformPolicy:
-    kind = "uniform"
+class Calibration(Settings):
+    """A softmax with a temperature, and a bias for declining. It never turns the scores upside down.
 
-    def __init__(self, can_decline: bool) -> None:
-        self.can_decline = can_decline
+    Arrays are [N, M + 1]. `prior` weighs each choice before its score counts. The mask of open choices is a
+    flat one.
+    """
+
+    slope: float
+    decline: float
+
+    @classmethod
+    def fit(cls, scores: np.ndarray, prior: np.ndarray, one_hot: np.ndarray) -> Self:
+        """`scores` must come from a ranker that has not seen these people."""
+        allowed, offset = prior > 0, _log(prior)
+        centred = scores - (scores * allowed).sum(axis=1, keepdims=True) / allowed.sum(axis=1, keepdims=True)
+        spread = float(centred[allowed].std()) + 1e-9
+        declining = np.broadcast_to(np.arange(scores.shape[1]) == scores.shape[1] - 1, scores.shape)
+        terms = np.stack([centred / spread, declining], axis=2)
+
+        def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            logs = log_softmax(offset + terms @ weights, axis=1)
+            gradient = np.einsum("nm,nmt->t", np.exp(logs) - one_hot, terms)
+            return RIDGE * weights @ weights - logs[one_hot].sum(), gradient + 2 * RIDGE * weights
+
+        slope, decline = minimize(loss, np.zeros(2), jac=True, bounds=[(0, None), (None, None)]).x
+        return cls(slope=slope / spread, decline=decline)
+
+    def probabilities(self, scores: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        logits = _log(prior) + self.slope * scores
+        logits[:, -1] += self.decline
+        return np.exp(log_softmax(logits, axis=1))
+
+    def log_loss(self, scores: np.ndarray, prior: np.ndarray, one_hot: np.ndarray) -> float:
+        return float(-np.log(self.probabilities(scores, prior)[one_hot]).mean())
+
+
+@POLICIES.register("uniform")
+@dataclass
+class UniformPolicy(Family):
+    """Every open choice alike."""
+
+    can_decline: bool
+    file, sees_order = "uniform.json", False
+
+    @classmethod
+    def fit(cls, choices: Choices, context: Context) -> Self:
+        return cls(choices.can_decline)
 
     def probabilities(self, states: States, slates: Slates) -> np.ndarray:
         allowed = slates.allowed(self.can_decline)
         return allowed / allowed.sum(axis=1, keepdims=True)
 
-    def save(self, store: Store) -> None:
-        store.write_json("uniform.json", {"can_decline": self.can_decline})
+
+@POLICIES.register("most-frequent")
+@dataclass
+class MostFrequentPolicy(Family):
+    """Favours the option that was chosen most often in training."""
+
+    counts: dict[str, int]
+    calibration: Calibration
+    can_decline: bool
+    file, sees_order = "counts.json", False
 
     @classmethod
-    def load(cls, store: Store, **_: Any) -> Self:
-        return cls(**store.read_json("uniform.json"))
+    def fit(cls, choices: Choices, context: Context) -> Self:
+        items, person = choices.slates.item, choices.states.person
+        slate, column = choices.one_hot[:, :-1].nonzero()
+        picks = pd.DataFrame({"person": person[slate], "item": items[slate, column]})
+        ids = choices.states.tables.items.index
+        counts = np.bincount(picks["item"], minlength=len(ids))
+        # Without the person's own picks, the counts are those that a new person would meet.
+        asked = pd.MultiIndex.from_arrays([person.repeat(items.shape[1]), items.ravel()])
+        own = picks.value_counts().reindex(asked, fill_value=0).to_numpy().reshape(items.shape)
+        calibration = Calibration.fit(_scores(counts[items] - own), choices.allowed, choices.one_hot)
+        chosen = dict(zip(ids[counts > 0], counts[counts > 0].tolist(), strict=True))
+        return cls(chosen, calibration, choices.can_decline)
+
+    def probabilities(self, states: States, slates: Slates) -> np.ndarray:
+        ids = states.tables.items.index[slates.item.ravel()]
+        counts = self._by_item.reindex(ids, fill_value=0).to_numpy().reshape(slates.item.shape)
+        return self.calibration.probabilities(_scores(counts), slates.allowed(self.can_decline))
+
+    @cached_property
+    def _by_item(self) -> pd.Series:
+        return pd.Series(self.counts, dtype=float)
 
 
-class PositionPolicy:
+@POLICIES.register("position")
+@dataclass
+class PositionPolicy(Family):
     """A conditional logit with a bias for each position, and one for declining."""
 
-    kind = "position"
-
-    def __init__(self, biases: list[float], can_decline: bool) -> None:
-        self.biases = np.array(biases)  # declining first
-        self.can_decline = can_decline
+    biases: list[float]  # declining first
+    can_decline: bool
+    file, sees_order = "position.json", False
 
     @classmethod
-    def fit(cls, choices: Choices) -> Self:
+    def fit(cls, choices: Choices, context: Context) -> StoredPolicy:
+        return (cls if choices.ordered else ItemSharesPolicy).of(choices)
+
+    @classmethod
+    def of(cls, choices: Choices) -> Self:
         count = min(int(choices.slates.position.max()), MOST_PLACES) + 1
         places, allowed, one_hot = _places(choices.slates, count), choices.allowed, choices.one_hot
 
         def loss(biases: np.ndarray) -> tuple[float, np.ndarray]:
             logs = log_softmax(np.where(allowed, biases[places], -np.inf), axis=1)
             gradient = np.bincount(places.ravel(), (np.exp(logs) - one_hot).ravel(), count)
-            return SMOOTHING * biases @ biases - logs[one_hot].sum(), gradient + 2 * SMOOTHING * biases
+            return POSITION_RIDGE * biases @ biases - logs[
+                one_hot
+            ].sum(), gradient + 2 * POSITION_RIDGE * biases
 
-        return cls(minimize(loss, np.zeros(count), jac=True, method="L-BFGS-B").x, choices.can_decline)
+        return cls(
+            minimize(loss, np.zeros(count), jac=True, method="L-BFGS-B").x.tolist(), choices.can_decline
+        )
 
     def probabilities(self, states: States, slates: Slates) -> np.ndarray:
-        logits = self.biases[_places(slates, len(self.biases))]
+        logits = np.take(self.biases, _places(slates, len(self.biases)))
         return np.exp(log_softmax(np.where(slates.allowed(self.can_decline), logits, -np.inf), axis=1))
 
-    def save(self, store: Store) -> None:
-        store.write_json("position.json", {"biases": self.biases.tolist(), "can_decline": self.can_decline})
+
+@POLICIES.register("position-by-size")
+@dataclass
+class PositionBySizePolicy(Family):
+    """Each position's share in slates of each size. It far outdoes `position` only where the log leaks."""
+
+    counts: list[list[int]]  # by size, then by place in the slate, with declining last
+    can_decline: bool
+    file, sees_order = "counts.json", False
 
     @classmethod
-    def load(cls, store: Store, **_: Any) -> Self:
-        return cls(**store.read_json("position.json"))
+    def fit(cls, choices: Choices, context: Context) -> StoredPolicy:
+        if not choices.ordered:
+            return ItemSharesPolicy.of(choices)
+        counts = np.zeros((choices.slates.item.shape[1] + 1,) * 2, dtype=int)
+        np.add.at(counts, (choices.slates.sizes, choices.chosen), 1)
+        return cls(counts.tolist(), choices.can_decline)
+
+    def probabilities(self, states: States, slates: Slates) -> np.ndarray:
+        width, table = slates.item.shape[1], np.array(self.counts)
+        places = np.pad(table[:, :-1], ((0, width), (0, width)))[slates.sizes, :width]
+        declines = np.pad(table[:, DECLINED], (0, width))[slates.sizes]
+        counts = (np.column_stack([places, declines]) + POSITION_SMOOTHING) * slates.allowed(self.can_decline)
+        return counts / counts.sum(axis=1, keepdims=True)
 
 
-def _places(slates: Slates, count: int) -> np.ndarray:
-    return np.pad(slates.position.clip(max=count - 1), ((0, 0), (0, 1)))
-
-
-# MERGED: The simplest baseline for a log with no positions.
-ROUNDS = 8
-PENALTIES = (0.2, 1e4)  # the least and the most. Declining always has the least.
-
-
-class ItemSharesPolicy:
-    """A conditional logit with only alternative-specific constants, and one for declining.
+@BACKBONES.register("item-shares")
+@dataclass
+class ItemSharesPolicy(Family):
+    """Replaces the two above in a log with no positions: a logit with a constant for each item.
 
     It gives each item its share of the choices where it was on offer. The ridge penalty is chosen by marginal
     likelihood, so an item that was seldom shown stays near the average.
     """
 
-    kind = "item-shares"
-
-    def __init__(self, constants: dict[str, float], decline: float, can_decline: bool) -> None:
-        self.constants, self.decline, self.can_decline = constants, decline, can_decline
-        self._constants = pd.Series(constants, dtype=float)
+    constants: dict[str, float]
+    decline: float
+    can_decline: bool
+    file = "shares.json"
 
     @classmethod
-    def fit(cls, choices: Choices) -> Self:
+    def of(cls, choices: Choices) -> Self:
         slates, allowed, one_hot = choices.slates, choices.allowed, choices.one_hot
         term = np.zeros(allowed.shape, dtype=int)  # 0 for declining
         codes, items = pd.factorize(slates.item[slates.shown])
@@ -112,95 +206,30 @@ class ItemSharesPolicy:
             penalties[1:] = np.clip(determined / (constants[1:] @ constants[1:] + 1e-9), *PENALTIES)
         ids = choices.states.tables.items.index[items]
         return cls(
-            dict(sorted(zip(ids, constants[1:].tolist(), strict=True))), constants[0], choices.can_decline
+            dict(sorted(zip(ids, constants[1:].tolist(), strict=True))),
+            float(constants[0]),
+            choices.can_decline,
         )
 
     def probabilities(self, states: States, slates: Slates) -> np.ndarray:
         ids = states.tables.items.index[slates.item.ravel()]
-        logits = self._constants.reindex(ids, fill_value=0).to_numpy().reshape(slates.item.shape)
+        logits = self._by_item.reindex(ids, fill_value=0).to_numpy().reshape(slates.item.shape)
         logits = np.pad(logits, ((0, 0), (0, 1)), constant_values=self.decline)
         return np.exp(log_softmax(np.where(slates.allowed(self.can_decline), logits, -np.inf), axis=1))
 
-    def save(self, store: Store) -> None:
-        stored = {"constants": self.constants, "decline": self.decline, "can_decline": self.can_decline}
-        store.write_json("shares.json", stored)
-
-    @classmethod
-    def load(cls, store: Store, **_: Any) -> Self:
-        return cls(**store.read_json("shares.json"))
+    @cached_property
+    def _by_item(self) -> pd.Series:
+        return pd.Series(self.constants, dtype=float)
 
 
-# MERGED: Two rules that only count: the most chosen item, and the usual position in a slate of each size.
-POSITION_SMOOTHING = 0.5  # choices added to each position
-
-
-class MostFrequentPolicy:
-    """Favours the option that was chosen most often in training."""
-
-    kind = "most-frequent"
-
-    def __init__(self, counts: dict[str, int], calibration: Calibration, can_decline: bool) -> None:
-        self.counts, self.calibration, self.can_decline = counts, calibration, can_decline
-        self._counts = pd.Series(counts, dtype=float)
-
-    @classmethod
-    def fit(cls, choices: Choices) -> Self:
-        items, person = choices.slates.item, choices.states.person
-        slate, column = choices.one_hot[:, :-1].nonzero()
-        picks = pd.DataFrame({"person": person[slate], "item": items[slate, column]})
-        ids = choices.states.tables.items.index
-        counts = np.bincount(picks["item"], minlength=len(ids))
-        # Without the person's own picks, the counts are those that a new person would meet.
-        asked = pd.MultiIndex.from_arrays([person.repeat(items.shape[1]), items.ravel()])
-        own = picks.value_counts().reindex(asked, fill_value=0).to_numpy().reshape(items.shape)
-        calibration = Calibration.fit(_scores(counts[items] - own), choices.allowed, choices.one_hot)
-        chosen = dict(zip(ids[counts > 0], counts[counts > 0].tolist(), strict=True))
-        return cls(chosen, calibration, choices.can_decline)
-
-    def probabilities(self, states: States, slates: Slates) -> np.ndarray:
-        ids = states.tables.items.index[slates.item.ravel()]
-        counts = self._counts.reindex(ids, fill_value=0).to_numpy().reshape(slates.item.shape)
-        return self.calibration.probabilities(_scores(counts), slates.allowed(self.can_decline))
-
-    def save(self, store: Store) -> None:
-        stored = {"counts": self.counts, "calibration": self.calibration.model_dump()}
-        store.write_json("counts.json", {**stored, "can_decline": self.can_decline})
-
-    @classmethod
-    def load(cls, store: Store, **_: Any) -> Self:
-        stored = store.read_json("counts.json")
-        return cls(calibration=Calibration.parse(stored.pop("calibration"), store.location), **stored)
-
-
-class PositionBySizePolicy:
-    """Scores far above `position` only where the size of a slate gives the choice away."""
-
-    kind = "position-by-size"
-
-    def __init__(self, counts: list[list[int]], can_decline: bool) -> None:
-        self.counts = np.array(counts)  # by size, then by place in the slate, with declining last
-        self.can_decline = can_decline
-
-    @classmethod
-    def fit(cls, choices: Choices) -> Self:
-        counts = np.zeros((choices.slates.item.shape[1] + 1,) * 2, dtype=int)
-        np.add.at(counts, (choices.slates.sizes, choices.chosen), 1)
-        return cls(counts.tolist(), choices.can_decline)
-
-    def probabilities(self, states: States, slates: Slates) -> np.ndarray:
-        width = slates.item.shape[1]
-        places = np.pad(self.counts[:, :-1], ((0, width), (0, width)))[slates.sizes, :width]
-        declines = np.pad(self.counts[:, DECLINED], (0, width))[slates.sizes]
-        counts = (np.column_stack([places, declines]) + POSITION_SMOOTHING) * slates.allowed(self.can_decline)
-        return counts / counts.sum(axis=1, keepdims=True)
-
-    def save(self, store: Store) -> None:
-        store.write_json("counts.json", {"counts": self.counts.tolist(), "can_decline": self.can_decline})
-
-    @classmethod
-    def load(cls, store: Store, **_: Any) -> Self:
-        return cls(**store.read_json("counts.json"))
+def _places(slates: Slates, count: int) -> np.ndarray:
+    return np.pad(slates.position.clip(max=count - 1), ((0, 0), (0, 1)))
 
 
 def _scores(counts: np.ndarray) -> np.ndarray:
     return np.pad(np.log1p(counts), ((0, 0), (0, 1)))
+
+
+def _log(prior: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.log(prior.astype(float))

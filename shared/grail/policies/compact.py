@@ -8,12 +8,15 @@ import torch
 from grail.core import weights
 from grail.core.records import Choices, Slates, States
 from grail.core.store import Store
+from grail.core.untrusted import check_finite
 from grail.features.encoder import Encoder, shared_encoder
 from grail.features.scorer import Scorer, Widths
+from grail.policies.registry import BACKBONES, Family
 
 
-class CompactPolicy:
-    kind = "compact"
+@BACKBONES.register("compact")
+class CompactPolicy(Family):
+    """The softmax of Algorithm 1, over the logits of a `Scorer`."""
 
     def __init__(self, encoder: Encoder, widths: Widths, can_decline: bool, seed: int = 0) -> None:
         self.encoder, self.widths, self.can_decline = encoder, widths, can_decline
@@ -48,4 +51,5 @@ class CompactPolicy:
         encoder = shared_encoder(stored["encoding"], store.location)
         policy = cls(encoder, Widths.parse(stored["widths"], store.location), stored["can_decline"])
         weights.set_weights(policy.network, store.read_arrays("weights.safetensors"))
+        check_finite(store, "weights.safetensors")
         return policy

@@ -16,14 +16,15 @@ from grail.features.prompts import situations
 from grail.lm.local import TransformersModel
 from grail.lm.network import unadaptable
 from grail.lm.render import PROMPT_FORMAT
-from grail.policies.settings import LanguageSettings
+from grail.policies.registry import BACKBONES, Family, LanguageSettings
 from grail.policies.silicon import batch_size, encode_prompts
 
 WEIGHTS = "weights"  # a standard adapter or model folder
 
 
-class LanguagePolicy:
-    kind = "language"
+@BACKBONES.register("language")
+class LanguagePolicy(Family):
+    """Trains a LoRA adapter or all weights. One forward pass scores the whole slate."""
 
     def __init__(
         self,

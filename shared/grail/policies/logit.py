@@ -13,13 +13,19 @@ from grail.core.progress import track
 from grail.core.records import Choices, Slates, States, batches
 from grail.core.store import Store
 from grail.features.encoder import Encoder, Encoding
+from grail.policies.registry import POLICIES, Context, Family
 
-# MERGED: The Hessian of a conditional logit that has a few dense terms and any number of sparse ones.
-MOST_ITERATIONS = 200
+DENSE_CONSTANTS = 100  # those of further items are sparse terms
+MOST_ROUNDS, SETTLED = 40, 1e-5
+MOST_ITERATIONS = 200  # of conjugate gradients
+OPTIONS_AT_ONCE = 20_000
 
 
 class Curvature:
-    """The dense terms come first. The block of the sparse ones is kept as factors, and never formed."""
+    """The Hessian of a conditional logit, with a few dense terms and then any number of sparse ones.
+
+    The block of the sparse ones is kept as factors, and never formed.
+    """
 
     def __init__(self, dense: int, tail: int) -> None:
         self._width, self._dense = dense, torch.zeros(dense, dense).double()
@@ -69,19 +75,15 @@ class Curvature:
         return self._dense + penalties[: self._width].diag()
 
 
-DENSE_CONSTANTS = 100  # those of further items are sparse terms
-MOST_ROUNDS, SETTLED = 40, 1e-5
-OPTIONS_AT_ONCE = 20_000
-
-
-class LogitPolicy:
-    """Each kind of term gets its own ridge penalty, chosen by marginal likelihood.
+@POLICIES.register("logit")
+class LogitPolicy(Family):
+    """A conditional logit in which each kind of term has a ridge penalty, chosen by marginal likelihood.
 
     With one penalty for all, many useless attributes would shrink the few useful ones, and a weak
     baseline flatters whatever is compared with it.
     """
 
-    kind = "logit"
+    sees_order = False  # without positions, its encoding has none
 
     def __init__(self, encoding: Encoding, coefficients: list[float], can_decline: bool) -> None:
         self.encoder = Encoder(encoding)
@@ -89,8 +91,9 @@ class LogitPolicy:
         self.can_decline = can_decline
 
     @classmethod
-    def fit(cls, choices: Choices, embedding_model: str) -> Self:
-        policy = cls(Encoding.fit(choices.states, choices.slates, embedding_model), [], choices.can_decline)
+    def fit(cls, choices: Choices, context: Context) -> Self:
+        encoding = Encoding.fit(choices.states, choices.slates, context.embedding_model)
+        policy = cls(encoding, [], choices.can_decline)
         _, widths = policy._terms(choices.states[:1], choices.slates[:1])
         widths += policy._tail_widths
         kinds = torch.arange(len(widths)).repeat_interleave(torch.tensor(widths))

@@ -7,19 +7,27 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field, PositiveInt
 from scipy import sparse
 
 from grail.core.progress import track
 from grail.core.protocols import StoredPolicy
 from grail.core.records import Choices, Slates, States, batches
+from grail.core.settings import Settings
 from grail.core.store import Store
-from grail.features.embeddings import Documents, Vectors, fit_vectors, load_vectors
-from grail.policies.baselines import PositionPolicy, UniformPolicy
-from grail.policies.calibration import Calibration
-from grail.policies.registry import load_policy, save_policy
-from grail.policies.settings import NeighbourSettings
+from grail.features.embeddings import Documents, TextFeatures, Vectors, fit_vectors, load_vectors
+from grail.policies.baselines import Calibration, PositionPolicy, UniformPolicy
+from grail.policies.registry import POLICIES, Context, Family, FitNotes, load_policy, save_policy
 
 QUERIES_AT_ONCE = 1024
+
+
+class NeighbourSettings(Settings):
+    """[knn]. docs/compare.md explains each."""
+
+    features: TextFeatures = "tfidf"
+    k: tuple[PositiveInt, ...] = Field(default=(1, 2, 3, 4, 5, 10, 25, 50), min_length=1)
+    position: bool = True  # similar texts say nothing of position, so its pull is fitted beside them
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,31 +65,36 @@ class Picks:
         return _by_item(self.item_id)
 
 
+@POLICIES.register("knn")
 @dataclass(frozen=True, eq=False)
-class NeighbourPolicy:
+class NeighbourPolicy(Family):
+    """The paper's KNN baseline (Appendix C.1), with calibrated probabilities."""
+
     vectors: Vectors
     picks: Picks
     k: int
     calibration: Calibration
     prior: StoredPolicy  # what is expected of a slate before its text is read
     can_decline: bool
-    kind = "knn"
+    Settings = NeighbourSettings
+    personal_data = "every training choice, with its person's attributes and earlier steps"
 
     @classmethod
-    def fit(cls, choices: Choices, settings: NeighbourSettings, embedding_model: str, seed: int) -> Self:
+    def fit(cls, choices: Choices, context: Context) -> Self:
         """k and the calibration come from scoring each training person against all the others."""
+        settings: NeighbourSettings = context.settings
         documents = Documents.of(choices.states, choices.slates, choices.can_decline)
-        vectors = fit_vectors(settings.features, documents.corpus, embedding_model, seed)
+        vectors = fit_vectors(settings.features, documents.corpus, context.embedding_model, context.seed)
         queries, chosen = _queries(documents, vectors), choices.one_hot[documents.allowed]
         picks, person = Picks(queries[chosen], documents.item_id[chosen]), choices.states.person
         held_out = picks.scores(queries, documents.item_id, settings.k, (person[documents.slate], person))
-        prior = PositionPolicy.fit(choices) if settings.position else UniformPolicy(choices.can_decline)
+        prior = PositionPolicy.of(choices) if settings.position else UniformPolicy(choices.can_decline)
         expected, tried = prior.probabilities(choices.states, choices.slates), []
         for k, scores in zip(settings.k, held_out, strict=True):
             sample = documents.spread(scores), expected, choices.one_hot
             calibration = Calibration.fit(*sample)
             tried.append((calibration.log_loss(*sample), k, calibration))
-        _, k, calibration = min(tried, key=lambda trial: trial[:2])
+        _, k, calibration = min(tried, key=lambda each: each[:2])
         return cls(vectors, picks, k, calibration, prior, choices.can_decline)
 
     def probabilities(self, states: States, slates: Slates) -> np.ndarray:
@@ -91,7 +104,7 @@ class NeighbourPolicy:
             documents.spread(scores), self.prior.probabilities(states, slates)
         )
 
-    def notes(self) -> dict[str, Any]:
+    def notes(self) -> FitNotes:
         return {"chosen": {"k": self.k}}
 
     def save(self, store: Store) -> None:

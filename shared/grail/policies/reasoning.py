@@ -1,34 +1,59 @@
 """The sampled policy of the GRAIL paper: a language model thinks aloud, then answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.randomness import derive_seed
 from grail.core.records import ABSENT, Choices, History, Slates, States
-from grail.core.store import Store
+from grail.core.settings import Settings
 from grail.features.prompts import ANSWER_START, INSTRUCTION, Situation, situations
 from grail.lm.interface import LanguageModel, Sampling
-from grail.policies.settings import ReasoningSettings
+from grail.policies.registry import FitNotes, Reply, Trace
 from grail.policies.silicon import batch_size, by_column, labels, smoothed, write_prompt
 
-if TYPE_CHECKING:
-    from grail.policies.language import LanguagePolicy
-
-# MERGED: What a reasoning policy thought at the earlier steps of a session.
 THOUGHT_CHARACTERS = 200
 KEY_ACTIONS = 8
 MOST_KEPT = 500_000
+THINK_FIRST = "Before that, give your reasons in a sentence or two, between <think> and </think>."
+OPENING = "<think>"
+STOPS = ("</think", "<answer")
+# Written for the model. Left to write the tags itself, a small one almost never does, and earns no reward.
+CLOSING = f"</think>\n<answer>{ANSWER_START}"
+CLOSING_TOKENS = 32  # room for it and the label
+KEPT_TRACES = 4
 
 Key = tuple[str, ...]
 
 
+class ReasoningSettings(Settings):
+    """[reasoning]. docs/compare.md explains each."""
+
+    reward: Literal["discriminator", "accuracy", "mixture"] = "discriminator"
+    completion_tokens: PositiveInt = 128
+    memory: NonNegativeInt = 2  # earlier thoughts shown in a session
+    samples: PositiveInt = 8  # replies behind each slate's probabilities
+
+    generations: int = Field(default=4, ge=2)  # replies to each slate in training
+    epochs: PositiveFloat | None = None  # if set, it decides the steps
+    warmup: NonNegativeFloat = Field(default=0.1, lt=1)  # as a share of the steps
+    kl_horizon: PositiveInt = 2000  # replies
+    scale_rewards: bool = False
+    gradient_checkpointing: bool = False
+    vllm: bool = False
+    processes: PositiveInt | None = None  # unset: one for each GPU
+
+
 class Memory:
-    """A policy is never told what was chosen, so a thought is filed under every state that may follow."""
+    """What the policy thought at the earlier steps of each session.
+
+    A policy is never told what was chosen, so a thought is filed under every state that may follow.
+    """
 
     def __init__(self, length: int) -> None:
         self.length = length
@@ -63,24 +88,8 @@ def _key(states: States, row: int, *more: tuple[int, int]) -> Key:
     return (tables.people.index[states.person[row]], *names)
 
 
-THINK_FIRST = "Before that, give your reasons in a sentence or two, between <think> and </think>."
-OPENING = "<think>"
-STOPS = ("</think", "<answer")
-# Written for the model. Left to write the tags itself, a small one almost never does, and earns no reward.
-CLOSING = f"</think>\n<answer>{ANSWER_START}"
-CLOSING_TOKENS = 32  # room for it and the label
-KEPT_TRACES = 4
-
-
-@dataclass(frozen=True)
-class Trace:
-    thought: str
-    answer: str  # one token
-    option: int | None  # None where the answer is no option's label
-
-
 class ReasoningPolicy:
-    kind = "reasoning"
+    """Samples several replies to each slate, and gives the frequencies of their answers."""
 
     def __init__(
         self,
@@ -95,16 +104,16 @@ class ReasoningPolicy:
         self.batch_size = max(2 * batch_size(model) // settings.samples, 1)
         self.memory = Memory(settings.memory)
         self._replies, self._unparsed = 0, 0
-        self._traces: list[dict[str, Any]] = []
+        self._traces: list[Trace] = []
 
     def probabilities(self, states: States, slates: Slates) -> np.ndarray:
         """Give a person's steps in order: each sees the thoughts of those before."""
         answers: dict[int, np.ndarray] = {}
         for rows in turns(states):
             asked = self.situations(states[rows], slates[rows])
-            traces = self._reason(INSTRUCTION, asked)
-            self.memory.keep(states[rows], slates[rows], [replies[0].thought for replies in traces])
-            answers.update(zip(rows, map(_frequencies, asked, traces), strict=True))
+            replies = self._reason(INSTRUCTION, asked)
+            self.memory.keep(states[rows], slates[rows], [own[0]["thought"] for own in replies])
+            answers.update(zip(rows, map(_frequencies, asked, replies), strict=True))
         return by_column([answers[row] for row in range(len(states))], slates, self.can_decline)
 
     def ask(self, instruction: str, asked: Sequence[Situation]) -> list[np.ndarray]:
@@ -119,14 +128,38 @@ class ReasoningPolicy:
         instruction = f"{instruction} {THINK_FIRST}"
         return write_prompt(self.model, instruction, situation, OPENING, self.prompt_tokens, reply_tokens)
 
-    def read(self, situation: Situation, thought: str, answer: str) -> Trace:
+    def read(self, situation: Situation, thought: str, answer: str) -> Reply:
         marks = labels(self.model, len(situation.options))
-        return Trace(thought, answer, marks.index(answer.strip()) if answer.strip() in marks else None)
+        option = marks.index(answer.strip()) if answer.strip() in marks else None
+        return Reply(thought=thought, answer=answer, option=option)
 
-    def notes(self) -> dict[str, Any]:
+    def notes(self) -> FitNotes:
         return {"replies": self._replies, "unparsed": self._unparsed, "traces": self._traces}
 
-    def _reason(self, instruction: str, asked: Sequence[Situation]) -> list[list[Trace]]:
+    def sample_traces(self, choices: Choices) -> list[Trace]:
+        """Traces that anyone may see, where a real prompt holds a person's attributes and session.
+
+        A made-up person, with the commonest value of each attribute, meets the items that were shown most.
+        """
+        tables, slates = choices.states.tables, choices.slates
+        people = tables.people.iloc[np.unique(choices.states.person)]
+        counts = {name: cells.value_counts() for name, cells in people.items()}
+        usual = {name: [count.idxmax()] for name, count in counts.items() if count.max() >= SMALLEST_GROUP}
+        popular, size = (
+            pd.Series(slates.item[slates.shown]).value_counts().index,
+            int(np.median(slates.sizes)),
+        )
+        count = min(len(popular) // size, KEPT_TRACES)
+        item = popular.to_numpy()[: count * size].reshape(count, size)
+        made_up = replace(tables, people=pd.DataFrame(usual, index=["typical"]))
+        states = States(made_up, np.zeros(count, dtype=int), History.empty(count))
+        shown = Slates(item, np.full_like(item, ABSENT), np.zeros_like(item))
+        # A copy, so that these replies are not counted among the real ones.
+        copy = ReasoningPolicy(self.model, self.settings, self.can_decline, self.prompt_tokens, self.seed)
+        copy.ask(INSTRUCTION, list(situations(states, shown, self.can_decline)))
+        return copy._traces
+
+    def _reason(self, instruction: str, asked: Sequence[Situation]) -> list[list[Reply]]:
         count, model = self.settings.samples, self.model
         prompts = [prompt for one in asked for prompt in [self.prompt(instruction, one)] * count]
         seeds = [derive_seed(self.seed, prompt, index % count) for index, prompt in enumerate(prompts)]
@@ -135,69 +168,22 @@ class ReasoningPolicy:
             f"{start}{model.plain(one.text)}{CLOSING}" for start, one in zip(prompts, thoughts, strict=True)
         ]
         answers = model.generate(closed, [derive_seed(seed, "answer") for seed in seeds], Sampling(1))
-        replies = iter(zip(thoughts, answers, strict=True))
-        traces = []
+        pairs = iter(zip(thoughts, answers, strict=True))
+        replies = []
         for situation in asked:
-            own = (next(replies) for _ in range(count))
-            traces.append([self.read(situation, thought.text, answer.text) for thought, answer in own])
-            self._record(situation, traces[-1])
-        return traces
+            own = (next(pairs) for _ in range(count))
+            replies.append([self.read(situation, thought.text, answer.text) for thought, answer in own])
+            self._record(situation, replies[-1])
+        return replies
 
-    def _record(self, situation: Situation, traces: list[Trace]) -> None:
-        self._replies += len(traces)
-        self._unparsed += sum(trace.option is None for trace in traces)
+    def _record(self, situation: Situation, replies: list[Reply]) -> None:
+        self._replies += len(replies)
+        self._unparsed += sum(reply["option"] is None for reply in replies)
         if len(self._traces) < KEPT_TRACES:
             prompt = situation.text(labels(self.model, len(situation.options)))
-            self._traces.append({"prompt": prompt, "replies": [vars(trace) for trace in traces]})
+            self._traces.append({"prompt": prompt, "replies": replies})
 
 
-class StoredReasoningPolicy(ReasoningPolicy):
-    """With its weights in this process. They are stored as those of any language policy are."""
-
-    def __init__(self, language: "LanguagePolicy", settings: ReasoningSettings, seed: int) -> None:
-        super().__init__(
-            language.model, settings, language.can_decline, language.settings.prompt_tokens, seed
-        )
-        language.model.freeze()
-        self._language = language
-
-    def save(self, store: Store) -> None:
-        self._language.save(store)
-        store.write_json("reasoning.json", {"settings": self.settings.model_dump(), "seed": self.seed})
-
-    @classmethod
-    def load(cls, store: Store, *, device: str = "auto", **_: Any) -> Self:
-        from grail.policies.language import LanguagePolicy  # slow to import, and a served policy does without
-
-        stored = store.read_json("reasoning.json")
-        settings = ReasoningSettings.parse(stored["settings"], store.location)
-        return cls(LanguagePolicy.load(store, device=device), settings, stored["seed"])
-
-
-def _frequencies(situation: Situation, traces: list[Trace]) -> np.ndarray:
-    options = np.array([trace.option for trace in traces if trace.option is not None], dtype=int)
+def _frequencies(situation: Situation, replies: list[Reply]) -> np.ndarray:
+    options = np.array([reply["option"] for reply in replies if reply["option"] is not None], dtype=int)
     return smoothed(np.bincount(options, minlength=len(situation.options)))
-
-
-# MERGED: Samples of a reasoning policy's thoughts that may be shown to anyone.
-# MERGED: A real prompt holds a person's attributes and session, and a thought may quote them. This person is made up.  # noqa: E501
-def sample_traces(policy: Any, choices: Choices) -> list[dict[str, Any]]:
-    """A person with the commonest value of each attribute meets the items that were shown most."""
-    if getattr(policy, "kind", None) != "reasoning":
-        return []
-    tables, slates = choices.states.tables, choices.slates
-    people = tables.people.iloc[np.unique(choices.states.person)]
-    counts = {name: cells.value_counts() for name, cells in people.items()}
-    usual = {name: [count.idxmax()] for name, count in counts.items() if count.max() >= SMALLEST_GROUP}
-    popular, size = pd.Series(slates.item[slates.shown]).value_counts().index, int(np.median(slates.sizes))
-    count = min(len(popular) // size, KEPT_TRACES)
-    item = popular.to_numpy()[: count * size].reshape(count, size)
-    made_up = replace(tables, people=pd.DataFrame(usual, index=["typical"]))
-    states = States(made_up, np.zeros(count, dtype=int), History.empty(count))
-    shown = Slates(item, np.full_like(item, ABSENT), np.zeros_like(item))
-    # A copy, so that these replies are not counted among the real ones.
-    copy = ReasoningPolicy(
-        policy.model, policy.settings, policy.can_decline, policy.prompt_tokens, policy.seed
-    )
-    copy.ask(INSTRUCTION, list(situations(states, shown, policy.can_decline)))
-    return list(copy.notes()["traces"])

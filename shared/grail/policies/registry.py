@@ -1,31 +1,119 @@
-"""Saving any policy, and loading it without knowing its kind."""
+"""Policy families: the base class by which one is fitted and stored, and the registry that finds it."""
 
-import pkgutil
+import copy
+import logging
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Self, TypedDict
 
+import numpy as np
+import pydantic
+
+from grail.core import settings
 from grail.core.errors import InputError
-from grail.core.protocols import StoredPolicy
+from grail.core.protocols import Policy, StoredPolicy, TrainableDiscriminator
+from grail.core.records import Choices, Slates, States
+from grail.core.registry import Registry
 from grail.core.store import Store
-from grail.core.untrusted import check_finite, check_stays_here, check_weights
-from grail.lm.settings import ModelSettings
+from grail.core.untrusted import check_weights
+from grail.features.embeddings import DEFAULT_MODEL
+from grail.lm.settings import Budget, ModelSettings
 from grail.policies.unordered import as_stored
 
 FORMAT_VERSION = 2
 MANIFEST = "policy.json"
-# By name, so that opening a small policy does not import a language model's libraries.
-CLASSES = {
-    "uniform": "grail.policies.baselines:UniformPolicy",
-    "position": "grail.policies.baselines:PositionPolicy",
-    "item-shares": "grail.policies.baselines:ItemSharesPolicy",
-    "logit": "grail.policies.logit:LogitPolicy",
-    "compact": "grail.policies.compact:CompactPolicy",
-    "language": "grail.policies.language:LanguagePolicy",
-    "most-frequent": "grail.policies.baselines:MostFrequentPolicy",
-    "position-by-size": "grail.policies.baselines:PositionBySizePolicy",
-    "knn": "grail.policies.neighbours:NeighbourPolicy",
-    "xgboost": "grail.policies.trees:TreePolicy",
-    "silicon": "grail.policies.silicon:SiliconPolicy",
-    "reasoning": "grail.policies.reasoning:StoredReasoningPolicy",
-}
+SHOWN_TRACES = 10
+LITTLE_MASS = 0.5
+
+POLICIES = Registry["Family"]("POLICIES", "policy", "grail.policies", "grail.training")
+# What a family's fit may give in its own place: `grail` gives a compact network or a language model.
+BACKBONES = Registry["Family"]("BACKBONES", "backbone", "grail.policies")
+
+log = logging.getLogger(__name__)
+
+
+class LanguageSettings(settings.Settings):
+    """[language]: how a language model is run and trained as a policy."""
+
+    weights: Literal["lora", "all"] = "lora"
+    lora_rank: pydantic.PositiveInt = 16
+    prompt_tokens: pydantic.PositiveInt | None = None  # unset: 2,048, or more if the options need it
+    device: str = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+
+class TrainingRecord(TypedDict):
+    """How a network's training went."""
+
+    settings: dict[str, Any]  # as TOML gives them
+    step: int  # the last one taken
+    chosen_step: int  # whose weights were kept
+    checks: list[dict[str, float]]  # the step, and its measures by name
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A fitted policy, with what its training has to tell."""
+
+    policy: StoredPolicy
+    training: TrainingRecord | None = None
+    warnings: list[str] = field(default_factory=list)
+    discriminator: TrainableDiscriminator | None = None  # as it was at the last step
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a family is given to fit with, beside the choices."""
+
+    settings: Any = None  # an instance of the family's own `Settings`
+    seed: int = 0
+    embedding_model: str = DEFAULT_MODEL
+    scratch: Store | None = None  # for checkpoints and paid replies. It outlives an interruption.
+    budget: Budget | None = None  # from which a server is paid
+    prompted: ModelSettings | None = None  # the model, for a family that only prompts one
+    prompt_tokens: int | None = None
+
+
+class Family:
+    """A kind of policy. To add one, put a subclass in a file of this folder, and register it by name:
+
+        @POLICIES.register("cheapest")
+        @dataclass
+        class CheapestPolicy(Family): ...
+
+    It needs `fit` and `probabilities`. A dataclass is stored as JSON, and any other has `save` and `load`.
+    """
+
+    Settings: ClassVar[type[settings.Settings] | None] = (
+        None  # of the table named after it. All have defaults.
+    )
+    file: ClassVar[str] = "fields.json"
+    sees_order: ClassVar[bool] = True  # if so, the order is hidden from it in a log that has no positions
+    personal_data: ClassVar[str] = ""  # what it stores of single people, which its user is then told
+    language_model: ClassVar[Literal["none", "optional", "trained", "prompted"]] = "none"
+    training_defaults: ClassVar[Mapping[str, float] | None] = None  # of [training], if gail.py trains it
+
+    @property
+    def kind(self) -> str:
+        """The name under which it is stored."""
+        return POLICIES.name_of(type(self)) or BACKBONES.name_of(type(self)) or ""
+
+    @classmethod
+    def fit(cls, choices: Choices, context: Context) -> StoredPolicy | Fitted:
+        raise NotImplementedError
+
+    def probabilities(self, states: States, slates: Slates) -> np.ndarray:
+        """[B, M + 1] the chance of each option, and last of declining. Zero on padding."""
+        raise NotImplementedError
+
+    def save(self, store: Store) -> None:
+        store.write_json(self.file, pydantic.TypeAdapter(type(self)).dump_python(self, mode="json"))
+
+    @classmethod
+    def load(cls, store: Store, **_: Any) -> Self:
+        """It is also given `device`, and whether the folder is `trusted`."""
+        return pydantic.TypeAdapter(cls).validate_python(store.read_json(cls.file))
 
 
 def save_policy(policy: StoredPolicy, store: Store) -> None:
@@ -35,7 +123,7 @@ def save_policy(policy: StoredPolicy, store: Store) -> None:
 
 def policy_kind(store: Store) -> str:
     kind = str(store.read_manifest(MANIFEST, FORMAT_VERSION).get("kind"))
-    if kind not in CLASSES:
+    if kind not in BACKBONES and kind not in POLICIES:
         raise InputError(f"{store.location} holds a policy of the unknown kind '{kind}'. Upgrade GRAIL.")
     return kind
 
@@ -43,14 +131,120 @@ def policy_kind(store: Store) -> str:
 def load_policy(store: Store, device: str = "auto", *, trusted: bool = False) -> StoredPolicy:
     """Only a `trusted` policy may choose a server, or the arguments of vLLM."""
     kind = policy_kind(store)
-    policy_class = pkgutil.resolve_name(CLASSES[kind])
+    family = (BACKBONES if kind in BACKBONES else POLICIES)[kind]
     with store.decoding():
         check_weights(store / "weights")
-        if kind == "silicon" and not trusted:
-            # As they will be read, since a key has many spellings.
-            settings = ModelSettings.layer(store.read_json("silicon.json")["model"], store.location)
-            check_stays_here(settings, store.location)
-        policy: StoredPolicy = as_stored(policy_class.load(store, device=device), store)
-        if kind == "compact":
-            check_finite(store, "weights.safetensors")
+        policy: StoredPolicy = as_stored(family.load(store, device=device, trusted=trusted), store)
     return policy
+
+
+@dataclass(frozen=True, eq=False)
+class OwnPolicy(Family):
+    """A user's own object. Its answers are checked, and it is never stored: opening it would run its code."""
+
+    policy: Any
+    can_decline: bool
+
+    @classmethod
+    def fit(cls, choices: Choices, context: Context) -> Fitted:
+        """Fits a copy of `context.settings`, the object, so that one fold cannot leak into another."""
+        policy = context.settings
+        if not hasattr(policy, "fit"):
+            doubt = (
+                f"{type(policy).__name__} has no fit. If it learned from these people, its scores flatter it."
+            )
+            return Fitted(cls(policy, choices.can_decline), warnings=[doubt])
+        fitted = (policy := copy.deepcopy(policy)).fit(choices)
+        return Fitted(cls(fitted if hasattr(fitted, "probabilities") else policy, choices.can_decline))
+
+    @staticmethod
+    def revision(policy: Policy) -> str:
+        """A key for its stored scores. Code can change unseen, so this is new unless the object says."""
+        stated = getattr(policy, "revision", None)
+        key = uuid.uuid4() if stated is None else uuid.uuid5(uuid.NAMESPACE_OID, f"{type(policy)} {stated}")
+        return key.hex
+
+    def probabilities(self, states: States, slates: Slates) -> np.ndarray:
+        chances = np.asarray(self.policy.probabilities(states, slates), dtype=float)
+        allowed, source = slates.allowed(self.can_decline), f"{type(self.policy).__name__}.probabilities"
+        if chances.shape != allowed.shape:
+            raise InputError(
+                f"{source} gave the shape {chances.shape}, and not {allowed.shape}. Give a row for each "
+                "slate, with a column for each option and a last one for declining."
+            )
+        if not (chances >= 0).all() or chances[~allowed].any() or abs(chances.sum(axis=1) - 1).max() > 1e-4:
+            raise InputError(
+                f"{source} must give chances that sum to 1 in each row, with 0 wherever "
+                f"slates.allowed({self.can_decline}) is false."
+            )
+        return chances / chances.sum(axis=1, keepdims=True)
+
+
+class Reply(TypedDict):
+    thought: str
+    answer: str  # one token
+    option: int | None  # None where the answer is no option's label
+
+
+class Trace(TypedDict):
+    """A prompt, and what a reasoning policy replied to it."""
+
+    prompt: str
+    replies: list[Reply]
+
+
+class FitNotes(TypedDict, total=False):
+    """What a policy's `notes` method tells of its work, if it has one."""
+
+    prompts: int  # whose labels were scored
+    valid_mass: float  # their probability on the labels, summed
+    replies: int  # that were sampled
+    unparsed: int  # of those, the ones that named no option
+    chosen: dict[str, float]  # settings that it chose on held-out people
+    traces: list[Trace]
+
+
+class Notes(TypedDict):
+    """The `FitNotes` of several fits of one policy."""
+
+    prompts: int
+    valid_mass: float
+    replies: int
+    unparsed: int
+    chosen: list[dict[str, float]]
+    traces: list[Trace]
+
+
+def notes_of(policy: Any, choices: Choices | None = None) -> FitNotes:
+    """A policy's notes, with no trace of a real person. With `choices`, a made-up person's are added."""
+    notes: FitNotes = policy.notes() if hasattr(policy, "notes") else {}
+    has_traces = choices and hasattr(policy, "sample_traces")
+    return {**notes, "traces": policy.sample_traces(choices) if has_traces else []}
+
+
+def pooled(notes: Iterable[FitNotes]) -> Notes:
+    notes = list(notes)
+    return Notes(
+        prompts=sum(note.get("prompts", 0) for note in notes),
+        valid_mass=sum(note.get("valid_mass", 0) for note in notes),
+        replies=sum(note.get("replies", 0) for note in notes),
+        unparsed=sum(note.get("unparsed", 0) for note in notes),
+        chosen=[note["chosen"] for note in notes if "chosen" in note],
+        traces=[trace for note in notes for trace in note.get("traces", [])][:SHOWN_TRACES],
+    )
+
+
+def note_warnings(name: str, notes: FitNotes | Notes) -> list[str]:
+    if notes.get("unparsed"):
+        return [
+            f"{notes['unparsed']:,} of {notes['replies']:,} replies of {name} named no option. They are left "
+            "out of its probabilities."
+        ]
+    if notes.get("prompts") and (mass := notes["valid_mass"] / notes["prompts"]) < LITTLE_MASS:
+        return [f"{name} puts only {mass:.0%} of its probability on the labels, and that is rescaled."]
+    return []
+
+
+def log_warnings(policy: Policy) -> None:
+    for warning in note_warnings("the policy", notes_of(policy)):
+        log.warning("Warning: %s", warning)

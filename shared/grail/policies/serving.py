@@ -15,9 +15,8 @@ from grail.lm.backends import open_model
 from grail.lm.endpoint import Refusal
 from grail.lm.interface import LanguageModel, TokenModel
 from grail.lm.settings import ModelSettings
-from grail.policies.reasoning import ReasoningPolicy
+from grail.policies.reasoning import ReasoningPolicy, ReasoningSettings
 from grail.policies.registry import policy_kind
-from grail.policies.settings import ReasoningSettings
 from grail.policies.silicon import PromptedPolicy
 
 REQUESTS_IN_FLIGHT = 32
@@ -26,6 +25,8 @@ LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)  # the only values of vLLM's
 
 @dataclass(frozen=True)
 class Served:
+    """A stored language policy, with the name, arguments and prompts by which a server runs it."""
+
     store: Store
 
     def __post_init__(self) -> None:
@@ -37,7 +38,7 @@ class Served:
 
     @cached_property
     def name(self) -> str:
-        """Changes with the weights, so that a server with older ones cannot answer in their place."""
+        """The served name. It holds a hash of the weights, so that older ones cannot answer for them."""
         if self._kind == "silicon":
             return self.base
         digest, weights = hashlib.sha256(self.base.encode()), self.store / "weights"
@@ -59,6 +60,7 @@ class Served:
         return [self.base, *lora]
 
     def command(self) -> str:
+        """The shell command that starts such a server."""
         return shlex.join(["vllm", "serve", *self.arguments()])
 
     def policy(self, server: str) -> Policy:

@@ -1,4 +1,4 @@
-"""Silicon sampling: any language model, asked as it is."""
+"""Silicon sampling: any language model on any backend, asked as it is, in the words that training uses."""
 
 import logging
 import math
@@ -13,20 +13,27 @@ from grail.core.errors import GrailError, InputError
 from grail.core.pretrained import lasting_name
 from grail.core.progress import track
 from grail.core.randomness import derive_seed
-from grail.core.records import ABSENT, Scale, Slates, States, batches
+from grail.core.records import ABSENT, Choices, Scale, Slates, States, batches
 from grail.core.store import Store
+from grail.core.untrusted import check_stays_here
 from grail.features.prompts import ANSWER_START, INSTRUCTION, Situation, fit_prompt, situations
 from grail.lm.answers import LETTERS, shares
 from grail.lm.backends import open_model
 from grail.lm.interface import LanguageModel, TokenModel
 from grail.lm.settings import SERVERS, Budget, ModelSettings
+from grail.policies.registry import POLICIES, Context, Family, FitNotes
 
 if TYPE_CHECKING:
     from grail.lm.local import TransformersModel
 
-# MERGED: Putting a situation to any backend, in the words that training uses.
 USUAL_TOKENS = 2048
 SMOOTHING = 0.5  # replies added to each option, so that one never drawn is not called impossible
+QUESTION = (
+    "This person answered a survey before and after the activity below. Predict which option describes "
+    "their second answer. Reply with its label."
+)
+
+log = logging.getLogger(__name__)
 
 
 def labels(model: LanguageModel, count: int) -> list[str]:
@@ -48,7 +55,7 @@ def write_prompt(
     budget: int | None,
     reply_tokens: int = 0,
 ) -> str:
-    """Without a `budget`: 2,048 tokens, or more if the options need it."""
+    """The fullest prompt within `budget` tokens: by default 2,048, or more if the options need it."""
     write = partial(_full_prompt, model, instruction, opening)
 
     def count(text: str) -> int:
@@ -92,11 +99,8 @@ def by_column(answers: Sequence[np.ndarray], slates: Slates, can_decline: bool) 
 
 
 def batch_size(model: LanguageModel) -> int:
-    """Small on a processor, so that progress is seen."""
+    """How many slates to score at once. Few on a processor, so that progress is seen."""
     return 8 if str(getattr(model, "device", "")) == "cpu" else 128
-
-
-log = logging.getLogger(__name__)
 
 
 class PromptedPolicy:
@@ -127,15 +131,18 @@ class PromptedPolicy:
             raise GrailError(f"'{model.name}' gives no chance to any option's label. Try another model.")
         return [row / row.sum() for row in rows]
 
-    def notes(self) -> dict[str, Any]:
+    def notes(self) -> FitNotes:
         if not self.model.samples:
             return {"prompts": self._asked, "valid_mass": self.valid_mass}
         replies = self._asked * self.model.samples
         return {"replies": replies, "unparsed": replies - round(self.valid_mass * self.model.samples)}
 
 
-class SiliconPolicy(PromptedPolicy):
-    kind = "silicon"
+@POLICIES.register("silicon")
+class SiliconPolicy(PromptedPolicy, Family):
+    """The paper's prompted baseline (Appendix C.3). It learns nothing, and stores only its settings."""
+
+    language_model = "prompted"
 
     def __init__(
         self,
@@ -148,6 +155,12 @@ class SiliconPolicy(PromptedPolicy):
     ) -> None:
         super().__init__(open_model(settings, cache, budget), can_decline, prompt_tokens, seed)
         self.settings = settings
+
+    @classmethod
+    def fit(cls, choices: Choices, context: Context) -> Self:
+        assert context.prompted
+        paying = context.scratch, context.budget
+        return cls(context.prompted, choices.can_decline, context.prompt_tokens, context.seed, *paying)
 
     def save(self, store: Store) -> None:
         model = self.settings.model_dump(mode="json", exclude_defaults=True, exclude={"device", "device_map"})
@@ -164,8 +177,10 @@ class SiliconPolicy(PromptedPolicy):
         )
 
     @classmethod
-    def load(cls, store: Store, *, device: str = "auto", **_: Any) -> Self:
+    def load(cls, store: Store, *, device: str = "auto", trusted: bool = False, **_: Any) -> Self:
         stored = store.read_json("silicon.json")
+        if not trusted:  # checked as they will be read, since a key has many spellings
+            check_stays_here(ModelSettings.layer(stored["model"], store.location), store.location)
         values = {"prompt_format": 1, **stored.pop("model"), "device": device}
         settings = ModelSettings.parse(values, store.location)
         if settings.backend in SERVERS:
@@ -177,14 +192,8 @@ class SiliconPolicy(PromptedPolicy):
         return policy
 
 
-# MERGED: Asking a language-model policy which way a person's opinion moves.
-QUESTION = (
-    "This person answered a survey before and after the activity below. Predict which option describes "
-    "their second answer. Reply with its label."
-)
-
-
 def scale_obstacle(scale: Scale) -> str | None:
+    """Why a language model cannot be asked about opinion change, if it cannot."""
     if scale.low and scale.high:
         return None
     return (
@@ -194,7 +203,7 @@ def scale_obstacle(scale: Scale) -> str | None:
 
 
 def direction_options(scale: Scale) -> tuple[str, ...]:
-    """In the order of DIRECTIONS. Each names its end of the scale, so "up" cannot be misread."""
+    """The options, in the order of DIRECTIONS. Each names an end of the scale, so none can be misread."""
     name, low, high = (" ".join(str(text).split()) for text in (scale.name, scale.low, scale.high))
     return (
         f"Their {name} is lower than before: closer to '{low}'",
@@ -204,9 +213,7 @@ def direction_options(scale: Scale) -> tuple[str, ...]:
 
 
 def directions(policy: Any, states: States) -> np.ndarray:
-    """[B, 3] for people at the end of their trajectories."""
-    pass  # MERGED
-
+    """[B, 3] a language policy's chances of each direction of opinion change, at the end of trajectories."""
     if policy.kind == "language":
         policy = PromptedPolicy(policy.model, policy.can_decline, policy.settings.prompt_tokens)
     nothing = np.full((len(states), 1), ABSENT)

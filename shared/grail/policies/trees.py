@@ -2,30 +2,42 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 import xgboost
+from pydantic import Field, PositiveFloat, PositiveInt
 from scipy import sparse
 
 from grail.core.boosters import read_booster, write_booster
 from grail.core.errors import InputError
+from grail.core.metrics import inner_folds
 from grail.core.progress import track
-from grail.core.randomness import assign_folds, derive_seed
 from grail.core.records import Choices, Slates, States
+from grail.core.settings import Settings
 from grail.core.store import Store
-from grail.features.embeddings import Documents, Vectors, fit_vectors, load_vectors
-from grail.policies.calibration import Calibration
-from grail.policies.settings import TreeSettings
+from grail.features.embeddings import Documents, TextFeatures, Vectors, fit_vectors, load_vectors
+from grail.policies.baselines import Calibration
+from grail.policies.registry import POLICIES, Context, Family, FitNotes
 
-INNER_FOLDS = 5
 FIXED = {"subsample": 0.8, "colsample_bytree": 0.7, "lambda": 0.7, "alpha": 0.1, "max_bin": 32}
+
+
+class TreeSettings(Settings):
+    """[xgboost]. docs/compare.md explains each."""
+
+    features: TextFeatures = "tfidf"
+    objective: Literal["pairwise", "multi-class"] = "pairwise"
+    learning_rate: tuple[PositiveFloat, ...] = Field(default=(0.03, 0.06), min_length=1)
+    depth: tuple[PositiveInt, ...] = Field(default=(3, 4), min_length=1)
+    rounds: PositiveInt = 350
+    patience: PositiveInt = 50
 
 
 @dataclass(frozen=True, eq=False)
 class _Ranker:
-    """A row for each open choice."""
+    """Ranks options. Its matrix has a row for each open choice."""
 
     vectors: Vectors
 
@@ -51,7 +63,7 @@ class _Ranker:
 
 @dataclass(frozen=True, eq=False)
 class _Classifier:
-    """A row for each slate. The last class stands for every item that training never saw chosen."""
+    """Names the item, with a row for each slate. The last class is every item that was never seen chosen."""
 
     vectors: Vectors
     classes: pd.Index
@@ -75,21 +87,25 @@ class _Classifier:
         return self.classes.get_indexer(documents.item_id) % (len(self.classes) + 1)
 
 
+@POLICIES.register("xgboost")
 @dataclass(frozen=True, eq=False)
-class TreePolicy:
+class TreePolicy(Family):
+    """The paper's XGBoost baseline (Appendix C.2), with calibrated probabilities."""
+
     form: _Ranker | _Classifier
     booster: xgboost.Booster
-    chosen: dict[str, Any]  # the point of the grid, and the rounds that early stopping kept
+    chosen: dict[str, float]  # the point of the grid, and the rounds that early stopping kept
     calibration: Calibration
     can_decline: bool
-    kind = "xgboost"
+    Settings = TreeSettings
 
     @classmethod
-    def fit(cls, choices: Choices, settings: TreeSettings, embedding_model: str, seed: int) -> Self:
+    def fit(cls, choices: Choices, context: Context) -> Self:
         """A fifth of the people decide the grid, the stop and the calibration. The last fit uses everyone."""
+        settings, seed = context.settings, context.seed
         documents = Documents.of(choices.states, choices.slates, choices.can_decline)
         allowed = documents.shareable(choices.states)
-        vectors = fit_vectors(settings.features, documents.corpus, embedding_model, seed, allowed)
+        vectors = fit_vectors(settings.features, documents.corpus, context.embedding_model, seed, allowed)
         form: _Ranker | _Classifier = _Ranker(vectors)
         if settings.objective == "multi-class":
             picked = documents.item_id[choices.one_hot[documents.allowed]]
@@ -104,7 +120,7 @@ class TreePolicy:
         margins = self.booster.predict(self.form.matrix(documents), output_margin=True)
         return self.calibration.probabilities(self.form.scores(documents, margins), documents.allowed)
 
-    def notes(self) -> dict[str, Any]:
+    def notes(self) -> FitNotes:
         return {"chosen": self.chosen}
 
     def save(self, store: Store) -> None:
@@ -129,12 +145,11 @@ class TreePolicy:
 
 def _search(
     form: _Ranker | _Classifier, shared: dict[str, Any], choices: Choices, settings: TreeSettings, seed: int
-) -> tuple[dict[str, Any], int, Calibration]:
-    people, person = np.unique(choices.states.person, return_inverse=True)
-    if len(people) < 2:
+) -> tuple[dict[str, float], int, Calibration]:
+    """The best point of the grid on held-out people, with its rounds and its calibration."""
+    held = inner_folds(choices, seed) == 0
+    if held.all():
         raise InputError("xgboost holds some people out, and there is only one. Use a log with more people.")
-    ids = choices.states.tables.people.index[people]
-    held = assign_folds(ids, INNER_FOLDS, derive_seed(seed, "inner"))[person] == 0
     inside, outside = choices[~held], choices[held]
     training = form.matrix(Documents.of(inside.states, inside.slates, inside.can_decline), inside.one_hot)
     documents = Documents.of(outside.states, outside.slates, outside.can_decline)
@@ -157,4 +172,4 @@ def _search(
         sample = form.scores(documents, margins), outside.allowed, outside.one_hot
         calibration = Calibration.fit(*sample)
         tried.append((calibration.log_loss(*sample), (point, rounds, calibration)))
-    return min(tried, key=lambda trial: trial[0])[1]
+    return min(tried, key=lambda each: each[0])[1]

@@ -43,12 +43,8 @@ class Unordered:
 
     def __init__(self, policy: Any, orders: int, *, numbered: bool = False) -> None:
         """`numbered` gives the options positions, for a policy that was fitted to some."""
-        self.policy, self.kind, self._orders, self._numbered = (
-            policy,
-            getattr(policy, "kind", ""),
-            orders,
-            numbered,
-        )
+        self.policy, self._orders, self._numbered = policy, orders, numbered
+        self.kind = getattr(policy, "kind", "")
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.policy, name)
@@ -80,7 +76,7 @@ def as_stored(policy: Any, store: Store) -> Any:
 
 
 def over_orders(policy: Policy) -> Policy:
-    """A policy that was fitted to positions, for a log that has none."""
+    """Adapts a policy that was fitted to positions to a log that has none, by averaging over orders."""
     if hasattr(policy, "model"):  # a language model, which reads the order and no positions
         return Unordered(policy, LANGUAGE_ORDERS)
     return Unordered(policy, CHEAP_ORDERS, numbered=True)

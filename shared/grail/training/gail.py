@@ -1,39 +1,55 @@
-"""One step of Algorithm 2 on logged slates: collect, reward, update."""
+"""GRAIL's training step: generative adversarial imitation learning (GAIL) of a policy over slates.
+
+A discriminator D learns to tell people's choices from the policy's, and the policy π learns to fool it. This
+is Equation 1 of the GRAIL paper, where a is a choice from the slate that is shown in the logged state s:
+
+    min over π, max over D of   E_people[log D(s, a)] + E_π[log(1 − D(s, a))]
+
+`Trainer.step` is lines 1 to 3 of the paper's Algorithm 2: score a batch with π; update D, and turn it into
+rewards and GRPO's group advantages; update π on PPO's clipped ratio. A slate has few options, and one pass
+scores them all (Algorithm 1), so every expectation over π is an exact sum, and nothing is sampled. On logged
+states the next state does not depend on π's choice, so GAE is used only on simulated sessions (rollouts.py).
+
+Axes: B slates; K choices, which are the widest slate's options and then declining; A sessions under way.
+"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import torch
-from scipy.special import entr, rel_entr
-from torch.nn.functional import logsigmoid
+from scipy.special import rel_entr
+from torch.nn.functional import logsigmoid, softplus
 
 from grail.core import weights
+from grail.core.metrics import score_in_pieces
 from grail.core.progress import track
 from grail.core.protocols import Environment, Policy, Step, TrainableDiscriminator, TrainablePolicy
-from grail.core.randomness import derive_seed, generator
+from grail.core.randomness import generator
 from grail.core.records import Choices, NamedArrays, Rows, States, batches, branch, nest
-from grail.core.weights import log_probabilities
-from grail.discriminator.networks import CompactDiscriminator
-from grail.features.encoder import Encoder
+from grail.lm.devices import explaining_failures
 from grail.training.optimiser import Optimiser
 from grail.training.processes import ALONE, ProcessGroup
 from grail.training.settings import Training
 
+TINY = 1e-30  # keeps a probability's logarithm finite
+FLAT = 1e-6  # a variance of rewards that gives no gradient
+KEPT_BATCHES = 32  # an epoch of so few is kept, since a policy caches a batch's features while it exists
 
-# MERGED: What passes between the parts of a training step. None of it needs to be made where it is used.
+
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """What one step learns from."""
+    """The logged choices that one step learns from."""
 
     step: int
     choices: Choices
-    penalty: float
-    starts: States | None = None  # of rollouts
-    first_replicate: int = 0
+    penalty: float  # the weight of regularisation at this step
+    starts: States | None = None  # where simulated sessions begin, in training that has them
+    first_replicate: int = 0  # keys those sessions' draws
 
     def roll_out(self, policy: Policy, environment: Environment | None) -> list[Step]:
+        """Algorithm 1 from each start."""
         if self.starts is None or environment is None:
             return []
         replicate = self.first_replicate + np.arange(len(self.starts))
@@ -42,187 +58,163 @@ class Batch:
 
 @dataclass(frozen=True, eq=False)
 class Rollouts:
-    """What the policy made of a task. The arrays are [B, M + 1]."""
+    """What the policy does with a batch, before it is updated."""
 
-    probabilities: np.ndarray
-    reference: np.ndarray | None = None  # probabilities before training
-    steps: Sequence[Step] = ()
+    probabilities: np.ndarray  # [B, K] π_old on the logged slates
+    reference: np.ndarray | None = None  # [B, K] the untrained policy's, for the KL term
+    steps: Sequence[Step] = ()  # of the simulated sessions
 
 
 @dataclass(frozen=True, eq=False)
 class Rewards:
-    """What the discriminator made of that."""
+    """The discriminator's reward for every choice that the policy could have made."""
 
-    logged: np.ndarray  # [B, M + 1]
-    steps: Sequence[np.ndarray]  # zero for a choice that it cannot place, so a long session earns nothing
-    loss: float
+    logged: np.ndarray  # [B, K]
+    steps: Sequence[np.ndarray]  # [A, K] each. Zero where D is a half, so a long session earns nothing.
+    loss: float  # the discriminator's
     accuracy: float  # a half where it cannot tell people from the policy
-
-
-def score(policy: Policy, choices: Choices, at_once: int) -> np.ndarray:
-    parts = (choices[rows] for rows in batches(len(choices), at_once))
-    return np.concatenate([policy.probabilities(part.states, part.slates) for part in parts])
-
-
-def divergence(probabilities: np.ndarray, reference: np.ndarray) -> float:
-    return float(rel_entr(probabilities, reference.clip(min=1e-30)).sum(axis=1).mean())
-
-
-def vital_signs(choices: Choices, collected: Rollouts, verdict: Rewards | None) -> dict[str, float]:
-    """For someone who watches training. Without a discriminator, the reward is the match with people."""
-    chances = collected.probabilities
-    matches = choices.one_hot[np.arange(len(choices)), chances.argmax(axis=1)]
-    signs = {
-        "reward": float((chances * (verdict.logged if verdict else choices.one_hot)).sum(axis=1).mean()),
-        "entropy": float(entr(chances).sum(axis=1).mean()),
-        "confidence": float(chances.max(axis=1).mean()),
-        "agreement": float(matches.mean()),
-    }
-    if collected.reference is not None:
-        signs["kl"] = divergence(chances, collected.reference)
-    return signs | ({"discriminator_accuracy": verdict.accuracy} if verdict else {})
-
-
-# MERGED: The losses of the policy and of the discriminator, as exact sums over each slate.
-TINY = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
 class Experience:
-    """A batch as it was collected. The arrays are [B, M + 1]."""
+    """All that the policy's loss needs, beside its current logits."""
 
     choices: Choices
-    probabilities: np.ndarray  # under the policy that collected it
-    weights: np.ndarray  # of each choice in the expectation: its probability, or 1 if it was drawn
-    reference: np.ndarray | None = None  # probabilities before training
+    probabilities: np.ndarray  # [B, K] π_old
+    advantages: np.ndarray  # [B, K]
+    reference: np.ndarray | None = None  # [B, K]
 
     def __len__(self) -> int:
         return len(self.choices)
 
     def __getitem__(self, rows: Rows) -> Self:
-        return replace(
-            self,
-            choices=self.choices[rows],
-            probabilities=self.probabilities[rows],
-            weights=self.weights[rows],
-            reference=None if self.reference is None else self.reference[rows],
-        )
+        return type(self)(*(None if part is None else part[rows] for part in vars(self).values()))  # type: ignore[arg-type]
+
+
+def discriminator_loss(logits_BK: torch.Tensor, human_BK: np.ndarray, policy_BK: np.ndarray) -> torch.Tensor:
+    """[B] Equation 1, negated. D is the sigmoid of the logits, and the arrays weigh the two expectations."""
+    positives_BK = logits_BK.new_tensor(human_BK) * logsigmoid(logits_BK)
+    negatives_BK = logits_BK.new_tensor(policy_BK) * logsigmoid(-logits_BK)
+    return -(positives_BK + negatives_BK).sum(dim=1)
+
+
+def gail_reward(logits_BK: torch.Tensor) -> torch.Tensor:
+    """[B, K] r = −log(1 − D), from the discriminator's logits x.
+
+    π appears in Equation 1 only in E_π[log(1 − D)], so to minimise it is to maximise the expectation of r.
+    As 1 − D = 1 / (1 + eˣ), r = softplus(x). The best D is p / (p + π), where p is the chance that a person
+    makes the choice, and then r = log(1 + p / π). So a choice earns more the more π neglects it, and the
+    rewards are level, with nothing left to learn, just when π = p.
+    """
+    return softplus(logits_BK)
+
+
+def group_advantages(rewards_BK: np.ndarray, policy_BK: np.ndarray) -> np.ndarray:
+    """[B, K] GRPO's advantage: a reward less its group's mean. The group is the whole slate, weighed by π.
+
+    GRPO also divides by the group's spread. That is left out, as it would blow up a discriminator's noise.
+    """
+    return rewards_BK - (policy_BK * rewards_BK).sum(axis=1, keepdims=True)
+
+
+def gae(
+    steps: Sequence[Step],
+    rewards: Sequence[np.ndarray],
+    values: Sequence[np.ndarray],
+    gamma: float,
+    gae_lambda: float,
+) -> list[np.ndarray]:
+    """[A] for each step: generalised advantage estimation (GAE) of the rewards that follow the drawn choice.
+
+    A step's own `rewards` [A, K] need no estimate. So `values` [A] predict only the later ones.
+    """
+    count = len(steps[0].rows)
+    returns, advantages = np.zeros(count), []  # the next step's λ-return, or zero once a session has ended
+    for step, reward_AK, value_A in reversed(list(zip(steps, rewards, values, strict=True))):
+        expected_A = (step.probabilities * reward_AK).sum(axis=1)
+        advantages.append(later_A := returns[step.rows] - value_A)
+        whole_A = reward_AK[step.choices.one_hot] - expected_A + gamma * later_A
+        returns = np.zeros(count)
+        returns[step.rows] = expected_A + gamma * value_A + gae_lambda * whole_A
+    return advantages[::-1]
+
+
+def clipped_surrogate(
+    logs_BK: torch.Tensor, old_BK: np.ndarray, advantages_BK: np.ndarray, clip: float
+) -> torch.Tensor:
+    """[B] PPO's objective, E_old[min(ρA, clip(ρ)A)], with the ratio ρ = π / π_old. `logs_BK` is log π."""
+    ratio_BK, gain_BK = (logs_BK - _log(old_BK, logs_BK)).exp(), logs_BK.new_tensor(advantages_BK)
+    cautious_BK = torch.minimum(ratio_BK * gain_BK, ratio_BK.clamp(1 - clip, 1 + clip) * gain_BK)
+    return (logs_BK.new_tensor(old_BK) * cautious_BK).sum(dim=1)
 
 
 def policy_loss(
-    logits: torch.Tensor, experience: Experience, advantages: np.ndarray, settings: Training, kl_weight: float
+    logits_BK: torch.Tensor, past: Experience, settings: Training, kl_weight: float
 ) -> torch.Tensor:
-    """[B] the clipped surrogate, with the KL, entropy and cross-entropy terms."""
-    logs = log_probabilities(logits, experience.choices.allowed)
-    loss = logs.new_zeros(len(logs))
+    """[B] the loss of the paper's Section 2: the clipped surrogate, with KL, entropy and cross-entropy."""
+    logs_BK = weights.log_probabilities(logits_BK, past.choices.allowed)
+    loss_B = logs_BK.new_zeros(len(logs_BK))
     if settings.reward_weight:
-        ratio = (logs - _log(experience.probabilities, logs)).exp()
-        advantage = logs.new_tensor(advantages)
-        clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
-        gain = logs.new_tensor(experience.weights) * torch.minimum(ratio * advantage, clipped * advantage)
-        loss = loss - settings.reward_weight * gain.sum(dim=1)
-    if experience.reference is not None:
-        loss = loss + kl_weight * (logs.exp() * (logs - _log(experience.reference, logs))).sum(dim=1)
+        surrogate_B = clipped_surrogate(logs_BK, past.probabilities, past.advantages, settings.clip)
+        loss_B = loss_B - settings.reward_weight * surrogate_B
+    if past.reference is not None:
+        loss_B = loss_B + kl_weight * (logs_BK.exp() * (logs_BK - _log(past.reference, logs_BK))).sum(dim=1)
     if settings.entropy:
-        loss = loss + settings.entropy * (logs.exp() * logs).sum(dim=1)
+        loss_B = loss_B + settings.entropy * (logs_BK.exp() * logs_BK).sum(dim=1)
     if settings.cross_entropy:
-        loss = loss - settings.cross_entropy * (logs * logs.new_tensor(experience.choices.one_hot)).sum(dim=1)
-    return loss
+        human_BK = logs_BK.new_tensor(past.choices.one_hot)
+        loss_B = loss_B - settings.cross_entropy * (logs_BK * human_BK).sum(dim=1)
+    return loss_B
 
 
-def discriminator_loss(human_logits: torch.Tensor, human: np.ndarray, simulated: np.ndarray) -> torch.Tensor:
-    """[B] Equation 1, where `human` and `simulated` weigh each choice as a positive and as a negative."""
-    positives = human_logits.new_tensor(human) * logsigmoid(human_logits)
-    negatives = human_logits.new_tensor(simulated) * logsigmoid(-human_logits)
-    return -(positives + negatives).sum(dim=1)
-
-
-def centred(rewards: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Advantages within each slate. Dividing by their spread would blow up a discriminator's noise."""
-    return rewards - (probabilities * rewards).sum(axis=1, keepdims=True)
-
-
-def _log(probabilities: np.ndarray, like: torch.Tensor) -> torch.Tensor:
-    return like.new_tensor(np.log(probabilities.clip(min=TINY)))
-
-
-# MERGED: Turning a batch into rewards, while the discriminator learns from it.
-Examples = tuple[Choices, np.ndarray, np.ndarray]  # with the weights of positives and of negatives
+def kl_divergence(policy_BK: np.ndarray, reference_BK: np.ndarray) -> float:
+    return float(rel_entr(policy_BK, reference_BK.clip(min=TINY)).sum(axis=1).mean())
 
 
 class DiscriminatorTrainer:
-    """A discriminator that learns online."""
+    """Line 2 of Algorithm 2: updates D, and gives its rewards.
+
+    The paper's Appendix C.6 departs from Equation 1, and is an option: the negatives are only the choices
+    that missed the person's, and the reward is D itself. It does not recover people's shares.
+    """
 
     def __init__(self, discriminator: TrainableDiscriminator, settings: Training) -> None:
         self.discriminator = discriminator
         self.optimiser = Optimiser(
             discriminator, settings.discriminator_learning_rate, settings.max_gradient_norm
         )
-        self._misses_only = settings.discriminator_objective == "appendix-c6"
-        self.undecided = 0.5 if self._misses_only else np.log(2)  # the reward where D is a half
+        self._appendix = settings.discriminator_objective == "appendix-c6"
+        self._undecided = 0.5 if self._appendix else np.log(2)  # the reward where D is a half
 
-    def step(self, task: Batch, collected: Rollouts) -> Rewards:
-        """Learns from the logged slates, and then rewards them and the rollouts."""
-        choices, chances = task.choices, collected.probabilities
-        loss = self.learn([self.examples(Experience(choices, chances, chances))], task.penalty)
-        rewards = self.rewards(choices)
-        looks_human = rewards > self.undecided
-        right = (choices.one_hot * looks_human + chances * ~looks_human).sum(axis=1) / 2
-        rollouts = [self.rewards(step.choices) - self.undecided for step in collected.steps]
-        return Rewards(rewards, rollouts, loss, float(right.mean()))
+    def step(self, batch: Batch, rollouts: Rollouts) -> Rewards:
+        """Learns from the logged slates, and then rewards them and the simulated sessions."""
+        choices, policy_BK = batch.choices, rollouts.probabilities
+        loss = self.learn(choices, policy_BK, batch.penalty)
+        rewards_BK = self.rewards(choices)
+        looks_human_BK = rewards_BK > self._undecided
+        right_B = (choices.one_hot * looks_human_BK + policy_BK * ~looks_human_BK).sum(axis=1) / 2
+        simulated = [self.rewards(step.choices) - self._undecided for step in rollouts.steps]
+        return Rewards(rewards_BK, simulated, loss, float(right_B.mean()))
 
-    def examples(self, logged: Experience) -> Examples:
-        human = logged.choices.one_hot
-        return (
-            logged.choices,
-            human,
-            logged.probabilities * ~human if self._misses_only else logged.probabilities,
-        )
-
-    def learn(self, examples: Sequence[Examples], penalty: float) -> float:
-        losses = (
-            discriminator_loss(self._logits(choices), human, simulated).mean()
-            for choices, human, simulated in examples
-        )
-        return self.optimiser.step(losses, penalty)
+    @explaining_failures()
+    def learn(self, choices: Choices, policy_BK: np.ndarray, penalty: float) -> float:
+        human_BK, logits_BK = choices.one_hot, self.discriminator.human_logits(choices.states, choices.slates)
+        negatives_BK = policy_BK * ~human_BK if self._appendix else policy_BK
+        return self.optimiser.step([discriminator_loss(logits_BK, human_BK, negatives_BK).mean()], penalty)
 
     @torch.no_grad()
     def rewards(self, choices: Choices) -> np.ndarray:
-        """[B, M + 1] −log(1 − D), or D itself for Appendix C.6."""
-        logits = self._logits(choices).double()
-        return (logits.sigmoid() if self._misses_only else torch.nn.functional.softplus(logits)).numpy()
-
-    def _logits(self, choices: Choices) -> torch.Tensor:
-        return self.discriminator.human_logits(choices.states, choices.slates)
-
-
-def untrained_discriminator(
-    settings: Training, encoder: Encoder, example: Choices, seed: int, device: str = "auto"
-) -> TrainableDiscriminator | None:
-    seed = derive_seed(seed, "discriminator")
-    if not settings.uses_discriminator:
-        return None
-    if settings.discriminator == "compact":
-        return CompactDiscriminator.untrained(encoder, example, seed)
-    from grail.discriminator.networks import TextDiscriminator  # slow to import
-
-    ordered = example.slates.has_positions
-    return TextDiscriminator(settings.discriminator_model, example.can_decline, seed, device, ordered=ordered)
-
-
-def shuffled(rewards: np.ndarray, allowed: np.ndarray, draws: np.random.Generator) -> np.ndarray:
-    """The same rewards, dealt at random among the open choices: a control that should learn nothing."""
-    dealt = rewards.copy()
-    dealt[allowed] = draws.permutation(rewards[allowed])
-    return dealt
-
-
-KEPT_BATCHES = 32  # a policy may keep what it computed for a batch, for as long as the batch exists
-FLAT = 1e-6  # a variance of rewards that gives no gradient
+        logits_BK = self.discriminator.human_logits(choices.states, choices.slates).double()
+        return (logits_BK.sigmoid() if self._appendix else gail_reward(logits_BK)).numpy()
 
 
 class Trainer:
-    environment: Environment | None = None
+    """Algorithm 2 on logged slates. With no discriminator, it learns from accuracy or cross-entropy alone.
+
+    In a process group, each holds the same policy and batches, and the leader alone needs a discriminator.
+    """
+
+    environment: Environment | None = None  # where a subclass simulates sessions
 
     def __init__(
         self,
@@ -231,96 +223,81 @@ class Trainer:
         choices: Choices,
         settings: Training,
         seed: int,
-        team: ProcessGroup = ALONE,
+        group: ProcessGroup = ALONE,
     ) -> None:
-        """In a team, all hold the same policy and batches, and the leader alone needs a discriminator."""
-        self.policy, self.choices, self.settings, self.seed = policy, choices, settings, seed
-        self._team = team
-        self.optimiser = Optimiser(policy, settings.learning_rate, settings.max_gradient_norm, team)
-        self.adversary = DiscriminatorTrainer(discriminator, settings) if discriminator else None
-        self.kl_weight = settings.kl
-        order = _order(choices.states.person, settings.steps_together, generator(seed, "batches"))
-        self._rows = np.array_split(order, -(-len(choices) // settings.batch_size))[: settings.steps]
-        self._kept = [choices[rows] for rows in self._rows] if len(self._rows) <= KEPT_BATCHES else None
-        self.references: NamedArrays = {}
+        self.policy, self.choices, self.settings = policy, choices, settings
+        self.seed, self._group, self.kl_weight = seed, group, settings.kl
+        self.optimiser = Optimiser(policy, settings.learning_rate, settings.max_gradient_norm, group)
+        self.discriminator_trainer = DiscriminatorTrainer(discriminator, settings) if discriminator else None
+        self._epoch = settings.epoch(choices.states.person, seed)  # the rows of each batch
+        self.batch_count = len(self._epoch)
+        self._kept = [choices[rows] for rows in self._epoch] if self.batch_count <= KEPT_BATCHES else None
+        self.references: NamedArrays = {}  # the untrained policy's probabilities, by batch
         self._average = weights.get_weights(policy.network) if settings.averaging else {}
 
-    @property
-    def batch_count(self) -> int:
-        return len(self._rows)
-
     def step(self, number: int) -> dict[str, float]:
-        """Depends on `number` and the stored state alone, so that a resumed run repeats nothing."""
-        task = self.task(number)
-        collected, logits = self.collect(task)
-        verdict = self._team.gather(self.adversary.step(task, collected) if self.adversary else None)[0]
-        return self.learn(task, collected, verdict, logits)
+        """One training step, and its measures. It depends on `number` and `state()` alone."""
+        batch, teacher = self.batch(number), self.discriminator_trainer
+        rollouts, logits_BK = self.collect(batch)
+        rewards = self._group.gather(teacher.step(batch, rollouts) if teacher else None)[0]  # the leader's
+        return self.learn(batch, rollouts, rewards, logits_BK)
 
-    def task(self, number: int) -> Batch:
-        return Batch(number, self.batch(number), self.penalty(number))
+    def batch(self, number: int) -> Batch:
+        """Line 1, people's half: logged states, slates and choices."""
+        index = number % self.batch_count
+        choices = self._kept[index] if self._kept else self.choices[self._epoch[index]]
+        return Batch(number, choices, self.settings.penalty(number) / len(self.choices))
 
-    def collect(self, task: Batch) -> tuple[Rollouts, torch.Tensor | None]:
-        """A share that fits in memory keeps its graph, which spares the update a forward pass."""
+    def collect(self, batch: Batch) -> tuple[Rollouts, torch.Tensor | None]:
+        """Line 1, the policy's half. Logits that fit in memory are kept, which spares the update a pass."""
         if self.settings.kl and not self.references:
             for index in track(range(self.batch_count), "Scoring the reference policy"):
-                self.references[str(index)] = self._team.map(self._score, self.batch(index))
-        own, logits = self._team.share(task.choices), None
+                self.references[str(index)] = self._group.map(self._score, self.batch(index).choices)
+        own, logits_BK = self._group.share(batch.choices), None
         if 0 < len(own) <= self.settings.micro_batch_size:
-            logits = self.policy.logits(own.states, own.slates)
-        chances = self._team.map(
-            self._score if logits is None else lambda share: weights.probabilities(logits, share.allowed),
-            task.choices,
+            logits_BK = self.policy.logits(own.states, own.slates)
+        policy_BK = self._group.map(
+            self._score if logits_BK is None else lambda own: weights.probabilities(logits_BK, own.allowed),
+            batch.choices,
         )
-        reference = self.references.get(str(task.step % self.batch_count))
-        return Rollouts(chances, reference, task.roll_out(self.policy, self.environment)), logits
+        reference_BK = self.references.get(str(batch.step % self.batch_count))
+        return Rollouts(policy_BK, reference_BK, batch.roll_out(self.policy, self.environment)), logits_BK
 
     def learn(
-        self, task: Batch, collected: Rollouts, verdict: Rewards | None, logits: torch.Tensor | None = None
+        self, batch: Batch, rollouts: Rollouts, rewards: Rewards | None, logits_BK: torch.Tensor | None = None
     ) -> dict[str, float]:
-        choices, chances, share = task.choices, collected.probabilities, self.settings.accuracy_weight
-        rewards, measures = share * choices.one_hot, {}
-        if verdict:
-            rewards, measures["discriminator_loss"] = rewards + (1 - share) * verdict.logged, verdict.loss
-        if self.settings.shuffle_rewards:
-            rewards = shuffled(rewards, choices.allowed, generator(self.seed, "shuffle", task.step))
-        advantages = centred(rewards, chances)
-        if self.settings.reward_weight:
-            measures["no_gradient_share"] = float(np.mean((chances * advantages**2).sum(axis=1) < FLAT))
-        reference = collected.reference if self.settings.kl else None
-        self.update(Experience(choices, chances, chances, reference), advantages, task.step, logits)
+        """The advantages of line 2, and the update of line 3."""
+        settings, choices, policy_BK = self.settings, batch.choices, rollouts.probabilities
+        rewards_BK, measures = settings.accuracy_weight * choices.one_hot, {}
+        if rewards:
+            rewards_BK = rewards_BK + (1 - settings.accuracy_weight) * rewards.logged
+            measures["discriminator_loss"] = rewards.loss
+        if settings.shuffle_rewards:  # a control, which should learn nothing
+            draws = generator(self.seed, "shuffle", batch.step)
+            rewards_BK[choices.allowed] = draws.permutation(rewards_BK[choices.allowed])
+        advantages_BK = group_advantages(rewards_BK, policy_BK)
+        if settings.reward_weight:
+            measures["no_gradient_share"] = float(np.mean((policy_BK * advantages_BK**2).sum(axis=1) < FLAT))
+        past = Experience(choices, policy_BK, advantages_BK, rollouts.reference if settings.kl else None)
+        for _ in range(settings.updates_per_batch):  # in the first, ρ is 1 unless π_old is stale
+            self.optimiser.step(self._losses(past, logits_BK), batch.penalty)
+            logits_BK = None
+        if past.reference is not None and settings.kl_target:  # PPO's adaptive KL weight
+            excess = kl_divergence(policy_BK, past.reference) / settings.kl_target - 1
+            self.kl_weight *= 1 + 0.1 * float(np.clip(excess, -0.2, 0.2))
+        for name, weight in weights.get_weights(self.policy.network).items() if self._average else ():
+            self._average[name] = weight + settings.averaging * (self._average[name] - weight)
         return measures
 
-    def checkpointed(self, step: int) -> None:
-        """Nothing is kept for others here, so there is nothing to let go."""
-
-    def update(
-        self, experience: Experience, advantages: np.ndarray, number: int, logits: torch.Tensor | None = None
-    ) -> None:
-        for _ in range(self.settings.updates_per_batch):
-            self.optimiser.step(self._losses(experience, advantages, logits), self.penalty(number))
-            logits = None
-        if experience.reference is not None and self.settings.kl_target:
-            kl = divergence(experience.probabilities, experience.reference)
-            self.kl_weight *= 1 + 0.1 * float(np.clip(kl / self.settings.kl_target - 1, -0.2, 0.2))
-        for name, weight in weights.get_weights(self.policy.network).items() if self._average else ():
-            self._average[name] = weight + self.settings.averaging * (self._average[name] - weight)
-
-    def batch(self, number: int) -> Choices:
-        index = number % len(self._rows)
-        return self._kept[index] if self._kept else self.choices[self._rows[index]]
-
-    def penalty(self, number: int) -> float:
-        return self.settings.penalty(number) / len(self.choices)
-
-    def settled_weights(self) -> NamedArrays:
-        """The running average, which evens out the two players' back and forth."""
+    def averaged_weights(self) -> NamedArrays:
+        """The policy's running average, if it has one. That evens out the two networks' back and forth."""
         self.optimiser.check()
         return dict(self._average) or weights.get_weights(self.policy.network)
 
     def state(self) -> NamedArrays:
         return nest(
             policy=self.optimiser.state(),
-            adversary=self.adversary.optimiser.state() if self.adversary else {},
+            adversary=self.discriminator_trainer.optimiser.state() if self.discriminator_trainer else {},
             average=self._average,
             references=self.references,
             kl={"weight": np.array([self.kl_weight], dtype=float)},
@@ -328,43 +305,28 @@ class Trainer:
 
     def restore(self, state: NamedArrays) -> None:
         self.optimiser.restore(branch(state, "policy"))
-        if self.adversary:
-            self.adversary.optimiser.restore(branch(state, "adversary"))
+        if self.discriminator_trainer:
+            self.discriminator_trainer.optimiser.restore(branch(state, "adversary"))
         self._average, self.references = branch(state, "average"), branch(state, "references")
         self.kl_weight = float(state["kl/weight"][0])
 
     def _score(self, choices: Choices) -> np.ndarray:
-        return score(self.policy, choices, self.settings.micro_batch_size)
+        return score_in_pieces(self.policy, choices, self.settings.micro_batch_size)
 
-    def _losses(
-        self, experience: Experience, advantages: np.ndarray, logits: torch.Tensor | None
-    ) -> Iterator[torch.Tensor]:
-        own, gains = self._team.share(experience), self._team.share(advantages)
-        return self._piece_losses(own, gains, logits, self.settings, len(advantages))
+    def _losses(self, past: Experience, logits_BK: torch.Tensor | None) -> Iterator[torch.Tensor]:
+        return self._micro_losses(self._group.share(past), logits_BK, self.settings, len(past))
 
-    def _piece_losses(
-        self,
-        experience: Experience,
-        advantages: np.ndarray,
-        logits: torch.Tensor | None,
-        settings: Training,
-        total: int,
+    def _micro_losses(
+        self, past: Experience, logits_BK: torch.Tensor | None, settings: Training, total: int
     ) -> Iterator[torch.Tensor]:
-        """Their sum is a mean over `total` slates."""
-        pieces = batches(len(advantages), settings.micro_batch_size)
+        """A loss for each micro-batch. Over all processes, they sum to a mean over `total` slates."""
+        pieces = batches(len(past), settings.micro_batch_size)
         for rows in pieces:
-            part = experience if len(pieces) == 1 else experience[rows]
-            scores = (
-                self.policy.logits(part.choices.states, part.choices.slates) if logits is None else logits
-            )
-            yield policy_loss(scores, part, advantages[rows], settings, self.kl_weight).sum() / total
+            part = past if len(pieces) == 1 else past[rows]
+            asked = part.choices.states, part.choices.slates
+            scores_BK = self.policy.logits(*asked) if logits_BK is None else logits_BK
+            yield policy_loss(scores_BK, part, settings, self.kl_weight).sum() / total
 
 
-def _order(person: np.ndarray, together: int, draws: np.random.Generator) -> np.ndarray:
-    """The rows at random, but for runs of up to `together` steps of one person, whose prompts start alike."""
-    if together == 1:
-        return draws.permutation(len(person))
-    rows = np.arange(len(person))
-    first = np.maximum.accumulate(np.where(np.diff(person, prepend=-1) != 0, rows, 0))
-    runs = np.split(rows, np.flatnonzero((rows - first) % together == 0)[1:])
-    return np.concatenate([runs[index] for index in draws.permutation(len(runs))])
+def _log(probabilities: np.ndarray, like: torch.Tensor) -> torch.Tensor:
+    return like.new_tensor(np.log(probabilities.clip(min=TINY)))

@@ -1,33 +1,34 @@
-"""Training in which others collect and reward, while the learner only updates."""
+"""Training spread over a cluster: workers collect and reward, while the learner only updates."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
+from scipy.special import entr
 
 from grail.core import weights
 from grail.core.protocols import TrainablePolicy
-from grail.core.records import NamedArrays
+from grail.core.records import Choices, NamedArrays
 from grail.features.encoder import Encoding
-from grail.training.gail import Batch, Rewards, Rollouts, Trainer, vital_signs
+from grail.training.gail import Batch, Rewards, Rollouts, Trainer, kl_divergence
 from grail.training.settings import Training
 
 
 class Transport(Protocol):
-    """Carries one trainer's signals. Version N of its policy is the one after N updates."""
+    """Carries one trainer's batches out and rewards back. Version N of its policy has had N updates."""
 
     max_staleness: int  # how many updates the policy that scores a batch may lag behind the one that learns
 
     def publish(self, version: int, weights: NamedArrays) -> None: ...
 
-    def request(self, task: Batch, version: int, *, with_reference: bool) -> None: ...
+    def request(self, batch: Batch, version: int, *, with_reference: bool) -> None: ...
 
     def receive(self, step: int) -> tuple[Rollouts, Rewards | None]:
-        """Waits for the answer to that step's task."""
+        """Waits for the answer to that step's request."""
         ...
 
-    def report(self, step: int, signs: Mapping[str, float]) -> None: ...
+    def report(self, step: int, metrics: Mapping[str, float]) -> None: ...
 
     def settle(self, step: int) -> None:
         """No earlier step will be asked for again."""
@@ -42,60 +43,58 @@ OpenTransport = Callable[[TrainablePolicy, Encoding, Training], Transport]
 
 
 class Pipeline:
-    """Takes a trainer's place in the loop.
+    """Takes a trainer's steps, with the first two lines of Algorithm 2 done at the transport's other end.
 
-    Step N is always scored by version N − max_staleness, however fast the others are. The result therefore
+    Step N is always scored by version N − max_staleness, however fast the workers are. The result therefore
     never depends on timing, and a run that is interrupted ends as one that is not.
     """
 
-    def __init__(self, trainer: Trainer, relay: Transport) -> None:
-        self.policy, self.settings = trainer.policy, trainer.settings
-        self._trainer, self._relay = trainer, relay
-        self._version: int | None = None
-        self._requested = 0
+    def __init__(self, trainer: Trainer, transport: Transport) -> None:
+        self._trainer, self.transport = trainer, transport
+        self._requested: int | None = None  # the first step that has not been
 
     def step(self, number: int) -> dict[str, float]:
-        if self._version is None:
-            self._requested = number
+        if self._requested is None:
             self._advance(number)
-        task, (collected, verdict) = self._trainer.task(number), self._relay.receive(number)
-        collected = replace(collected, reference=self._reference(number, collected.reference))
-        measures = self._trainer.learn(task, collected, verdict)
+        batch, (rollouts, rewards) = self._trainer.batch(number), self.transport.receive(number)
+        # The reference never changes, so only the first epoch asks for it.
+        references, key = self._trainer.references, str(number % self._trainer.batch_count)
+        if rollouts.reference is not None:
+            references[key] = rollouts.reference
+        rollouts = replace(rollouts, reference=references[key])
+        measures = self._trainer.learn(batch, rollouts, rewards)
         self._advance(number + 1)
-        staleness = min(number, self._relay.max_staleness)
-        self._relay.report(
-            number + 1, vital_signs(task.choices, collected, verdict) | {"staleness": staleness}
+        staleness = min(number, self.transport.max_staleness)
+        self.transport.report(
+            number + 1, _metrics(batch.choices, rollouts, rewards) | {"staleness": staleness}
         )
         return measures
 
-    def checkpointed(self, step: int) -> None:
-        self._relay.settle(step)
-
     def finish(self, step: int) -> None:
-        """Brings the discriminator home."""
-        if self._trainer.adversary and step:
-            self._trainer.adversary.optimiser.restore(self._relay.discriminator_state(step))
-
-    def settled_weights(self) -> NamedArrays:
-        return self._trainer.settled_weights()
-
-    def state(self) -> NamedArrays:
-        return self._trainer.state()
-
-    def restore(self, state: NamedArrays) -> None:
-        self._trainer.restore(state)
+        """Fetches the discriminator, which was trained at the other end."""
+        if self._trainer.discriminator_trainer and step:
+            self._trainer.discriminator_trainer.optimiser.restore(self.transport.discriminator_state(step))
 
     def _advance(self, version: int) -> None:
-        self._version, bound = version, self._relay.max_staleness
-        self._relay.publish(version, weights.get_weights(self.policy.network))
-        for step in range(self._requested, min(version + bound + 1, self.settings.steps)):
-            first_pass = step < self._trainer.batch_count
-            self._relay.request(self._trainer.task(step), max(step - bound, 0), with_reference=first_pass)
+        """Publishes the policy, and requests every step that may be scored by now."""
+        trainer, bound = self._trainer, self.transport.max_staleness
+        self.transport.publish(version, weights.get_weights(trainer.policy.network))
+        for step in range(self._requested or version, min(version + bound + 1, trainer.settings.steps)):
+            first_epoch = step < trainer.batch_count
+            self.transport.request(trainer.batch(step), max(step - bound, 0), with_reference=first_epoch)
             self._requested = step + 1
 
-    def _reference(self, number: int, received: np.ndarray | None) -> np.ndarray:
-        """It never changes, so only the first pass over the batches asks for it."""
-        key = str(number % self._trainer.batch_count)
-        if received is not None:
-            self._trainer.references[key] = received
-        return self._trainer.references[key]
+
+def _metrics(choices: Choices, rollouts: Rollouts, rewards: Rewards | None) -> dict[str, float]:
+    """For the dashboards. Without a discriminator, the reward is the match with people."""
+    chances = rollouts.probabilities
+    matches = choices.one_hot[np.arange(len(choices)), chances.argmax(axis=1)]
+    metrics = {
+        "reward": float((chances * (rewards.logged if rewards else choices.one_hot)).sum(axis=1).mean()),
+        "entropy": float(entr(chances).sum(axis=1).mean()),
+        "confidence": float(chances.max(axis=1).mean()),
+        "agreement": float(matches.mean()),
+    }
+    if rollouts.reference is not None:
+        metrics["kl"] = kl_divergence(chances, rollouts.reference)
+    return metrics | ({"discriminator_accuracy": rewards.accuracy} if rewards else {})

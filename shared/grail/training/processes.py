@@ -1,12 +1,13 @@
-"""Running one function in several processes of this machine, which end together.
+"""Training in several processes of one machine: starting them, handing over the work, and their collectives.
 
-`accelerate launch` and `torchrun` would leave their workers running when they are killed.
+They are started here because `accelerate launch` and `torchrun` leave their workers running when they are
+killed. PyTorch is imported where it is used, so that a process watches its parent from its first moments.
 """
 
-import importlib
 import json
 import logging
 import os
+import pkgutil
 import shutil
 import signal
 import subprocess
@@ -20,25 +21,148 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import torch
-from torch import distributed
 
 from grail.core.errors import GrailError, InputError
 from grail.core.records import Choices, History, Slates, States, branch, nest
 from grail.core.store import Store
 from grail.logs.dataset import load_tables, save_tables
 
-Work = Callable[[Path, int, int], None]  # of a folder, the process's rank and the number of processes
+if TYPE_CHECKING:
+    import torch
+
 FAILURE = "failure.json"
 POLL_SECONDS = 0.2
+TIMEOUT = timedelta(hours=1)  # the rest wait while the leader uploads a checkpoint
 ADVICE = "Repeat the command to go on from the last checkpoint."
+
+Work = Callable[[Path, int, int], None]  # of a folder, the process's rank and the number of processes
+Value = TypeVar("Value", bound=Any)
+
+
+@dataclass(frozen=True)
+class ProcessGroup:
+    """The processes that train one policy together. Each must call the collectives in the same order."""
+
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, batch: Value) -> Value:
+        """This process's rows, which may be none. The leader has other work, and so never gets the most."""
+        if self.size == 1:
+            return batch  # what was computed for a batch is kept by its identity
+        return batch[len(batch) * self.rank // self.size : len(batch) * (self.rank + 1) // self.size]
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every process's value, the leader's first."""
+        from torch import distributed
+
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def map(self, compute: Callable[[Choices], np.ndarray], choices: Choices) -> np.ndarray:
+        """The rows for all of `choices`, of which each process computes its share."""
+        share = self.share(choices)
+        parts = self.gather(compute(share) if len(share) else None)
+        return np.concatenate([part for part in parts if part is not None])
+
+    def sum_gradients(self, parameters: Sequence["torch.nn.Parameter"]) -> None:
+        """An all-reduce. A weight that no process used keeps no gradient, so that Adam skips it as in one."""
+        import torch
+
+        if self.size == 1:
+            return
+        used = np.any(self.gather([weight.grad is not None for weight in parameters]), axis=0)
+        for weight, is_used in zip(parameters, used, strict=True):
+            if is_used:
+                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+                torch.distributed.all_reduce(weight.grad)
+
+
+ALONE = ProcessGroup()
+
+
+def check_gpus(processes: int, device: str) -> None:
+    """Several processes need a GPU each, unless the processor was asked for by name."""
+    import torch
+
+    if processes == 1 or device == "cpu":
+        return
+    if device not in ("auto", "cuda"):
+        raise InputError(
+            f"{processes} processes cannot share the device '{device}'. Under [language], set "
+            'device = "cuda", and choose the GPUs with CUDA_VISIBLE_DEVICES.'
+        )
+    if processes > (gpus := torch.cuda.device_count()):
+        otherwise = "" if gpus else ', or set device = "cpu" under [language] to share the processor'
+        raise InputError(
+            f"processes = {processes} needs a GPU for each, and PyTorch sees {gpus}. Lower it{otherwise}."
+        )
+
+
+@contextmanager
+def joined(folder: Path, rank: int, size: int, *, on_cpu: bool) -> Iterator[ProcessGroup]:
+    """Joins the process group. It meets through a file in `folder`, so two runs never contend for a port."""
+    import torch
+    from accelerate.utils import check_cuda_p2p_ib_support
+    from torch import distributed
+
+    group = ProcessGroup(rank, size)
+    if size == 1:
+        yield group
+        return
+    # From these, Accelerate learns that it is one of several.
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
+    if on_cpu:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    else:
+        torch.cuda.set_device(rank)  # NCCL passes objects through the current device
+        if not check_cuda_p2p_ib_support():  # RTX 4000 cards with old drivers would hang
+            os.environ.setdefault("NCCL_P2P_DISABLE", "1")
+            os.environ.setdefault("NCCL_IB_DISABLE", "1")
+    meeting = distributed.FileStore(str(folder / "meeting"), size)
+    meeting.set_timeout(TIMEOUT)
+    backend = "gloo" if on_cpu else "nccl"
+    distributed.init_process_group(backend, store=meeting, rank=rank, world_size=size, timeout=TIMEOUT)
+    yield group
+    # Only after success: with a failure, both of these would wait for the others.
+    group.gather(None)
+    distributed.destroy_process_group()
+
+
+@contextmanager
+def handed_over(settings: Any, choices: Choices, scratch: Store | None) -> Iterator[Path]:
+    """A temporary folder from which `take_over` reads these back in another process. `settings` is JSON."""
+    with tempfile.TemporaryDirectory(prefix="grail-") as folder:
+        store, states = Store(folder), choices.states
+        save_tables(states.tables, store)
+        arrays = nest(history=vars(states.history), slates=vars(choices.slates))
+        store.write_arrays("choices.safetensors", dict(arrays, person=states.person, chosen=choices.chosen))
+        store.write_json("work.json", [settings, choices.can_decline, scratch and scratch.location])
+        yield Path(folder)
+
+
+def take_over(folder: Path) -> tuple[Any, Choices, Store | None]:
+    store = Store(folder)
+    (settings, can_decline, scratch), arrays = (
+        store.read_json("work.json"),
+        store.read_arrays("choices.safetensors"),
+    )
+    states = States(load_tables(store), arrays["person"], History(**branch(arrays, "history")))
+    choices = Choices(states, Slates(**branch(arrays, "slates")), arrays["chosen"], can_decline)
+    return settings, choices, Store(scratch) if scratch else None
 
 
 def run_processes(work: Work, folder: Path, count: int, variables: Mapping[str, str] | None = None) -> None:
-    """Returns once all have finished, and raises once one has failed.
+    """Runs `work` in `count` processes. Returns once all have finished, and raises once one has failed.
 
     `work` is a module's own function. `folder` is temporary: the processes remove it if this one dies.
     """
@@ -50,8 +174,14 @@ def run_processes(work: Work, folder: Path, count: int, variables: Mapping[str, 
     children = []
     with ExitStack() as stack:
         for rank in range(count):
-            given = (work.__module__, work.__name__, folder, rank, count, logging.ERROR if rank else level)
-            command = [sys.executable, "-P", "-m", "grail.training.processes", *map(str, given)]
+            given = (
+                f"{work.__module__}:{work.__name__}",
+                folder,
+                rank,
+                count,
+                logging.ERROR if rank else level,
+            )
+            command = [sys.executable, "-P", "-m", __name__, *map(str, given)]
             environment = shared | ({"TQDM_DISABLE": "1"} if rank else {})
             child = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, env=environment))
             stack.callback(child.kill)
@@ -78,7 +208,7 @@ def _fate(code: int) -> str:
     return f"ended with exit code {code}" if code > 0 else f"got signal {-code} ({signal.strsignal(-code)})"
 
 
-def _serve(module: str, name: str, folder: Path, rank: int, count: int, level: int) -> None:
+def _serve(work: str, folder: Path, rank: int, count: int, level: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and ends everyone
     lifeline = threading.Thread(target=_end_with_parent, args=[folder], daemon=True)
     lifeline.start()
@@ -86,7 +216,7 @@ def _serve(module: str, name: str, folder: Path, rank: int, count: int, level: i
     log.addHandler(logging.StreamHandler())
     log.setLevel(level)
     try:
-        getattr(importlib.import_module(module), name)(folder, rank, count)
+        pkgutil.resolve_name(work)(folder, rank, count)
     except Exception as error:
         unforeseen = f"Training process {rank + 1} of {count} failed.\n{traceback.format_exc()}{ADVICE}"
         message = str(error) if isinstance(error, GrailError) else unforeseen
@@ -103,127 +233,5 @@ def _end_with_parent(folder: Path) -> None:
     os._exit(1)
 
 
-# MERGED: The processes that train one policy together, and what passes between them.
-Value = TypeVar("Value")
-Shared = TypeVar("Shared", bound=Any)
-TIMEOUT = timedelta(hours=1)  # the rest wait while the leader uploads a checkpoint
-
-
-@dataclass(frozen=True)
-class ProcessGroup:
-    """As one of its processes sees it. All must call the methods that exchange values in the same order."""
-
-    rank: int = 0
-    size: int = 1
-
-    @property
-    def leads(self) -> bool:
-        return self.rank == 0
-
-    def share(self, batch: Shared) -> Shared:
-        """This process's rows, which may be none. The leader has other work, and never the most."""
-        if self.size == 1:
-            return batch  # what was computed for a batch is kept by its identity
-        return batch[len(batch) * self.rank // self.size : len(batch) * (self.rank + 1) // self.size]
-
-    def gather(self, value: Value) -> list[Value]:
-        """Every process's, the leader's first."""
-        if self.size == 1:
-            return [value]
-        values: list[Any] = [None] * self.size
-        distributed.all_gather_object(values, value)
-        return values
-
-    def map(self, compute: Callable[[Choices], np.ndarray], choices: Choices) -> np.ndarray:
-        """The rows for all of `choices`, of which each process computes its share."""
-        share = self.share(choices)
-        parts = self.gather(compute(share) if len(share) else None)
-        return np.concatenate([part for part in parts if part is not None])
-
-    def sum_gradients(self, parameters: Sequence[torch.nn.Parameter]) -> None:
-        """A weight that no process used keeps no gradient, so that Adam skips it as it would in one."""
-        if self.size == 1:
-            return
-        used = np.any(self.gather([weight.grad is not None for weight in parameters]), axis=0)
-        for weight, is_used in zip(parameters, used, strict=True):
-            if is_used:
-                weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
-                distributed.all_reduce(weight.grad)
-
-
-ALONE = ProcessGroup()
-
-
-def check_gpus(processes: int, device: str) -> None:
-    """Several processes need a GPU each, unless the processor was asked for by name."""
-    if processes == 1 or device == "cpu":
-        return
-    if device not in ("auto", "cuda"):
-        raise InputError(
-            f"{processes} processes cannot share the device '{device}'. Under [language], set "
-            'device = "cuda", and choose the GPUs with CUDA_VISIBLE_DEVICES.'
-        )
-    if processes > (gpus := torch.cuda.device_count()):
-        otherwise = "" if gpus else ', or set device = "cpu" under [language] to share the processor'
-        raise InputError(
-            f"processes = {processes} needs a GPU for each, and PyTorch sees {gpus}. Lower it{otherwise}."
-        )
-
-
-@contextmanager
-def joined(folder: Path, rank: int, size: int, *, on_cpu: bool) -> Iterator[ProcessGroup]:
-    """They meet through a file in `folder`, so that two runs never contend for a port."""
-    team = ProcessGroup(rank, size)
-    if size == 1:
-        yield team
-        return
-    # From these, accelerate learns that it is one of several.
-    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
-    if on_cpu:
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    else:
-        _take_gpu(rank)
-    meeting = distributed.FileStore(str(folder / "meeting"), size)
-    meeting.set_timeout(TIMEOUT)
-    backend = "gloo" if on_cpu else "nccl"
-    distributed.init_process_group(backend, store=meeting, rank=rank, world_size=size, timeout=TIMEOUT)
-    yield team
-    # Only after success: with a failure, both of these would wait for the others.
-    team.gather(None)
-    distributed.destroy_process_group()
-
-
-def _take_gpu(index: int) -> None:
-    from accelerate.utils import check_cuda_p2p_ib_support  # slow to import
-
-    torch.cuda.set_device(index)  # NCCL passes objects through the current device
-    if not check_cuda_p2p_ib_support():  # RTX 4000 cards with old drivers would hang
-        os.environ.setdefault("NCCL_P2P_DISABLE", "1")
-        os.environ.setdefault("NCCL_IB_DISABLE", "1")
-
-
-# MERGED: Handing slates and settings to training processes, through a temporary folder.
-@contextmanager
-def handed_over(task: Mapping[str, Any], choices: Choices, scratch: Store | None) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="grail-") as folder:
-        store, states = Store(folder), choices.states
-        save_tables(states.tables, store)
-        arrays = nest(history=vars(states.history), slates=vars(choices.slates))
-        store.write_arrays("choices.safetensors", dict(arrays, person=states.person, chosen=choices.chosen))
-        store.write_json(
-            "task.json",
-            {"task": task, "can_decline": choices.can_decline, "scratch": scratch and scratch.location},
-        )
-        yield Path(folder)
-
-
-def take_over(folder: Path) -> tuple[dict[str, Any], Choices, Store | None]:
-    store = Store(folder)
-    given, arrays = store.read_json("task.json"), store.read_arrays("choices.safetensors")
-    states = States(load_tables(store), arrays["person"], History(**branch(arrays, "history")))
-    choices = Choices(states, Slates(**branch(arrays, "slates")), arrays["chosen"], given["can_decline"])
-    return given["task"], choices, Store(given["scratch"]) if given["scratch"] else None
-
-
 if __name__ == "__main__":
-    _serve(sys.argv[1], sys.argv[2], Path(sys.argv[3]), *map(int, sys.argv[4:]))
+    _serve(sys.argv[1], Path(sys.argv[2]), *map(int, sys.argv[3:]))

@@ -1,110 +1,129 @@
-"""A policy's name and settings, and the defaults that follow from them."""
+"""A recipe, which is a policy's name and settings, and fitting the policy that it describes."""
 
-from typing import Any, Literal, Self, get_args
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import pydantic
 
-from grail.core.settings import Settings
-from grail.features.embeddings import DEFAULT_MODEL
-from grail.lm.devices import choose_device
-from grail.lm.settings import ModelSettings, model_settings
-from grail.policies.settings import LanguageSettings, NeighbourSettings, ReasoningSettings, TreeSettings
-from grail.training import settings as defaults
-from grail.training.reasoning.plan import Plan
-from grail.training.settings import Training
+from grail.core.errors import InputError
+from grail.core.progress import track
+from grail.core.protocols import Environment, Policy, StoredPolicy
+from grail.core.randomness import derive_seed, generator
+from grail.core.records import Choices
+from grail.core.store import Store
+from grail.lm.settings import Budget
+from grail.policies.registry import POLICIES, Fitted, OwnPolicy, TrainingRecord
+from grail.policies.unordered import LANGUAGE_ORDERS, Unordered, without_order
+from grail.training.pipeline import OpenTransport
+from grail.training.settings import SharedRecipe, Training, TrainingContext, using_language_model
 
-PolicyName = Literal[
-    "uniform",
-    "most-frequent",
-    "position",
-    "position-by-size",
-    "logit",
-    "knn",
-    "xgboost",
-    "silicon",
-    "supervised",
-    "grpo",
-    "grail",
-    "reasoning",
-]
-PROMPTED = ("silicon", "reasoning")  # they cannot do without a language model
-POLICIES: tuple[PolicyName, ...] = get_args(PolicyName)
+PROMPTED = using_language_model("prompted", "trained")  # they cannot do without a language model
+
+if TYPE_CHECKING:
+    _WithTables = SharedRecipe
+else:
+    _tables = {name: (one.Settings, one.Settings()) for name, one in POLICIES.items() if one.Settings}
+    _WithTables = pydantic.create_model("_WithTables", __base__=SharedRecipe, **_tables)
 
 
-class Recipe(Settings):
-    """Everything but the data and the seed that decides a policy."""
+class Recipe(_WithTables):
+    """Everything but the data and the seed that decides a policy.
 
-    policy: PolicyName = "grail"
-    model: str | None = None  # a language model; unset, the compact network
-    regularise: bool = True
-    rollouts: str | None = None  # scenarios, in the first of which the policy also acts as it trains
-    embedding_model: str = DEFAULT_MODEL
-    language: LanguageSettings = LanguageSettings()
-    training: Training = Training()  # only the values that were given count
-    knn: NeighbourSettings = NeighbourSettings()
-    xgboost: TreeSettings = TreeSettings()
-    reasoning: ReasoningSettings = ReasoningSettings()
+    Beside the shared settings, it has a table for each family with `Settings` of its own, such as [knn].
+    """
 
-    @pydantic.model_validator(mode="after")
-    def _model_has_a_use(self) -> Self:
-        if self.model and self.policy not in (users := (*defaults.OBJECTIVES, *PROMPTED)):
-            raise ValueError(
-                f"'{self.policy}' uses no language model. Drop --model, or use one of: {', '.join(users)}."
+    @property
+    def own(self) -> Policy | None:
+        """The user's own policy object, if this is for one."""
+        return self._own
+
+    def with_own(self, policy: Any, name: str | None = None) -> Self:
+        """This recipe, for a user's own policy object. By default it is called as its class is."""
+        if isinstance(policy, type) or not callable(getattr(policy, "probabilities", None)):
+            raise InputError(
+                f"{policy!r} is not a policy. Give a policy's name, or an object (not its class) with a "
+                "method probabilities(states, slates)."
             )
-        if self.policy in PROMPTED and not self.model:
-            raise ValueError(f"'{self.policy}' needs a language model. Name one with --model.")
-        if self.policy != "silicon" and (self.model or "").lower().endswith(".toml"):
-            raise ValueError(f"'{self.policy}' trains its model, so give a name or a folder, and not a file.")
-        return self
+        if (name := name or type(policy).__name__) in POLICIES:
+            raise InputError(f"'{name}' is one of GRAIL's policies. Give your own another name.")
+        if self.model or self.rollouts:
+            raise InputError(f"{name} is your own policy, so it has no use for model or rollouts.")
+        recipe = self.model_copy(update={"policy": name})
+        recipe._own = policy
+        return recipe
 
-    @pydantic.model_validator(mode="after")
-    def _rollouts_have_a_reward(self) -> Self:
-        if self.rollouts and not (self.policy == "grail" and self.training.uses_discriminator):
-            raise ValueError("only a discriminator can reward a rollout. Drop --rollouts, or use grail.")
-        return self
-
-    @pydantic.model_validator(mode="after")
-    def _processes_have_work_to_share(self) -> Self:
-        if self.training.processes == 1:
-            return self
-        if self.policy == "reasoning":
-            raise ValueError("reasoning takes processes under [reasoning], and not under [training].")
-        if not self.model or self.policy not in defaults.OBJECTIVES:
-            raise ValueError(
-                f"only a language model trains in several processes, and '{self.policy}' trains none here. "
-                f"Set processes = 1, or use --model with one of: {', '.join(defaults.OBJECTIVES)}."
-            )
-        if self.rollouts:
-            raise ValueError(
-                "training on rollouts runs in one process. Drop --rollouts, or set processes = 1."
-            )
-        return self
+    def own_revision(self) -> str:
+        """What tells stored scores of the user's own object from those of its earlier forms."""
+        return "" if self._own is None else OwnPolicy.revision(self._own)
 
     def identity(self) -> dict[str, Any]:
         """The given values that decide the result. A run may resume with another number of processes."""
         given = self.model_dump(mode="json", exclude_unset=True, exclude={"training": {"processes"}})
         return {name: value for name, value in given.items() if value != {}}
 
-    def training_settings(self) -> Training:
-        """The policy's defaults, then the backbone's, then the user's values."""
-        values = dict(defaults.OBJECTIVES[self.policy])
-        if self.training.discriminator == "text":
-            values |= defaults.TEXT_DISCRIMINATOR
-        elif self.policy == "grail" and not self.model:
-            values |= defaults.BOTH_COMPACT
-        if self.model:
-            on_cpu = choose_device(self.language.device).type == "cpu"
-            values |= defaults.LANGUAGE | (defaults.LANGUAGE_ON_CPU if on_cpu else defaults.LANGUAGE_ON_GPU)
-            values |= defaults.ALL_WEIGHTS if self.language.weights == "all" else {}
-        values |= {} if self.regularise else defaults.UNREGULARISED
-        return Training.parse(values | self.training.model_dump(exclude_unset=True), "training")
 
-    def model_settings(self) -> ModelSettings:
-        """How `silicon` reaches its model."""
-        placement = self.language.model_dump(include={"device", "precision"}, exclude_unset=True)
-        return model_settings(str(self.model), **placement)
+def fit_policy(
+    recipe: Recipe,
+    choices: Choices,
+    seed: int = 0,
+    scratch: Store | None = None,
+    environment: Environment | None = None,
+    budget: Budget | None = None,
+    open_transport: OpenTransport | None = None,
+) -> Fitted:
+    """With `scratch`, training leaves checkpoints there, and resumes from one that it finds.
 
-    def reasoning_plan(self, slates: int, seed: int) -> Plan:
-        given = ({} if self.regularise else {"kl": 0}) | self.training.model_dump(exclude_unset=True)
-        shared = {name: getattr(self, name) for name in ("model", "embedding_model", "language", "reasoning")}
-        return Plan.make(given, slates, seed=seed, **shared)
+    With an `environment`, the policy also trains on rollouts in it. A server is paid from `budget`.
+    With `open_transport`, workers collect and reward for a network, and this process only updates it.
+    A policy that is fitted to a log with no positions ignores the order of any slate.
+    """
+    if not len(choices):
+        raise InputError("No slate was recorded for these people, so no model of choices can be fitted.")
+    family = recipe.family
+    context = TrainingContext(
+        settings=(getattr(recipe, recipe.policy, None) or family.Settings())
+        if family.Settings
+        else recipe.own,
+        seed=seed,
+        embedding_model=recipe.embedding_model,
+        scratch=scratch,
+        budget=budget,
+        prompted=recipe.model_settings() if family.language_model == "prompted" else None,
+        prompt_tokens=recipe.language.prompt_tokens,
+        recipe=recipe,
+        environment=environment,
+        open_transport=open_transport,
+    )
+    made = family.fit(choices if choices.ordered else without_order(choices, seed), context)
+    fitted = made if isinstance(made, Fitted) else Fitted(made)
+    if choices.ordered or not (recipe.model or family.sees_order):
+        return fitted
+    return replace(fitted, policy=Unordered(fitted.policy, LANGUAGE_ORDERS if recipe.model else 1))
+
+
+def refit(
+    recipe: Recipe,
+    training: TrainingRecord | None,
+    choices: Choices,
+    count: int,
+    seed: int,
+    environment: Environment | None,
+) -> Iterator[tuple[StoredPolicy, Choices, Choices]]:
+    """Fits to bootstrap samples of people, for the uncertainty of whatever the policy simulates.
+
+    Gives each policy, the slates that it learned from, and those of the people whom it left out.
+    """
+    if training and count:
+        # A sample holds people twice, so it cannot hold any out to choose its own number of steps.
+        settings, steps = Training(**training["settings"]), training["chosen_step"]
+        shortened = {"steps": steps, "last_penalty": settings.penalty(max(steps - 1, 0)), "trials": 0}
+        recipe = recipe.model_copy(update={"training": Training(**training["settings"] | shortened)})
+    people, person = np.unique(choices.states.person, return_inverse=True)
+    for index in track(range(count), "Refitting to resampled people"):
+        drawn = generator(seed, "refit", index).integers(len(people), size=len(people))
+        times = np.bincount(drawn, minlength=len(people))[person]
+        inside = choices[np.arange(len(choices)).repeat(times)]
+        policy = fit_policy(recipe, inside, derive_seed(seed, "refit", index), None, environment).policy
+        yield policy, inside, choices[times == 0]

@@ -14,9 +14,7 @@ from grail.outcomes.fitting import fit_predictor
 from grail.simulation.checks import TrialCheck
 from grail.simulation.recommender import Recommender
 from grail.simulation.rollouts import Population
-from grail.training.fitting import fit_policy
-from grail.training.recipes import Recipe
-from grail.training.refits import refit
+from grail.training.recipes import Recipe, fit_policy, refit
 from tests.benchmarks.coverage.scoring import Scored
 from tests.benchmarks.coverage.video_worlds import Feed, World
 

@@ -25,8 +25,7 @@ from grail.lm.fast.decoder import Decoder
 from grail.lm.settings import ModelSettings
 from grail.logs.reading import load
 from grail.studies.play import PEOPLE_PER_UNIT
-from grail.training.fitting import fit_policy
-from grail.training.recipes import Recipe
+from grail.training.recipes import Recipe, fit_policy
 from tests.benchmarks.speed.inputs import WORDS, default_trainer, personas, play
 from tests.lm.doubles import BASE, SHAPE, TUNED
 from tests.worlds import shop
@@ -147,7 +146,7 @@ def training(rates):
         taken = list(itertools.islice(numbers, 5 if ON_GPU else 1))
         for number in taken:
             trainer.step(number)
-        return sum(len(trainer.batch(number)) for number in taken)
+        return sum(len(trainer.batch(number).choices) for number in taken)
 
     steps()
     found = timed(steps, network, 5, 3, rates)

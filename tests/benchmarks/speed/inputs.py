@@ -10,7 +10,8 @@ from grail.lm.devices import choose_device, choose_dtype
 from grail.policies.language import LanguagePolicy
 from grail.studies.play import PEOPLE_PER_UNIT, Game, GameJob, ModelSimulator, Participant
 from grail.studies.study import Design, Study
-from grail.training.gail import Trainer, untrained_discriminator
+from grail.training.gail import Trainer
+from grail.training.networks import untrained_discriminator
 
 # A peer's best setting. By default glibc hands large tensors back, and page faults double TRL's time.
 KEEP_FREED_MEMORY = {

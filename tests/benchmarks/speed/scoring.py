@@ -17,8 +17,7 @@ from grail.examples.world import example_world
 from grail.features.prompts import situations
 from grail.logs.reading import load
 from grail.policies.silicon import by_column, encode_prompts
-from grail.training.fitting import fit_policy
-from grail.training.recipes import Recipe
+from grail.training.recipes import Recipe, fit_policy
 from tests.benchmarks.speed.inputs import KEEP_FREED_MEMORY, default_precision
 from tests.benchmarks.speed.pairs import Pair, Side, agree
 from tests.cluster.vllm_server import ENVIRONMENT, PYTHON, ROOT

@@ -112,13 +112,13 @@ def _is_right(completions, picked, **_):
 def train_vs_trl(tokens):
     choices = load(example_world(people=200).data).choices()
     trainer = default_trainer(Recipe(model=TUNED, language={"device": "cpu"}), choices)
-    policy, first = trainer.policy, trainer.batch(0)
+    policy, first = trainer.policy, trainer.batch(0).choices
     trainer.step(0)  # so that the adapter which the two sides are compared on is not zero
     our_steps, their_steps = itertools.count(1), itertools.count(1)
 
     def step():
         trainer.step(number := next(our_steps))
-        return len(trainer.batch(number))
+        return len(trainer.batch(number).choices)
 
     with tempfile.TemporaryDirectory() as folder:
         peer = Grpo(policy, tokens, folder)
@@ -127,7 +127,7 @@ def train_vs_trl(tokens):
             Side("GRAIL", step),
             Side(
                 f"TRL {trl.__version__}",
-                lambda: peer.step(trainer.batch(next(their_steps))),
+                lambda: peer.step(trainer.batch(next(their_steps)).choices),
                 lambda: peer.clock.seconds,
             ),
             "slates a second",

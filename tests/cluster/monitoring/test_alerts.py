@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from grail.studies.report import LOW_MASS
-from grail.training.collapse import OVERCONFIDENT, SURE
+from grail.training.networks import OVERCONFIDENT, SURE
 from tests.cluster.monitoring.shipped import ALERTS, FILES, MANUAL, SERIES, selectors
 
 CASES = Path(__file__).with_name("alert_cases.yaml")

@@ -7,7 +7,7 @@ import torch
 from grail.core import weights
 from grail.core.randomness import sample
 from grail.logs.reading import load
-from grail.training.gail import Experience, centred, discriminator_loss, policy_loss
+from grail.training.gail import Experience, discriminator_loss, group_advantages, policy_loss
 from grail.training.settings import Training
 from tests.worlds import shop
 
@@ -15,17 +15,17 @@ CHOICES = load(shop(people=2, steps=3, decline=-2)).choices()
 DRAWS = np.random.default_rng(0)
 LOGITS, REWARDS = DRAWS.normal(size=(2, 6, 4))
 CHANCES = weights.probabilities(torch.tensor(LOGITS), CHOICES.allowed)
-EXACT = Experience(CHOICES, CHANCES, CHANCES)
+EXACT = Experience(CHOICES, CHANCES, REWARDS)
 
 
 def gradient(experience, advantages, logits=LOGITS, kl=0.0, **settings):
     logits = torch.tensor(logits, requires_grad=True)
-    policy_loss(logits, experience, advantages, Training(**settings), kl).sum().backward()
+    policy_loss(logits, replace(experience, advantages=advantages), Training(**settings), kl).sum().backward()
     return logits.grad.numpy()
 
 
 def test_the_exact_gradient_is_the_mean_of_sampled_gradients():
-    advantages, count = centred(REWARDS, CHANCES), 200_000
+    advantages, count = group_advantages(REWARDS, CHANCES), 200_000
     drawn = sample(CHANCES.repeat(count, axis=0), DRAWS.random(6 * count)).reshape(6, count)
     logits = torch.tensor(LOGITS, requires_grad=True)
     # REINFORCE, written without the library's loss.
@@ -37,10 +37,12 @@ def test_the_exact_gradient_is_the_mean_of_sampled_gradients():
 
 
 def test_that_holds_after_the_policy_has_moved_and_the_ratio_is_clipped():
-    advantages, moved = centred(REWARDS, CHANCES), LOGITS + np.random.default_rng(1).normal(size=(6, 4))
-    each = [
-        gradient(replace(EXACT, weights=np.eye(4)[[option] * 6]), advantages, moved) for option in range(4)
-    ]
+    advantages, moved = (
+        group_advantages(REWARDS, CHANCES),
+        LOGITS + np.random.default_rng(1).normal(size=(6, 4)),
+    )
+    # Over its chance, one option's term of the sum is the loss of a sample that drew it.
+    each = [gradient(EXACT, advantages * np.eye(4)[option] / CHANCES, moved) for option in range(4)]
     exact = gradient(EXACT, advantages, moved)
     np.testing.assert_allclose(exact, np.einsum("bo,obm->bm", CHANCES, np.array(each)), atol=1e-9)
     assert not np.allclose(exact, gradient(EXACT, advantages, moved, clip=100))

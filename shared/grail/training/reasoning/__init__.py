@@ -1,1 +1,0 @@
-"""Training the sampled think-then-answer policy with TRL."""
