@@ -23,7 +23,11 @@ from grail.logs.importers.conversion import (
 )
 from grail.logs.importers.sessions import Repeats
 from grail.logs.importers.wide import Options
-from grail.logs.reading import Data, find_description, load
+from grail.logs.reading import Data, find_description, holds, load
+from grail.core.answers import Answers
+from grail.logs.answers import load_answers
+from grail.logs.answer_audit import audit_answers
+from grail.examples.survey import example_survey
 from grail.logs.tables import TableSource, check_free, csv_bytes
 
 
@@ -41,9 +45,13 @@ def init(folder: str | Path, out: str | Path | None = None, *, overwrite: bool =
     return drafted
 
 
-def audit(data: Data) -> checks.Audit:
-    """What is wrong with a log, and what to keep in mind when reading results from it."""
-    return checks.audit(load(data))
+def audit(data: Data | Answers) -> checks.Audit:
+    """What is wrong with a log or with answers, and what to keep in mind when reading results from them."""
+    held = holds(data)
+    if "answers" not in held and not isinstance(data, Answers):
+        return checks.audit(load(data))
+    found = audit_answers(load_answers(data))
+    return found if "events" not in held or isinstance(data, Answers) else checks.audit(load(data)).joined(found)
 
 
 @locks_out
@@ -58,6 +66,32 @@ def import_example(out: str | Path, *, people: int = 800, seed: int = 0, overwri
     }
     files["dataset.toml"] = tomli_w.dumps(world.description).encode()
     replace_data_set(out, files)
+
+
+@locks_out
+def import_example_survey(
+    out: str | Path, *, people: int = 1000, pilot: int | None = None, seed: int = 0, overwrite: bool = False
+) -> None:
+    """Writes a synthetic survey, with the true probability of each answer in `truth.csv`.
+
+    With `pilot`, it writes a study of other people that is yet to be run. `everyone/` is a data set whose
+    answers are blank, and `pilot/` has the answers of that many of them, as a survey tool exports them.
+    """
+    if people < 1 or not 1 <= (1 if pilot is None else pilot) <= people:
+        raise InputError("Give --people a number above 0, and --pilot one from 1 up to that.")
+    if pilot is None:
+        check_out(out, [], overwrite=overwrite)
+        replace_data_set(out, example_survey(seed, people).files())
+        return
+    survey, folder = example_survey(seed, people, prefix="p"), Store(out)
+    check_out((folder / "everyone").location, [], overwrite=overwrite)
+    check_out((folder / "pilot").location, [], overwrite=overwrite)
+    if (folder / "pilot").exists("export.csv") and not overwrite:
+        raise InputError(f"{out} already holds pilot/export.csv. Choose another --out, or add --overwrite.")
+    files = survey.files(blank=True)
+    replace_data_set((folder / "everyone").location, files)
+    exported = {"export.csv": survey.export(pilot), "questions.csv": files["questions.csv"]}
+    (folder / "pilot").write_together(exported, "export.csv")
 
 
 @locks_out

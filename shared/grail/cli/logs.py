@@ -46,12 +46,14 @@ def init(
 
 @app.command()
 def audit(data: Data, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
-    """Check a log for leaks and gaps. Exits 3 if it finds an error."""
+    """Check a log or answers for leaks and gaps. Exits 3 if it finds an error."""
     result = api.audit(data)
     if as_json:
         print(json.dumps(result.to_dict(), indent=1))
     else:
-        print(f"{result.people:,} people, {result.slates:,} slates")
+        slates = f", {result.slates:,} slates" if result.slates or result.answers is None else ""
+        answers = "" if result.answers is None else f", {result.answers:,} answers"
+        print(f"{result.people:,} people{slates}{answers}")
         for finding in result.findings:
             print(f"\n{finding.severity.upper()} ({finding.check})")
             print(textwrap.fill(finding.message, 100, initial_indent="  ", subsequent_indent="  "))
@@ -78,6 +80,24 @@ def example(
     """A synthetic log whose true probabilities are known."""
     api.import_example(out, people=people, seed=seed, overwrite=overwrite)
     print(f"Wrote a synthetic log of {people:,} people to {out}")
+
+
+@sources.command()
+def example_survey(
+    out: OutFolder,
+    people: Annotated[int, typer.Option(help="How many people to make up.")] = 1000,
+    pilot: Annotated[
+        int | None, typer.Option(help="Write other people, yet to answer, and the export of a pilot of this many.")
+    ] = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """A synthetic survey whose true probabilities are known."""
+    api.import_example_survey(out, people=people, pilot=pilot, seed=seed, overwrite=overwrite)
+    if pilot is None:
+        print(f"Wrote a synthetic survey of {people:,} people to {out}")
+    else:
+        print(f"Wrote {people:,} synthetic people to {out}/everyone, and the answers of {pilot:,} to {out}/pilot")
 
 
 @sources.command()

@@ -15,6 +15,12 @@ MOST_CELL_CHARACTERS = 1_000_000  # the text in one cell of a table
 MOST_NESTING = 32  # lists and objects inside one another
 MOST_SLATE_OPTIONS = 10_000  # the options of one slate
 
+MOST_ANSWER_ROWS = 20_000_000  # in a data set; of a wide table, its rows times its questions
+MOST_SURVEY_QUESTIONS = 2000  # in a data set
+MOST_ANSWER_COLUMNS = 1000  # the conditions of a data set's answers, and again its traits
+MOST_ANSWER_OPTIONS = 300  # that a questions table lists for one question
+MOST_BINS = 20  # of a question whose numbers are many, or not whole
+
 MOST_SETTINGS_CHARACTERS = 2_000_000  # a TOML file
 MOST_TEXT_CHARACTERS = 100_000  # a backstory, or one text of a TOML file, also once it is filled in
 MOST_BANK_BYTES = 2**31

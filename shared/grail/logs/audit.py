@@ -31,6 +31,7 @@ class AuditRecord(TypedDict):
     people: int
     slates: int
     findings: list[FindingRecord]
+    answers: NotRequired[int]
     overridden: NotRequired[bool]  # in results: whether the work went on despite an error
 
 
@@ -39,10 +40,16 @@ class Audit(DisplayedRecord):
     people: int
     slates: int
     findings: tuple[Finding, ...]
+    answers: int | None = None  # those that are not blank, if the data set has answers
 
     @property
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error"]
+
+    def joined(self, answers: "Audit") -> "Audit":
+        """This audit of a log, with that of the answers beside it."""
+        found = sorted(dict.fromkeys((*self.findings, *answers.findings)), key=lambda one: SEVERITIES.index(one.severity))
+        return Audit(max(self.people, answers.people), self.slates, tuple(found), answers.answers)
 
     def enforce(self, override: bool) -> AuditRecord:
         """Stops on an error, unless overridden. Returns the record that results keep."""
@@ -57,7 +64,9 @@ class Audit(DisplayedRecord):
         return {**self.to_dict(), "overridden": bool(self.errors)}
 
     def to_dict(self) -> AuditRecord:
-        return AuditRecord(people=self.people, slates=self.slates, findings=[f.record for f in self.findings])
+        """The audit as plain values, as `grail audit --json` prints it."""
+        record = AuditRecord(people=self.people, slates=self.slates, findings=[f.record for f in self.findings])
+        return record if self.answers is None else {**record, "answers": self.answers}
 
 
 def audit(dataset: Dataset) -> Audit:

@@ -121,7 +121,7 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with the content, and not with the file format or the order of the rows."""
-        spelling: dict[str, Any] = dict.fromkeys(["name", "files", "columns", "missing"], True)
+        spelling: dict[str, Any] = dict.fromkeys(["name", "files", "columns", "missing", "answers"], True)
         spelling["events"] = {"day_first", "first_position"}
         digest = hashlib.sha256(self.description.model_dump_json(exclude=spelling).encode())
         options = pd.DataFrame(vars(self.events.options))

@@ -17,11 +17,13 @@ Column = Literal[
 
 
 class Files(Settings):
-    """The names of tables that are not called events, people and items."""
+    """The names of tables that are not called events, people, items, answers and questions."""
 
     events: str | None = None
     people: str | None = None
     items: str | None = None
+    answers: str | None = None
+    questions: str | None = None
     people_key: str | None = None  # the column of ids in that table, if the events call it something else
     items_key: str | None = None
 
@@ -56,16 +58,24 @@ class EventRules(Settings):
     first_position: Literal[0, 1] = 1
 
 
+class AnswerRules(Settings):
+    """Columns of the answers that are no questions or, in a long table, no conditions."""
+
+    traits: ColumnNames = ()
+    conditions: ColumnNames = ()
+
+
 class Description(Settings):
     name: str | None = None
     synthetic: bool = False
     files: Files = Files()
-    columns: dict[Column, str] = pydantic.Field(default_factory=dict)
+    columns: dict[Literal[Column, "question", "answer", "group", "round"], str] = pydantic.Field(default_factory=dict)
     roles: Roles = Roles()
     missing: Missing = Missing()
     outcome: Scale = Scale()
     design: Randomisation = Randomisation()
     events: EventRules = EventRules()
+    answers: AnswerRules = AnswerRules()
 
     @property
     def renames(self) -> dict[str, str]:

@@ -106,15 +106,13 @@ def available_rows(table: Table) -> Table:
             # A blank is refused, but for a chosen row, which may be a step with no slate.
             chosen = values.flags(table, "chosen")
             stated = table.cells[column].notna() | ~chosen
-            offered = values.flags(_part(table, stated), column).reindex(stated.index, fill_value=True)
+            offered = values.flags(table.part(stated), column).reindex(stated.index, fill_value=True)
             problem = "this option was chosen, yet is not available. Correct the row, or rename the column."
             table.check(chosen & ~offered, column, problem)
-            table = _part(replace(table, cells=table.cells.drop(columns=column)), offered)
+            table = table.only(list(table.cells.columns.drop(column))).part(offered)
     return table
 
 
-def _part(table: Table, kept: pd.Series) -> Table:
-    return replace(table, cells=table.cells[kept], codes=table.codes.reindex(kept.index[kept]))
 
 
 def _read_rows(table: Table, people: pd.Index, items: pd.Index, rules: EventRules) -> Rows:

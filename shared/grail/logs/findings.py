@@ -1,6 +1,6 @@
 """The audit's findings, and those that reading any table can turn up."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Literal, TypedDict, cast
 
@@ -14,6 +14,7 @@ from grail.logs.tables import Table
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 MOST_COMPARED = 10_000  # a column with more values is free text, and not categories
+MOST_NAMED = 5
 REMEDY = {
     "column": "In dataset.toml, under [roles], list it as after if it was recorded afterwards, or as before "
     "if it was known beforehand.",
@@ -45,6 +46,12 @@ class Finding:
         return cast(FindingRecord, asdict(self))
 
 
+def quoted(names: Collection[str]) -> str:
+    """The first few names of columns or questions, for a message."""
+    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(f"'{name[:60]}'" for name in list(names)[:MOST_NAMED]) + more
+
+
 def bookkeeping(tables: Iterable[Table]) -> Iterator[Finding]:
     for table in tables:
         if table.bookkeeping:
@@ -57,13 +64,13 @@ def bookkeeping(tables: Iterable[Table]) -> Iterator[Finding]:
             yield Finding("qualtrics_columns", "note", message)
 
 
-def unlisted(kind: str, ids: pd.Index) -> Iterator[Finding]:
+def unlisted(kind: str, ids: pd.Index, among: str = "events") -> Iterator[Finding]:
     if len(ids):
         example = f", such as '{ids[0]}'," if kind == "items" else ""
         yield Finding(
             f"unlisted_{kind}",
             "warning",
-            f"{len(ids):,} of the {kind} in the events{example} have no row in the {kind} table. They are "
+            f"{len(ids):,} of the {kind} in the {among}{example} have no row in the {kind} table. They are "
             "kept, with their attributes missing.",
         )
 

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from grail.core.answers import Answers
 from grail.core.errors import InputError
 from grail.core.lock import recover
 from grail.core.records import Scale, Tables
@@ -21,10 +22,11 @@ from grail.logs.dataset import Dataset
 from grail.logs.description import Description, Roles
 from grail.logs.events import available_rows, no_events, read_events
 from grail.logs.missing import MISSING, NO_ANSWER
-from grail.logs.tables import SAVE_AS, Table, TableSource, is_readable, read_table, stem_of
+from grail.logs.tables import SAVE_AS, UNREAD_SUFFIXES, Table, TableSource, is_readable, read_table, stem_of
 
 Data: TypeAlias = str | Path | pd.DataFrame | Mapping[str, Any] | Dataset
 REQUIRED = {"events": event_columns.REQUIRED, "people": ("person_id",), "items": ("item_id",)}
+TABLES = REQUIRED | {"answers": ("person_id",), "questions": ("question",)}
 NEVER_SEEN = ("outcome_post", "arm", "propensity", "chosen")  # by a policy, in whichever table
 PEOPLE_NUMBERS = ("outcome_pre", "outcome_post", "weight")
 PEOPLE_LABELS = ("arm", "study")
@@ -51,25 +53,64 @@ def load(data: Data) -> Dataset:
     return _assemble(find_files(Path(data)), Path(data).resolve().name)
 
 
+def holds(data: Data | Answers) -> set[str]:
+    """Which of `answers`, `events` and `people` a data set has. No table is read to tell.
+
+    A table by itself is answers, unless its name or, in a DataFrame, its columns say otherwise.
+    """
+    if isinstance(data, Answers):
+        return {"answers"}
+    if isinstance(data, Dataset):
+        return {"people", "events"} if len(data.actions) else {"people"}
+    if isinstance(data, pd.DataFrame):
+        names = set(map(column_name, data.columns))
+        if {"question", "answer"} <= names or not names & {"item_id", "chosen", "outcome_pre", "outcome_post"}:
+            return {"answers"}
+        return {"events" if names & {"item_id", "chosen"} else "people"}
+    if not isinstance(data, Mapping) and Path(data).is_file():
+        return {stem_of(data)} if stem_of(data) in REQUIRED else {"answers"}
+    sources = data if isinstance(data, Mapping) else find_files(Path(data))
+    return {kind for kind in ("answers", "events", "people") if sources.get(kind) is not None}
+
+
+def answer_sources(data: Data) -> tuple[Mapping[str, Any], str]:
+    """The tables of a data set that has answers, and its name."""
+    sources: Mapping[str, Any]
+    if isinstance(data, pd.DataFrame):
+        sources, name = {"answers": data}, "data"
+    elif isinstance(data, Mapping | Dataset):
+        sources, name = ({}, data.name) if isinstance(data, Dataset) else (data, "data")
+    elif Path(data).is_file():
+        sources, name = {"answers": data}, stem_of(data)
+    else:
+        sources, name = find_files(Path(data)), Path(data).resolve().name
+    if sources.get("answers") is None:
+        raise InputError(
+            f"{name} has no answers. Add answers.csv or, if your files have other names, run 'grail init' on "
+            "the folder."
+        )
+    return sources, name
+
+
 def find_files(folder: Path) -> dict[str, Path]:
     if not folder.is_dir():
         problem = "is a file" if folder.exists() else "does not exist"
-        raise InputError(f"{folder} {problem}. Give the folder that holds events.csv or people.csv.")
+        raise InputError(f"{folder} {problem}. Give the folder that holds events.csv, answers.csv or people.csv.")
     recover(folder)
     description = find_description(folder)
     named = _named_files(description) if description else {}
     found = named | ({"description": description} if description else {})
     for path in sorted(set(folder.iterdir()) - set(named.values())):
         stem = stem_of(path)
-        if stem in REQUIRED and stem not in named and is_readable(path):
+        if stem in TABLES and stem not in named and is_readable(path):
             if stem in found:
                 raise InputError(f"{folder} has both {found[stem].name} and {path.name}. Keep one.")
             found[stem] = path
     for path in folder.iterdir():
         stem = path.name.lower().partition(".")[0]
-        if (
-            stem in REQUIRED and stem not in found and path not in named.values()
-        ) or path.name.lower() == "dataset.toml.txt":
+        # Beside a log, a file such as questions.pdf is no table at all.
+        is_table = stem in REQUIRED or (stem in TABLES and path.suffix.lower() in UNREAD_SUFFIXES and "events" not in found)
+        if (is_table and stem not in found and path not in named.values()) or path.name.lower() == "dataset.toml.txt":
             remedy = "Rename it to dataset.toml." if stem == "dataset" else SAVE_AS
             raise InputError(f"{path} cannot be read. {remedy}")
     return found
@@ -82,7 +123,7 @@ def find_description(folder: Path) -> Path | None:
 def _named_files(description: Path) -> dict[str, Path]:
     """The tables that [files] names, which must be beside the description, so that it can read no others."""
     beside = {path.name: path for path in description.parent.iterdir() if path.is_file()}
-    named = Description.read(description).files.model_dump(include=set(REQUIRED), exclude_none=True)
+    named = Description.read(description).files.model_dump(include=set(TABLES), exclude_none=True)
     for kind, name in named.items():
         if name not in beside:
             raise InputError(
@@ -93,31 +134,24 @@ def _named_files(description: Path) -> dict[str, Path]:
 
 
 def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
-    if unknown := set(sources) - {*REQUIRED, "description"}:
+    tables, description = read_tables(sources, REQUIRED)
+    if "events" not in tables and "people" not in tables:
+        if sources.get("answers") is not None:
+            raise InputError(f"{name} holds answers, and this needs a log of choices: events.csv or people.csv.")
         raise InputError(
-            f"'{min(unknown)}' is not part of a data set. Use events, people, items, description."
+            f"{name} has neither events nor people. Add events.csv, answers.csv or people.csv or, if your files "
+            "have other names, run 'grail init' on the folder."
         )
-    sources = {kind: source for kind, source in sources.items() if source is not None}
-    if "events" not in sources and "people" not in sources:
-        raise InputError(
-            f"{name} has neither events nor people. Add events.csv or people.csv or, if your files have "
-            "other names, run 'grail init' on the folder."
-        )
-    given = sources.get("description", {})
-    description = (
-        Description.parse(given, "description") if isinstance(given, Mapping) else Description.read(given)
-    )
-    tables, description = _read_tables(sources, description)
     hidden = {*NEVER_SEEN, *description.our_names(description.roles.after)}
     categorical = description.our_names(description.roles.categorical)
 
     listed = {
-        "people": _people(tables.get("people"), description),
+        "people": read_people(tables.get("people"), description),
         "items": _listed(tables.get("items"), "item_id", ["title", *categorical], leave_out=hidden),
     }
     remarks = list(findings.bookkeeping(tables.values()))
     for kind, known in listed.items():
-        unlisted = _unlisted(known.index, tables.get("events"))
+        unlisted = unlisted_ids(known.index, tables.get("events"))
         listed[kind] = known.reindex(known.index.append(unlisted).sort_values())
         ids = listed[kind].index
         remarks += findings.similar_values(str(ids.name), ids, ids if kind == "items" else ())
@@ -150,18 +184,24 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
     )
 
 
-def _read_tables(
-    sources: Mapping[str, TableSource], description: Description
-) -> tuple[dict[str, Table], Description]:
-    """The tables, and the description with a role for each of the columns that share a heading."""
+def read_tables(sources: Mapping[str, Any], kinds: Collection[str]) -> tuple[dict[str, Table], Description]:
+    """These kinds of table, and the description, with a role for each of the columns that share a heading."""
+    if unknown := set(sources) - {*TABLES, "description"}:
+        raise InputError(f"'{min(unknown)}' is not part of a data set. Use {', '.join(TABLES)}, description.")
+    sources = {kind: source for kind, source in sources.items() if source is not None}
+    given = sources.pop("description", {})
+    description = Description.parse(given, "description") if isinstance(given, Mapping) else Description.read(given)
     renames = description.renames
     keys = {"people": description.files.people_key, "items": description.files.items_key}
-    own = {kind: renames | {REQUIRED[kind][0]: key} for kind, key in keys.items() if key}
-    tables = {
-        kind: read_table(sources[kind], kind, REQUIRED[kind], own.get(kind, renames))
-        for kind in filter(sources.__contains__, REQUIRED)
-    }
-    present = {column for table in tables.values() for column in table.cells}
+    own = {kind: renames | {TABLES[kind][0]: key} for kind, key in keys.items() if key}
+
+    def read(wanted: Iterable[str]) -> dict[str, Table]:
+        given = filter(sources.__contains__, wanted)
+        return {kind: read_table(sources[kind], kind, TABLES[kind], own.get(kind, renames)) for kind in given}
+
+    if not (tables := read(kinds)):
+        return tables, description
+    present = _names_in(tables)
 
     def headed(name: str) -> list[str]:
         return sorted(filter(re.compile(rf"{re.escape(name)}_\(\d+\)").fullmatch, present)) or [name]
@@ -173,29 +213,49 @@ def _read_tables(
         "[columns]": tuple(map(column_name, renames.values())),
         "[roles]": sum(roles.model_dump().values(), ()),
         "[design]": description.design.columns,
+        "[answers]": (*description.answers.traits, *description.answers.conditions),
     }
     for section, columns in named.items():
         for written, column in zip(columns, description.our_names(columns), strict=True):
+            if column not in present:  # it may belong to the answers beside a log, or the other way round
+                present |= _names_in(read(sources.keys() - kinds))
             if column not in present:
                 raise InputError(
                     f"dataset.toml, {section}, names the column '{written}', which no table has. Correct or "
-                    f"remove it. The columns are: {', '.join(sorted(present))}."
+                    f"remove it. The columns are: {', '.join(sorted(present))[:2000]}."
                 )
     if both := set(description.our_names(roles.before)) & set(description.our_names(roles.after)):
         raise InputError(f"dataset.toml, [roles], lists '{min(both)}' under both before and after. Keep one.")
     for kind, table in tables.items():
+        if kind == "questions":
+            continue
         left_out = unwanted_bookkeeping(table, description)
-        unused = {*description.our_names(roles.ignore), *left_out} - set(REQUIRED[kind])
+        if kind == "answers" and "questions" in tables:  # a question that is declared is wanted
+            asked = _names_in({"questions": tables["questions"]})
+            left_out = tuple(name for name in left_out if name not in asked)
+        unused = {*description.our_names(roles.ignore), *left_out} - set(TABLES[kind])
         cells = table.cells.drop(columns=unused, errors="ignore")
         table = replace(table, cells=cells, bookkeeping=left_out)
-        tables[kind] = values.as_described(available_rows(table) if kind == "events" else table, description)
+        table = available_rows(table) if kind == "events" else table
+        # A listed option is never a code, so the answers' codes are taken out question by question.
+        tables[kind] = table if kind == "answers" else values.as_described(table, description)
     return tables, description
+
+
+def _names_in(tables: Mapping[str, Table]) -> set[str]:
+    """What a description may name: the columns, and the questions of a long table."""
+    names = {column for kind, table in tables.items() if kind != "questions" for column in table.cells}
+    for kind, table in tables.items():
+        if kind in ("answers", "questions") and "question" in table.cells:
+            names |= set(map(column_name, table.cells["question"].dropna().unique()))
+    return names
 
 
 def unwanted_bookkeeping(table: Table, description: Description) -> tuple[str, ...]:
     """The survey tool's own columns, but for those that the description asks for by name."""
     roles, missing = description.roles, description.missing
     named = (*roles.before, *roles.after, *roles.categorical, *missing.columns, *missing.real)
+    named += (*description.answers.traits, *description.answers.conditions)
     return tuple(name for name in table.bookkeeping if name not in (*named, *description.design.columns))
 
 
@@ -208,7 +268,7 @@ def _listed(table: Table | None, key: str, text: list[str], leave_out: set[str])
     return values.attributes(table, columns, text).set_axis(pd.Index(ids, name=key))
 
 
-def _people(table: Table | None, description: Description) -> pd.DataFrame:
+def read_people(table: Table | None, description: Description) -> pd.DataFrame:
     categorical = description.our_names(description.roles.categorical)
     people = _listed(table, "person_id", [*PEOPLE_LABELS, *categorical], leave_out=set(PEOPLE_NUMBERS))
     if table is not None:
@@ -236,7 +296,7 @@ def people_part(table: Table, part: str, column: str, scale: Scale) -> pd.Series
     return numbers
 
 
-def _unlisted(listed: pd.Index, events: Table | None) -> pd.Index:
+def unlisted_ids(listed: pd.Index, events: Table | None) -> pd.Index:
     """The ids that only the events name."""
     if events is None:
         return listed[:0]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias, get_args
 
+import numpy as np
 import pandas as pd
 
 from grail.core.errors import InputError
@@ -55,6 +56,8 @@ class Table:
     real: Collection[str] = ()  # columns that `[missing]` says hold no codes
     platforms: tuple[str, ...] = ()  # the survey tools that exported it
     bookkeeping: tuple[str, ...] = ()  # columns that a survey platform added, which describe nobody
+    headings: Mapping[str, str] = field(default_factory=dict)  # of each column, as the file spells it
+    wording: Mapping[str, str] = field(default_factory=dict)  # of each question, where an export gives it
 
     def refuse(self, bad: pd.Series, column: str, problem: str) -> NoReturn:
         """Stops at the first row that `bad` marks. `{value}` in the problem stands for its cell."""
@@ -66,9 +69,20 @@ class Table:
             f"{self.name}, row {rows[0]}, column '{column}'{others}: {problem.replace('{value}', value)}"
         )
 
+    def refuse_row(self, row: int, column: str, problem: str) -> NoReturn:
+        self.refuse(pd.Series(True, [row]), column, problem)
+
     def check(self, bad: pd.Series, column: str, problem: str) -> None:
         if bad.any():
             self.refuse(bad, column, problem)
+
+    def part(self, rows: pd.Series | np.ndarray) -> "Table":
+        """These rows, given as a mask or as places."""
+        cells = self.cells.iloc[np.asarray(rows)]
+        return replace(self, cells=cells, codes=self.codes.reindex(cells.index))
+
+    def only(self, columns: list[str]) -> "Table":
+        return replace(self, cells=self.cells[columns], codes=self.codes.filter(columns))
 
     def as_codes(self, column: str) -> "Table":
         """With the numbers of a Stata or SPSS column in place of their labels."""
@@ -186,6 +200,8 @@ def _named(table: Table, count_required: CountRequired, required: set[str], ours
         labels={renamed[name]: labels for name, labels in table.labels.items()},
         platforms=tuple(platforms),
         bookkeeping=tuple(own),
+        headings={name: text.strip() for name, text in zip(names, headings, strict=True) if column_name(text) == name},
+        wording=dict(zip(names, further[0], strict=True)) if platform == "Qualtrics" else {},
     )
 
 

@@ -317,9 +317,9 @@ def without_declared(table: Table, description: Description) -> Table:
         if column not in spared and column not in codes and column not in waves:
             marks += _doubtful(table, column)
         if marks:
-            is_code = _is_among(cells[column], marks)
+            is_code = is_among(cells[column], marks)
             if column in codes:
-                is_code |= _is_among(codes[column], marks).reindex(cells.index)
+                is_code |= is_among(codes[column], marks).reindex(cells.index)
                 codes[column] = codes[column].mask(is_code.reindex(codes.index, fill_value=True))
             cells[column] = cells[column].mask(is_code)
         if table.unquoted and column not in real and not column.endswith("_id"):
@@ -392,7 +392,7 @@ def _playing(parts: tuple[str, ...], table: Table, description: Description) -> 
     return [names[0] for names in named if names]
 
 
-def _is_among(cells: pd.Series, marks: list[str]) -> pd.Series:
+def is_among(cells: pd.Series, marks: list[str]) -> pd.Series:
     def spelt(text: pd.Series) -> pd.Series:
         return text.map(fold).astype("str").str.replace("−", "-").str.replace(r"[.,]00?$", "", regex=True)
 

@@ -207,6 +207,7 @@ class LearnedRetriever:
         return in_batches(rank, states, CANDIDATES_AT_ONCE // max(query.count, self.settings.candidates) + 1)
 
     def save(self, store: Store) -> None:
+        """Writes the retriever, for `load_retriever` to read."""
         store.remove(MANIFEST)  # a save that is cut short must not leave old and new files looking whole
         self.counts.save(store)
         write_booster(store, "trees.json", self.trees)
@@ -230,6 +231,7 @@ class LearnedRetriever:
 
 
 def load_retriever(store: Store) -> LearnedRetriever:
+    """Reads a retriever that `save` wrote, in this release or an earlier one."""
     manifest, source = store.read_manifest(MANIFEST, FORMAT_VERSION), f"{store.location}/{MANIFEST}"
     arrays = store.read_arrays("titles.safetensors")
     vectors = arrays.pop("vectors")

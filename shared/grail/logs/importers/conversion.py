@@ -15,7 +15,7 @@ from grail.core.text import column_name
 from grail.logs import values
 from grail.logs.description import Description, Missing, Randomisation, Roles
 from grail.logs.formats.cells import EXACT
-from grail.logs.reading import PEOPLE_LABELS, PEOPLE_NUMBERS, load, unwanted_bookkeeping
+from grail.logs.reading import PEOPLE_LABELS, PEOPLE_NUMBERS, TABLES, load, unwanted_bookkeeping
 from grail.logs.tables import SUFFIXES, Table, csv_bytes
 
 Fate = Literal["read", "kept", "history", "dropped"]
@@ -35,7 +35,7 @@ EVENT_COLUMNS = ["person_id", "session", "step", "position", "item_id", "chosen"
 
 FORMAT_VERSION = 1
 DATA_SET_FILES = {
-    *(table + suffix for table in ("events", "people", "items") for suffix in SUFFIXES),
+    *(table + suffix for table in TABLES for suffix in SUFFIXES),
     *("dataset.toml", "import.json", "truth.csv"),
 }
 
@@ -246,7 +246,7 @@ def write(converted: Converted, out: str | Path) -> Summary:
 def replace_data_set(out: str | Path, files: Mapping[str, bytes]) -> None:
     folder = Store(out)
     # A table of an earlier data set would be read as part of this one.
-    folder.write_together(files, "events.csv", stale=_data_set_files(folder))
+    folder.write_together(files, "events.csv" if "events.csv" in files else "answers.csv", stale=_data_set_files(folder))
 
 
 def _data_set_files(folder: Store) -> list[str]:

@@ -267,7 +267,7 @@ def _distinct(table: Table, rows: list[Row], summary: Summary) -> list[Row]:
         first = seen.setdefault((row.person, row.session, row.step), row)
         if (first.choice, first.slate) != (row.choice, row.slate):
             problem = f"row {first.number} has another slate or choice for this session and step. Keep one."
-            table.refuse(pd.Series(True, [row.number]), "step_index", problem)
+            table.refuse_row(row.number, "step_index", problem)
         if first is not row:
             summary.add_rows("repeated", "dropped", "rows that repeat an earlier one", [row.number])
     return list(seen.values())
@@ -282,8 +282,7 @@ def _steps(table: Table, rows: list[Row], summary: Summary, keep_appended: bool)
             step = Step(row.person, row.session, number, video, (), place)
             known = steps.setdefault((row.person, row.session, number), step)
             if known.item != video:
-                table.refuse(
-                    pd.Series(True, [row.number]),
+                table.refuse_row(row.number,
                     "step_index",
                     f"video {number} of this session is '{video}' here, and '{known.item}' in {known.place}. "
                     "Make step_index, counted from 0, and the ids agree with watched_vids_json.",

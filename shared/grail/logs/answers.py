@@ -1,0 +1,320 @@
+"""Reading a data set's answers, long or wide, and writing answers as a data set."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import tomli_w
+
+from grail.core.answers import DESIGN, UNKNOWN, Answers, Question
+from grail.core.errors import InputError
+from grail.core.limits import MOST_ANSWER_COLUMNS, MOST_ANSWER_ROWS, MOST_SURVEY_QUESTIONS, SMALLEST_GROUP
+from grail.core.progress import track
+from grail.core.text import column_name
+from grail.logs import findings, reading, values
+from grail.logs.description import Description
+from grail.logs.findings import Finding, quoted
+from grail.logs.formats.cells import check_shape
+from grail.logs.questions import Column, Declared, declared_table, read_declared, read_question
+from grail.logs.reading import Data
+from grail.logs.tables import Table, csv_bytes
+
+KEYS = ["person_id", "question", "answer"]
+PLACEHOLDER = r"(?<![{$])\{([\w -]+)\}"
+DISPLAY_ORDER = r".*_do(?:_.*)?"  # the columns in which Qualtrics records its randomisation
+NEVER_SEEN = ("outcome_post", "weight", "propensity")
+COPIED = 0.9  # repeated rows that agree this often are copies, and not a question that was asked again
+
+
+@dataclass(frozen=True, eq=False)
+class AnswerSet(Answers):
+    """Answers that were read from a data set, with its description and what reading them turned up."""
+
+    description: Description = Description()  # noqa: RUF009  it is frozen
+    remarks: tuple[Finding, ...] = ()  # for the audit
+
+
+def load_answers(data: Data | Answers, scales: Sequence[Question] = ()) -> AnswerSet:
+    """Reads a folder, one table of answers as a file or a DataFrame, or a mapping.
+
+    A mapping holds `answers` and any of `questions`, `people` and `description`. `scales`, such as a model's
+    questions, serve for those that the data does not declare.
+    """
+    if isinstance(data, Answers):
+        return data if isinstance(data, AnswerSet) else _checked(data)
+    sources, name = reading.answer_sources(data)
+    tables, description = reading.read_tables(sources, ("answers", "questions", "people"))
+    table = tables["answers"]
+    declared = read_declared(tables["questions"]) if "questions" in tables else {}
+    _check_count(table, len(declared), MOST_SURVEY_QUESTIONS, "declared questions")
+    ids = values.ids(table, "person_id")
+    is_long = _is_long(table)
+    parts = _parts(table, description, declared, is_long)
+    known = {question.name: question for question in scales}
+    columns = _long_columns(table, declared) if is_long else _wide_columns(table, parts["questions"], declared)
+    questions, answered, left_out = _read_questions(table, columns, declared, known, description)
+
+    others = values.without_declared(table.only(["person_id", *parts["traits"], *parts["conditions"]]), description)
+    people, remarks = _people(tables.get("people"), others, parts["traits"], description)
+    categorical = [*description.our_names(description.roles.categorical), "arm"]
+    conditions = values.attributes(others, parts["conditions"], categorical)
+    # A condition is set by the study, so a 99 in it is no code for a missing answer.
+    remarks += findings.odd_categories("answers", conditions, categorical, ids)
+    if "arm" in people and "arm" not in conditions:
+        conditions["arm"] = people.pop("arm").reindex(ids).array
+    check_shape(table.name, len(answered), len(conditions.columns))
+    long = pd.concat([ids, _design(table, parts["design"]), conditions], axis="columns").loc[answered.index]
+    long = long.assign(question=answered["question"].array, answer=answered["answer"].array)
+
+    file = Path(table.name).name
+    questions, unfilled = _with_placeholders(questions, {*conditions, *people})
+    remarks += [
+        *findings.bookkeeping(tables.values()),
+        *_left_out(table, parts["unused"], left_out, description),
+        *unfilled,
+        *_off_the_scale(long, answered["is_off"].to_numpy(), file),
+        *_duplicates(long, file, is_long),
+    ]
+    answers = AnswerSet.of(long, questions, people, description.name or name)
+    return replace(answers, description=description, remarks=tuple(remarks))
+
+
+def answer_files(answers: Answers, payoff: np.ndarray | None = None) -> dict[str, bytes]:
+    """The files of a data set that reads back as these answers. `payoff` has a number for each row."""
+    table = answers.table() if payoff is None else answers.table().assign(payoff=payoff)
+    questions = list(answers.questions)
+    for place, question in enumerate(questions):
+        given = table["answer"][answers.question == place].dropna() if question.edges else ()
+        if not set(given) <= set(question.options):  # real numbers, which are put in bins again when read
+            questions[place] = replace(question, options=(), values=())
+    attributes = {**answers.people, **answers.conditions}
+    texts = {name: cells.dropna() for name, cells in attributes.items() if cells.dtype != float}
+    read = answers.description if isinstance(answers, AnswerSet) else Description()
+    before = [name for name in read.our_names(read.roles.before) if name in attributes]
+    description = {
+        "name": answers.name,
+        "synthetic": read.synthetic,
+        "roles": {"categorical": list(texts), "before": before},
+        "missing": {"real": [*attributes, "answer"]},  # their codes have been taken out already
+    }
+    files = {"answers.csv": table, "questions.csv": declared_table(questions)}
+    files |= {"people.csv": answers.people.reset_index()} if len(answers.people.columns) else {}
+    written = {name: csv_bytes(frame) for name, frame in files.items()}
+    return written | {"dataset.toml": tomli_w.dumps(description).encode()}
+
+
+def _checked(answers: Answers) -> AnswerSet:
+    long = answers.table().set_axis(pd.RangeIndex(1, len(answers) + 1))
+    is_off = long["answer"].notna().to_numpy() & (answers.option == UNKNOWN)
+    remarks = (*_off_the_scale(long, is_off, answers.name), *_duplicates(long, answers.name, is_long=True))
+    parts = (answers.name, answers.questions, answers.people, answers.rows, answers.conditions)
+    return AnswerSet(*parts, remarks=remarks)
+
+
+def _is_long(table: Table) -> bool:
+    absent = [name for name in ("question", "answer") if name not in table.cells]
+    if len(absent) == 1 and table.cells["person_id"].duplicated().any():
+        raise InputError(
+            f"{table.name} has no column '{absent[0]}', only: {', '.join(table.cells.columns)[:300]}. Rename "
+            f'one, or give its name in dataset.toml, under [columns], as {absent[0]} = "…".'
+        )
+    return not absent
+
+
+def _check_count(table: Table, count: int, most: int, what: str) -> None:
+    if count > most:
+        raise InputError(f"{table.name} has {count:,} {what}, and the limit is {most:,}. Leave some out.")
+
+
+def _parts(
+    table: Table, description: Description, declared: dict[str, Declared], is_long: bool
+) -> dict[str, list[str]]:
+    """The columns that give the `design`, `traits`, `conditions` and, if wide, `questions`, and the `unused`."""
+    rules, roles, cells = description.answers, description.roles, table.cells
+    traits, conditions = (set(description.our_names(names)) for names in (rules.traits, rules.conditions))
+    asked = set() if is_long else set(map(column_name, declared))
+    texts = "".join(one.question.text for one in declared.values())
+    conditions |= {"arm", *map(column_name, re.findall(PLACEHOLDER, texts))} - traits - asked
+    unused = {*NEVER_SEEN, "payoff"} - {*asked, *traits, *conditions, *description.our_names(roles.before)}
+    unused |= set(description.our_names(roles.after))
+    if "Qualtrics" in table.platforms:
+        unused |= set(filter(re.compile(DISPLAY_ORDER).fullmatch, cells)) - asked - conditions
+    # With one row for each person, a column called "group" is more likely an arm than who played together.
+    repeats = is_long or cells["person_id"].duplicated().mean() > 0.25
+    design = set(DESIGN if repeats else description.columns) & set(DESIGN) - asked - traits - conditions
+    rest = "conditions" if is_long else "questions"
+    named = {"unused": unused, "design": design, "traits": traits, "conditions": conditions}
+    parts: dict[str, list[str]] = {part: [] for part in (*named, "questions")}
+    for name in cells.columns.drop(KEYS if is_long else "person_id"):
+        parts[next((part for part, names in named.items() if name in names), rest)].append(name)
+    if repeats and not (is_long or parts["design"] or parts["conditions"]) and len(parts["questions"]) <= 3:
+        table.refuse(
+            cells["person_id"].duplicated(),
+            "person_id",
+            "{value} has several rows. If each row is one answer, name the columns question and answer, or give "
+            "their names in dataset.toml, under [columns]. Otherwise keep one row for each person, or add a step.",
+        )
+    _check_count(table, len(parts["conditions"]), MOST_ANSWER_COLUMNS, "conditions")
+    _check_count(table, len(parts["questions"]), MOST_SURVEY_QUESTIONS, "questions")
+    _check_count(table, len(cells) * (len(parts["questions"]) or 1), MOST_ANSWER_ROWS, "answers, with blanks")
+    return parts
+
+
+def _long_columns(table: Table, declared: dict[str, Declared]) -> dict[str, Column]:
+    if "question" in table.codes and not table.cells["question"].isin(declared).any():
+        table = table.as_codes("question") if table.codes["question"].isin(declared).any() else table
+    names = table.cells["question"]
+    table.check(names.isna(), "question", "the question has no name. Fill it in, or remove the row.")
+    _check_count(table, names.nunique(), MOST_SURVEY_QUESTIONS, "questions")
+    spelt = {column_name(name): name for name in declared}
+    names = names.map({one: one if one in declared else spelt.get(column_name(one), one) for one in names.unique()})
+    table = table.only(["person_id", "answer"])
+    parts = {name: table.part(rows) for name, rows in names.groupby(names).indices.items()}
+    return {name: Column(part, "answer", part.cells["person_id"]) for name, part in parts.items()}
+
+
+def _wide_columns(table: Table, names: list[str], declared: dict[str, Declared]) -> dict[str, Column]:
+    """By the question's name, which is spelt as the `questions` table or else the header has it."""
+    spelt = {**table.headings, **{column_name(name): name for name in declared}}
+    return {spelt.get(name, name): Column(table.only([name]), name, table.cells["person_id"]) for name in names}
+
+
+def _read_questions(
+    table: Table,
+    columns: dict[str, Column],
+    declared: dict[str, Declared],
+    known: dict[str, Question],
+    description: Description,
+) -> tuple[list[Question], pd.DataFrame, list[str]]:
+    """The questions, the `question`, `answer` and `is_off` of each row of the table, and those left out."""
+    questions, answered, left_out = [], [], []
+    everyone, ignored = table.cells["person_id"].nunique(), {*description.roles.ignore, *description.roles.after}
+    blank = table.only(["person_id"]).part(np.arange(0))
+    names = [name for name in declared | columns if column_name(name) not in ignored]
+    for name in track(names, "Reading questions"):
+        column = columns.get(name) or Column(blank, "person_id", blank.cells["person_id"])
+        given = declared.get(name) or Declared(Question(name, (), text=table.wording.get(column.name, "")))
+        if name in known and not (given.question.options or given.ends):
+            given = Declared(known[name])
+        question, answers, is_off = read_question(given, column, description.missing, everyone)
+        if question is None:
+            left_out += [name] * (name in columns)
+            continue
+        if column_name(name) in description.roles.categorical and not question.edges:
+            question = replace(question, values=())
+        questions.append(question)
+        answered.append(pd.DataFrame({"question": name, "answer": answers, "is_off": is_off}))
+    if not any(map(len, answered)):
+        raise InputError(
+            f"{table.name} has no closed question: its answers are all blank, or free text. Give each question "
+            "its options, or its min and max, in a questions table."
+        )
+    return questions, pd.concat(answered), left_out
+
+
+def _design(table: Table, names: list[str]) -> pd.DataFrame:
+    """`group`, `round` and `step`, but for any that is blank throughout."""
+    design = pd.DataFrame(index=table.cells.index)
+    for name in sorted(names):  # the group comes first
+        cells = values.optional_ids(table, name) if name == "group" else values.numbers(table, name)
+        cells = cells.mask(cells == "NA") if name == "group" and table.unquoted else cells
+        if cells.isna().all():
+            continue
+        if name != "group":
+            alone = design["group"].isna() if name == "round" and "group" in design else False
+            table.check(cells.isna() & np.logical_not(alone), name, f"found {{value}}. Give each row its {name}.")
+            cells = cells.astype("int64") if ((cells % 1 == 0) & (cells.abs() < 2**53)).all() else cells
+        design[name] = cells
+    return design
+
+
+def _people(
+    listed: Table | None, table: Table, traits: list[str], description: Description
+) -> tuple[pd.DataFrame, list[Finding]]:
+    """The traits of the `people` table, joined to those that stand among the answers."""
+    ids, remarks = table.cells["person_id"], []
+    categorical = [*description.our_names(description.roles.categorical), *reading.PEOPLE_LABELS]
+    people = reading.read_people(listed, description)
+    hidden = {*NEVER_SEEN, *description.our_names(description.roles.after)}
+    people = people.drop(columns=hidden - set(description.our_names(description.answers.traits)), errors="ignore")
+    if listed is not None:
+        _check_count(listed, len(people.columns), MOST_ANSWER_COLUMNS, "traits")
+        values.refuse_undeclared("people", listed, people, description)
+        remarks += findings.unlisted("people", reading.unlisted_ids(people.index, table), "answers")
+    own = values.attributes(table, traits, categorical)
+    values.refuse_undeclared("people", table, own, description)
+    people = people.reindex(pd.Index(ids.unique(), name="person_id"))
+    for name, cells in own.items():
+        if name in people:
+            raise InputError(f"'{name}' is a trait in both {table.name} and the people table. Keep one.")
+        problem = "{value} differs from this person's earlier row. Correct it, or make the column a condition."
+        table.check(cells.notna() & (cells != cells.groupby(ids).transform("first")), name, problem)
+    people = people.join(own.groupby(ids).first())
+    remarks += findings.similar_values("person_id", people.index, ())
+    return people, [*remarks, *findings.odd_categories("people", people, categorical, people.index)]
+
+
+def _with_placeholders(questions: list[Question], columns: set[str]) -> tuple[list[Question], list[Finding]]:
+    """The questions with each {name} spelt as its column is, and a warning of names that no column has."""
+
+    def respelt(found: re.Match[str]) -> str:
+        return f"{{{column_name(found[1])}}}" if column_name(found[1]) in columns else found[0]
+
+    questions = [replace(question, text=re.sub(PLACEHOLDER, respelt, question.text)) for question in questions]
+    unknown = {name for question in questions for name in re.findall(PLACEHOLDER, question.text)} - columns
+    message = f"The questions' texts name {quoted(sorted(unknown))} in braces, which is no condition or trait."
+    return questions, [Finding("unknown_placeholder", "warning", message)] if unknown else []
+
+
+def _left_out(table: Table, unused: list[str], questions: list[str], description: Description) -> Iterator[Finding]:
+    if unused := [name for name in unused if name not in description.our_names(description.roles.after)]:
+        yield Finding(
+            "unused_columns",
+            "note",
+            f"No model sees {quoted(unused)}: a payoff follows from the answers, and weights and display orders "
+            "are not used. If one was set beforehand, list it in dataset.toml, under [answers], as conditions.",
+        )
+    if questions:
+        yield Finding(
+            "open_questions",
+            "warning",
+            f"Left out, since the answers are free text or all blank: {quoted(questions)}. To keep a closed "
+            "question, list its options in a questions table.",
+        )
+
+
+def _off_the_scale(long: pd.DataFrame, is_off: np.ndarray, file: str) -> Iterator[Finding]:
+    if len(off := long[is_off].sort_index(kind="stable")):
+        holders = off.groupby("answer")["person_id"].nunique()
+        example = f", such as {holders.idxmax()[:60]!r}" if (holders >= SMALLEST_GROUP).any() else ""
+        yield Finding(
+            "off_the_scale",
+            "error",
+            f"{len(off):,} of the answers are off their question's scale{example}. The first is in {file}, row "
+            f"{off.index[0]}. They answer {quoted(off['question'].unique())}, and count as unknown. Correct them "
+            "or the questions table. If they stand for no answer, list them in dataset.toml, under [missing], "
+            "as codes.",
+        )
+
+
+def _duplicates(long: pd.DataFrame, file: str, is_long: bool) -> Iterator[Finding]:
+    """A copy would be counted twice, and a model could predict an answer from it."""
+    given = long[long["answer"].notna()].sort_index(kind="stable")
+    given = given[given.duplicated(["person_id", "question"], keep=False)]
+    repeated = given.duplicated(given.columns.drop("answer"))
+    if not repeated.any():
+        return
+    are_copies = given.duplicated().sum() >= COPIED * repeated.sum()
+    # Without an order, a long table may hold a question that was asked twice under the same conditions.
+    is_error = are_copies or not is_long or "step" in long or "round" in long
+    rows = given.index[repeated].unique()
+    yield Finding(
+        "duplicate_rows",
+        "error" if is_error else "warning",
+        f"{len(rows):,} of the rows repeat an earlier row's person, question and conditions, "
+        f"{'and its answer' if are_copies else 'some with another answer'}. The first is in {file}, row {rows[0]}. "
+        "Remove them or, if the question was asked again, tell the rows apart in a step column.",
+    )
