@@ -8,6 +8,7 @@ from .games import play_game as play_game
 from .games import sample_size as sample_size
 from .logs import audit as audit
 from .logs import import_example as import_example
+from .logs import import_example_survey as import_example_survey
 from .logs import import_prepared as import_prepared
 from .logs import import_sessions as import_sessions
 from .logs import import_wide as import_wide

@@ -6,11 +6,15 @@ from typing import Literal
 
 import tomli_w
 
+from grail.core.answers import Answers
 from grail.core.errors import InputError
 from grail.core.lock import locked_file, locks_out
 from grail.core.store import Store
+from grail.examples.survey import example_survey
 from grail.examples.world import example_world
 from grail.logs import audit as checks
+from grail.logs.answer_audit import audit_answers
+from grail.logs.answers import load_answers
 from grail.logs.drafting.draft import Draft, draft
 from grail.logs.importers import prepared, sessions, wide
 from grail.logs.importers.conversion import (
@@ -24,10 +28,6 @@ from grail.logs.importers.conversion import (
 from grail.logs.importers.sessions import Repeats
 from grail.logs.importers.wide import Options
 from grail.logs.reading import Data, find_description, holds, load
-from grail.core.answers import Answers
-from grail.logs.answers import load_answers
-from grail.logs.answer_audit import audit_answers
-from grail.examples.survey import example_survey
 from grail.logs.tables import TableSource, check_free, csv_bytes
 
 
@@ -51,7 +51,9 @@ def audit(data: Data | Answers) -> checks.Audit:
     if "answers" not in held and not isinstance(data, Answers):
         return checks.audit(load(data))
     found = audit_answers(load_answers(data))
-    return found if "events" not in held or isinstance(data, Answers) else checks.audit(load(data)).joined(found)
+    return (
+        found if "events" not in held or isinstance(data, Answers) else checks.audit(load(data)).joined(found)
+    )
 
 
 @locks_out

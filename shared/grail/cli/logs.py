@@ -87,7 +87,8 @@ def example_survey(
     out: OutFolder,
     people: Annotated[int, typer.Option(help="How many people to make up.")] = 1000,
     pilot: Annotated[
-        int | None, typer.Option(help="Write other people, yet to answer, and the export of a pilot of this many.")
+        int | None,
+        typer.Option(help="Write other people, yet to answer, and the export of a pilot of this many."),
     ] = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
@@ -97,7 +98,10 @@ def example_survey(
     if pilot is None:
         print(f"Wrote a synthetic survey of {people:,} people to {out}")
     else:
-        print(f"Wrote {people:,} synthetic people to {out}/everyone, and the answers of {pilot:,} to {out}/pilot")
+        print(
+            f"Wrote {people:,} synthetic people to {out}/everyone, and the answers of {pilot:,} to "
+            f"{out}/pilot"
+        )
 
 
 @sources.command()

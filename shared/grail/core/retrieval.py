@@ -40,6 +40,7 @@ class Ranking(Arrays):
 
 class Retriever(Protocol):
     """Whatever ranks a catalogue's items for people: a fitted model, a baseline or a user's recommender."""
+
     def retrieve(self, states: States, query: Query) -> Ranking:
         """The same for a state whatever else is in the batch."""
         ...

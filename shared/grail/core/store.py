@@ -39,6 +39,7 @@ def array_bytes(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 class Store:
     """A folder on this machine, or an s3:// prefix, that holds a model or results."""
+
     def __init__(self, location: str | Path) -> None:
         self.location = str(location)
         if self.location.startswith("s3://"):

@@ -1,6 +1,6 @@
 """A synthetic survey about a town's buses, whose true answer probabilities are known.
 
-Two hidden attitudes, which the traits partly explain, correlate the answers. One question is framed at random.
+Two hidden attitudes, which the traits partly explain, correlate the answers. One is framed at random.
 """
 
 import json
@@ -66,7 +66,9 @@ ITEMS = {
     "bus_lanes": Item("The town needs more bus lanes. Do you agree?", AGREEMENT, (2.0, 0.3)),
     "parking": Item("Parking in the centre should be free. Do you agree?", AGREEMENT, (-1.7, 0)),
     "car_free": Item("Should the high street be closed to cars?", "No|Yes", (1.6, 0.4), unsure=0.08),
-    "council_trust": Item("From 0 to 10, how far do you trust the council?", "0|1|2|3|4|5|6|7|8|9|10", (0, 2.0)),
+    "council_trust": Item(
+        "From 0 to 10, how far do you trust the council?", "0|1|2|3|4|5|6|7|8|9|10", (0, 2.0)
+    ),
     "well_spent": Item("The council spends its money well. Do you agree?", AGREEMENT, (0.2, 1.8), unsure=0.1),
     "listens": Item("Does the council listen to people like you?", "No|Yes", (0, 1.7)),
     "voted": Item("Did you vote in the last local election?", "No|Yes", (0.3, 1.0)),
@@ -76,8 +78,8 @@ ITEMS = {
         ((-1.1, 0.2), (1.3, 0.3), (0.3, 0.5), (-0.3, -1.2)),
     ),
     "levy": Item(
-        "A {frame} of 5 euros a month on each household would pay for more buses. From 1, firmly against, to 7, "
-        "firmly for, where do you stand?",
+        "A {frame} of 5 euros a month on each household would pay for more buses. From 1, firmly against, "
+        "to 7, firmly for, where do you stand?",
         "1|2|3|4|5|6|7",
         (1.4, 1.1),
     ),
@@ -97,7 +99,9 @@ class Survey:
     def data(self) -> dict[str, Any]:
         """The tables, as every function of `grail.api` takes them."""
         description = {"name": "Example survey", "synthetic": True}
-        return {name: getattr(self, name) for name in ("answers", "questions", "people")} | {"description": description}
+        return {name: getattr(self, name) for name in ("answers", "questions", "people")} | {
+            "description": description
+        }
 
     def files(self, *, blank: bool = False) -> dict[str, bytes]:
         """The survey as a data set with its truth or, if `blank`, as people who are yet to answer."""
@@ -120,15 +124,19 @@ class Survey:
             "Finished": True,
             "ResponseId": [f"R_{key:016x}" for key in id_keys(people.index)],
         }
-        table = pd.DataFrame(own, people.index).join([people, frames.reindex(people.index), wide[list(ITEMS)]])
+        table = pd.DataFrame(own, people.index).join(
+            [people, frames.reindex(people.index), wide[list(ITEMS)]]
+        )
         table = table.reset_index()[[*own, "person_id", *people, "frame", *ITEMS]].astype("str")
         wording = [ITEMS[name].text if name in ITEMS else name for name in table]
-        headings = pd.DataFrame([wording, [json.dumps({"ImportId": name}) for name in table]], columns=table.columns)
+        headings = pd.DataFrame(
+            [wording, [json.dumps({"ImportId": name}) for name in table]], columns=table.columns
+        )
         return csv_bytes(pd.concat([headings, table]))
 
 
 def example_survey(seed: int = 0, people: int = 1000, *, prefix: str = "s") -> Survey:
-    """Each person answers every question once. Another `seed` or `prefix` gives other people, with other ids."""
+    """Each person answers every question once. Another `seed` or `prefix` gives other people and ids."""
     ids = pd.Index([f"{prefix}{seed}-{number:05d}" for number in range(people)], name="person_id")
 
     def draws(purpose: str) -> np.ndarray:

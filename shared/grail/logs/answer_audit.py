@@ -1,8 +1,8 @@
 """The audit of answers: traits and conditions that give an answer away, and patterns that need a second look.
 
 A column is tested by sorting each question's rows by it. Neighbours from different people then share their
-answer far more often than chance would have it only if the column tells that answer. Nothing is fitted, so the
-test reads categories, numbers, outliers and blanks alike, and costs one sort.
+answer far more often than chance would have it only if the column tells that answer. Nothing is fitted, so
+the test reads categories, numbers, outliers and blanks alike, and costs one sort.
 """
 
 from collections.abc import Iterator
@@ -37,15 +37,21 @@ def _amount(answers: AnswerSet) -> Iterator[Finding]:
     known = answers.rows.iloc[answers.known]
     people = known["person"].nunique()
     if not people:
-        yield Finding("no_answers", "note", "Every answer is blank, so they can be predicted but not learned.")
+        yield Finding(
+            "no_answers", "note", "Every answer is blank, so they can be predicted but not learned."
+        )
         return
     if people < ENOUGH_PEOPLE:
         message = f"Only {people:,} people answered. Expect wide intervals below {ENOUGH_PEOPLE}."
         yield Finding("little_data", "warning", message)
     if blank := int(answers.rows["answer"].isna().sum()):
-        yield Finding("blank_answers", "note", f"{blank:,} of {len(answers):,} answers are blank, and not scored.")
+        yield Finding(
+            "blank_answers", "note", f"{blank:,} of {len(answers):,} answers are blank, and not scored."
+        )
     if undeclared := [question.name for question in answers.questions if not question.declared]:
-        message = f"The scale is taken from the answers for {quoted(undeclared)}. A questions table can declare it."
+        message = (
+            f"The scale is taken from the answers for {quoted(undeclared)}. A questions table can declare it."
+        )
         yield Finding("undeclared_scales", "note", message)
     if binned := [question.name for question in answers.questions if question.edges]:
         message = f"Modelled in bins, since the numbers are many or not whole: {quoted(binned)}."
@@ -90,7 +96,8 @@ def _leaks(answers: AnswerSet) -> Iterator[Finding]:
             )
             message = (
                 f"'{name}' {'gives' if severity == 'error' else 'may give'} away the answer to "
-                f"{quoted([answers.questions[place].name for place in worst])}: {evidence}. {REMEDY['column']}"
+                f"{quoted([answers.questions[place].name for place in worst])}: {evidence}. "
+                f"{REMEDY['column']}"
             )
             yield Finding("answer_leak", severity, message, name)
 
@@ -101,10 +108,14 @@ class NeighbourTest:
     def __init__(self, answers: AnswerSet, rows: np.ndarray, alarm: float) -> None:
         self.question, self.option, self.alarm = answers.question[rows], answers.option[rows], alarm
         self.cluster, self.count = answers.clusters[answers.person[rows]], len(answers.questions)
-        self.is_first = ~pd.DataFrame({"question": self.question, "cluster": self.cluster}).duplicated().to_numpy()
+        self.is_first = (
+            ~pd.DataFrame({"question": self.question, "cluster": self.cluster}).duplicated().to_numpy()
+        )
 
-    def gain(self, by: np.ndarray, target: np.ndarray, kept: np.ndarray, cell: np.ndarray | None = None) -> np.ndarray:
-        """[questions] the share of disagreements in `target` that sorting `by` removes. Zero if it may be chance."""
+    def gain(
+        self, by: np.ndarray, target: np.ndarray, kept: np.ndarray, cell: np.ndarray | None = None
+    ) -> np.ndarray:
+        """[questions] the share of disagreements in `target` that sorting `by` removes, if beyond chance."""
         rows = np.flatnonzero(kept)
         block = self.question if cell is None else self.question * (cell.max() + 1) + cell
         rate, pairs = self._disagreement(rows, block, by, target)
@@ -117,12 +128,14 @@ class NeighbourTest:
     def _disagreement(
         self, rows: np.ndarray, block: np.ndarray, by: np.ndarray, target: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """[questions] twice: how often neighbours in a block differ in `target`, and how many pairs there are."""
+        """[questions] twice: how often neighbours in a block differ in `target`, and the number of pairs."""
         order = rows[np.argsort(block[rows] * (by.max() + 2) + by[rows], kind="stable")]
         is_pair = (np.diff(block[order]) == 0) & (np.diff(self.cluster[order]) != 0)
         question = self.question[order[1:]][is_pair]
         pairs = np.bincount(question, minlength=self.count)
-        return np.bincount(question, np.diff(target[order])[is_pair] != 0, self.count) / pairs.clip(min=1), pairs
+        return np.bincount(question, np.diff(target[order])[is_pair] != 0, self.count) / pairs.clip(
+            min=1
+        ), pairs
 
 
 def _sample(answers: AnswerSet) -> np.ndarray:
@@ -148,8 +161,8 @@ def _straight_lining(answers: AnswerSet) -> Iterator[Finding]:
         yield Finding(
             "straight_lining",
             "warning" if is_straight.mean() >= MANY_STRAIGHT else "note",
-            f"{is_straight.sum():,} of {len(is_straight):,} people gave one and the same answer to every question "
-            "on a scale. They may not have read the questions, or may mean it. They are kept.",
+            f"{is_straight.sum():,} of {len(is_straight):,} people gave one and the same answer to every "
+            "question on a scale. They may not have read the questions, or may mean it. They are kept.",
         )
 
 
@@ -167,7 +180,7 @@ def _copied_people(answers: AnswerSet) -> Iterator[Finding]:
     is_unlikely = (patterns["surprise"] > 4 * np.log(len(patterns)) + 10) & (patterns["option"] > 2)
     if copies := int(patterns["key"][is_unlikely].duplicated().sum()):
         message = (
-            f"{copies:,} of the people gave exactly another's answers, far beyond chance. If one response was "
-            "recorded under two ids, remove one."
+            f"{copies:,} of the people gave exactly another's answers, far beyond chance. If one response "
+            "was recorded under two ids, remove one."
         )
         yield Finding("duplicate_people", "warning", message)

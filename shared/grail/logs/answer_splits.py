@@ -26,7 +26,9 @@ class AnswerFolds:
     cluster: np.ndarray | None  # [N] rows that share one never train for each other. None: people may.
 
     @classmethod
-    def of(cls, answers: Answers, hold_out: str = "people", count: int = DEFAULT_FOLDS, seed: int = 0) -> Self:
+    def of(
+        cls, answers: Answers, hold_out: str = "people", count: int = DEFAULT_FOLDS, seed: int = 0
+    ) -> Self:
         """`hold_out` is one of `by`. With values, as in `country=Spain,Italy`, those are the only fold."""
         if count < 2:
             raise InputError("Give --folds a number from 2 upwards.")
@@ -47,7 +49,9 @@ class AnswerFolds:
         is_between = pd.Series(level).groupby(answers.person).nunique().max() == 1
         folds = cls(by, count, np.append(fold, UNTESTED)[level], cluster if is_between else None)
         if not all(folds.training(each)[answers.known].any() for each in range(count)):
-            raise InputError(f"Holding out '{hold_out}' leaves no answer to train on, once groups are kept whole.")
+            raise InputError(
+                f"Holding out '{hold_out}' leaves no answer to train on, once groups are kept whole."
+            )
         return folds
 
     def tested(self, fold: int) -> np.ndarray:
@@ -61,7 +65,9 @@ class AnswerFolds:
 
     def describe(self) -> SplitRecord:
         what = self.by.capitalize() if self.by in ("people", *SINGULAR) else f"The values of '{self.by}'"
-        description = f"{what} were split into {self.count} folds, and each was scored by models fitted to the others."
+        description = (
+            f"{what} were split into {self.count} folds, and each was scored by models fitted to the others."
+        )
         if self.count == 1:
             description = f"{what} that you named were scored by models fitted to the others."
         if self.cluster is None:
@@ -70,14 +76,14 @@ class AnswerFolds:
 
 
 def _cluster_folds(answers: Answers, count: int, seed: int) -> np.ndarray:
-    """The fold of the first person of each cluster. Those who answered are dealt first, so that none is empty."""
+    """The fold of each cluster's first person. Those who answered are dealt first, so no fold is empty."""
     firsts = np.unique(answers.clusters)
     is_blank = ~np.isin(firsts, answers.clusters[answers.person[answers.known]])
     if (answered := int((~is_blank).sum())) < count:
         what = "separate groups" if "group" in answers.rows else "people"
         raise InputError(
-            f"Cannot split {answered:,} {what} with answers into {count} folds. Give --folds a number from 2 up "
-            f"to the number of {what}."
+            f"Cannot split {answered:,} {what} with answers into {count} folds. Give --folds a number from 2 "
+            f"up to the number of {what}."
         )
     folds = np.full(len(answers.people), UNTESTED)
     folds[firsts] = assign_folds(answers.people.index[firsts], count, seed, pd.DataFrame({"blank": is_blank}))
@@ -106,7 +112,9 @@ def _levels(answers: Answers, by: str) -> pd.Series:
 
 def _named_fold(levels: pd.Index, is_answered: np.ndarray, wanted: str, by: str) -> np.ndarray:
     known = set(levels[is_answered])
-    names = [as_spelt_in(known, name.strip()) for name in ([wanted] if wanted in known else wanted.split(","))]
+    names = [
+        as_spelt_in(known, name.strip()) for name in ([wanted] if wanted in known else wanted.split(","))
+    ]
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"No answer has '{unknown[0]}' for '{by}'. Check the value that is to be held out.")
     return np.where(levels.isin(names), 0, UNTESTED)

@@ -54,10 +54,14 @@ def load_answers(data: Data | Answers, scales: Sequence[Question] = ()) -> Answe
     is_long = _is_long(table)
     parts = _parts(table, description, declared, is_long)
     known = {question.name: question for question in scales}
-    columns = _long_columns(table, declared) if is_long else _wide_columns(table, parts["questions"], declared)
+    columns = (
+        _long_columns(table, declared) if is_long else _wide_columns(table, parts["questions"], declared)
+    )
     questions, answered, left_out = _read_questions(table, columns, declared, known, description)
 
-    others = values.without_declared(table.only(["person_id", *parts["traits"], *parts["conditions"]]), description)
+    others = values.without_declared(
+        table.only(["person_id", *parts["traits"], *parts["conditions"]]), description
+    )
     people, remarks = _people(tables.get("people"), others, parts["traits"], description)
     categorical = [*description.our_names(description.roles.categorical), "arm"]
     conditions = values.attributes(others, parts["conditions"], categorical)
@@ -132,7 +136,7 @@ def _check_count(table: Table, count: int, most: int, what: str) -> None:
 def _parts(
     table: Table, description: Description, declared: dict[str, Declared], is_long: bool
 ) -> dict[str, list[str]]:
-    """The columns that give the `design`, `traits`, `conditions` and, if wide, `questions`, and the `unused`."""
+    """The columns by their part: `design`, `traits`, `conditions`, `questions` (if wide) or `unused`."""
     rules, roles, cells = description.answers, description.roles, table.cells
     traits, conditions = (set(description.our_names(names)) for names in (rules.traits, rules.conditions))
     asked = set() if is_long else set(map(column_name, declared))
@@ -154,8 +158,9 @@ def _parts(
         table.refuse(
             cells["person_id"].duplicated(),
             "person_id",
-            "{value} has several rows. If each row is one answer, name the columns question and answer, or give "
-            "their names in dataset.toml, under [columns]. Otherwise keep one row for each person, or add a step.",
+            "{value} has several rows. If each row is one answer, name the columns question and answer, or "
+            "give their names in dataset.toml, under [columns]. Otherwise keep one row for each person, or "
+            "add a step.",
         )
     _check_count(table, len(parts["conditions"]), MOST_ANSWER_COLUMNS, "conditions")
     _check_count(table, len(parts["questions"]), MOST_SURVEY_QUESTIONS, "questions")
@@ -170,7 +175,9 @@ def _long_columns(table: Table, declared: dict[str, Declared]) -> dict[str, Colu
     table.check(names.isna(), "question", "the question has no name. Fill it in, or remove the row.")
     _check_count(table, names.nunique(), MOST_SURVEY_QUESTIONS, "questions")
     spelt = {column_name(name): name for name in declared}
-    names = names.map({one: one if one in declared else spelt.get(column_name(one), one) for one in names.unique()})
+    names = names.map(
+        {one: one if one in declared else spelt.get(column_name(one), one) for one in names.unique()}
+    )
     table = table.only(["person_id", "answer"])
     parts = {name: table.part(rows) for name, rows in names.groupby(names).indices.items()}
     return {name: Column(part, "answer", part.cells["person_id"]) for name, part in parts.items()}
@@ -179,7 +186,9 @@ def _long_columns(table: Table, declared: dict[str, Declared]) -> dict[str, Colu
 def _wide_columns(table: Table, names: list[str], declared: dict[str, Declared]) -> dict[str, Column]:
     """By the question's name, which is spelt as the `questions` table or else the header has it."""
     spelt = {**table.headings, **{column_name(name): name for name in declared}}
-    return {spelt.get(name, name): Column(table.only([name]), name, table.cells["person_id"]) for name in names}
+    return {
+        spelt.get(name, name): Column(table.only([name]), name, table.cells["person_id"]) for name in names
+    }
 
 
 def _read_questions(
@@ -191,7 +200,10 @@ def _read_questions(
 ) -> tuple[list[Question], pd.DataFrame, list[str]]:
     """The questions, the `question`, `answer` and `is_off` of each row of the table, and those left out."""
     questions, answered, left_out = [], [], []
-    everyone, ignored = table.cells["person_id"].nunique(), {*description.roles.ignore, *description.roles.after}
+    everyone, ignored = (
+        table.cells["person_id"].nunique(),
+        {*description.roles.ignore, *description.roles.after},
+    )
     blank = table.only(["person_id"]).part(np.arange(0))
     names = [name for name in declared | columns if column_name(name) not in ignored]
     for name in track(names, "Reading questions"):
@@ -209,8 +221,8 @@ def _read_questions(
         answered.append(pd.DataFrame({"question": name, "answer": answers, "is_off": is_off}))
     if not any(map(len, answered)):
         raise InputError(
-            f"{table.name} has no closed question: its answers are all blank, or free text. Give each question "
-            "its options, or its min and max, in a questions table."
+            f"{table.name} has no closed question: its answers are all blank, or free text. Give each "
+            "question its options, or its min and max, in a questions table."
         )
     return questions, pd.concat(answered), left_out
 
@@ -225,7 +237,9 @@ def _design(table: Table, names: list[str]) -> pd.DataFrame:
             continue
         if name != "group":
             alone = design["group"].isna() if name == "round" and "group" in design else False
-            table.check(cells.isna() & np.logical_not(alone), name, f"found {{value}}. Give each row its {name}.")
+            table.check(
+                cells.isna() & np.logical_not(alone), name, f"found {{value}}. Give each row its {name}."
+            )
             cells = cells.astype("int64") if ((cells % 1 == 0) & (cells.abs() < 2**53)).all() else cells
         design[name] = cells
     return design
@@ -239,7 +253,9 @@ def _people(
     categorical = [*description.our_names(description.roles.categorical), *reading.PEOPLE_LABELS]
     people = reading.read_people(listed, description)
     hidden = {*NEVER_SEEN, *description.our_names(description.roles.after)}
-    people = people.drop(columns=hidden - set(description.our_names(description.answers.traits)), errors="ignore")
+    people = people.drop(
+        columns=hidden - set(description.our_names(description.answers.traits)), errors="ignore"
+    )
     if listed is not None:
         _check_count(listed, len(people.columns), MOST_ANSWER_COLUMNS, "traits")
         values.refuse_undeclared("people", listed, people, description)
@@ -250,7 +266,9 @@ def _people(
     for name, cells in own.items():
         if name in people:
             raise InputError(f"'{name}' is a trait in both {table.name} and the people table. Keep one.")
-        problem = "{value} differs from this person's earlier row. Correct it, or make the column a condition."
+        problem = (
+            "{value} differs from this person's earlier row. Correct it, or make the column a condition."
+        )
         table.check(cells.notna() & (cells != cells.groupby(ids).transform("first")), name, problem)
     people = people.join(own.groupby(ids).first())
     remarks += findings.similar_values("person_id", people.index, ())
@@ -263,19 +281,26 @@ def _with_placeholders(questions: list[Question], columns: set[str]) -> tuple[li
     def respelt(found: re.Match[str]) -> str:
         return f"{{{column_name(found[1])}}}" if column_name(found[1]) in columns else found[0]
 
-    questions = [replace(question, text=re.sub(PLACEHOLDER, respelt, question.text)) for question in questions]
+    questions = [
+        replace(question, text=re.sub(PLACEHOLDER, respelt, question.text)) for question in questions
+    ]
     unknown = {name for question in questions for name in re.findall(PLACEHOLDER, question.text)} - columns
-    message = f"The questions' texts name {quoted(sorted(unknown))} in braces, which is no condition or trait."
+    message = (
+        f"The questions' texts name {quoted(sorted(unknown))} in braces, which is no condition or trait."
+    )
     return questions, [Finding("unknown_placeholder", "warning", message)] if unknown else []
 
 
-def _left_out(table: Table, unused: list[str], questions: list[str], description: Description) -> Iterator[Finding]:
+def _left_out(
+    table: Table, unused: list[str], questions: list[str], description: Description
+) -> Iterator[Finding]:
     if unused := [name for name in unused if name not in description.our_names(description.roles.after)]:
         yield Finding(
             "unused_columns",
             "note",
-            f"No model sees {quoted(unused)}: a payoff follows from the answers, and weights and display orders "
-            "are not used. If one was set beforehand, list it in dataset.toml, under [answers], as conditions.",
+            f"No model sees {quoted(unused)}: a payoff follows from the answers, and weights and display "
+            "orders are not used. If one was set beforehand, list it in dataset.toml, under [answers], as "
+            "conditions.",
         )
     if questions:
         yield Finding(
@@ -293,10 +318,10 @@ def _off_the_scale(long: pd.DataFrame, is_off: np.ndarray, file: str) -> Iterato
         yield Finding(
             "off_the_scale",
             "error",
-            f"{len(off):,} of the answers are off their question's scale{example}. The first is in {file}, row "
-            f"{off.index[0]}. They answer {quoted(off['question'].unique())}, and count as unknown. Correct them "
-            "or the questions table. If they stand for no answer, list them in dataset.toml, under [missing], "
-            "as codes.",
+            f"{len(off):,} of the answers are off their question's scale{example}. The first is in {file}, "
+            f"row {off.index[0]}. They answer {quoted(off['question'].unique())}, and count as unknown. "
+            "Correct them or the questions table. If they stand for no answer, list them in dataset.toml, "
+            "under [missing], as codes.",
         )
 
 
@@ -315,6 +340,6 @@ def _duplicates(long: pd.DataFrame, file: str, is_long: bool) -> Iterator[Findin
         "duplicate_rows",
         "error" if is_error else "warning",
         f"{len(rows):,} of the rows repeat an earlier row's person, question and conditions, "
-        f"{'and its answer' if are_copies else 'some with another answer'}. The first is in {file}, row {rows[0]}. "
-        "Remove them or, if the question was asked again, tell the rows apart in a step column.",
+        f"{'and its answer' if are_copies else 'some with another answer'}. The first is in {file}, row "
+        f"{rows[0]}. Remove them or, if the question was asked again, tell the rows apart in a step column.",
     )

@@ -48,7 +48,9 @@ class Audit(DisplayedRecord):
 
     def joined(self, answers: "Audit") -> "Audit":
         """This audit of a log, with that of the answers beside it."""
-        found = sorted(dict.fromkeys((*self.findings, *answers.findings)), key=lambda one: SEVERITIES.index(one.severity))
+        found = sorted(
+            dict.fromkeys((*self.findings, *answers.findings)), key=lambda one: SEVERITIES.index(one.severity)
+        )
         return Audit(max(self.people, answers.people), self.slates, tuple(found), answers.answers)
 
     def enforce(self, override: bool) -> AuditRecord:
@@ -65,7 +67,9 @@ class Audit(DisplayedRecord):
 
     def to_dict(self) -> AuditRecord:
         """The audit as plain values, as `grail audit --json` prints it."""
-        record = AuditRecord(people=self.people, slates=self.slates, findings=[f.record for f in self.findings])
+        record = AuditRecord(
+            people=self.people, slates=self.slates, findings=[f.record for f in self.findings]
+        )
         return record if self.answers is None else {**record, "answers": self.answers}
 
 

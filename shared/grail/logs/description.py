@@ -69,7 +69,9 @@ class Description(Settings):
     name: str | None = None
     synthetic: bool = False
     files: Files = Files()
-    columns: dict[Literal[Column, "question", "answer", "group", "round"], str] = pydantic.Field(default_factory=dict)
+    columns: dict[Literal[Column, "question", "answer", "group", "round"], str] = pydantic.Field(
+        default_factory=dict
+    )
     roles: Roles = Roles()
     missing: Missing = Missing()
     outcome: Scale = Scale()

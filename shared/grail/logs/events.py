@@ -1,7 +1,7 @@
 """Sorting the rows of an events table into slates, and the slates into each person's actions."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -111,8 +111,6 @@ def available_rows(table: Table) -> Table:
             table.check(chosen & ~offered, column, problem)
             table = table.only(list(table.cells.columns.drop(column))).part(offered)
     return table
-
-
 
 
 def _read_rows(table: Table, people: pd.Index, items: pd.Index, rules: EventRules) -> Rows:

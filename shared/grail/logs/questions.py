@@ -24,7 +24,7 @@ FEWEST_PEOPLE = 10  # among fewer, answers that all differ are no sign of free t
 
 @dataclass(frozen=True)
 class Declared:
-    """What is known of a question before its answers are read. With no options or ends, they give its scale."""
+    """What is known of a question beforehand. With no options or ends, its answers give its scale."""
 
     question: Question
     ends: tuple[float, float] | None = None  # min and max. Any options then stand beside these numbers.
@@ -51,7 +51,9 @@ class Column:
 def read_declared(table: Table) -> dict[str, Declared]:
     """The `questions` table, by question."""
     cells = table.cells.reindex(columns=["question", "text", "study", "options", "values"]).astype("str")
-    table.check(cells["question"].isna(), "question", "the question has no name. Fill it in, or remove the row.")
+    table.check(
+        cells["question"].isna(), "question", "the question has no name. Fill it in, or remove the row."
+    )
     table.check(cells["question"].duplicated(), "question", "{value} is listed twice. Keep one row for each.")
     problem = f"the text is longer than the limit of {MOST_TEXT_CHARACTERS:,} characters. Shorten it."
     table.check(cells["text"].str.len() > MOST_TEXT_CHARACTERS, "text", problem)
@@ -142,7 +144,9 @@ def read_question(
 def _options(table: Table, row: int, text: str) -> tuple[str, ...]:
     options = tuple(filter(None, (part.strip().replace(r"\|", "|") for part in re.split(SEPARATOR, text))))
     if len(options) > MOST_ANSWER_OPTIONS:
-        table.refuse_row(row, "options", f"there are more than the limit of {MOST_ANSWER_OPTIONS}. Merge some.")
+        table.refuse_row(
+            row, "options", f"there are more than the limit of {MOST_ANSWER_OPTIONS}. Merge some."
+        )
     if len(set(options)) < len(options):
         table.refuse_row(row, "options", "{value} lists an option twice. Keep one.")
     if len(options) == 1 and re.search("[,;]", text):
@@ -194,7 +198,9 @@ def _with_codes(column: Column) -> Column:
     return replace(column, table=replace(table, cells=cells, codes=table.codes.drop(columns=name)))
 
 
-def _undeclared(question: Question, column: Column, everyone: int, is_real: bool) -> tuple[Question | None, pd.Series]:
+def _undeclared(
+    question: Question, column: Column, everyone: int, is_real: bool
+) -> tuple[Question | None, pd.Series]:
     """The scale that the answers show."""
     table, name = column.table, column.name
     counts = column.cells.value_counts().sort_index().sort_values(ascending=False, kind="stable")
@@ -226,8 +232,8 @@ def _refuse_codes(question: Question, column: Column, numbers: pd.Series) -> Non
         column.table.refuse(
             numbers.isin(codes),
             column.name,
-            f"{{value}} looks like a code for no answer, apart from the other answers to '{question.name}'. If "
-            f"it is, put codes = {codes} in dataset.toml, under [missing]. If it is real, put real = "
+            f"{{value}} looks like a code for no answer, apart from the other answers to '{question.name}'. "
+            f"If it is, put codes = {codes} in dataset.toml, under [missing]. If it is real, put real = "
             f'["{question.name}"] there, or give the question its min and max in a questions table.',
         )
 
@@ -243,7 +249,9 @@ def _with_scale(question: Question, scale: Question, beside: Sequence[str]) -> Q
 
 
 def _spelt(numbers: pd.Series) -> pd.Series:
-    return numbers.map({number: cell_text(float(number)) for number in numbers.dropna().unique()}).astype("str")
+    return numbers.map({number: cell_text(float(number)) for number in numbers.dropna().unique()}).astype(
+        "str"
+    )
 
 
 def _naturally(text: str) -> str:

@@ -64,7 +64,12 @@ def holds(data: Data | Answers) -> set[str]:
         return {"people", "events"} if len(data.actions) else {"people"}
     if isinstance(data, pd.DataFrame):
         names = set(map(column_name, data.columns))
-        if {"question", "answer"} <= names or not names & {"item_id", "chosen", "outcome_pre", "outcome_post"}:
+        if {"question", "answer"} <= names or not names & {
+            "item_id",
+            "chosen",
+            "outcome_pre",
+            "outcome_post",
+        }:
             return {"answers"}
         return {"events" if names & {"item_id", "chosen"} else "people"}
     if not isinstance(data, Mapping) and Path(data).is_file():
@@ -95,7 +100,9 @@ def answer_sources(data: Data) -> tuple[Mapping[str, Any], str]:
 def find_files(folder: Path) -> dict[str, Path]:
     if not folder.is_dir():
         problem = "is a file" if folder.exists() else "does not exist"
-        raise InputError(f"{folder} {problem}. Give the folder that holds events.csv, answers.csv or people.csv.")
+        raise InputError(
+            f"{folder} {problem}. Give the folder that holds events.csv, answers.csv or people.csv."
+        )
     recover(folder)
     description = find_description(folder)
     named = _named_files(description) if description else {}
@@ -109,8 +116,12 @@ def find_files(folder: Path) -> dict[str, Path]:
     for path in folder.iterdir():
         stem = path.name.lower().partition(".")[0]
         # Beside a log, a file such as questions.pdf is no table at all.
-        is_table = stem in REQUIRED or (stem in TABLES and path.suffix.lower() in UNREAD_SUFFIXES and "events" not in found)
-        if (is_table and stem not in found and path not in named.values()) or path.name.lower() == "dataset.toml.txt":
+        is_table = stem in REQUIRED or (
+            stem in TABLES and path.suffix.lower() in UNREAD_SUFFIXES and "events" not in found
+        )
+        if (
+            is_table and stem not in found and path not in named.values()
+        ) or path.name.lower() == "dataset.toml.txt":
             remedy = "Rename it to dataset.toml." if stem == "dataset" else SAVE_AS
             raise InputError(f"{path} cannot be read. {remedy}")
     return found
@@ -137,10 +148,12 @@ def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
     tables, description = read_tables(sources, REQUIRED)
     if "events" not in tables and "people" not in tables:
         if sources.get("answers") is not None:
-            raise InputError(f"{name} holds answers, and this needs a log of choices: events.csv or people.csv.")
+            raise InputError(
+                f"{name} holds answers, and this needs a log of choices: events.csv or people.csv."
+            )
         raise InputError(
-            f"{name} has neither events nor people. Add events.csv, answers.csv or people.csv or, if your files "
-            "have other names, run 'grail init' on the folder."
+            f"{name} has neither events nor people. Add events.csv, answers.csv or people.csv or, if your "
+            "files have other names, run 'grail init' on the folder."
         )
     hidden = {*NEVER_SEEN, *description.our_names(description.roles.after)}
     categorical = description.our_names(description.roles.categorical)
@@ -190,7 +203,9 @@ def read_tables(sources: Mapping[str, Any], kinds: Collection[str]) -> tuple[dic
         raise InputError(f"'{min(unknown)}' is not part of a data set. Use {', '.join(TABLES)}, description.")
     sources = {kind: source for kind, source in sources.items() if source is not None}
     given = sources.pop("description", {})
-    description = Description.parse(given, "description") if isinstance(given, Mapping) else Description.read(given)
+    description = (
+        Description.parse(given, "description") if isinstance(given, Mapping) else Description.read(given)
+    )
     renames = description.renames
     keys = {"people": description.files.people_key, "items": description.files.items_key}
     own = {kind: renames | {TABLES[kind][0]: key} for kind, key in keys.items() if key}

@@ -81,7 +81,9 @@ def recognised(options: Sequence[str]) -> Values:
     return tuple(map(dict(zip(placed, numbers, strict=True)).get, options))
 
 
-def number_scale(name: str, numbers: pd.Series, people: pd.Series, ends: tuple[float, float] | None) -> Question:
+def number_scale(
+    name: str, numbers: pd.Series, people: pd.Series, ends: tuple[float, float] | None
+) -> Question:
     """A question whose answers are `numbers`, given by `people`. `ends` are its min and max, if declared."""
     holders = people.groupby(numbers).nunique()
     given = holders.index.to_numpy(float)
@@ -136,7 +138,10 @@ def _by_degree(labels: list[str]) -> list[float]:
         for pair in pairs
         if any(word in label for word in pair for label in labels)
     ]
-    word, one_sided = labels[0].rpartition(" ")[2], {key: step - 3 for key, step in negations.items()} | degrees
+    word, one_sided = (
+        labels[0].rpartition(" ")[2],
+        {key: step - 3 for key, step in negations.items()} | degrees,
+    )
     scales.append({f"{degree} {word}".strip(): step for degree, step in one_sided.items()})
     steps = next((steps for steps in scales if steps.keys() >= set(labels)), {})
     return [steps[label] for label in labels] if steps else []
@@ -188,7 +193,7 @@ def _roundest(low: float, high: float) -> float:
 
 
 def _rounded_mean(given: np.ndarray) -> float:
-    """To a thousandth of the bin's width, since all of its digits would let one value be found from the rest."""
+    """The mean to a thousandth of the bin's width. All its digits would tell one value from the rest."""
     mean, width = given.mean(), given[-1] - given[0]
     rounded = round(float(mean), 3 - math.ceil(math.log10(width))) if width else given[0]
     return float(np.clip(rounded, given[0], given[-1]))

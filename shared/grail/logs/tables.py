@@ -200,7 +200,11 @@ def _named(table: Table, count_required: CountRequired, required: set[str], ours
         labels={renamed[name]: labels for name, labels in table.labels.items()},
         platforms=tuple(platforms),
         bookkeeping=tuple(own),
-        headings={name: text.strip() for name, text in zip(names, headings, strict=True) if column_name(text) == name},
+        headings={
+            name: text.strip()
+            for name, text in zip(names, headings, strict=True)
+            if column_name(text) == name
+        },
         wording=dict(zip(names, further[0], strict=True)) if platform == "Qualtrics" else {},
     )
 

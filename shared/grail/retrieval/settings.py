@@ -8,6 +8,7 @@ from grail.features.embeddings import DEFAULT_MODEL
 
 class RetrievalSettings(Settings):
     """How the learned retriever proposes candidates and ranks them."""
+
     embedding_model: str | None = DEFAULT_MODEL  # None: titles are not used
     repeats: bool | None = None  # whether a session's earlier choices may return; unset: as the log shows
     candidates: pydantic.PositiveInt = 24  # for each state, proposed by counts

@@ -246,7 +246,9 @@ def write(converted: Converted, out: str | Path) -> Summary:
 def replace_data_set(out: str | Path, files: Mapping[str, bytes]) -> None:
     folder = Store(out)
     # A table of an earlier data set would be read as part of this one.
-    folder.write_together(files, "events.csv" if "events.csv" in files else "answers.csv", stale=_data_set_files(folder))
+    folder.write_together(
+        files, "events.csv" if "events.csv" in files else "answers.csv", stale=_data_set_files(folder)
+    )
 
 
 def _data_set_files(folder: Store) -> list[str]:

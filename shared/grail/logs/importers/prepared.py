@@ -282,7 +282,8 @@ def _steps(table: Table, rows: list[Row], summary: Summary, keep_appended: bool)
             step = Step(row.person, row.session, number, video, (), place)
             known = steps.setdefault((row.person, row.session, number), step)
             if known.item != video:
-                table.refuse_row(row.number,
+                table.refuse_row(
+                    row.number,
                     "step_index",
                     f"video {number} of this session is '{video}' here, and '{known.item}' in {known.place}. "
                     "Make step_index, counted from 0, and the ids agree with watched_vids_json.",
