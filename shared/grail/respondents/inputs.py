@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from grail.core.answers import Answers
+from grail.core.answers import Answers, Question
 from grail.core.settings import Settings
 from grail.respondents.circumstances import Circumstances
 
@@ -45,7 +45,7 @@ class Inputs(Settings):
         return cls(
             circumstances=Circumstances.fit(answers, timed=not survey),
             shares=tuple(tuple(shares.tolist()) for shares in smoothed_shares(answers)),
-            values=tuple(question.values for question in answers.questions),
+            values=tuple(_values(question) for question in answers.questions),
             survey=survey,
             groups=not survey and len(np.unique(answers.unit)) != len(answers.people),
         )
@@ -208,6 +208,12 @@ def smoothed_shares(answers: Answers) -> list[np.ndarray]:
         starts[answers.question[known]] + answers.option[known], minlength=answers.sizes.sum()
     )
     return [(own + 0.5) / (own + 0.5).sum() for own in np.split(counts, starts[1:])]
+
+
+def _values(question: Question) -> tuple[float | None, ...]:
+    """Options that a user listed are often in the order of a scale. Trying that order costs little."""
+    listed = question.declared and len(question.options) > 3
+    return question.values or (tuple(map(float, range(len(question.options)))) if listed else ())
 
 
 def _places(shares: tuple[float, ...], values: tuple[float | None, ...]) -> np.ndarray:
