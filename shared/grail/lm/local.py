@@ -120,8 +120,8 @@ class TransformersModel(TokenModel):
         return [replies[index] for index in range(len(prompts))]
 
     @explaining_failures()
-    def next_token_logits(self, prompts: Sequence[Tokens], candidates: Tokens) -> torch.Tensor:
-        """[B, C] with gradients, if they are on."""
+    def next_token_logits(self, prompts: Sequence[Tokens], candidates: Tokens | None) -> torch.Tensor:
+        """[B, C] with gradients, if they are on. Without `candidates`, of every token."""
         self.check_length(longest := max(map(len, prompts)))
         learning = torch.is_grad_enabled()
         if self._kept_reader and not learning and self._shares(longest):
@@ -129,6 +129,14 @@ class TransformersModel(TokenModel):
         if self._batching.holds(longest) and (not learning or self._gradients.holds()):
             return self._some_logits(self._passes.last_states(prompts), candidates)
         return self._own(prompts, candidates)
+
+    def log_likelihood(self, prompts: Sequence[Tokens], answers: Sequence[Tokens]) -> torch.Tensor:
+        """Of all the answers, each after its prompt. Text that they share is read once."""
+        pairs = zip(prompts, answers, strict=True)
+        before = [[*prompt, *answer[:end]] for prompt, answer in pairs for end in range(len(answer))]
+        logits = self.next_token_logits(before, None)
+        tokens = torch.tensor([token for answer in answers for token in answer], device=logits.device)
+        return -torch.nn.functional.cross_entropy(logits, tokens, reduction="sum")
 
     def _groups(self, prompts: Sequence[list[int]]) -> list[list[int]]:
         """Indices, sorted so that prompts which start alike are read together."""
@@ -167,9 +175,12 @@ class TransformersModel(TokenModel):
         head = self.network.get_output_embeddings()
         return self._finish_logits(head(reader.states(nodes).to(head.weight.dtype)).float())
 
-    def _some_logits(self, states: torch.Tensor, candidates: Tokens) -> torch.Tensor:
+    def _some_logits(self, states: torch.Tensor, candidates: Tokens | None) -> torch.Tensor:
         """[B, C] Only C rows of the output layer are used, and in float32."""
-        head, rows = self.network.get_output_embeddings(), list(candidates)
+        head, rows = (
+            self.network.get_output_embeddings(),
+            slice(None) if candidates is None else list(candidates),
+        )
         logits = states.float() @ head.weight[rows].float().T
         return self._finish_logits(logits if head.bias is None else logits + head.bias[rows])
 

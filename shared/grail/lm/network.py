@@ -96,11 +96,11 @@ class OwnPass:
         can_skip = "logits_to_keep" in inspect.signature(network.forward).parameters
         self._options = {"use_cache": False} | ({"logits_to_keep": 1} if can_skip else {})
 
-    def __call__(self, prompts: Sequence[Tokens], candidates: Tokens) -> torch.Tensor:
+    def __call__(self, prompts: Sequence[Tokens], candidates: Tokens | None) -> torch.Tensor:
         """[B, C] With gradients, each prompt is read again on the way back, so that memory holds one."""
 
         def read(prompt: Tokens) -> torch.Tensor:
-            return self.logits(prompt)[list(candidates)]
+            return self.logits(prompt)[slice(None) if candidates is None else list(candidates)]
 
         if torch.is_grad_enabled():
             return torch.stack([checkpoint(read, prompt, use_reentrant=False) for prompt in prompts])

@@ -72,6 +72,15 @@ class ModelSettings(Settings):
         return (input_tokens * self.input_price + output_tokens * self.output_price) / 1e6
 
 
+class TuningSettings(Settings):
+    """Which of a model's weights are trained, and where."""
+
+    weights: Literal["lora", "all"] = "lora"
+    lora_rank: pydantic.PositiveInt = 16
+    device: str = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+
 def model_settings(source: ModelSource, **overrides: str | None) -> ModelSettings:
     """From a model's name or folder, a TOML file or a mapping. Overrides that are None change nothing."""
     where = "The model's settings"

@@ -1,0 +1,369 @@
+"""A language model as a respondent, prompted as it is or fine-tuned on people's answers.
+
+An option's chance is that of its label after the person's transcript. Tuning maximises the likelihood of
+the real answers' tokens, which brings the model's whole distribution of answers towards the people's.
+"""
+
+import copy
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
+
+from grail.core.answers import Answers
+from grail.core.errors import GrailError, InputError
+from grail.core.limits import SMALLEST_GROUP
+from grail.core.pretrained import digest, pretrained_revision
+from grail.core.progress import meter, track
+from grail.core.randomness import derive_seed, generator
+from grail.core.records import batches
+from grail.core.store import Store
+from grail.core.untrusted import check_weights
+from grail.lm.answers import ROLE, shares
+from grail.lm.interface import LanguageModel, TokenModel
+from grail.lm.settings import TuningSettings
+from grail.respondents.family import RESPONDENTS, RespondentFamily, Unknown
+from grail.respondents.transcripts import (
+    BACKSTORY,
+    TRANSCRIPT_FORMAT,
+    Scale,
+    Transcripts,
+    placeholders,
+)
+
+if TYPE_CHECKING:
+    from grail.lm.tuning import TunableModel
+
+HISTORY = 4000  # characters of earlier answers in a transcript
+LEARNING_RATES = {"lora": 5e-4, "all": 2e-5}
+WARMUP = 0.05  # of the steps
+UNORDERED_ANSWERS = 24  # of one person in a pass, so that a long survey does not spend the budget on a few
+CHECKPOINT_STEPS = 20
+ROWS_AT_ONCE = 128
+SMOOTHING = 0.5  # sampled replies added to each option, so that one never drawn is not called impossible
+
+log = logging.getLogger(__name__)
+
+
+class LanguageRespondentSettings(TuningSettings):
+    model: str = Field(default="HuggingFaceTB/SmolLM2-135M", min_length=1)
+    tokens: PositiveInt = 160_000  # the budget of training, which draws people until it is spent
+    epochs: PositiveInt = 2  # at most, where the budget covers everyone
+    batch_answers: PositiveInt = 8  # at least, in a step
+    learning_rate: PositiveFloat | None = None  # unset: by `weights`
+    history_characters: PositiveInt = HISTORY
+
+
+class Training(BaseModel, frozen=True):
+    """What a tuned model was trained on. It holds only values that SMALLEST_GROUP people have."""
+
+    transcript_format: int = Field(ge=1, le=TRANSCRIPT_FORMAT)
+    history_characters: PositiveInt
+    chat: bool
+    people: int
+    answers: int
+    questions: tuple[str, ...]
+    traits: dict[str, tuple[str, ...] | None]  # each one's values, or None for numbers
+    conditions: dict[str, tuple[str, ...] | None]
+
+
+@RESPONDENTS.register("language")
+@dataclass(frozen=True, eq=False)
+class LanguageRespondent(RespondentFamily):
+    """`LanguageRespondent(model)` is untuned, on any backend. A `backstory` trait goes before the rest."""
+
+    settings_type = LanguageRespondentSettings
+    reads_text = True
+
+    model: LanguageModel
+    training: Training | None = None
+    tunable: "TunableModel | None" = None  # the weights, if they are in this process
+
+    @classmethod
+    def fit(cls, answers: Answers, settings: Any, seed: int, work: Store | None = None) -> Self:
+        from grail.lm.tuning import TunableModel  # slow to import, and a served model does without
+
+        tunable = TunableModel(settings.model, settings, derive_seed(seed, "adapter"))
+        shown = without_rare_values(answers)
+        steps = list(_plan(tunable.model, shown, settings, seed))
+        used = pd.concat(pd.DataFrame({"person": step.people, "question": step.questions}) for step in steps)
+        training = Training(
+            transcript_format=TRANSCRIPT_FORMAT,
+            history_characters=settings.history_characters,
+            chat=tunable.model.is_tuned,
+            people=used["person"].nunique(),
+            answers=len(used),
+            questions=tuple(answers.questions[place].name for place in np.unique(used["question"])),
+            traits=_values(shown.people),
+            conditions=_values(shown.conditions),
+        )
+        log.info(
+            "Tuning '%s' on %s answers by %s of the %s people. Raise `tokens` to use more.",
+            *(settings.model, f"{training.answers:,}", f"{training.people:,}", f"{len(answers.people):,}"),
+        )
+        revision = pretrained_revision(settings.model, ask_hub=False)
+        run = digest(
+            [answers.fingerprint, settings.model_dump(), seed, revision, tunable.model.renderer.fingerprint]
+        )
+        _train(tunable, steps, settings, work, f"language-{run}.safetensors")
+        tunable.model.freeze()
+        return cls(tunable.model, training, tunable)
+
+    def probabilities(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
+        masses = self.masses(answers, rows)
+        if self.model.samples:
+            exists = np.arange(masses.shape[1]) < answers.sizes[answers.question[rows], None]
+            masses = masses * self.model.samples + SMOOTHING * exists
+        if not (masses.sum(axis=1) > 0).all():
+            raise GrailError(f"'{self.model.name}' gives no chance to any option's label. Try another model.")
+        return np.asarray(masses / masses.sum(axis=1, keepdims=True))
+
+    def masses(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
+        """[B, K] the chances before they are normalised. What a row lacks of 1 went to invalid answers."""
+        self._check_worded(answers, rows)
+        transcripts = Transcripts(answers, self.training.history_characters if self.training else HISTORY)
+        masses = np.zeros((len(rows), answers.sizes.max()))
+        stories = pd.factorize(answers.people.get(BACKSTORY, pd.Series(0, answers.people.index)))[0]
+        person = answers.person[rows]
+        order = np.lexsort([rows, person, stories[person]])  # so that shared text is still at hand
+        for batch in track(batches(len(rows), ROWS_AT_ONCE), "Answering"):
+            for whole_numbers in (True, False):
+                places = [
+                    at for at in order[batch] if transcripts.scale(rows[at]).whole_numbers == whole_numbers
+                ]
+                if places:
+                    found = self._ask(transcripts, rows[places], whole_numbers)
+                    masses[places, : found.shape[1]] = found
+        return masses
+
+    def unknown(self, answers: Answers) -> list[Unknown]:
+        """What it was not tuned on. It still reads all of that, as text."""
+        if not self.training:
+            return []
+        found = []
+        for place, question in enumerate(answers.questions):
+            if question.name not in self.training.questions and (share := (answers.question == place).mean()):
+                message = f"The model was not tuned on '{question.name}', and answers it from its text."
+                found.append(
+                    Unknown(
+                        kind="question", name=question.name, cause="new", share=float(share), message=message
+                    )
+                )
+        traits = answers.people.drop(columns=BACKSTORY, errors="ignore").iloc[answers.person]
+        return [
+            *found,
+            *_unknown("trait", self.training.traits, traits),
+            *_unknown("condition", self.training.conditions, answers.conditions),
+        ]
+
+    def save(self, store: Store) -> None:
+        if not self.tunable or not self.training:
+            raise InputError(
+                f"'{self.model.name}' was not tuned in this process, so it has nothing to store."
+            )
+        self.tunable.save(store, training=self.training.model_dump())
+
+    @classmethod
+    def load(cls, store: Store, model: LanguageModel | None = None) -> Self:
+        """`model` is one that already has the stored weights, such as a vLLM server with the adapter."""
+        stored, tunable = store.read_json("language.json"), None
+        with store.decoding("language.json"):
+            if stored["training"]["transcript_format"] > TRANSCRIPT_FORMAT:
+                raise InputError(f"{store.location} was tuned on a newer GRAIL's prompts. Upgrade GRAIL.")
+            training = Training.model_validate(stored["training"])
+            if model is None:
+                from grail.lm.tuning import WEIGHTS, TunableModel
+
+                check_weights(store / WEIGHTS)
+                tunable = TunableModel.load(store, LanguageRespondentSettings)
+                model = tunable.model
+            elif isinstance(model := copy.copy(model), TokenModel):
+                model.renderer = model.renderer.for_format(stored["prompt_format"])
+                model.renderer.check(stored["fingerprint"])
+        model.is_tuned = training.chat
+        return cls(model, training, tunable)
+
+    def _ask(self, transcripts: Transcripts, rows: np.ndarray, whole_numbers: bool) -> np.ndarray:
+        prompts, scales = (
+            [_prompt(self.model, transcripts, row) for row in rows],
+            map(transcripts.scale, rows),
+        )
+        seeds = [derive_seed(0, prompt) for prompt in prompts]
+        if self.training:
+            return shares(self.model, prompts, [_ended(scale) for scale in scales], seeds)
+        return shares(self.model, prompts, [one.labels for one in scales], seeds, whole_numbers=whole_numbers)
+
+    def _check_worded(self, answers: Answers, rows: np.ndarray) -> None:
+        for place in np.unique(answers.question[rows]):
+            question = answers.questions[place]
+            if not question.text.strip() and not (self.training and question.name in self.training.questions):
+                raise InputError(
+                    f"'{question.name}' has no text, and '{self.model.name}' was not tuned on it, so it "
+                    "cannot know what is asked. Give the wording in the column text of the table questions."
+                )
+
+
+def without_rare_values(answers: Answers) -> Answers:
+    """The answers with no trait or condition that few people have, since weights might memorise it.
+
+    A rare number is rounded to two digits, or to one, if enough people then have it. Other rare values go.
+    """
+
+    def common(cells: pd.Series, person: np.ndarray) -> pd.Series:
+        def is_common(values: pd.Series) -> np.ndarray:
+            return (
+                pd.Series(person).groupby(values.to_numpy()).transform("nunique") >= SMALLEST_GROUP
+            ).to_numpy()
+
+        kept = cells.where(is_common(cells))
+        for digits in (2, 1) if pd.api.types.is_float_dtype(cells) else ():
+            rounded = cells.map({value: float(f"{value:.{digits}g}") for value in cells.dropna().unique()})
+            kept = kept.fillna(rounded.where(is_common(rounded)))
+        return kept
+
+    people, conditions = answers.people.copy(), answers.conditions.copy()
+    for table, person in ((people, np.arange(len(people))), (conditions, answers.person)):
+        for name in table:
+            table[name] = common(table[name], person)
+    return replace(answers, people=people, conditions=conditions)
+
+
+@dataclass(frozen=True)
+class _Step:
+    """The rows of one step of training. Their tokens are made again when needed, since all would not fit."""
+
+    answers: Answers
+    transcripts: Transcripts
+    rows: np.ndarray
+
+    @property
+    def people(self) -> np.ndarray:
+        return self.answers.person[self.rows]
+
+    @property
+    def questions(self) -> np.ndarray:
+        return self.answers.question[self.rows]
+
+    def tokens(self, model: TokenModel) -> tuple[list[list[int]], list[tuple[int, ...]]]:
+        """Each row's prompt, and its answer as scoring spells it."""
+        prompts = [_prompt(model, self.transcripts, row) for row in self.rows]
+        given = [[_ended(self.transcripts.scale(row))[self.answers.option[row]]] for row in self.rows]
+        spelt = [model.renderer.encode_answers(*pair)[0] for pair in zip(prompts, given, strict=True)]
+        return model.renderer.encode_all(prompts), spelt
+
+
+def _plan(
+    model: TokenModel, answers: Answers, settings: LanguageRespondentSettings, seed: int
+) -> Iterator[_Step]:
+    """Steps of whole people in a random order, until the budget is spent. Shared text counts once."""
+    from grail.lm.fast.decoder import TokenTree
+
+    spent = 0
+    for epoch in range(settings.epochs):
+        draws = generator(seed, "language", epoch)
+        varied = _varied(answers, draws)
+        transcripts, known = Transcripts(varied, settings.history_characters), varied.known
+        own = [known[places] for places in pd.Series(known).groupby(varied.person[known]).indices.values()]
+        rows: list[int] = []
+        for count, person in enumerate(draws.permutation(len(own)), 1):
+            rows += own[person].tolist()
+            if len(rows) < settings.batch_answers and count < len(own):
+                continue
+            yield (step := _Step(varied, transcripts, np.array(rows)))
+            tree, rows = TokenTree(), []
+            for prompt, answer in zip(*step.tokens(model), strict=True):
+                tree.add([*prompt, *answer])
+            if (spent := spent + len(tree)) >= settings.tokens:
+                return
+
+
+def _varied(answers: Answers, draws: np.random.Generator) -> Answers:
+    """One epoch's view of the answers, so that the model learns to answer from any part of what is known.
+
+    Each person keeps a random share of their traits. Answers that have no order get a random one.
+    """
+    people = answers.people
+    named = people.columns.isin([name for one in answers.questions for name in placeholders(one)])
+    people = people.where(named | (draws.random(people.shape) < draws.random((len(people), 1))))
+    if answers.ordered:
+        return replace(answers, people=people)
+    step = pd.Series(draws.random(len(answers))).where(answers.option >= 0).groupby(answers.person).rank()
+    table = answers.table().assign(step=step.fillna(0))
+    varied = Answers.of(table, answers.questions, people)
+    return varied.blanked(np.flatnonzero(varied.rows["step"] > UNORDERED_ANSWERS))
+
+
+def _train(
+    tunable: "TunableModel",
+    steps: list[_Step],
+    settings: LanguageRespondentSettings,
+    work: Store | None,
+    checkpoint: str,
+) -> None:
+    """Adam, with a rate that warms up and then falls to nothing. It resumes from `checkpoint` in `work`."""
+    import torch
+
+    from grail.core.weights import trainable
+    from grail.lm.devices import explaining_failures
+    from grail.training.optimiser import DIVERGED, restore_training, training_state
+
+    parameters = list(trainable(tunable.network).values())
+    rate = settings.learning_rate or LEARNING_RATES[settings.weights]
+    adam, done = torch.optim.Adam(parameters, rate, betas=(0.9, 0.99), fused=True), 0
+    if work and work.exists(checkpoint):
+        restore_training(tunable.network, adam, state := work.read_arrays(checkpoint))
+        log.info("Resuming training from step %d", done := int(state["done"]))
+    usual = np.mean([len(step.rows) for step in steps])  # so that every answer weighs the same
+    with meter("Tuning") as show, explaining_failures():
+        for number, step in enumerate(steps[done:], done + 1):
+            warm = min(number / np.ceil(WARMUP * len(steps)), 1)
+            adam.param_groups[0]["lr"] = float(rate * warm * (1 - (number - 1) / len(steps)))
+            loss = -tunable.model.log_likelihood(*step.tokens(tunable.model)) / usual
+            loss.backward()
+            if not torch.nn.utils.clip_grad_norm_(parameters, 1).isfinite():
+                raise GrailError(DIVERGED)
+            adam.step()
+            adam.zero_grad()
+            log.debug("Step %d: %.3f an answer", number, loss.item() * usual / len(step.rows))
+            if work and (number % CHECKPOINT_STEPS == 0 or number == len(steps)):
+                work.write_arrays(
+                    checkpoint, {**training_state(tunable.network, adam), "done": np.array(number)}
+                )
+            show(number - done, len(steps) - done)
+
+
+def _prompt(model: LanguageModel, transcripts: Transcripts, row: int) -> str:
+    transcript, opening = transcripts.write(row), transcripts.scale(row).opening
+    return (
+        model.frame(ROLE, transcript, opening) if model.is_tuned else model.plain(f"{transcript}\n{opening}")
+    )
+
+
+def _ended(scale: Scale) -> list[str]:
+    """The labels as tuning teaches them. A number ends its line, which tells 1 from 10."""
+    return [label + "\n" * scale.whole_numbers for label in scale.labels]
+
+
+def _values(table: pd.DataFrame) -> dict[str, tuple[str, ...] | None]:
+    return {
+        str(name): None
+        if pd.api.types.is_numeric_dtype(cells)
+        else tuple(sorted(cells.dropna().astype(str).unique()))
+        for name, cells in table.items()
+        if cells.notna().any()
+    }
+
+
+def _unknown(kind: Any, tuned: dict[str, tuple[str, ...] | None], table: pd.DataFrame) -> Iterator[Unknown]:
+    for name in (name for name in tuned if name not in table):
+        message = f"The {kind} '{name}' was known in tuning, and is absent here."
+        yield Unknown(kind=kind, name=name, cause="absent", share=1.0, message=message)
+    for name in table:
+        values = tuned.get(name, ())
+        if values is not None and (share := float((table[name].notna() & ~table[name].isin(values)).mean())):
+            message = f"In {share:.0%} of the rows, the {kind} '{name}' has a value that tuning never saw."
+            yield Unknown(kind=kind, name=name, cause="new", share=share, message=message)
