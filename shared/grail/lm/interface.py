@@ -1,5 +1,6 @@
 """The interface of every language-model backend, and the scoring shared by those that work in tokens."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -143,6 +144,15 @@ class TokenModel(ABC):
         branches |= {(*answer, *mark) for answer in answers for mark in run_ons}
         self.check_length(len(tokens) + max(map(len, branches)))
         return Reading(tokens, sorted(branches), sorted(set().union(*answers, *run_ons, *run_ons.values())))
+
+
+def prompted_as(model: LanguageModel, prompt_format: int, fingerprint: str | None) -> LanguageModel:
+    """A copy with a stored model's renderer, since one server may hold models from several releases."""
+    model = copy.copy(model)
+    if isinstance(model, TokenModel):
+        model.renderer = model.renderer.for_format(prompt_format)
+        model.renderer.check(fingerprint)
+    return model
 
 
 class _NextToken:

@@ -1,8 +1,9 @@
 """A language model whose weights are trained, all of them or a LoRA adapter, and how they are stored."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import TypeVar
 
 import peft
 import torch
@@ -18,9 +19,11 @@ from grail.lm.settings import TuningSettings
 MANIFEST = "language.json"
 WEIGHTS = "weights"  # a standard adapter or model folder
 
+Tuned = TypeVar("Tuned", bound="TunableModel")
+
 
 class TunableModel:
-    """`model` scores prompts, and `network` holds its weights, of which the trainable ones need gradients."""
+    """A model to train. `model` reads prompts, and `network` holds its weights, with any adapter."""
 
     def __init__(
         self, name: str, settings: TuningSettings, seed: int = 0, prompt_format: int = PROMPT_FORMAT
@@ -43,8 +46,8 @@ class TunableModel:
             with weights.seeded(seed):
                 self.network = peft.get_peft_model(self.network, lora).eval()
 
-    def save(self, store: Store, **more: object) -> None:
-        """`more` goes into the manifest."""
+    def write(self, store: Store, **more: object) -> None:
+        """Stores the weights, and a manifest that also holds `more`."""
         renderer = self.model.renderer
         with tempfile.TemporaryDirectory() as folder:
             self.network.save_pretrained(folder)
@@ -56,21 +59,22 @@ class TunableModel:
         prompts = {"prompt_format": renderer.prompt_format, "fingerprint": renderer.fingerprint}
         store.write_json(MANIFEST, model | prompts | more)
 
-    @classmethod
-    def load(cls, store: Store, settings_type: type[TuningSettings], device: str = "auto") -> Self:
-        """The stored model, which can no longer be trained."""
-        stored = store.read_json(MANIFEST)
-        settings = settings_type.parse({**stored["settings"], "device": device}, store.location)
-        prompt_format = stored.get("prompt_format", 1)
-        if settings.weights == "lora":
-            tuned = cls(stored["name"], settings, prompt_format=prompt_format)
-            adapter = (store / WEIGHTS).read_arrays("adapter_model.safetensors")
-            peft.set_peft_model_state_dict(tuned.network, {k: torch.tensor(v) for k, v in adapter.items()})
-        else:
-            with tempfile.TemporaryDirectory() as folder:
-                (store / WEIGHTS).download(Path(folder))
-                tuned = cls(folder, settings, prompt_format=prompt_format)
-            tuned.name = stored["name"]
-        tuned.model.renderer.check(stored.get("fingerprint"))
-        tuned.model.freeze()
-        return tuned
+
+def read_tuned(store: Store, settings: TuningSettings, build: Callable[[str, int], Tuned]) -> Tuned:
+    """The stored model, frozen. `build` makes an untrained one from a model's name and a prompt format."""
+    stored = store.read_json(MANIFEST)
+    prompt_format = stored.get("prompt_format", 1)
+    if settings.weights == "lora":
+        tuned, adapter = (
+            build(stored["name"], prompt_format),
+            (store / WEIGHTS).read_arrays("adapter_model.safetensors"),
+        )
+        peft.set_peft_model_state_dict(tuned.network, {k: torch.tensor(v) for k, v in adapter.items()})
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            (store / WEIGHTS).download(Path(folder))
+            tuned = build(folder, prompt_format)
+        tuned.name = stored["name"]
+    tuned.model.renderer.check(stored.get("fingerprint"))
+    tuned.model.freeze()
+    return tuned

@@ -18,7 +18,7 @@ from grail.core.registry import Registry
 from grail.core.store import Store
 from grail.core.untrusted import check_weights
 from grail.features.embeddings import DEFAULT_MODEL
-from grail.lm.settings import Budget, ModelSettings
+from grail.lm.settings import Budget, ModelSettings, TuningSettings
 from grail.policies.unordered import as_stored
 
 FORMAT_VERSION = 2
@@ -33,14 +33,10 @@ BACKBONES = Registry["Family"]("BACKBONES", "backbone", "grail.policies")
 log = logging.getLogger(__name__)
 
 
-class LanguageSettings(settings.Settings):
+class LanguageSettings(TuningSettings):
     """[language]: how a language model is run and trained as a policy."""
 
-    weights: Literal["lora", "all"] = "lora"
-    lora_rank: pydantic.PositiveInt = 16
     prompt_tokens: pydantic.PositiveInt | None = None  # unset: 2,048, or more if the options need it
-    device: str = "auto"
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
 
 
 class TrainingRecord(TypedDict):

@@ -1,6 +1,5 @@
 """A stored language-model policy, answered by a vLLM server that holds its weights."""
 
-import copy
 import hashlib
 import shlex
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from grail.core.protocols import Policy
 from grail.core.store import Store
 from grail.lm.backends import open_model
 from grail.lm.endpoint import Refusal
-from grail.lm.interface import LanguageModel, TokenModel
+from grail.lm.interface import LanguageModel, prompted_as
 from grail.lm.settings import ModelSettings
 from grail.policies.reasoning import ReasoningPolicy, ReasoningSettings
 from grail.policies.registry import policy_kind
@@ -86,10 +85,7 @@ class Served:
     def prompted(self, model: LanguageModel) -> PromptedPolicy:
         """The policy, on a model that has its weights."""
         stored = self.stored
-        if isinstance(model, TokenModel):  # one server may hold policies from several releases
-            model = copy.copy(model)
-            model.renderer = model.renderer.for_format(self._prompt_format)
-            model.renderer.check(stored.get("fingerprint"))
+        model = prompted_as(model, self._prompt_format, stored.get("fingerprint"))
         if self._kind == "silicon":
             return PromptedPolicy(model, stored["can_decline"], stored["prompt_tokens"], stored["seed"])
         return PromptedPolicy(model, stored["can_decline"], stored["settings"]["prompt_tokens"])

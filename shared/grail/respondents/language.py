@@ -4,7 +4,6 @@ An option's chance is that of its label after the person's transcript. Tuning ma
 the real answers' tokens, which brings the model's whole distribution of answers towards the people's.
 """
 
-import copy
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,7 +23,7 @@ from grail.core.records import batches
 from grail.core.store import Store
 from grail.core.untrusted import check_weights
 from grail.lm.answers import ROLE, shares
-from grail.lm.interface import LanguageModel, TokenModel
+from grail.lm.interface import LanguageModel, TokenModel, prompted_as
 from grail.lm.settings import TuningSettings
 from grail.respondents.family import RESPONDENTS, RespondentFamily, Unknown
 from grail.respondents.transcripts import (
@@ -66,7 +65,7 @@ class Training(BaseModel, frozen=True):
     chat: bool
     people: int
     answers: int
-    questions: tuple[str, ...]
+    questions: dict[str, str]  # each one's text
     traits: dict[str, tuple[str, ...] | None]  # each one's values, or None for numbers
     conditions: dict[str, tuple[str, ...] | None]
 
@@ -91,13 +90,14 @@ class LanguageRespondent(RespondentFamily):
         shown = without_rare_values(answers)
         steps = list(_plan(tunable.model, shown, settings, seed))
         used = pd.concat(pd.DataFrame({"person": step.people, "question": step.questions}) for step in steps)
+        asked = [answers.questions[place] for place in np.unique(used["question"])]
         training = Training(
             transcript_format=TRANSCRIPT_FORMAT,
             history_characters=settings.history_characters,
             chat=tunable.model.is_tuned,
             people=used["person"].nunique(),
             answers=len(used),
-            questions=tuple(answers.questions[place].name for place in np.unique(used["question"])),
+            questions={one.name: one.text for one in asked},
             traits=_values(shown.people),
             conditions=_values(shown.conditions),
         )
@@ -124,7 +124,7 @@ class LanguageRespondent(RespondentFamily):
 
     def masses(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
         """[B, K] the chances before they are normalised. What a row lacks of 1 went to invalid answers."""
-        self._check_worded(answers, rows)
+        answers = self._worded(answers, rows)
         transcripts = Transcripts(answers, self.training.history_characters if self.training else HISTORY)
         masses = np.zeros((len(rows), answers.sizes.max()))
         stories = pd.factorize(answers.people.get(BACKSTORY, pd.Series(0, answers.people.index)))[0]
@@ -146,8 +146,10 @@ class LanguageRespondent(RespondentFamily):
             return []
         found = []
         for place, question in enumerate(answers.questions):
-            if question.name not in self.training.questions and (share := (answers.question == place).mean()):
-                message = f"The model was not tuned on '{question.name}', and answers it from its text."
+            text = self.training.questions.get(question.name)
+            is_new = text is None or question.text not in ("", text)
+            if is_new and (share := (answers.question == place).mean()):
+                message = f"The model was not tuned on '{question.name}' in these words, and reads them."
                 found.append(
                     Unknown(
                         kind="question", name=question.name, cause="new", share=float(share), message=message
@@ -165,7 +167,7 @@ class LanguageRespondent(RespondentFamily):
             raise InputError(
                 f"'{self.model.name}' was not tuned in this process, so it has nothing to store."
             )
-        self.tunable.save(store, training=self.training.model_dump())
+        self.tunable.write(store, training=self.training.model_dump())
 
     @classmethod
     def load(cls, store: Store, model: LanguageModel | None = None) -> Self:
@@ -176,14 +178,16 @@ class LanguageRespondent(RespondentFamily):
                 raise InputError(f"{store.location} was tuned on a newer GRAIL's prompts. Upgrade GRAIL.")
             training = Training.model_validate(stored["training"])
             if model is None:
-                from grail.lm.tuning import WEIGHTS, TunableModel
+                from grail.lm.tuning import WEIGHTS, TunableModel, read_tuned
 
                 check_weights(store / WEIGHTS)
-                tunable = TunableModel.load(store, LanguageRespondentSettings)
+                settings = LanguageRespondentSettings.parse(stored["settings"], store.location)
+                tunable = read_tuned(
+                    store, settings, lambda name, form: TunableModel(name, settings, 0, form)
+                )
                 model = tunable.model
-            elif isinstance(model := copy.copy(model), TokenModel):
-                model.renderer = model.renderer.for_format(stored["prompt_format"])
-                model.renderer.check(stored["fingerprint"])
+            else:
+                model = prompted_as(model, stored["prompt_format"], stored["fingerprint"])
         model.is_tuned = training.chat
         return cls(model, training, tunable)
 
@@ -197,14 +201,18 @@ class LanguageRespondent(RespondentFamily):
             return shares(self.model, prompts, [_ended(scale) for scale in scales], seeds)
         return shares(self.model, prompts, [one.labels for one in scales], seeds, whole_numbers=whole_numbers)
 
-    def _check_worded(self, answers: Answers, rows: np.ndarray) -> None:
+    def _worded(self, answers: Answers, rows: np.ndarray) -> Answers:
+        """With the text that tuning had for a question that lacks one."""
+        texts = self.training.questions if self.training else {}
         for place in np.unique(answers.question[rows]):
             question = answers.questions[place]
-            if not question.text.strip() and not (self.training and question.name in self.training.questions):
+            if not question.text.strip() and question.name not in texts:
                 raise InputError(
                     f"'{question.name}' has no text, and '{self.model.name}' was not tuned on it, so it "
                     "cannot know what is asked. Give the wording in the column text of the table questions."
                 )
+        worded = (replace(one, text=one.text or texts.get(one.name, "")) for one in answers.questions)
+        return replace(answers, questions=tuple(worded))
 
 
 def without_rare_values(answers: Answers) -> Answers:

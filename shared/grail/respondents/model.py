@@ -120,7 +120,8 @@ class RespondentModel:
         store.write_json(MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
 
     @classmethod
-    def load(cls, store: Store) -> Self:
+    def load(cls, store: Store, **options: Any) -> Self:
+        """`options` are the family's own, such as the server that holds a language model's weights."""
         manifest = store.read_manifest(MANIFEST, FORMAT_VERSION)
         with store.decoding(MANIFEST):
             name, rare = manifest["family"], tuple(manifest["rare"])
@@ -130,7 +131,7 @@ class RespondentModel:
                 )
                 for one in manifest["questions"]
             )
-        return cls(name, RESPONDENTS[name].load(store), questions, rare)
+        return cls(name, RESPONDENTS[name].load(store, **options), questions, rare)
 
     def _options(self, question: Question) -> np.ndarray:
         """The model's option for each of this question's, or UNKNOWN."""

@@ -14,12 +14,13 @@ import numpy as np
 import pandas as pd
 
 from grail.core.answers import Answers, Question
+from grail.core.text import column_name
 from grail.lm.answers import LETTER_OPENING, LETTERS, lettered
 
 TRANSCRIPT_FORMAT = 1  # the version of the words below. A tuned model has learnt them, and so records it.
 HEADING = "The answers of one participant in a study."
 BACKSTORY = "backstory"  # the column of `people` that holds a persona's life story
-PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
+PLACEHOLDER = re.compile(r"\{\{|\}\}|(?<!\$)\{([\w -]+)\}")
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def scale_of(question: Question) -> Scale:
 
 def placeholders(question: Question) -> set[str]:
     """The conditions and traits that a question's text names."""
-    return {name.strip() for name in PLACEHOLDER.findall(question.text) if name}
+    return {column_name(name) for name in PLACEHOLDER.findall(question.text) if name}
 
 
 class Transcripts:
@@ -117,16 +118,16 @@ class Transcripts:
         conditions = {
             str(name): _text(value) for name, value in answers.conditions.iloc[row].dropna().items()
         }
-        values = self._traits(answers.person[row]) | conditions
+        stated = self._traits(answers.person[row]) | conditions
+        values, named = {column_name(name): value for name, value in stated.items()}, placeholders(question)
 
         def filled(found: re.Match[str]) -> str:
             if found[1] is None:
                 return found[0][0]
-            name = found[1].strip()
-            return values.get(name, "unknown" if name.isidentifier() else found[0])
+            return values.get(column_name(found[1]), "unknown")
 
         text = PLACEHOLDER.sub(filled, question.text.strip()) or _text(question.name)
-        lacking = {name: value for name, value in conditions.items() if name not in placeholders(question)}
+        lacking = {name: value for name, value in conditions.items() if column_name(name) not in named}
         return (f"({_listed(lacking)}) " if lacking else "") + text + scale_of(question).listing
 
     def _read_traits(self, person: int) -> dict[str, str]:
