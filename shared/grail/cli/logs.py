@@ -40,7 +40,7 @@ def init(
     if draft.problem:
         print(textwrap.fill(f"The files do not load with it yet. {draft.problem}", 100))
     else:
-        print(f"With it, the files load as {draft.people:,} people and {draft.slates:,} slates.")
+        print(f"With it, the files load as {draft.contents}.")
     print(f"Check it{', put it in the folder as dataset.toml' if out else ''}, and run: grail audit {folder}")
 
 

@@ -1,7 +1,7 @@
 """Reading a data set's answers, long or wide, and writing answers as a data set."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -110,6 +110,11 @@ def answer_files(answers: Answers, payoff: np.ndarray | None = None) -> dict[str
     return written | {"dataset.toml": tomli_w.dumps(description).encode()}
 
 
+def placeholders(texts: Iterable[str]) -> set[str]:
+    """The columns that questions' texts name in braces."""
+    return {column_name(name) for text in texts for name in re.findall(PLACEHOLDER, text)}
+
+
 def _checked(answers: Answers) -> AnswerSet:
     long = answers.table().set_axis(pd.RangeIndex(1, len(answers) + 1))
     is_off = long["answer"].notna().to_numpy() & (answers.option == UNKNOWN)
@@ -140,8 +145,8 @@ def _parts(
     rules, roles, cells = description.answers, description.roles, table.cells
     traits, conditions = (set(description.our_names(names)) for names in (rules.traits, rules.conditions))
     asked = set() if is_long else set(map(column_name, declared))
-    texts = "".join(one.question.text for one in declared.values())
-    conditions |= {"arm", *map(column_name, re.findall(PLACEHOLDER, texts))} - traits - asked
+    texts = [*(one.question.text for one in declared.values()), *table.wording.values()]
+    conditions |= {"arm", *placeholders(texts)} - traits - asked
     unused = {*NEVER_SEEN, "payoff"} - {*asked, *traits, *conditions, *description.our_names(roles.before)}
     unused |= set(description.our_names(roles.after))
     if "Qualtrics" in table.platforms:
@@ -284,7 +289,7 @@ def _with_placeholders(questions: list[Question], columns: set[str]) -> tuple[li
     questions = [
         replace(question, text=re.sub(PLACEHOLDER, respelt, question.text)) for question in questions
     ]
-    unknown = {name for question in questions for name in re.findall(PLACEHOLDER, question.text)} - columns
+    unknown = placeholders(question.text for question in questions) - columns
     message = (
         f"The questions' texts name {quoted(sorted(unknown))} in braces, which is no condition or trait."
     )

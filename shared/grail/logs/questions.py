@@ -1,8 +1,9 @@
 """Reading questions: what the `questions` table declares of each, and what its answers show."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,6 @@ from grail.logs.tables import Table
 
 SEPARATOR = r"(?<!\\)\|"
 NOT_ASKED = r"missing|no (?:answer|response|reply)|not (?:asked|answered|ascertained)|inap\b.*|skipped.*"
-BLANKS = [*MISSING, *(f"-{code}" for code in LONG_CODES)]
 FEWEST_PEOPLE = 10  # among fewer, answers that all differ are no sign of free text
 
 
@@ -43,6 +43,8 @@ class Column:
         return self.table.cells[self.name]
 
     def without(self, blank: pd.Series) -> "Column":
+        if not blank.any():
+            return self
         cells = self.cells.mask(blank).to_frame()
         codes = self.table.codes.filter([self.name]).reindex(cells.index).mask(blank, axis="index")
         return replace(self, table=replace(self.table, cells=cells, codes=codes))
@@ -108,30 +110,21 @@ def read_question(
     There is no question where nothing is declared, and the answers are free text or all blank. `everyone` is
     the number of people in the data set.
     """
-    question, names = declared.question, {column.name, column_name(declared.question.name)}
-    is_real = bool(names & set(missing.real))
+    question = declared.question
     is_numeric = bool(declared.ends) or question.numeric
     if column.name in column.table.codes and is_numeric:
         column = _with_codes(column)
-    distinct = pd.Series(column.cells.dropna().unique(), dtype="str")
-    listed = distinct[_listed(question, distinct)]
-    in_range = distinct[pd.to_numeric(distinct, errors="coerce").between(*declared.ends or (1, 0))]
-    blank = distinct.isin(MISSING if is_real else BLANKS) | distinct.str.lower().str.fullmatch(NOT_ASKED)
-    blank |= (distinct == "NA") & (column.table.unquoted and not is_real)
-    blank = column.cells.isin(distinct[blank]) | _is_code(column, () if is_real else missing.codes)
-    blank &= ~column.cells.isin(in_range)
-    blank |= _is_code(column, [code for name in names for code in missing.columns.get(name, ())])
-    column = column.without(blank & ~column.cells.isin(listed))
+    column = column.without(_blanks(declared, column, missing))
 
     if not (question.options or declared.ends):
-        found, answers = _undeclared(question, column, everyone, is_real)
+        found, answers = _undeclared(question, column, everyone, _is_real(question, column, missing))
         return found, answers, pd.Series(False, answers.index)
-    answers = column.cells.map({text: as_spelt_in(question.options, text) for text in distinct}).astype("str")
+    answers = _mapped(column.cells, lambda text: as_spelt_in(question.options, text))
     if not is_numeric:
         return question, answers, answers.notna() & (question.read(answers)[0] == UNKNOWN)
     is_word = answers.isin([option for option in question.options if not re.fullmatch(values.NUMBER, option)])
     numbers, unreadable = values.parse_numbers(column.without(is_word).table, column.name)
-    answers = answers.where(is_word | unreadable, _spelt(numbers))
+    answers = answers.where(is_word | unreadable, _mapped(numbers, cell_text))
     if not declared.ends:
         return question, answers, answers.notna() & (question.read(answers)[0] == UNKNOWN)
     outside = numbers.notna() & ~numbers.between(*declared.ends)
@@ -173,20 +166,45 @@ def _between_ends(table: Table, row: int, options: tuple[str, ...], low: float, 
     return tuple(rank and low + rank - 1 for rank in ranks)
 
 
-def _listed(question: Question, distinct: pd.Series) -> np.ndarray:
-    """Which of these answers are options of the question, in any spelling."""
-    if question.edges or not question.options:
-        return distinct.isin(question.options).to_numpy()
-    spelt = distinct.map(lambda text: as_spelt_in(question.options, text))
-    return question.read(spelt)[0] != UNKNOWN
+def _is_real(question: Question, column: Column, missing: Missing) -> bool:
+    return column.name in missing.real or column_name(question.name) in missing.real
 
 
-def _is_code(column: Column, marks: Sequence[str]) -> pd.Series:
-    found = pd.Series(False, column.cells.index)
-    for cells in (column.cells, column.table.codes.get(column.name)) if marks else ():
-        if cells is not None:
-            found |= values.is_among(cells, list(marks)).reindex(found.index)
+def _blanks(declared: Declared, column: Column, missing: Missing) -> pd.Series:
+    """Which cells stand for no answer. A listed option never does."""
+    question, cells = declared.question, column.cells
+    distinct = pd.Series(cells.dropna().unique(), dtype="str")
+    is_real, numbers = _is_real(question, column, missing), pd.to_numeric(distinct, errors="coerce")
+    marks = [*MISSING, *["NA"] * (column.table.unquoted and not is_real)]
+    # Among numbers, -99 could be an answer, so it has to be declared.
+    is_numeric = declared.ends or question.numeric or 2 * numbers.count() > len(numbers)
+    marks += [] if is_real or is_numeric else [f"-{code}" for code in LONG_CODES]
+    is_marked = distinct.isin(marks) | (distinct.str.fullmatch(NOT_ASKED, case=False) & (not is_real))
+    blank = cells.isin(distinct[is_marked])
+    if missing.codes and not is_real:
+        within = distinct[numbers.between(*declared.ends)] if declared.ends else []
+        blank |= _is_among(column, missing.codes) & ~cells.isin(within)
+    for name in {column.name, column_name(question.name)} & missing.columns.keys():
+        blank |= _is_among(column, missing.columns[name])
+    if not (question.options and blank.any()):
+        return blank
+    spelt = _mapped(cells[blank], lambda text: as_spelt_in(question.options, text))
+    is_listed = spelt.isin(question.options) if question.edges else question.read(spelt)[0] != UNKNOWN
+    return blank & ~cells.index.isin(spelt.index[is_listed])
+
+
+def _is_among(column: Column, marks: Sequence[str]) -> pd.Series:
+    """Whether each answer, or the code behind its label, is one of the marks."""
+    found = values.is_among(column.cells, list(marks))
+    if column.name in column.table.codes:
+        found |= values.is_among(column.table.codes[column.name], list(marks)).reindex(found.index)
     return found
+
+
+def _mapped(cells: pd.Series, spell: Callable[[Any], str]) -> pd.Series:
+    """Spells each distinct value once."""
+    codes, distinct = pd.factorize(cells)
+    return pd.Series(pd.array([*map(spell, distinct.tolist()), None], dtype="str").take(codes), cells.index)
 
 
 def _with_codes(column: Column) -> Column:
@@ -205,7 +223,7 @@ def _undeclared(
     table, name = column.table, column.name
     counts = column.cells.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     commonest = {fold(text): text for text in counts.index[::-1]}
-    answers = column.cells.map({text: commonest[fold(text)] for text in counts.index}).astype("str")
+    answers = _mapped(column.cells, lambda text: commonest[fold(text)])
     is_varied = everyone >= FEWEST_PEOPLE and 2 * (counts == 1).sum() > counts.sum()
     numbers, unreadable = values.parse_numbers(table, name)
     if numbers.notna().any() and not unreadable.any():
@@ -214,7 +232,9 @@ def _undeclared(
         words = [text for key, text in commonest.items() if key not in MISSING_NUMBERS]
         beside = sorted(text for text in words if re.fullmatch(NO_NUMBER, text.lower()))
         scale = scales.number_scale(question.name, numbers, column.people, None)
-        return _with_scale(question, scale, beside), answers.where(answers.isin(beside), _spelt(numbers))
+        return _with_scale(question, scale, beside), answers.where(
+            answers.isin(beside), _mapped(numbers, cell_text)
+        )
     options = sorted(commonest.values(), key=lambda text: (scales.is_beside(text), _naturally(text)))
     placed = scales.recognised(options) if len(options) <= MOST_NUMBERS else ()
     if not placed and numbers.count() > unreadable.sum():
@@ -245,12 +265,6 @@ def _with_scale(question: Question, scale: Question, beside: Sequence[str]) -> Q
         values=(*scale.values, *(None for _ in beside)),
         text=question.text,
         study=question.study,
-    )
-
-
-def _spelt(numbers: pd.Series) -> pd.Series:
-    return numbers.map({number: cell_text(float(number)) for number in numbers.dropna().unique()}).astype(
-        "str"
     )
 
 

@@ -13,7 +13,7 @@ from grail.core.errors import InputError
 from grail.logs import values
 from grail.logs.formats.surveys import squashed
 from grail.logs.missing import far_off
-from grail.logs.reading import REQUIRED
+from grail.logs.reading import REQUIRED, TABLES
 from grail.logs.tables import SAVE_AS, Table, is_readable, read_table, stem_of
 from grail.logs.values import FLAGS, read_times
 
@@ -103,18 +103,20 @@ def words_of(name: str) -> list[str]:
 class Export:
     tables: dict[str, Table] = field(default_factory=dict)  # by kind
     keys: dict[str, str] = field(default_factory=dict)  # the column of ids in the people, and in the items
-    links: dict[str, str] = field(default_factory=dict)  # the events' columns for person_id and item_id
+    links: dict[str, str] = field(
+        default_factory=dict
+    )  # the user's names for the ids, `question` and `answer`
     unused: dict[str, str] = field(default_factory=dict)  # the other files, and why
 
 
-def recognise(folder: Path) -> Export:
-    found = Export()
-    left = _read_all(folder, found.unused)
+def recognise(folder: Path, tables: list[Table], found: Export) -> Export:
+    """Adds the events, the people and the items to what was `found` of answers."""
+    left = [table for table in tables if not any(table is used for used in found.tables.values())]
     named = {stem_of(table.name): table for table in left}
-    could_be = filter(_could_be_events, left)
+    could_be = filter(could_be_events, left)
     if events := named.get("events") or max(could_be, key=lambda table: len(table.cells), default=None):
         found.tables["events"] = events
-        found.links = {key: alike[0] for key in KEYS.values() if (alike := named_like(key, events.cells))}
+        found.links |= {key: alike[0] for key in KEYS.values() if (alike := named_like(key, events.cells))}
     for kind, key in KEYS.items() if events else [("people", "person_id")]:
         free = [table for table in left if not _is_taken(table, found)]
         rivals = [named[kind]] if kind in named else free
@@ -126,12 +128,12 @@ def recognise(folder: Path) -> Export:
             found.tables[kind] = named[kind]
     for table in left:
         if not any(table is used for used in found.tables.values()):
-            found.unused[Path(table.name).name] = "It does not look like the events, the people or the items."
+            found.unused[Path(table.name).name] = "It does not look like events, answers, people or items."
     if not found.tables:
         raise InputError(
-            f"No file in {folder} looks like events, with a row for each option shown, or like people, with "
-            "a row for each person. Name yours events or people, as in events.csv. If a row is a whole "
-            "decision, use 'grail import wide'."
+            f"No file in {folder} looks like events, with a row for each option shown, like answers, or like "
+            "people, with a row for each person. Name yours events, answers or people, as in events.csv. If "
+            "a row is a whole decision, use 'grail import wide'."
             + "".join(f"\n- {name}: {reason}" for name, reason in found.unused.items())
         )
     return found
@@ -141,7 +143,7 @@ def is_flag(cells: pd.Series) -> bool:
     return cells.nunique(dropna=False) <= len(FLAGS) and cells.drop_duplicates().str.lower().isin(FLAGS).all()
 
 
-def _read_all(folder: Path, unused: dict[str, str]) -> list[Table]:
+def read_all(folder: Path, unused: dict[str, str]) -> list[Table]:
     tables = []
     for path in sorted(folder.iterdir()):
         if path.is_dir() or path.name.startswith((".", "~$")) or path.name in OURS or path.suffix == ".toml":
@@ -151,13 +153,13 @@ def _read_all(folder: Path, unused: dict[str, str]) -> list[Table]:
                 raise InputError(f"{path} cannot be read. {SAVE_AS}")
             tables.append(read_table(path, stem_of(path), ()))
         except InputError as error:
-            if stem_of(path) in REQUIRED:
+            if stem_of(path) in REQUIRED or (stem_of(path) in TABLES and is_readable(path)):
                 raise
             unused[path.name] = str(error).replace(str(path), "It")
     return tables
 
 
-def _could_be_events(table: Table) -> bool:
+def could_be_events(table: Table) -> bool:
     cells = table.cells
     if stem_of(table.name) in KEYS:
         return False
@@ -178,11 +180,11 @@ def _joins(kind: str, table: Table, found: Export) -> list[tuple[tuple[bool, boo
     file_fits = any(word in stem for word in FILES[kind].split() if len(word) > 3)
     usual = named_like(key, cells)
     unique = [name for name in cells if cells[name].is_unique and not cells[name].hasnans]
-    if "events" not in found.tables:
+    if not (main := found.tables.get("events") or found.tables.get("answers")):
         usual = [name for name in usual if name == key or cells[name].nunique() > len(cells) / 2]
         likely = [*usual, *(name for name in unique if name == "id" or file_fits or table.platforms)]
         return [((file_fits, bool(usual), len(cells)), name, None) for name in likely[:1]]
-    events, joins = found.tables["events"].cells, []
+    events, joins = main.cells, []
     for name in dict.fromkeys([*usual, *unique]):
         link = found.links.get(key, name)
         if link not in events or (key not in found.links and link in found.links.values()):
@@ -214,12 +216,12 @@ def guess_columns(files: Export) -> Parts:
     parts = {key: Guess(name, "by its name or its values") for key, name in files.links.items()}
     if events := files.tables.get("events"):
         _event_columns(events, parts)
-    elif "people" in files.keys:
+    elif "people" in files.keys and "person_id" not in parts:
         parts["person_id"] = Guess(files.keys["people"], "by its name or its values")
     if people := files.tables.get("people"):
         for part in ("arm", "study", "weight"):
             _by_name(part, people, parts)
-        parts |= _outcomes(people)
+        parts |= guess_outcomes(people)
     if items := files.tables.get("items"):
         _by_name("title", items, parts)
     return parts
@@ -229,8 +231,10 @@ def guess_roles(files: Export, parts: Parts) -> Roles:
     taken = {*(guess.value for guess in parts.values()), *files.keys.values()}
     roles: Roles = {"after": [], "ignore": [], "categorical": []}
     for kind, table in files.tables.items():
+        if kind == "questions":
+            continue
         chosen = _chosen(table, parts) if kind == "events" else None
-        later = {after for _, after in _pairs(list(table.cells))}
+        later = {after for _, after in _pairs(list(table.cells)) if kind != "answers"}
         for name in table.cells:
             if name not in taken and (found := _role(kind, table, name, chosen, name in later)):
                 roles[found[0]].append(Guess(name, found[1]))
@@ -245,7 +249,7 @@ def guess_event_rules(events: Table, parts: Parts) -> dict[str, Guess]:
         count = (events.cells[chosen].groupby(slate).size() > 1).sum()
         reason = f'several clicks in {count:,} of the slates. "first" would keep only one'
         rules |= {"several": Guess("each", reason)} if count and not chosen.all() else {}
-    if "position" in parts and _numbers(events, parts["position"].value).min() == 0:
+    if "position" in parts and as_numbers(events, parts["position"].value).min() == 0:
         rules["first_position"] = Guess(0, "the lowest position is 0")
     return rules
 
@@ -253,13 +257,13 @@ def guess_event_rules(events: Table, parts: Parts) -> dict[str, Guess]:
 def guess_missing(people: Table, parts: Parts, used: Iterable[str]) -> Iterator[tuple[str, Guess]]:
     waves = [parts[part].value for part in values.WAVES if part in parts]
     for name in used:
-        if found := values.undeclared(people, name, _numbers(people, name), is_scale=name in waves):
+        if found := values.undeclared(people, name, as_numbers(people, name), is_scale=name in waves):
             yield name, Guess(found, "far from the other values, so taken as no answer")
 
 
 def observed_range(people: Table, parts: Parts) -> tuple[float, float]:
     names = [parts[part].value for part in values.WAVES if part in parts]
-    answers = pd.concat([_numbers(people, name) for name in names])
+    answers = pd.concat([as_numbers(people, name) for name in names])
     answers = answers[~answers.isin(far_off(answers, is_scale=True))]
     return answers.min(), answers.max()
 
@@ -299,7 +303,7 @@ def _check_step(events: Table, parts: Parts) -> None:
     except InputError:
         return  # loading the draft reports it
     session = [cells[parts[part].value] for part in ("person_id", "session") if part in parts]
-    began = time.groupby([*session, _numbers(events, step)]).min()
+    began = time.groupby([*session, as_numbers(events, step)]).min()
     if (began.groupby(level=list(range(len(session)))).diff() < 0).any():
         del parts["step"]
         parts["time"] = Guess(parts["time"].value, f"it orders the steps, as {step} does not rise with it")
@@ -317,14 +321,14 @@ def _suits(part: str, table: Table, name: str) -> bool:
     if part == "chosen":
         return is_flag(table.cells[name]) or name in table.codes
     if part in ("position", "propensity", "weight"):
-        numbers = _numbers(table, name).dropna()
+        numbers = as_numbers(table, name).dropna()
         fits = {"position": numbers % 1 == 0, "propensity": numbers.between(0, 1), "weight": numbers >= 0}
         return len(numbers) > 0 and fits[part].all()
     return True
 
 
-def _outcomes(people: Table) -> Parts:
-    names = [name for name in people.cells if _numbers(people, name).notna().any() or name in people.codes]
+def guess_outcomes(people: Table) -> Parts:
+    names = [name for name in people.cells if as_numbers(people, name).notna().any() or name in people.codes]
     ours = {part: Guess(part, "") for part in values.WAVES if part in people.cells}
     if ours:
         return ours
@@ -366,7 +370,7 @@ def _role(
         return "ignore", "it is not the probability of a whole slate"
     if kind == "events" and named_like("arm", [name]):
         return "ignore", "an arm is used only in a table of people"
-    is_number = _numbers(table, name).notna().any()
+    is_number = as_numbers(table, name).notna().any()
     is_unique = cells.count() >= FEWEST_ROWS and cells.dropna().is_unique
     if kind != "items" and is_unique and (is_code or not is_number):
         return "ignore", "it differs in every row"
@@ -387,7 +391,7 @@ def _chosen(events: Table, parts: Parts) -> pd.Series | None:
     return cells.str.lower().isin(values.YES)
 
 
-def _numbers(table: Table, name: str) -> pd.Series:
+def as_numbers(table: Table, name: str) -> pd.Series:
     """The column as numbers, or all missing unless the whole of it holds numbers."""
     try:
         return values.numbers(table, name)

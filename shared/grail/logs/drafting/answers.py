@@ -1,0 +1,159 @@
+"""Guessing which of a user's tables hold answers and questions, and what a wide table's columns are."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from grail.core.answers import DESIGN
+from grail.core.text import column_name
+from grail.logs import values
+from grail.logs.answers import placeholders
+from grail.logs.drafting import guesses
+from grail.logs.drafting.guesses import Export, Guess, Parts, named_like
+from grail.logs.formats.surveys import squashed
+from grail.logs.reading import REQUIRED
+from grail.logs.tables import Table, stem_of
+
+QUESTION = r"question(id|name|code|key|label)?|variable|measure|qid|item(id|name)?"
+ANSWER = r"(answer|response)(value|text|label|code)?|value|score"
+OF_ANSWERS = r"answer|response|result|survey|export|pilot|wave"  # in a file's name
+NUMBERED = r"(q|qid|item)_?\d.*"
+TRAITS = (
+    r"age(group)?|(birth)?year|gender|sex|race|ethnicity|educ(ation)?(level)?|income|country|region|state|"
+    r"language|religion|party(id)?|pid\d?|employment(status)?|occupation|marital(status)?|study"
+)
+CONDITIONS = r"group|cond|treat(ed)?|fram(e|ing)|version|vignette|stimulus"
+SURVEY_TOOLS = {"Qualtrics", "SurveyMonkey", "Google Forms"}
+FEWEST_ON_A_SCALE = 3  # columns with the same few values, for a table to look like a questionnaire
+
+
+def recognise(folder: Path) -> Export:
+    """The answers and their questions, if there are any, and then the tables of a log."""
+    found = Export()
+    left = guesses.read_all(folder, found.unused)
+    named = {stem_of(table.name): table for table in left}
+    free = [table for table in left if stem_of(table.name) not in REQUIRED]
+    questions = next(
+        filter(_declares_questions, [named["questions"]] if "questions" in named else free), None
+    )
+    free = [table for table in free if table is not questions]
+    answers = named.get("answers") or next(filter(_long_columns, free), None)
+    if answers is None and "events" not in named and not any(map(guesses.could_be_events, free)):
+        wide = [table for table in free if _is_wide(table, questions)]
+        answers = max(
+            wide,
+            key=lambda table: (len(_asked(questions) & set(table.cells)), table.cells.shape[1]),
+            default=None,
+        )
+    if answers is not None:
+        found.tables["answers"] = answers
+        found.links = _long_columns(answers) or _person_column(answers)
+        found.tables |= {"questions": questions} if questions else {}
+    return guesses.recognise(folder, left, found)
+
+
+def guess_rules(files: Export, parts: Parts, roles: guesses.Roles) -> dict[str, list[Guess]]:
+    """The `traits` and the `conditions` among the columns of a wide table. The rest are questions."""
+    table, questions = files.tables["answers"], files.tables.get("questions")
+    taken = {guess.value for guess in (*parts.values(), *roles["ignore"], *roles["after"])}
+    texts = questions.cells.get("text", pd.Series(dtype="str")).dropna() if questions else []
+    filled_in, asked = placeholders(texts), _asked(questions)
+    rules: dict[str, list[Guess]] = {"traits": [], "conditions": []}
+    for name in [] if "answer" in parts else table.cells.columns.difference([*taken, *asked], sort=False):
+        if (name in (*DESIGN, "payoff") and "round" in table.cells) or name in ("step", "weight"):
+            continue
+        if re.fullmatch(TRAITS, squashed(name)):
+            rules["traits"].append(Guess(name, "by its name"))
+        elif name in filled_in:
+            rules["conditions"].append(Guess(name, "a question's text names it"))
+        elif named_like("arm", [name]) or re.fullmatch(CONDITIONS, squashed(name)):
+            rules["conditions"].append(Guess(name, "by its name"))
+        elif asked and not re.fullmatch(NUMBERED, name):
+            rules["traits"].append(Guess(name, "it is not among the questions"))
+    return rules
+
+
+def guess_codes(files: Export, parts: Parts, used: list[str]) -> Iterator[tuple[str, Guess]]:
+    """The codes for no answer in each question that has no declared scale, and in each trait."""
+    table, questions = files.tables["answers"], files.tables.get("questions")
+    scaled = _asked(
+        questions and questions.part(questions.cells.filter(["options", "min"]).notna().any(axis=1))
+    )
+    columns = {name: (table, name) for name in used}
+    if "answer" in parts:
+        answer, names = parts["answer"].value, table.cells[parts["question"].value]
+        rows = names.groupby(names.map(column_name, na_action="ignore")).indices
+        columns = {name: (table.only([answer]).part(own), answer) for name, own in rows.items()}
+    for name, (part, column) in columns.items():
+        if name not in scaled and (
+            found := values.undeclared(part, column, guesses.as_numbers(part, column))
+        ):
+            yield name, Guess(found, "far from the other values, so taken as no answer")
+
+
+def _declares_questions(table: Table) -> bool:
+    return "question" in table.cells and table.cells["question"].is_unique and not _person_column(table)
+
+
+def _asked(questions: Table | None) -> set[str]:
+    return set(map(column_name, questions.cells["question"].dropna())) if questions else set()
+
+
+def _person_column(table: Table, but: tuple[str, ...] = ()) -> dict[str, str]:
+    cells = table.cells.drop(columns=list(but))
+    alike = [
+        name for name in named_like("person_id", cells) if name == "person_id" or name not in table.codes
+    ]
+    is_long = bool(but)
+    alike = [
+        name for name in alike if is_long or name == "person_id" or 2 * cells[name].nunique() > len(cells)
+    ]
+    others = [name for name in cells if (name == "id" or name in table.bookkeeping) and cells[name].is_unique]
+    # A recruiter's id would identify the person, so the survey tool's own goes first.
+    alike.sort(
+        key=lambda name: name != "person_id" and name in table.bookkeeping and squashed(name) != "responseid"
+    )
+    ids = [*alike, *(name for name in others if name == "id" or "Google Forms" in table.platforms)]
+    return {"person_id": ids[0]} if ids else {}
+
+
+def _long_columns(table: Table) -> dict[str, str]:
+    """The columns for `person_id`, `question` and `answer`, if each row is one answer."""
+    question, answer = (
+        min(
+            (name for name in table.cells if re.fullmatch(pattern, squashed(name))),
+            key=part.__ne__,
+            default=None,
+        )
+        for part, pattern in (("question", QUESTION), ("answer", ANSWER))
+    )
+    if not (question and answer):
+        return {}
+    # An item with a score or a click is a log of ratings or choices.
+    is_log = (
+        question != "question"
+        and named_like("item_id", [question])
+        and (named_like("chosen", table.cells) or answer in ("value", "score"))
+    )
+    person = _person_column(table, (question, answer))
+    return {} if is_log else person and person | {"question": question, "answer": answer}
+
+
+def _is_wide(table: Table, questions: Table | None) -> bool:
+    """A table of people with an outcome is a trial's, unless a `questions` table names its columns."""
+    if _asked(questions) & set(table.cells):
+        return True
+    if not _person_column(table) or guesses.guess_outcomes(table):
+        return False
+    cells = table.cells.drop(columns=list(table.bookkeeping))
+    scales = pd.Series(
+        [frozenset(column.dropna()) for _, column in cells.items() if 2 < column.nunique() < 12]
+    )
+    return bool(
+        re.search(OF_ANSWERS, stem_of(table.name))
+        or SURVEY_TOOLS & set(table.platforms)
+        or cells.columns.str.fullmatch(NUMBERED).sum() >= FEWEST_ON_A_SCALE
+        or scales.value_counts().max() >= FEWEST_ON_A_SCALE
+    )
