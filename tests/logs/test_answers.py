@@ -192,6 +192,13 @@ def test_a_game_loads_without_its_payoff():
     assert list(kept.conditions) == ["payoff", "reward"]
 
 
+def test_weights_and_later_outcomes_are_no_traits_and_an_arm_is_a_condition():
+    people = pd.DataFrame({"person_id": list("abcde"), "weight": 2, "outcome_post": 1, "arm": "x", "age": 30})
+    read = load_answers({"answers": WIDE, "people": people})
+    assert (list(read.people), list(read.conditions)) == (["age"], ["arm"])
+    assert len(read.people) == 4 and read.listed["weight"].sum() == 10
+
+
 def test_an_exported_pilot_is_the_survey_after_init(tmp_path):
     api.import_example_survey(tmp_path, people=60, pilot=40)
     draft = api.init(tmp_path / "pilot")

@@ -23,6 +23,7 @@ class AnswerFolds:
     by: str  # people, questions, studies, or the name of a trait or a condition
     count: int
     fold: np.ndarray  # [N] the fold that tests each row, or UNTESTED
+    unit: np.ndarray  # [N] a code for what is held out whole: a cluster of people, a question or a value
     cluster: np.ndarray | None  # [N] rows that share one never train for each other. None: people may.
 
     @classmethod
@@ -35,7 +36,7 @@ class AnswerFolds:
         name, _, wanted = (part.strip() for part in hold_out.partition("="))
         by, cluster = column_name(name), answers.clusters[answers.person]
         if by == "people" and not wanted:
-            return cls(by, count, _cluster_folds(answers, count, seed)[cluster], cluster)
+            return cls(by, count, _cluster_folds(answers, count, seed)[cluster], cluster, cluster)
         by = next((plural for plural, one in SINGULAR.items() if one == by and not _has(answers, by)), by)
         level, levels = pd.factorize(_levels(answers, by), sort=True)
         is_answered = np.isin(np.arange(len(levels)), level[answers.known])
@@ -47,7 +48,7 @@ class AnswerFolds:
             fold = assign_folds(levels, count, seed, pd.DataFrame({"blank": ~is_answered}))
         # Where each person has one value, whole people are held out, with all who played with them.
         is_between = pd.Series(level).groupby(answers.person).nunique().max() == 1
-        folds = cls(by, count, np.append(fold, UNTESTED)[level], cluster if is_between else None)
+        folds = cls(by, count, np.append(fold, UNTESTED)[level], level, cluster if is_between else None)
         if not all(folds.training(each)[answers.known].any() for each in range(count)):
             raise InputError(
                 f"Holding out '{hold_out}' leaves no answer to train on, once groups are kept whole."

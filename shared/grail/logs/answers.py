@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,8 @@ class AnswerSet(Answers):
 
     description: Description = Description()  # noqa: RUF009  it is frozen
     remarks: tuple[Finding, ...] = ()  # for the audit
+    # Everyone whom the data set lists, with `weight` and `arm`, whether or not they were asked anything.
+    listed: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 def load_answers(data: Data | Answers, scales: Sequence[Question] = ()) -> AnswerSet:
@@ -62,7 +64,11 @@ def load_answers(data: Data | Answers, scales: Sequence[Question] = ()) -> Answe
     others = values.without_declared(
         table.only(["person_id", *parts["traits"], *parts["conditions"]]), description
     )
-    people, remarks = _people(tables.get("people"), others, parts["traits"], description)
+    listed, remarks = _people(tables.get("people"), others, parts["traits"], description)
+    hidden = {*NEVER_SEEN} - set(description.our_names(description.answers.traits))
+    people = listed.drop(columns=hidden, errors="ignore")
+    if "weight" in parts["unused"] and "weight" not in listed:
+        listed["weight"] = values.parse_numbers(table, "weight")[0].groupby(ids).first()
     categorical = [*description.our_names(description.roles.categorical), "arm"]
     conditions = values.attributes(others, parts["conditions"], categorical)
     # A condition is set by the study, so a 99 in it is no code for a missing answer.
@@ -83,7 +89,7 @@ def load_answers(data: Data | Answers, scales: Sequence[Question] = ()) -> Answe
         *_duplicates(long, file, is_long),
     ]
     answers = AnswerSet.of(long, questions, people, description.name or name)
-    return replace(answers, description=description, remarks=tuple(remarks))
+    return replace(answers, description=description, remarks=tuple(remarks), listed=listed)
 
 
 def answer_files(answers: Answers, payoff: np.ndarray | None = None) -> dict[str, bytes]:
@@ -120,7 +126,7 @@ def _checked(answers: Answers) -> AnswerSet:
     is_off = long["answer"].notna().to_numpy() & (answers.option == UNKNOWN)
     remarks = (*_off_the_scale(long, is_off, answers.name), *_duplicates(long, answers.name, is_long=True))
     parts = (answers.name, answers.questions, answers.people, answers.rows, answers.conditions)
-    return AnswerSet(*parts, remarks=remarks)
+    return AnswerSet(*parts, remarks=remarks, listed=answers.people)
 
 
 def _is_long(table: Table) -> bool:
@@ -256,18 +262,15 @@ def _people(
     """The traits of the `people` table, joined to those that stand among the answers."""
     ids, remarks = table.cells["person_id"], []
     categorical = [*description.our_names(description.roles.categorical), *reading.PEOPLE_LABELS]
-    people = reading.read_people(listed, description)
-    hidden = {*NEVER_SEEN, *description.our_names(description.roles.after)}
-    people = people.drop(
-        columns=hidden - set(description.our_names(description.answers.traits)), errors="ignore"
-    )
+    after = description.our_names(description.roles.after)
+    people = reading.read_people(listed, description).drop(columns=after, errors="ignore")
     if listed is not None:
         _check_count(listed, len(people.columns), MOST_ANSWER_COLUMNS, "traits")
         values.refuse_undeclared("people", listed, people, description)
         remarks += findings.unlisted("people", reading.unlisted_ids(people.index, table), "answers")
     own = values.attributes(table, traits, categorical)
     values.refuse_undeclared("people", table, own, description)
-    people = people.reindex(pd.Index(ids.unique(), name="person_id"))
+    people = people.reindex(people.index.union(ids.unique()).rename("person_id"))
     for name, cells in own.items():
         if name in people:
             raise InputError(f"'{name}' is a trait in both {table.name} and the people table. Keep one.")

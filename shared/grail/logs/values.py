@@ -140,8 +140,9 @@ def parse_numbers(table: Table, column: str) -> tuple[pd.Series, pd.Series]:
     codes, distinct = pd.factorize(cells)
     text = pd.Series(distinct, dtype="str")
     readable = text.str.fullmatch(NUMBER)
-    others = text.mask(readable).str.lower()
-    text = text.mask(others.isin(MISSING_NUMBERS) | others.str.fullmatch(NO_NUMBER))
+    if not readable.all():
+        others = text.mask(readable).str.lower()
+        text = text.mask(others.isin(MISSING_NUMBERS) | others.str.fullmatch(NO_NUMBER))
     if (table.decimal_comma or (text.notna() & ~readable).any()) and not _is_tick_all(table, text):
         text = _with_decimal_points(_bare(text), table, column)
         readable = text.str.fullmatch(NUMBER)
