@@ -20,6 +20,8 @@ from grail.evaluation.verdict import baseline_name
 from grail.jobs import job
 from grail.jobs.fitting import result_header
 from grail.jobs.model import BASELINES, Manifest, Model, PolicyEntries, Unseen, tell_unseen
+from grail.jobs.respondents import predicted_answers
+from grail.logs.answers import load_answers
 from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
 from grail.logs.findings import Finding
@@ -33,7 +35,7 @@ from grail.report.choices import run_report
 from grail.report.results import Results, ScoresRecord
 
 ModelSource = str | Path | Model
-What = Literal["choices", "slates", "outcomes"]
+What = Literal["choices", "slates", "outcomes", "answers"]
 OTHER_PEOPLE = "Models that were fitted to other people were scored."
 UNCHECKED = "The models may have been fitted to some of these people."
 
@@ -193,19 +195,27 @@ def predict(
     size: int = 4,
     overwrite: bool = False,
 ) -> pd.DataFrame:
-    """The chance of each logged option, the likeliest `size` items at each step, or each person's outcome."""
+    """The chance of each logged option, the likeliest `size` items at each step, or each person's outcome.
+
+    With `what="answers"`, the chance of each option of each row of the answers, blank ones included. That is
+    also what a model of answers alone gives by default.
+    """
     if what not in get_args(What):
         raise InputError(f"'{what}' cannot be predicted. Use: {', '.join(get_args(What))}.")
     if out is not None:
         check_free(out, overwrite=overwrite)
-    model, dataset = model if isinstance(model, Model) else Model(model), load(data)
-    if what == "choices":
-        table = _choices(model, dataset)
-    elif what == "slates":
-        table = predicted_slates(model.retriever, dataset, size)
+    model = model if isinstance(model, Model) else Model(model)
+    if what == "answers" or (what == "choices" and model.manifest["stages"] == ["respondent"]):
+        table = predicted_answers(model.respondent, load_answers(data, model.respondent.questions))
     else:
-        table = predicted_outcomes(model.predictor, dataset)
-    table.attrs["unseen"] = tell_unseen(model, dataset)
+        dataset = load(data)
+        if what == "choices":
+            table = _choices(model, dataset)
+        elif what == "slates":
+            table = predicted_slates(model.retriever, dataset, size)
+        else:
+            table = predicted_outcomes(model.predictor, dataset)
+        table.attrs["unseen"] = tell_unseen(model, dataset)
     if out is not None:
         write_csv(table, out)
     return table

@@ -22,6 +22,7 @@ from grail.logs.dataset import Dataset
 from grail.logs.reading import Data, load
 from grail.logs.splits import Moment
 from grail.logs.tables import csv_bytes
+from grail.logs.whole import audit_whole, load_whole
 from grail.report.choices import comparison_report, run_report
 from grail.report.comparison_tables import latex, long_table
 from grail.report.page import versions
@@ -71,6 +72,7 @@ def train(
     out: str | Path,
     *,
     policy: str | None = None,
+    respondent: Any = None,
     model: str | None = None,
     config: ConfigSource = None,
     seed: int = 0,
@@ -78,15 +80,19 @@ def train(
     overwrite: bool = False,
     **settings: Any,
 ) -> Model:
-    """Audits, then fits every stage that the data supports. The same call resumes after an interruption."""
-    chosen = Config.layered(config, policy=policy, model=model, **settings)
+    """Audits, then fits every stage that the data supports. The same call resumes after an interruption.
+
+    For answers, `respondent` is a family's name or your own registered `RespondentFamily`. It is `auto` by
+    default, or `language` if a `model` is given.
+    """
+    chosen = Config.layered(config, policy=policy, respondent=respondent, model=model, **settings)
     if chosen.own is not None:
         raise InputError(
             f"{chosen.policy} cannot be saved, as a model holds no code. Score it with run or compare."
         )
     folder = job.reserve(out, PARTS, overwrite=overwrite)
-    dataset = load(data)
-    findings = audit(dataset).enforce(override_audit)
+    dataset = load_whole(data)
+    findings = audit_whole(dataset).enforce(override_audit)
     work = job.work_folder(folder, _request(dataset, chosen, seed, folder))
     fit_model(dataset, chosen, seed, findings, folder, work)
     folder.remove(job.WORK)

@@ -34,6 +34,14 @@ Policy = Annotated[
         "grpo, grail or reasoning. By default grail, which run swaps for a baseline that clearly beats it.",
     ),
 ]
+Respondent = Annotated[
+    str | None,
+    typer.Option(
+        metavar="R",
+        help="For answers: shares, logit, trees, network, auto, adversarial or language. By default auto, "
+        "or language with --model.",
+    ),
+]
 Backbone = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="A language model to train in place of the compact network."),
@@ -64,6 +72,7 @@ def run(
     data: Data,
     out: OutFolder,
     policy: Policy = None,
+    respondent: Respondent = None,
     model: Backbone = None,
     folds: Folds = None,
     split: Split = "people",
@@ -82,6 +91,7 @@ def run(
         data,
         out,
         policy=policy,
+        respondent=respondent,
         model=model,
         config=config,
         seed=seed,
@@ -102,6 +112,7 @@ def train(
     data: Data,
     out: OutFolder,
     policy: Policy = None,
+    respondent: Respondent = None,
     model: Backbone = None,
     steps: Steps = None,
     all_weights: AllWeights = False,
@@ -117,6 +128,7 @@ def train(
         data,
         out,
         policy=policy,
+        respondent=respondent,
         model=model,
         config=config,
         seed=seed,
@@ -261,7 +273,7 @@ def predict(
     data: Data,
     out: OutFile,
     what: Annotated[
-        Literal["choices", "slates", "outcomes"], typer.Option(help="What to predict.")
+        Literal["choices", "slates", "outcomes", "answers"], typer.Option(help="What to predict.")
     ] = "choices",
     size: Annotated[int, typer.Option(metavar="K", help="Items in each predicted slate.")] = 4,
     server: Server = None,

@@ -7,7 +7,9 @@ import typer
 
 Data = Annotated[
     Path,
-    typer.Argument(metavar="DATA", help="A folder with events, people and items tables.", show_default=False),
+    typer.Argument(
+        metavar="DATA", help="A data set's folder, with events, answers or both.", show_default=False
+    ),
 ]
 OutFolder = Annotated[str, typer.Option("--out", metavar="DIR", help="The folder to write.")]
 OutFile = Annotated[Path, typer.Option("--out", metavar="FILE", help="The file to write.")]

@@ -167,6 +167,12 @@ class Answers:
         _, first, place = np.unique(component, return_index=True, return_inverse=True)
         return first[place]
 
+    def options_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every option of these rows, end to end: pairs of a place in `rows` and an option."""
+        sizes = self.sizes[self.question[rows]]
+        place = np.repeat(np.arange(len(rows)), sizes)
+        return place, np.arange(len(place)) - (sizes.cumsum() - sizes)[place]
+
     def subset(self, rows: np.ndarray) -> Self:
         """These rows, given as places or as a mask, and only their people. The questions stay."""
         rows = np.sort(np.arange(len(self))[rows])

@@ -26,6 +26,7 @@ from grail.evaluation.recall import cross_validate_retrieval, recall_obstacle
 from grail.evaluation.verdict import POSITION, baseline_name, renamed, standing
 from grail.jobs import job, model
 from grail.jobs.config import Config
+from grail.jobs.respondents import RespondentRecipe, check_can_be_saved, save_respondent
 from grail.jobs.scenarios import training_environment
 from grail.lm.settings import Budget
 from grail.logs.audit import AuditRecord
@@ -201,6 +202,7 @@ def supported_stages(dataset: Dataset) -> list[str]:
         "policy": len(dataset.scored) > 0,
         "retriever": supports_retrieval(dataset),
         "predictor": supports_outcomes(dataset),
+        "respondent": dataset.answers is not None and len(dataset.answers.known) > 0,
     }
     if not any(supported.values()):
         raise InputError(
@@ -221,13 +223,18 @@ def fit_model(
     scenario: Scenario | None = None,
     open_transport: OpenTransport | None = None,
     kept: dict[str, str] | None = None,
+    respondent: RespondentRecipe | None = None,
+    held_out: model.HeldOut | None = None,
 ) -> model.Manifest:
     """Fits every supported stage into the folder `out`. Training resumes from a checkpoint in `work`.
 
     `minus_position` is the policy's cross-validated lead. Without it, the people left out of refits give one.
     `scenario` is the one that `config.rollouts` names, if that has been read already.
     `kept` says why `config` names another policy than the default.
+    `respondent` takes the place of the one in `config`, and `held_out` is how it scored.
     """
+    if respondent := respondent or RespondentRecipe.chosen(config, dataset):
+        check_can_be_saved(respondent)
     stages, draft = supported_stages(dataset), work / f"draft-{uuid.uuid4().hex}"
     people = TrainingPeople.of(dataset.person_ids, dataset.fingerprint)  # first, as a bad key is refused
     manifest: model.Manifest = {
@@ -265,6 +272,10 @@ def fit_model(
         if predictor.manifest.model == "knn":
             rows = "a row of each person's attributes, exposure and outcome"
             manifest["personal_data"].append(KEEPS_ROWS.format(part="outcome model", name="knn", rows=rows))
+    if "respondent" in stages and respondent and dataset.answers:
+        manifest["respondent"] = save_respondent(
+            dataset.answers, respondent, seed, draft, work / "respondent", held_out
+        )
     people.save(draft)
     model.save_seen(dataset, draft)
     draft.write_json(model.MANIFEST, manifest)

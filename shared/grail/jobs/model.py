@@ -23,14 +23,17 @@ from grail.core.untrusted import check_links, check_weights
 from grail.report.results import Provenance
 
 if TYPE_CHECKING:
+    from grail.core.answers import Answers
     from grail.evaluation.measures import Estimate
     from grail.logs.dataset import Dataset
     from grail.outcomes.predictor import OutcomeModel
     from grail.policies.registry import TrainingRecord
     from grail.policies.serving import Served
+    from grail.respondents.model import RespondentModel
     from grail.retrieval.learned import LearnedRetriever
 
 MANIFEST = "model.json"
+RESPONDENT, SHARES = "respondent", "baselines/shares"
 KEYS, COLUMNS = "seen.safetensors", "seen.json"
 FORMAT_VERSION = 2
 BASELINES = ("position", "logit")
@@ -43,6 +46,7 @@ PARTS = (
     "discriminator",
     "retriever",
     "predictor",
+    RESPONDENT,
     "people.safetensors",
     KEYS,
     COLUMNS,
@@ -67,11 +71,18 @@ POLICY_ENTRIES = {
     "warnings": list,
     "minus_position": dict | None,
 }
+RESPONDENT_ENTRIES = {
+    "respondent.family": str,
+    "respondent.questions": list,
+    "respondent.fingerprint": str,
+    "respondent.scores": dict | None,
+}
 QUOTING_CHECKS = ("unlisted_people", "mixed_column", "similar_values")  # in format 1
 NEEDS = {
     "policy": "recorded slates",
     "retriever": "sessions of several steps",
     "predictor": "enough people with an outcome_post",
+    RESPONDENT: "answers",
 }
 ROWS = {"people": "people", "items": "items", "events": "rows of the events"}
 MORE_OFTEN = 0.05  # empty than in training, to be worth a note
@@ -90,6 +101,26 @@ class PolicyEntries(TypedDict, total=False):
     kept: dict[str, str] | None  # why `run` saved another policy than the default
 
 
+class HeldOut(TypedDict):
+    """How a respondent did in `run`, given the answers that may be seen."""
+
+    by: str  # what was held out
+    people: int
+    log_loss: float
+    baseline: str
+    baseline_log_loss: float
+    minus_baseline: "Estimate"
+    headline: str
+
+
+class RespondentEntry(TypedDict):
+    family: str
+    backbone: str | None
+    questions: list[str]
+    fingerprint: str  # of the answers that it was fitted to
+    scores: HeldOut | None  # None after `train`
+
+
 class Manifest(Provenance, PolicyEntries):
     """What `model.json` holds, which is the result of `train`."""
 
@@ -99,6 +130,7 @@ class Manifest(Provenance, PolicyEntries):
     config: dict[str, Any]  # the settings, as given
     refits: int
     personal_data: list[str]  # warnings of parts that keep people's rows
+    respondent: NotRequired[RespondentEntry]
     folder: NotRequired[str]  # in the results of `evaluate`
 
 
@@ -143,6 +175,11 @@ class Model(Displayed):
             with self.store.decoding(MANIFEST):
                 _drop_examples(self.manifest)
         self._device, self._server, self._trusted = device, server, trusted
+
+    @staticmethod
+    def is_at(location: str | Path) -> bool:
+        """Whether this is the folder of `train` or `run`, as opposed to a language model's folder or name."""
+        return any(Store(location).exists(name) for name in (MANIFEST, f"model/{MANIFEST}"))
 
     def has(self, stage: str) -> bool:
         """Whether this stage was fitted."""
@@ -208,6 +245,26 @@ class Model(Displayed):
             return load_predictor(self.folder("predictor"))
 
     @cached_property
+    def respondent(self) -> "RespondentModel":
+        """What was fitted to the answers."""
+        from grail.respondents.model import RespondentModel
+
+        with self.store.decoding(RESPONDENT):
+            return RespondentModel.load(self.folder(RESPONDENT))
+
+    def was_fitted_to_answers(self, answers: "Answers") -> np.ndarray | None:
+        """For each row, whether the respondent was fitted to that person and to that question.
+
+        None if that takes a missing key.
+        """
+        folder, entry = self.folder(RESPONDENT), self.manifest["respondent"]
+        asked = np.array([one.name in set(entry["questions"]) for one in answers.questions])[answers.question]
+        if not asked.any() or answers.fingerprint == entry["fingerprint"]:
+            return asked & np.isin(answers.person, answers.person[answers.known])
+        known = TrainingPeople.load(folder, entry["fingerprint"], FORMAT_VERSION).among(answers.people.index)
+        return None if known is None else asked & known[answers.person]
+
+    @cached_property
     def people(self) -> TrainingPeople:
         manifest = self.manifest
         return TrainingPeople.load(self.store, manifest["data"]["fingerprint"], manifest["format_version"])
@@ -236,7 +293,8 @@ class Model(Displayed):
 
     def _sentences(self) -> list[str]:
         manifest = self.manifest
-        fitted = f"{manifest.get('policy', 'A model')}, fitted to {manifest['data']['name']}"
+        name = manifest["respondent"]["family"] if "respondent" in manifest else "A model"
+        fitted = f"{manifest.get('policy', name)}, fitted to {manifest['data']['name']}"
         doubts = ["The audit of its log failed and was overridden."] * manifest["audit"]["overridden"]
         return [
             " ".join([f"{fitted}, in {self.store.location}.", *doubts]),
@@ -267,8 +325,9 @@ def _drop_examples(manifest: Manifest) -> None:
 
 def _check_manifest(manifest: Any, store: Store) -> None:
     """Refuses damage before any work, since some entries are first read when the report is written."""
-    has_policy = "policy" in str(manifest.get("stages"))
-    for name, kind in (ENTRIES | (POLICY_ENTRIES if has_policy else {})).items():
+    stages = str(manifest.get("stages"))
+    entries = ENTRIES | (POLICY_ENTRIES if "policy" in stages else {})
+    for name, kind in (entries | (RESPONDENT_ENTRIES if RESPONDENT in stages else {})).items():
         with store.decoding(MANIFEST):
             entry = reduce(getitem, name.split("."), manifest)
         if not isinstance(entry, kind):

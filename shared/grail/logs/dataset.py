@@ -1,13 +1,14 @@
 """A checked log, the batches that stages take from it, and its stored form for other processes."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
+from grail.core.answers import Question
 from grail.core.records import (
     ABSENT,
     DECLINED,
@@ -24,6 +25,9 @@ from grail.logs.description import Description
 from grail.logs.events import Events
 from grail.logs.findings import Finding
 
+if TYPE_CHECKING:
+    from grail.logs.answers import AnswerSet
+
 FORMAT_VERSION = 1
 MANIFEST = "dataset.json"
 INDEXES = {"people": "person_id", "items": "item_id", "offers": None}
@@ -39,6 +43,7 @@ class Dataset:
     events: Events
     members: np.ndarray  # the rows of `people` that belong to this part of the log
     remarks: tuple[Finding, ...] = ()  # what reading the files turned up, for the audit
+    answers: "AnswerSet | None" = None  # `load_whole` reads them
 
     @property
     def actions(self) -> pd.DataFrame:
@@ -128,6 +133,7 @@ class Dataset:
         for table in (self.people, self.tables.items, self.tables.offers, self.actions, options):
             digest.update(repr(list(table.columns)).encode())
             digest.update(pd.util.hash_pandas_object(table).to_numpy().tobytes())
+        digest.update(b"" if self.answers is None else self.answers.fingerprint.encode())
         return digest.hexdigest()[:16]
 
     def _column(self, name: str) -> np.ndarray:
@@ -157,6 +163,13 @@ def save_dataset(dataset: Dataset, store: Store) -> None:
         "has_positions": dataset.events.has_positions,
         "remarks": [remark.record for remark in dataset.remarks],
     }
+    if (answers := dataset.answers) is not None:
+        for name in ("people", "rows", "conditions"):
+            _write(store, f"answers-{name}", getattr(answers, name))
+        manifest["answers"] = {
+            "questions": [asdict(question) for question in answers.questions],
+            "remarks": [asdict(remark) for remark in answers.remarks],
+        }
     store.write_json(MANIFEST, manifest)
 
 
@@ -171,6 +184,25 @@ def load_dataset(store: Store) -> Dataset:
         events=Events(Slates(**arrays), store.read_table("actions.parquet"), manifest["has_positions"]),
         members=members,
         remarks=tuple(Finding(**remark) for remark in manifest["remarks"]),
+        answers=_read_answers(store, manifest) if "answers" in manifest else None,
+    )
+
+
+def _read_answers(store: Store, manifest: dict[str, Any]) -> "AnswerSet":
+    from grail.logs.answers import AnswerSet  # which imports this module
+
+    questions = (
+        Question(**{key: tuple(value) if isinstance(value, list) else value for key, value in one.items()})
+        for one in manifest["answers"]["questions"]
+    )
+    return AnswerSet(
+        manifest["name"],
+        tuple(questions),
+        _read(store, "answers-people", "person_id"),
+        _read(store, "answers-rows", None),
+        _read(store, "answers-conditions", None),
+        Description.parse(manifest["description"], store.location),
+        tuple(Finding(**remark) for remark in manifest["answers"]["remarks"]),
     )
 
 
