@@ -206,8 +206,9 @@ class TrialCheck:
         for index, difference in enumerate(compared["differences"], start=1):
             check, outcome = self._equivalence(arms, simulated, index), difference["outcome"]
             if (passed := check["result"] == "passed") and outcome and outcome["low"] is not None:
-                ends = [one[end] for one in (outcome, check["trial"]) for end in ("low", "high")]
-                outcome = {**outcome, "low": float(np.min(ends)), "high": float(np.max(ends))}
+                ends = np.array([one[end] for one in (outcome, check["trial"]) for end in ("low", "high")])
+                outcome = outcome.copy()
+                outcome["low"], outcome["high"] = float(ends.min()), float(ends.max())
             yield {
                 **difference,
                 "outcome": outcome,
