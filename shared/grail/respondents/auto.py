@@ -1,7 +1,7 @@
 """The default respondent: a pool of those that need no language model, weighted on inner folds by person."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from grail.core.store import Store
 from grail.respondents.examples import Batch, Examples, Supervised, batches, read_inputs, write_inputs
 from grail.respondents.family import RESPONDENTS, RespondentFamily, Unknown
 from grail.respondents.inputs import Inputs
+from grail.respondents.links import drawn_strength
 from grail.respondents.logit import Logit
 from grail.respondents.network import Network, NetworkSettings
 from grail.respondents.shares import Shares
@@ -22,10 +23,13 @@ from grail.respondents.trees import Trees
 MEMBERS: dict[str, type[Supervised]] = {"logit": Logit, "trees": Trees, "network": Network}
 KINDS = ("no answer known", "some answers known", "new conditions")
 PRIOR = 0.3  # the standard deviation of a member's weight about an equal share
+ELASTICITY = 0.75  # of the factor on known answers, to the strength of drawn correlations
+MOST_DEPENDENCE = 1.2
 
 
 class AutoSettings(Settings):
     network: NetworkSettings = NetworkSettings()
+    match_correlations: bool = True
 
 
 @RESPONDENTS.register("auto")
@@ -36,6 +40,9 @@ class Auto(RespondentFamily):
     The weights need not sum to one, so the pool also mends members that are too sure, or too shy. Under a new
     cell of numeric conditions the logit answers alone. The others can tell cells apart by any accident of
     their numbers, and people held out from known cells cannot show that.
+
+    Shrinkage suits prediction, but weakens the correlations between drawn answers. So in a survey, known answers
+    count for a little more, by how far trial draws fall short. Near its best, the log-loss hardly feels it.
     """
 
     settings_type = AutoSettings
@@ -44,6 +51,7 @@ class Auto(RespondentFamily):
     shares: Shares  # the baseline, kept for reports
     models: dict[str, Supervised]
     pool: np.ndarray  # [kinds, members]
+    dependence: float = 1.0  # the factor on known answers
 
     @classmethod
     def fit(cls, answers: Answers, settings: AutoSettings, seed: int, work: Store | None = None) -> Self:
@@ -58,21 +66,32 @@ class Auto(RespondentFamily):
             )
             models[name] = MEMBERS[name].refit(examples, tuned, own.get(name), seed)
         pool = _fit_pool(examples.inputs, logits, [held for _, held in folds])
-        return cls(examples.inputs, Shares.fit(answers, None, seed), models, pool)
+        auto = cls(examples.inputs, Shares.fit(answers, None, seed), models, pool)
+        if not (examples.inputs.survey and settings.match_correlations):
+            return auto
+        strength = drawn_strength(examples, auto._logits, seed)
+        return replace(auto, dependence=float(np.clip(strength**-ELASTICITY, 1, MOST_DEPENDENCE)))
 
     def probabilities(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
         chances, circumstances = np.zeros((len(rows), self.inputs.sizes.max())), self.inputs.circumstances
         for part in batches(len(rows)):
-            encoded, question = self.inputs.encode(answers, rows[part]), answers.question[rows[part]]
-            logits = [
-                model.logits(encoded, np.arange(len(encoded)), question) for model in self.models.values()
-            ]
-            kind = _kinds(self.inputs, encoded)
-            if circumstances.cells:
-                kind[circumstances.cell(answers, rows[part]) < 0] = KINDS.index("new conditions")
-            base, moves = _moves(self.inputs, logits, question)
-            chances[part] = special.softmax(base + np.einsum("nm,mnk->nk", self.pool[kind], moves), axis=1)
+            new = circumstances.cell(answers, rows[part]) < 0 if circumstances.cells else False
+            logits = self._logits(self.inputs.encode(answers, rows[part]), answers.question[rows[part]], new)
+            chances[part] = special.softmax(logits, axis=1)
         return chances
+
+    def _logits(
+        self, encoded: np.ndarray, question: np.ndarray, new: np.ndarray | bool = False
+    ) -> np.ndarray:
+        stretched = encoded.copy()
+        stretched[:, self.inputs.answers] *= self.dependence
+        logits = [
+            model.logits(encoded if name == "trees" else stretched, np.arange(len(encoded)), question)
+            for name, model in self.models.items()
+        ]
+        base, moves = _moves(self.inputs, logits, question)
+        weights = self.pool[np.where(new, KINDS.index("new conditions"), _kinds(self.inputs, encoded))]
+        return np.asarray(base + np.einsum("nm,mnk->nk", weights, moves))
 
     def unknown(self, answers: Answers) -> list[Unknown]:
         return self.inputs.circumstances.unknown(answers)
@@ -91,7 +110,7 @@ class Auto(RespondentFamily):
 
     def save(self, store: Store) -> None:
         write_inputs(store, self.inputs)
-        store.write_arrays("pool.safetensors", {"pool": self.pool})
+        store.write_arrays("pool.safetensors", {"pool": self.pool, "dependence": np.array([self.dependence])})
         self.shares.save(store)
         for model in self.models.values():
             model.write(store)
@@ -101,7 +120,8 @@ class Auto(RespondentFamily):
         inputs = read_inputs(store)
         models = {name: family.read(store, inputs) for name, family in MEMBERS.items()}
         with store.decoding("pool.safetensors"):
-            return cls(inputs, Shares.load(store), models, store.read_arrays("pool.safetensors")["pool"])
+            arrays = store.read_arrays("pool.safetensors")
+            return cls(inputs, Shares.load(store), models, arrays["pool"], float(arrays["dependence"][0]))
 
 
 def _kinds(inputs: Inputs, encoded: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ Independent draws would lose the correlations between one person's answers.
 import numpy as np
 import pandas as pd
 
-from grail.core.answers import Answers, Respondent
+from grail.core.answers import UNKNOWN, Answers, Respondent
 from grail.core.progress import track
 from grail.core.randomness import sample, uniform
 
@@ -17,13 +17,14 @@ def draw_answers(
     """Every row of `design` with a drawn answer, and [N, K] the chances that it was drawn from.
 
     No answer in `design` is seen. A draw is keyed by person, question and time, so it is the same whoever
-    else is in the batch.
+    else is in the batch. A row with no chances, as when a server gives no valid reply, stays blank.
     """
     drawn, keys = design.blanked(), row_keys(design)
     chances = np.zeros((len(design), design.sizes.max()))
     for rows in track(waves(design, seed, replicate), "Drawing answers"):
         chances[rows] = respondent.probabilities(drawn, rows)
-        drawn = drawn.answered(rows, sample(chances[rows], uniform(seed, "answer", keys[rows], replicate)))
+        options = sample(chances[rows], uniform(seed, "answer", keys[rows], replicate))
+        drawn = drawn.answered(rows, np.where(chances[rows].any(axis=1), options, UNKNOWN))
     return drawn, chances
 
 

@@ -24,8 +24,8 @@ BATCH = 4096  # rows that are encoded at once
 HIDDEN = 0.02  # the chance that an example lacks one trait or condition, and again that it lacks all traits
 FORGOTTEN = 0.06  # the share of people some of whose earlier answers are hidden
 INNER_FOLDS = 5
-ENOUGH_HELD_OUT = 10_000  # answers, at which no further inner fold is fitted
-SAMPLE = 6000  # examples that a fixed sample of a survey has, if its people are fewer
+ENOUGH_HELD_OUT = 6000  # answers, at which no further inner fold is fitted
+SAMPLE = 4000  # examples that a fixed sample of a survey has, if its people are fewer
 MOST_COPIES = 8
 
 

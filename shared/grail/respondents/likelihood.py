@@ -12,17 +12,13 @@ LARGEST_LOGIT = 30.0
 class Likelihood(torch.nn.Module):
     """It has no weights. Scores of zero give each question's shares."""
 
-    scores: torch.Tensor
-    questions: torch.Tensor
-    log_shares: torch.Tensor
-
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
         self.starts = inputs.starts
         block = torch.from_numpy(inputs.block.toarray())
-        self.register_buffer("scores", block[:, : inputs.scores.shape[1]].T.contiguous())  # [S, T]
-        self.register_buffer("questions", block[:, inputs.scores.shape[1] :].contiguous())  # [T, Q]
-        self.register_buffer("log_shares", torch.from_numpy(inputs.log_shares))
+        self.scores = block[:, : inputs.scores.shape[1]].T.contiguous()  # [S, T]
+        self.questions = block[:, inputs.scores.shape[1] :].contiguous()  # [T, Q]
+        self.log_shares = torch.from_numpy(inputs.log_shares)
 
     def forward(self, scores: torch.Tensor) -> torch.Tensor:
         """[E, T] from [E, S]."""

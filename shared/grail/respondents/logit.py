@@ -15,11 +15,13 @@ from grail.respondents.examples import Batch, Examples, Supervised, log_losses
 from grail.respondents.family import RESPONDENTS
 from grail.respondents.inputs import LAST, Inputs
 from grail.respondents.likelihood import Likelihood
+from grail.respondents.links import Links
 
+LINK_PRIOR = 0.3  # for a weight between two answers, as a share of the slope that each has alone
 PRIORS = np.array([0.02, 0.06, 0.18])  # the standard deviations to try for a weight
 CONDITION_PRIOR = 0.25  # not tuned: people who are held out say nothing of conditions that are
 CLEAR_GAIN = 2.0  # in log-likelihood, for a question to get a prior of its own
-ITERATIONS = 40
+ITERATIONS = 25
 
 
 @RESPONDENTS.register("logit")
@@ -32,68 +34,23 @@ class Logit(Supervised):
 
     @classmethod
     def tune(cls, examples: Examples, held_out: Batch, settings: Any, seed: int) -> Self:
-        inputs, batch, fits, losses = examples.inputs, examples.sample(seed), [], []
+        inputs, fit, fits, losses = examples.inputs, _Fit(examples, seed), list[Self](), []
         for prior in PRIORS:
             fits.append(
-                cls._fit(inputs, batch, np.full(len(inputs.sizes), prior), fits[-1] if fits else None)
+                cls(inputs, *fit.under(np.full(len(inputs.sizes), prior), fits[-1] if fits else None))
             )
-            loss = log_losses(
-                fits[-1].logits(held_out.inputs, held_out.example, held_out.question), held_out.option
-            )
-            losses.append(np.bincount(held_out.question, loss, len(inputs.sizes)) / held_out.repeats)
+            logits = fits[-1].logits(held_out.inputs, held_out.example, held_out.question)
+            loss = log_losses(logits, held_out.option) / held_out.repeats
+            losses.append(np.bincount(held_out.question, loss, len(inputs.sizes)))
         best = _best_priors(np.array(losses))
-        coefficients = np.choose(best[inputs.score_question], [fit.coefficients for fit in fits])
-        intercepts = np.choose(best.repeat(inputs.sizes), [fit.intercepts for fit in fits])
+        coefficients = np.choose(best[inputs.score_question], [one.coefficients for one in fits])
+        intercepts = np.choose(best.repeat(inputs.sizes), [one.intercepts for one in fits])
         return cls(inputs, coefficients, intercepts, np.array(losses))
 
     @classmethod
     def refit(cls, examples: Examples, tuned: list[Self], settings: Any, seed: int) -> Self:
-        best = _best_priors(np.sum([fit.losses for fit in tuned if fit.losses is not None], axis=0))
-        return cls._fit(examples.inputs, examples.sample(seed), PRIORS[best], tuned[0])
-
-    @classmethod
-    def _fit(cls, inputs: Inputs, batch: Batch, priors: np.ndarray, start: Self | None) -> Self:
-        terms, likelihood = torch.from_numpy(_terms(inputs, batch.inputs)), Likelihood(inputs)
-        prior = np.where(
-            _of_conditions(inputs, terms.shape[1])[:, None], CONDITION_PRIOR, priors[inputs.score_question]
-        )
-        # Each weight is in units of its rough standard error, or L-BFGS would take far more steps.
-        answered = (np.bincount(batch.question, minlength=len(priors)) / batch.repeats)[inputs.score_question]
-        power = np.asarray(inputs.scores.power(2).T @ np.exp(inputs.log_shares))
-        curvature = np.outer(terms.square().mean(0).numpy(), answered * power)
-        unit = torch.tensor((curvature + prior**-2.0) ** -0.5, dtype=torch.float32)
-        precision = torch.tensor(prior**-2.0, dtype=torch.float32)
-        counts = np.exp(inputs.log_shares) * (
-            np.bincount(batch.question, minlength=len(priors)) / batch.repeats
-        ).repeat(inputs.sizes)
-        intercept_unit = torch.tensor((counts + 1) ** -0.5, dtype=torch.float32)
-        weights = (
-            torch.from_numpy(start.coefficients) / unit if start else torch.zeros_like(unit)
-        ).requires_grad_()
-        intercepts = (
-            torch.from_numpy(start.intercepts) / intercept_unit if start else torch.zeros_like(intercept_unit)
-        ).requires_grad_()
-        optimiser = torch.optim.LBFGS(
-            [weights, intercepts],
-            max_iter=ITERATIONS,
-            history_size=8,
-            tolerance_change=0.05,
-            line_search_fn="strong_wolfe",
-        )
-
-        def loss() -> torch.Tensor:
-            optimiser.zero_grad()
-            coefficients, shifts = weights * unit, intercepts * intercept_unit
-            fit = (
-                likelihood.losses(likelihood(terms @ coefficients) + shifts, batch).double().sum()
-                / batch.repeats
-            )
-            total = fit + ((coefficients.square() * precision).sum() + shifts.square().sum()) / 2
-            total.backward()
-            return total.detach()
-
-        optimiser.step(loss)
-        return cls(inputs, (weights * unit).detach().numpy(), (intercepts * intercept_unit).detach().numpy())
+        best = _best_priors(np.sum([one.losses for one in tuned if one.losses is not None], axis=0))
+        return cls(examples.inputs, *_Fit(examples, seed).under(PRIORS[best], tuned[0]))
 
     def logits(self, encoded: np.ndarray, example: np.ndarray, question: np.ndarray) -> np.ndarray:
         scores = _terms(self.inputs, encoded) @ self.coefficients
@@ -110,6 +67,54 @@ class Logit(Supervised):
         with store.decoding("logit.safetensors"):
             arrays = store.read_arrays("logit.safetensors")
             return cls(inputs, arrays["coefficients"], arrays["intercepts"])
+
+
+class _Fit:
+    """The posterior mode under normal priors, by L-BFGS."""
+
+    def __init__(self, examples: Examples, seed: int) -> None:
+        self.inputs = inputs = examples.inputs
+        self.batch, self.likelihood = examples.sample(seed), Likelihood(inputs)
+        self.terms = torch.from_numpy(_terms(inputs, self.batch.inputs))
+        answered = np.bincount(self.batch.question, minlength=len(inputs.sizes)) / self.batch.repeats
+        self.counts = np.exp(inputs.log_shares) * answered.repeat(inputs.sizes)  # [T]
+        self.curvature = np.outer(self.terms.square().mean(0).numpy(), inputs.scores.power(2).T @ self.counts)
+        self.linked = np.zeros_like(self.curvature)  # added to each weight's prior variance
+        if inputs.survey:
+            links = Links.of(examples)
+            self.linked[inputs.answers] = (LINK_PRIOR * links.correlation / links.spread) ** 2
+
+    def under(self, priors: np.ndarray, start: Logit | None) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients and intercepts, given [Q] standard deviations."""
+        inputs = self.inputs
+        prior = np.where(
+            _of_conditions(inputs, len(self.linked))[:, None], CONDITION_PRIOR, priors[inputs.score_question]
+        )
+        precision = torch.tensor(1 / (prior**2 + self.linked)).float()
+        # Each weight is in units of its rough standard error, or L-BFGS would take far more steps.
+        units = [
+            torch.tensor(one).float().rsqrt() for one in (self.curvature + precision.numpy(), self.counts + 1)
+        ]
+        begun = (start.coefficients, start.intercepts) if start else (0.0, 0.0)
+        weights = [
+            (torch.tensor(one) / unit).requires_grad_() for one, unit in zip(begun, units, strict=True)
+        ]
+        optimiser = torch.optim.LBFGS(
+            weights, max_iter=ITERATIONS, history_size=8, tolerance_change=0.05, line_search_fn="strong_wolfe"
+        )
+
+        def loss() -> torch.Tensor:
+            optimiser.zero_grad()
+            coefficients, intercepts = weights[0] * units[0], weights[1] * units[1]
+            losses = self.likelihood.losses(
+                self.likelihood(self.terms @ coefficients) + intercepts, self.batch
+            )
+            penalty = ((coefficients.square() * precision).sum() + intercepts.square().sum()) / 2
+            (total := losses.double().sum() / self.batch.repeats + penalty).backward()
+            return total.detach()
+
+        optimiser.step(loss)
+        return (weights[0] * units[0]).detach().numpy(), (weights[1] * units[1]).detach().numpy()
 
 
 def _terms(inputs: Inputs, encoded: np.ndarray) -> np.ndarray:

@@ -9,36 +9,44 @@ from typing import Any, Self
 import numpy as np
 import pydantic
 import torch
+from torch.nn.functional import silu
 
 from grail.core.randomness import derive_seed, generator
 from grail.core.settings import Settings
 from grail.core.store import Store
-from grail.core.weights import get_weights, seeded, set_weights
+from grail.core.weights import seeded
 from grail.respondents.examples import Batch, Examples, Supervised
 from grail.respondents.family import RESPONDENTS
 from grail.respondents.inputs import Inputs
 from grail.respondents.likelihood import Likelihood
+from grail.respondents.links import Links
 
-STEPS_PER_CHECK, PATIENCE = 100, 3
+STEPS_PER_CHECK, PATIENCE = 100, 2
 AVERAGING = 0.01  # the share of the averaged weights that each step replaces
+MOST_DECAY = 6.0
+TRAITS = 0.4  # their scale in a survey, where they are many and each says less than an answer
+LINK_GAIN, LINK_POWER = 50.0, 1.3  # from a correlation to the scale of a direct weight
+REDUNDANCY = 5.0  # how fast known answers that bear on a question divide each other's weight
 
 
 class NetworkSettings(Settings):
-    width: int = pydantic.Field(128, ge=1, le=4096)
-    dropout: float = pydantic.Field(0.3, ge=0, lt=1)
+    width: int = pydantic.Field(96, ge=1, le=4096)
+    dropout: float | None = pydantic.Field(None, ge=0, lt=1)  # 0.5 in a survey, and otherwise 0.2
     learning_rate: float = pydantic.Field(0.004, gt=0)
-    memory: float = pydantic.Field(
-        40, gt=0
-    )  # the passes over the data in which weight decay shrinks a weight to 1/e
+    shrinkage: float = pydantic.Field(1.0, ge=0)  # a factor on the weight decay, which falls as data grows
     most_passes: int = pydantic.Field(200, ge=1)
 
 
 class AnswerNetwork(torch.nn.Module):
-    """From [E, D] inputs to [E, T] logits, by a hidden layer, and in a survey by a direct path too.
+    """From [E, D] inputs to [E, T] logits. A sequence goes through two hidden layers.
 
-    Evidence from answers is divided by how much of it there is, as a Bayesian mean is by its precision. So an
-    answer counts for more when those like it are unknown, and drawn answers stay as correlated as real ones.
+    A survey has one, for what many answers have in common, and a direct path between questions that are
+    correlated. On both, evidence is divided by how much of it there is, as a Bayesian mean is by its
+    precision. So an answer counts for more when those like it are unknown, as they are early in a draw.
     """
+
+    links: torch.Tensor  # [S, S] the scale of each direct weight
+    bearing: torch.Tensor  # [Q, Q] how much one question says of another
 
     def __init__(self, inputs: Inputs, columns: int, width: int) -> None:
         super().__init__()
@@ -51,31 +59,28 @@ class AnswerNetwork(torch.nn.Module):
         if inputs.survey:
             self.evidence = torch.nn.Parameter(torch.randn(scores, width) / scores**0.5)
             self.precision = torch.nn.Parameter(torch.full((questions, width), 1 / questions**0.5))
-            self.link = torch.nn.Parameter(torch.full((questions, questions), 0.2))
             self.direct = torch.nn.Parameter(torch.zeros(scores, scores))
+            self.register_buffer("links", torch.zeros(scores, scores))
+            self.register_buffer("bearing", torch.zeros(questions, questions))
         else:
             self.second = torch.nn.Linear(width, width)
 
     def forward(self, encoded: torch.Tensor, kept: torch.Tensor | float = 1.0) -> torch.Tensor:
         """`kept` is dropout's [E, width] mask."""
-        if not self.inputs.survey:
-            hidden = torch.nn.functional.silu(self.hidden(encoded))
-            return self.likelihood(
-                self.output((hidden + torch.nn.functional.silu(self.second(hidden))) * kept)
-            )
-        answers, known = encoded[:, self.inputs.answers], encoded[:, self.inputs.flags]
-        given = torch.cat([encoded[:, : self.inputs.answers.start], known.mean(dim=1, keepdim=True)], dim=1)
-        evidence = (self.hidden(given) + answers @ self.evidence) * torch.rsqrt(
-            0.25 + known @ self.precision.square()
-        )
-        question = torch.from_numpy(self.inputs.score_question)
-        link = self.link.index_select(0, question).index_select(1, question)
-        direct = (
-            answers
-            @ (self.direct * link)
-            * torch.rsqrt(1 + known @ self.link.square()).index_select(1, question)
-        )
-        return self.likelihood(self.output(torch.nn.functional.silu(evidence) * kept) + direct)
+        inputs = self.inputs
+        if not inputs.survey:
+            hidden = silu(self.hidden(encoded))
+            return self.likelihood(self.output((hidden + silu(self.second(hidden))) * kept))
+        answers, known = encoded[:, inputs.answers], encoded[:, inputs.flags]
+        given = [
+            TRAITS * encoded[:, inputs.traits],
+            encoded[:, inputs.conditions],
+            known.mean(1, keepdim=True),
+        ]
+        evidence = self.hidden(torch.cat(given, dim=1)) + answers @ self.evidence
+        hidden = silu(evidence * torch.rsqrt(0.25 + known @ self.precision.square()))
+        rivals = (1 + REDUNDANCY * known @ self.bearing)[:, inputs.score_question]
+        return self.likelihood(self.output(hidden * kept) + answers @ (self.direct * self.links) / rivals)
 
 
 @RESPONDENTS.register("network")
@@ -94,11 +99,8 @@ class Network(Supervised):
         best, least, waited = None, np.inf, 0
         for network, passes in _training(examples, settings, seed):
             with torch.no_grad():
-                loss = (
-                    network.likelihood.losses(network(torch.from_numpy(held_out.inputs)), held_out)
-                    .mean()
-                    .item()
-                )
+                logits = network(torch.from_numpy(held_out.inputs))
+                loss = network.likelihood.losses(logits, held_out).mean().item()
             waited = 0 if loss < least - 3e-4 else waited + 1
             if best is None or loss < least:
                 best, least = cls(examples.inputs, copy.deepcopy(network), passes), loss
@@ -118,14 +120,19 @@ class Network(Supervised):
         return self.inputs.padded(self.network(torch.from_numpy(encoded)).numpy(), example, question)
 
     def write(self, store: Store) -> None:
-        store.write_arrays("network.safetensors", get_weights(self.network))
+        weights = {name: weight.numpy() for name, weight in self.network.state_dict().items()}
+        store.write_arrays("network.safetensors", weights)
 
     @classmethod
     def read(cls, store: Store, inputs: Inputs) -> Self:
         with store.decoding("network.safetensors"), seeded(0):
-            weights = store.read_arrays("network.safetensors")
+            weights = {
+                name: torch.tensor(one) for name, one in store.read_arrays("network.safetensors").items()
+            }
             width, columns = weights["hidden.weight"].shape
-            set_weights(network := AnswerNetwork(inputs, columns, width), weights)
+            network = AnswerNetwork(inputs, columns, width)
+            for name, weight in network.state_dict().items():
+                weight.numpy()[:] = weights[name].numpy().reshape(weight.shape)
         return cls(inputs, network)
 
 
@@ -133,34 +140,34 @@ def _training(
     examples: Examples, settings: NetworkSettings, seed: int
 ) -> Iterator[tuple[AnswerNetwork, float]]:
     """The averaged network at each check, and the passes so far. It goes on for as long as it is asked."""
+    survey, random = examples.inputs.survey, generator(seed, "network")
     with seeded(derive_seed(seed, "network")):
         network = AnswerNetwork(examples.inputs, examples.encoded.shape[1], settings.width)
-    averaged, random = copy.deepcopy(network), generator(seed, "network")
-    size = int(np.clip(len(examples) // 8, 16, 512))
-    steps_per_pass = max(len(examples) // size, 1)
-    decay = 1 / (settings.learning_rate * settings.memory * steps_per_pass)
-    free = [weight for name, weight in network.named_parameters() if name in ["precision"]]
-    decayed = [weight for weight in network.parameters() if all(weight is not other for other in free)]
-    groups = [{"params": decayed, "weight_decay": decay}, {"params": free, "weight_decay": 0}]
+    if survey:
+        links = Links.of(examples)
+        network.links = torch.tensor(LINK_GAIN * links.correlation**LINK_POWER / links.spread**0.75).float()
+        network.bearing = torch.tensor(links.bearing).float()
+    averaged = copy.deepcopy(network)
+    steps = max(len(examples) // int(np.clip(len(examples) // 8, 16, 128 if survey else 512)), 1)  # in a pass
+    dropout = (0.5 if survey else 0.2) if settings.dropout is None else settings.dropout
+    decay = settings.shrinkage * min((1700 if survey else 8000) / len(examples), MOST_DECAY)
+    groups = [
+        {"params": [weight], "weight_decay": 0 if name == "precision" else decay}
+        for name, weight in network.named_parameters()
+    ]
     optimiser = torch.optim.AdamW(groups, settings.learning_rate, fused=True)
-    batches = (
-        part
-        for _ in itertools.count()
-        for part in np.array_split(random.permutation(examples.chosen), steps_per_pass)
-    )
-    for step, part in enumerate(batches, 1):
+    passes = (np.array_split(random.permutation(examples.chosen), steps) for _ in itertools.count())
+    for step, part in enumerate(itertools.chain.from_iterable(passes), 1):
         batch = examples.batch(part, random)
-        kept = (
-            random.random((len(part), settings.width), dtype=np.float32) >= settings.dropout
-        ) / np.float32(1 - settings.dropout)
-        losses = network.likelihood.losses(
-            network(torch.from_numpy(batch.inputs), torch.from_numpy(kept)), batch
+        kept = (random.random((len(part), settings.width), dtype=np.float32) >= dropout) / np.float32(
+            1 - dropout
         )
+        logits = network(torch.from_numpy(batch.inputs), torch.from_numpy(kept))
         optimiser.zero_grad()
-        (losses.sum() / len(part)).backward()
+        (network.likelihood.losses(logits, batch).sum() / len(part)).backward()
         optimiser.step()
         with torch.no_grad():
             for mean, weight in zip(averaged.parameters(), network.parameters(), strict=True):
                 mean.lerp_(weight, max(AVERAGING, 2 / (step + 1)))
         if step % STEPS_PER_CHECK == 0:
-            yield averaged, step / steps_per_pass
+            yield averaged, step / steps

@@ -110,7 +110,7 @@ def _grow(
     # A leaf weighs enough to hold many people, so that none can be told from it.
     parameters = {
         "max_depth": 4 if count > 3000 else 3,
-        "eta": 0.25,
+        "eta": 0.3,
         "max_bin": 32,
         "lambda": 20 * batch.repeats,
         "min_child_weight": 5 * batch.repeats,
