@@ -4,8 +4,6 @@ import pytest
 from grail import api
 from grail.core.errors import InputError
 from grail.core.metrics import log_losses, predict
-from grail.core.protocols import Step
-from grail.core.records import Choices, Slates, States
 from grail.examples.world import TruePolicy
 from grail.features.encoder import Encoder, Encoding
 from grail.logs.reading import load
@@ -13,7 +11,7 @@ from grail.policies.compact import CompactPolicy
 from grail.simulation.recommender import Recommender
 from grail.simulation.rollouts import SlateEnvironment
 from grail.simulation.scenario import Scenario
-from grail.training.gail import gae
+from grail.training.gail import Earned, gae
 from grail.training.networks import train
 from grail.training.rollouts import RolloutTrainer, ValueBaseline
 from grail.training.settings import Training
@@ -47,15 +45,10 @@ def test_a_late_reward_teaches_the_early_action_unless_gamma_is_zero(gamma, leas
 
 
 def test_advantages_match_a_worked_example_in_which_one_session_ends_early():
-    def step(rows):
-        slates = Slates(*np.ones((3, len(rows), 2), dtype=int))
-        choices = Choices(States(None, np.array(rows), None), slates, np.zeros(len(rows), dtype=int), False)
-        return Step(np.array(rows), choices, np.tile([0.5, 0.5, 0], (len(rows), 1)))
-
-    steps = [step([0, 1]), step([1]), step([1])]
-    rewards = [np.zeros((2, 3)), np.array([[2.0, 0, 0]]), np.array([[4.0, 0, 0]])]
+    earned = [([0, 1], [0, 0], [0, 0]), ([1], [1], [2]), ([1], [2], [4])]
+    steps = [Earned(*map(np.array, step)) for step in earned]
     futures = [np.array([1.0, 1.0]), np.array([3.0]), np.array([0.0])]
-    sampled, bootstrapped = (gae(steps, rewards, futures, 0.5, decay) for decay in (1, 0))
+    sampled, bootstrapped = (gae(steps, futures, 0.5, decay) for decay in (1, 0))
     assert sampled[0].tolist() == [0 - 1, 2 + 0.5 * 4 - 1]
     assert bootstrapped[0].tolist() == [0 - 1, 1 + 0.5 * 3 - 1]
 

@@ -15,7 +15,7 @@ Axes: B slates; K choices, which are the widest slate's options and then declini
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -117,26 +117,38 @@ def group_advantages(rewards_BK: np.ndarray, policy_BK: np.ndarray) -> np.ndarra
     return rewards_BK - (policy_BK * rewards_BK).sum(axis=1, keepdims=True)
 
 
+class Earned(NamedTuple):
+    """The reward of one step of simulated sessions."""
+
+    sessions: np.ndarray  # [A] which are under way, counted from 0
+    expected: np.ndarray  # [A] over π
+    drawn: np.ndarray  # [A] for the choice that was drawn
+
+
 def gae(
-    steps: Sequence[Step],
-    rewards: Sequence[np.ndarray],
-    values: Sequence[np.ndarray],
-    gamma: float,
-    gae_lambda: float,
+    steps: Sequence[Earned], values: Sequence[np.ndarray], gamma: float, decay: float
 ) -> list[np.ndarray]:
     """[A] for each step: generalised advantage estimation (GAE) of the rewards that follow the drawn choice.
 
-    A step's own `rewards` [A, K] need no estimate. So `values` [A] predict only the later ones.
+    A step's own reward needs no estimate, so `values` [A] predict only the later ones. `decay` is λ.
     """
-    count = len(steps[0].rows)
+    count = len(steps[0].sessions)
     returns, advantages = np.zeros(count), []  # the next step's λ-return, or zero once a session has ended
-    for step, reward_AK, value_A in reversed(list(zip(steps, rewards, values, strict=True))):
-        expected_A = (step.probabilities * reward_AK).sum(axis=1)
-        advantages.append(later_A := returns[step.rows] - value_A)
-        whole_A = reward_AK[step.choices.one_hot] - expected_A + gamma * later_A
+    for (sessions, expected_A, drawn_A), value_A in reversed(list(zip(steps, values, strict=True))):
+        advantages.append(later_A := returns[sessions] - value_A)
         returns = np.zeros(count)
-        returns[step.rows] = expected_A + gamma * value_A + gae_lambda * whole_A
+        returns[sessions] = expected_A + gamma * value_A + decay * (drawn_A - expected_A + gamma * later_A)
     return advantages[::-1]
+
+
+def rollout_advantages(
+    rewards_AK: np.ndarray, policy_AK: np.ndarray, drawn_AK: np.ndarray, later_A: np.ndarray
+) -> np.ndarray:
+    """[A, K] the group advantages, with the discounted GAE `later_A` added at the mask of drawn choices.
+
+    Only the drawn choice's future is seen. Dividing it by its chance makes the exact sum over π sample it.
+    """
+    return group_advantages(rewards_AK, policy_AK) + drawn_AK * (later_A / policy_AK[drawn_AK])[:, None]
 
 
 def clipped_surrogate(
@@ -146,6 +158,11 @@ def clipped_surrogate(
     ratio_BK, gain_BK = (logs_BK - _log(old_BK, logs_BK)).exp(), logs_BK.new_tensor(advantages_BK)
     cautious_BK = torch.minimum(ratio_BK * gain_BK, ratio_BK.clamp(1 - clip, 1 + clip) * gain_BK)
     return (logs_BK.new_tensor(old_BK) * cautious_BK).sum(dim=1)
+
+
+def kl_loss(logs_BK: torch.Tensor, reference_BK: np.ndarray) -> torch.Tensor:
+    """[B] KL(π ‖ reference), which holds the policy near where it began."""
+    return (logs_BK.exp() * (logs_BK - _log(reference_BK, logs_BK))).sum(dim=1)
 
 
 def policy_loss(
@@ -158,7 +175,7 @@ def policy_loss(
         surrogate_B = clipped_surrogate(logs_BK, past.probabilities, past.advantages, settings.clip)
         loss_B = loss_B - settings.reward_weight * surrogate_B
     if past.reference is not None:
-        loss_B = loss_B + kl_weight * (logs_BK.exp() * (logs_BK - _log(past.reference, logs_BK))).sum(dim=1)
+        loss_B = loss_B + kl_weight * kl_loss(logs_BK, past.reference)
     if settings.entropy:
         loss_B = loss_B + settings.entropy * (logs_BK.exp() * logs_BK).sum(dim=1)
     if settings.cross_entropy:

@@ -13,7 +13,7 @@ from grail.core.protocols import Environment, Step, TrainableDiscriminator, Trai
 from grail.core.randomness import generator
 from grail.core.records import Choices, NamedArrays, branch, nest
 from grail.features.encoder import Encoder
-from grail.training.gail import Batch, Experience, Rewards, Rollouts, Trainer, gae, group_advantages
+from grail.training.gail import Batch, Earned, Experience, Rewards, Rollouts, Trainer, gae, rollout_advantages
 from grail.training.optimiser import Optimiser
 from grail.training.settings import Training
 
@@ -105,16 +105,17 @@ class RolloutTrainer(Trainer):
         """Each step with its advantages, and the loss of the value baseline, which learns from them."""
         gamma = self.settings.gamma
         values = [self._value(step.choices, number) for number, step in enumerate(steps)]
-        later = gae(
-            steps, rewards, [value.detach().numpy() for value in values], gamma, self.settings.gae_lambda
-        )
+        earned = [
+            Earned(step.rows, (step.probabilities * reward_AK).sum(axis=1), reward_AK[step.choices.one_hot])
+            for step, reward_AK in zip(steps, rewards, strict=True)
+        ]
+        later = gae(earned, [value.detach().numpy() for value in values], gamma, self.settings.gae_lambda)
         experience = []
         for step, reward_AK, later_A in zip(steps, rewards, later, strict=True):
-            policy_AK, drawn_AK = step.probabilities, step.choices.one_hot
-            # Only the drawn choice's future is seen. Dividing by its chance makes the exact sum sample it.
-            future_AK = drawn_AK * (gamma * later_A / policy_AK[drawn_AK])[:, None]
-            advantages_AK = group_advantages(reward_AK, policy_AK) + future_AK
-            experience.append(Experience(step.choices, policy_AK, advantages_AK))
+            advantages_AK = rollout_advantages(
+                reward_AK, step.probabilities, step.choices.one_hot, gamma * later_A
+            )
+            experience.append(Experience(step.choices, step.probabilities, advantages_AK))
         value = torch.cat(values)
         target = value.detach() + value.new_tensor(np.concatenate(later))
         return experience, self._value_optimiser.step([(value - target).square().mean()])
