@@ -174,6 +174,13 @@ def test_a_models_scales_serve_where_none_is_declared(tmp_path):
     ]
 
 
+def test_a_stray_spelling_is_the_same_question_unless_people_answered_both():
+    table = pd.DataFrame(
+        {"person_id": list("abcabab"), "question": ["age", "age", "AGE.", "Q1", "Q1", "q1", "q1"]}
+    )
+    assert [one.name for one in load_answers(table.assign(answer=range(7))).questions] == ["Q1", "age", "q1"]
+
+
 def test_free_text_is_left_out_and_never_quoted():
     texts = [f"I am secret{k}" for k in range(12)]
     read = load_answers(pd.DataFrame({"person_id": range(12), "why": texts, "ok": ["Yes", "yes", "No"] * 4}))

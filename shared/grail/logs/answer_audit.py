@@ -53,6 +53,12 @@ def _amount(answers: AnswerSet) -> Iterator[Finding]:
             f"The scale is taken from the answers for {quoted(undeclared)}. A questions table can declare it."
         )
         yield Finding("undeclared_scales", "note", message)
+    if constant := [question.name for question in answers.questions if len(question.options) == 1]:
+        message = (
+            f"Everyone gave the same answer to {quoted(constant)}, so any model is always right there. List "
+            "the options in a questions table, or the column in dataset.toml, under [roles], as ignore."
+        )
+        yield Finding("one_option", "warning", message)
     if binned := [question.name for question in answers.questions if question.edges]:
         message = f"Modelled in bins, since the numbers are many or not whole: {quoted(binned)}."
         yield Finding("binned_questions", "note", message)

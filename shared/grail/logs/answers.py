@@ -13,7 +13,7 @@ from grail.core.answers import DESIGN, UNKNOWN, Answers, Question
 from grail.core.errors import InputError
 from grail.core.limits import MOST_ANSWER_COLUMNS, MOST_ANSWER_ROWS, MOST_SURVEY_QUESTIONS, SMALLEST_GROUP
 from grail.core.progress import track
-from grail.core.text import column_name
+from grail.core.text import column_name, fold
 from grail.logs import findings, reading, values
 from grail.logs.description import Description
 from grail.logs.findings import Finding, quoted
@@ -56,9 +56,8 @@ def load_answers(data: Data | Answers, scales: Sequence[Question] = ()) -> Answe
     is_long = _is_long(table)
     parts = _parts(table, description, declared, is_long)
     known = {question.name: question for question in scales}
-    columns = (
-        _long_columns(table, declared) if is_long else _wide_columns(table, parts["questions"], declared)
-    )
+    named = [*known, *declared]
+    columns = _long_columns(table, named) if is_long else _wide_columns(table, parts["questions"], named)
     questions, answered, left_out = _read_questions(table, columns, declared, known, description)
 
     others = values.without_declared(
@@ -179,24 +178,27 @@ def _parts(
     return parts
 
 
-def _long_columns(table: Table, declared: dict[str, Declared]) -> dict[str, Column]:
-    if "question" in table.codes and not table.cells["question"].isin(declared).any():
-        table = table.as_codes("question") if table.codes["question"].isin(declared).any() else table
+def _long_columns(table: Table, named: list[str]) -> dict[str, Column]:
+    """By the question's name. Another spelling of a `named` or a commoner name is that question."""
     names = table.cells["question"]
     table.check(names.isna(), "question", "the question has no name. Fill it in, or remove the row.")
     _check_count(table, names.nunique(), MOST_SURVEY_QUESTIONS, "questions")
-    spelt = {column_name(name): name for name in declared}
-    names = names.map(
-        {one: one if one in declared else spelt.get(column_name(one), one) for one in names.unique()}
-    )
+    counts = names.value_counts().sort_index().sort_values(kind="stable")
+    spelt = {column_name(fold(name)): name for name in (*counts.index, *named)}
+    meant = names.map({one: one if one in named else spelt[column_name(fold(one))] for one in counts.index})
+    # Q1 and q1 are two questions, if most who answered one answered both.
+    if (meant != names).any():
+        asked = pd.MultiIndex.from_arrays([table.cells["person_id"], meant])
+        has_both = pd.Series(asked.isin(asked[meant == names]), names.index).groupby(names)
+        names = meant.where(has_both.transform("sum") < (has_both.transform("size") / 2).clip(lower=2), names)
     table = table.only(["person_id", "answer"])
     parts = {name: table.part(rows) for name, rows in names.groupby(names).indices.items()}
     return {name: Column(part, "answer", part.cells["person_id"]) for name, part in parts.items()}
 
 
-def _wide_columns(table: Table, names: list[str], declared: dict[str, Declared]) -> dict[str, Column]:
-    """By the question's name, which is spelt as the `questions` table or else the header has it."""
-    spelt = {**table.headings, **{column_name(name): name for name in declared}}
+def _wide_columns(table: Table, names: list[str], named: list[str]) -> dict[str, Column]:
+    """By the question's name, which is spelt as it is `named` or else as the header has it."""
+    spelt = {**table.headings, **{column_name(name): name for name in named}}
     return {
         spelt.get(name, name): Column(table.only([name]), name, table.cells["person_id"]) for name in names
     }

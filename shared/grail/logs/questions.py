@@ -10,7 +10,7 @@ import pandas as pd
 
 from grail.core.answers import UNKNOWN, Question
 from grail.core.limits import MOST_ANSWER_OPTIONS, MOST_NUMBERS, MOST_TEXT_CHARACTERS
-from grail.core.text import as_spelt_in, column_name, fold
+from grail.core.text import as_seen, as_spelt_in, column_name, fold
 from grail.logs import scales, values
 from grail.logs.description import Missing
 from grail.logs.formats.cells import cell_text
@@ -60,6 +60,7 @@ def read_declared(table: Table) -> dict[str, Declared]:
     problem = f"the text is longer than the limit of {MOST_TEXT_CHARACTERS:,} characters. Shorten it."
     table.check(cells["text"].str.len() > MOST_TEXT_CHARACTERS, "text", problem)
     cells = cells.mask((cells == "NA") & (cells.columns != "question")).fillna("")  # R's missing value
+    studies = {fold(study): study for study in cells["study"][::-1]}
     absent = pd.Series(np.nan, cells.index)
     low, high = (values.numbers(table, end) if end in table.cells else absent for end in ("min", "max"))
     table.check(low.isna() & high.notna(), "min", "max is given without min. Give both, or neither.")
@@ -81,7 +82,8 @@ def read_declared(table: Table) -> dict[str, Declared]:
             numbers = scales.recognised(options)
         else:
             numbers = (scales.recognised(options) or scales.ranks(options)) if ordered[row] else ()
-        question = Question(fields["question"], options, numbers, text=fields["text"], study=fields["study"])
+        text, study = as_seen(fields["text"]), studies[fold(fields["study"])]
+        question = Question(fields["question"], options, numbers, text=text, study=study)
         declared[question.name] = Declared(question, ends)
     return declared
 

@@ -76,7 +76,7 @@ def recognised(options: Sequence[str]) -> Values:
     elif not (numbers := _numbered(labels)):
         keys = _on_ladder(labels) or _by_degree(labels) or _by_amount(labels)
         numbers = [float(sorted(keys).index(key) + 1) for key in keys]
-    if not numbers or len(set(numbers)) < len(placed) or len(placed) == 1 < len(options):
+    if len(set(numbers)) < max(len(placed), 2):
         return ()
     return tuple(map(dict(zip(placed, numbers, strict=True)).get, options))
 

@@ -101,21 +101,19 @@ def _asked(questions: Table | None) -> set[str]:
     return set(map(column_name, questions.cells["question"].dropna())) if questions else set()
 
 
-def _person_column(table: Table, but: tuple[str, ...] = ()) -> dict[str, str]:
-    cells = table.cells.drop(columns=list(but))
-    alike = [
-        name for name in named_like("person_id", cells) if name == "person_id" or name not in table.codes
-    ]
-    is_long = bool(but)
-    alike = [
-        name for name in alike if is_long or name == "person_id" or 2 * cells[name].nunique() > len(cells)
-    ]
-    others = [name for name in cells if (name == "id" or name in table.bookkeeping) and cells[name].is_unique]
-    # A recruiter's id would identify the person, so the survey tool's own goes first.
-    alike.sort(
-        key=lambda name: name != "person_id" and name in table.bookkeeping and squashed(name) != "responseid"
+def _person_column(table: Table, long: tuple[str, ...] = ()) -> dict[str, str]:
+    """The column for `person_id`, if there is one. `long` has a long table's question and answer."""
+    cells = table.cells.drop(columns=list(long))
+    if "person_id" in cells:
+        return {"person_id": "person_id"}
+    ids = [name for name in named_like("person_id", cells) if long or 2 * cells[name].nunique() > len(cells)]
+    unique = [name for name in cells if cells[name].is_unique and not cells[name].hasnans]
+    ids += [name for name in unique if re.fullmatch("(.*_)?id", name)]
+    ids += [name for name in unique if name in table.bookkeeping and "Google Forms" in table.platforms]
+    # A recruiter's id could identify the person, so any other goes first.
+    ids.sort(
+        key=lambda name: name in table.bookkeeping and squashed(name) not in ("responseid", "respondentid")
     )
-    ids = [*alike, *(name for name in others if name == "id" or "Google Forms" in table.platforms)]
     return {"person_id": ids[0]} if ids else {}
 
 
@@ -145,7 +143,7 @@ def _is_wide(table: Table, questions: Table | None) -> bool:
     """A table of people with an outcome is a trial's, unless a `questions` table names its columns."""
     if _asked(questions) & set(table.cells):
         return True
-    if not _person_column(table) or guesses.guess_outcomes(table):
+    if guesses.guess_outcomes(table) or not (_person_column(table) or SURVEY_TOOLS & set(table.platforms)):
         return False
     cells = table.cells.drop(columns=list(table.bookkeeping))
     scales = pd.Series(

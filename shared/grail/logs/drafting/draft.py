@@ -21,7 +21,7 @@ from grail.logs.tables import Table, stem_of
 from grail.logs.values import WAVES
 
 MEANINGS = {
-    "person_id": "who chose",
+    "person_id": "who chose, or answered",
     "item_id": "what was shown",
     "chosen": "whether the option was chosen. If every row was, add a column of 1s",
     "step": "which slate a row is part of, unless each person has one",
