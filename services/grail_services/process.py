@@ -15,11 +15,18 @@ from grail_services.monitoring.logs import log_as_json
 from grail_services.monitoring.metrics import serve_probes
 from grail_services.settings import Cluster
 
+# Other libraries' notices would break the JSON lines.
+QUIET = {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error", "GRPC_VERBOSITY": "NONE"}
 
-# MERGED: Being told to stop.
+log = logging.getLogger(__name__)
+
+
 class Interrupts:
-    """Python handles a signal in the main thread, and only while that runs, though the system may deliver
-    it to any thread. So the main thread polls. An Event would not do: its lock may be held at that moment."""
+    """Notes a signal to stop, for the main thread to poll.
+
+    Python handles a signal in the main thread, and only while that runs, though the system may deliver it
+    to any thread. An Event would not do: its lock may be held at that moment.
+    """
 
     def __init__(self, *numbers: signal.Signals) -> None:
         self._has_come = False
@@ -35,14 +42,8 @@ class Interrupts:
         self._has_come = True
 
 
-# Other libraries' notices would break the JSON lines.
-QUIET = {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error", "GRPC_VERBOSITY": "NONE"}
-
-log = logging.getLogger(__name__)
-
-
 class Process:
-    """Make it before the heavy libraries are imported, so that probes are answered meanwhile."""
+    """One process of a cluster. Make it before heavy imports, so that probes are answered meanwhile."""
 
     def __init__(
         self, cluster: Cluster, role: str, metrics_port: int | None, *, exit_code_if_told: int = 0

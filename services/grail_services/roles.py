@@ -1,4 +1,7 @@
-"""What each kind of process runs. A role imports its own libraries, once its probes are up."""
+"""Running a cluster's processes: one role in this one, or all of them as its children.
+
+Each role imports only the libraries that it needs.
+"""
 
 import os
 import pkgutil
@@ -13,23 +16,25 @@ from typing import NoReturn
 
 import tomli_w
 
-from grail.api.personas import critic_settings
 from grail.core.errors import GrailError, InputError
 from grail.lm.settings import model_settings
 from grail_services.bus.connection import create_topics
+from grail_services.bus.topics import TRAININGS, UNITS
 from grail_services.layout import ROLES, SERVICES, Service
 from grail_services.monitoring import metrics
 from grail_services.process import Interrupts, Process
+from grail_services.rpc.server import CallLimiter, serve
 from grail_services.settings import Cluster
 from grail_services.storage.store import ClusterStore
 
 COORDINATOR_CALLS = 8
 WATCHERS = 64
+# Idle PyTorch threads would otherwise spin, and starve the other processes.
+SHARING_CORES = {"OMP_WAIT_POLICY": "PASSIVE"}
+ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def run_service(process: Process, service: Service, port: int) -> NoReturn:
-    from grail_services.rpc.server import CallLimiter, serve
-
     if service in ("action", "persona", "game"):
         metrics.count_answers(service, 0, 0)
     servicer, running = _servicer(process, service)
@@ -39,33 +44,20 @@ def run_service(process: Process, service: Service, port: int) -> NoReturn:
 
 
 def run_worker(process: Process) -> NoReturn:
-    from grail_services.bus.topics import UNITS
-    from grail_services.jobs.kinds import WORKERS_KINDS, order_class
-    from grail_services.jobs.order import Connections
+    """Runs a worker or, if that is the process's role, a learner."""
+    from grail_services.jobs.resources import Connections
     from grail_services.jobs.worker import Worker
-    from grail_services.training.consumers import Scorer
+    from grail_services.training.consumers import RolloutConsumer
 
-    for kind in WORKERS_KINDS:
-        order_class(kind)
-    site = Connections.of(process.cluster)
-    Worker(process, site, UNITS).start()
-    Scorer(process, site).start()
-    process.run()
-
-
-def run_learner(process: Process) -> NoReturn:
-    from grail_services.bus.topics import TRAININGS
-    from grail_services.jobs.kinds import order_class
-    from grail_services.jobs.order import Connections
-    from grail_services.jobs.worker import Worker
-
-    order_class("training")
-    Worker(process, Connections.of(process.cluster), TRAININGS).start()
+    connections = Connections.of(process.cluster)
+    Worker(process, connections, TRAININGS if process.role == "learner" else UNITS).start()
+    if process.role == "worker":
+        RolloutConsumer(process, connections).start()
     process.run()
 
 
 def _servicer(process: Process, service: Service) -> tuple[object, int]:
-    """With the number of calls that it answers at once."""
+    """The object that answers a service's calls, and how many it answers at once."""
     cluster, running = process.cluster, process.cluster.grpc.concurrency
     if service in ("persona", "game"):
         from grail_services.stages.language import GameService, LanguageModels, PersonaService
@@ -73,32 +65,25 @@ def _servicer(process: Process, service: Service) -> tuple[object, int]:
         models = LanguageModels(cluster.models)
         kind = PersonaService if service == "persona" else GameService
         return kind(models), 1 if models.is_in_process else running
-    if service in ("coordinator", "discriminator"):
-        from grail_services.jobs.order import Connections
+    if service == "coordinator":
+        from grail_services.jobs.coordinator import CoordinatorService
+        from grail_services.jobs.resources import Connections
 
-        site = Connections.of(cluster)
-        if service == "coordinator":
-            from grail_services.jobs.coordinator import CoordinatorService
+        return CoordinatorService(process, Connections.of(cluster)), max(running, COORDINATOR_CALLS)
+    if service == "discriminator":
+        from grail_services.jobs.resources import Connections
+        from grail_services.training.consumers import RewardConsumer
 
-            return CoordinatorService(process, site), max(running, COORDINATOR_CALLS)
-        from grail_services.stages.fitted import DiscriminatorService
-        from grail_services.training.consumers import Judge
-
-        Judge(process, site).start()
-        return DiscriminatorService(process, site.storage), running
-    from grail_services.storage.store import ClusterStore
-
-    servicer = pkgutil.resolve_name(f"grail_services.stages.{service}:{service.title()}Service")
+        RewardConsumer(process, Connections.of(cluster)).start()
+    module = "action" if service == "action" else "fitted"
+    servicer = pkgutil.resolve_name(f"grail_services.stages.{module}:{service.title()}Service")
     return servicer(process, ClusterStore(cluster.store)), running
 
 
-# MERGED: Every process of a cluster, on one machine.
-# Idle PyTorch threads would otherwise spin, and starve the other processes.
-SHARING_CORES = {"OMP_WAIT_POLICY": "PASSIVE"}
-ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-
-
 def with_models(cluster: Cluster, model: str | None, critic: str | None) -> Cluster:
+    """The settings with the models that `up` was given."""
+    from grail.jobs.resources import critic_settings
+
     given = {"persona": model_settings(model)} if model else {}
     if critic or (model and not cluster.models.critic):
         given["critic"] = critic_settings(critic)
@@ -127,7 +112,7 @@ class _Child:
 
 
 def run_everything(cluster: Cluster, workers: int) -> None:
-    """A process that ends is started again, unless it never got ready."""
+    """Starts every process on this machine. One that ends is started again, unless it never got ready."""
     cluster.check_exposure()
     host = ANY_ADDRESS.get(cluster.host, cluster.host)
     roles = [*(["serve", service] for service in SERVICES), ["learner"], *[["worker"]] * workers]
@@ -164,7 +149,7 @@ def run_everything(cluster: Cluster, workers: int) -> None:
 
 
 def _check_free(host: str, ports: list[int]) -> None:
-    """Otherwise another cluster's processes would answer our probes."""
+    """Refuses ports that are taken, or another cluster's processes would answer our probes."""
     for port in ports:
         try:
             socket.create_server(

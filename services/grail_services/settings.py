@@ -114,7 +114,7 @@ class Models(Settings):
         return self
 
     def check_serves(self, policy: str, base: str | None) -> None:
-        """`base` is the language model under the policy, if it has one."""
+        """Refuses a policy that the action service cannot run. `base` is its language model, if any."""
         if policy == "reasoning":
             raise Unsupported(
                 "A reasoning policy remembers its thoughts between steps, so the action service cannot "
@@ -137,6 +137,8 @@ class Jobs(Settings):
 
 
 class Cluster(Settings):
+    """Where a cluster is and how it runs: the settings of `--cluster` files."""
+
     store: str = pydantic.Field(default="grail-store", min_length=1)  # a folder, or s3://bucket/prefix
     host: str = "127.0.0.1"
     allow_unauthenticated: bool = False
@@ -149,14 +151,14 @@ class Cluster(Settings):
 
     @classmethod
     def layered(cls, files: Sequence[str | Path] = (), **flags: Any) -> Self:
-        """Later files go before earlier ones, and flags before both. A flag of None was not given."""
+        """Reads settings. Later files go before earlier ones, and flags that are not None before both."""
         values: dict[str, Any] = {}
         for layer in (*map(cls.read_layer, files), _given(flags)):
             values = merged(values, layer)
         return cls.parse(values, " and ".join(map(str, files)) or "Settings")
 
     def address(self, service: Service) -> str:
-        """Where a client finds it."""
+        """Where a client finds the service."""
         return self.addresses.get(service) or f"127.0.0.1:{self.first_port + SERVICES.index(service)}"
 
     def port(self, service: Service) -> int:

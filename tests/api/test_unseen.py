@@ -144,7 +144,7 @@ def test_every_policy_is_evaluated_and_the_report_says_what_was_new(models, logs
 
 @pytest.mark.parametrize("policy", CHEAP)
 def test_every_policy_simulates_and_can_choose_new_items(models, logs, policy, tmp_path, monkeypatch):
-    monkeypatch.setattr("grail.api.simulation.simulation_report", lambda results: "")  # figures are slow
+    monkeypatch.setattr("grail.jobs.simulate.simulation_report", lambda results: "")  # figures are slow
     scenario = Scenario(name="any", retriever="random", horizon=2)
     api.simulate(models[policy], logs["strange"], tmp_path, scenario=scenario, people=24)
     rollouts = pd.read_parquet(tmp_path / "rollouts.parquet")

@@ -17,7 +17,7 @@ from grail.core.retrieval import Query
 from grail.logs.reading import load
 from grail.v1 import coordinator_pb2 as pb
 from grail_services.bus.topics import ROLLOUTS
-from grail_services.client.requests import simulation_job
+from grail_services.client.requests import any_job, simulation_job
 from tests.cluster.conftest import MODELS
 from tests.cluster.processes import until
 from tests.cluster.streams import put, records
@@ -208,6 +208,18 @@ def test_bad_input_is_refused_at_once_in_the_users_own_terms(cluster, deployed, 
     assert results(tmp_path / "overridden")["audit"]["overridden"]
     with pytest.raises(NotFound, match="No model is deployed as 'nobody'"):
         coordinator.submit(pb.SimulationJob(model="nobody"))
+
+
+def test_a_job_by_kind_and_json_is_the_job_that_its_own_message_gives(cluster, deployed):
+    coordinator, fields = cluster.client.coordinator, {"scenarios": ["replay"], "people": 7}
+    job_id = succeeded(
+        cluster.grail("submit", "job", "simulation", json.dumps(fields), "--seed", 2, "--wait")
+    )
+    assert coordinator.submit(pb.SimulationJob(**fields), seed=2).job_id == job_id
+    with pytest.raises(InputError, match="There is no job kind 'simulate'"):
+        coordinator.submit(any_job("simulate"))
+    with pytest.raises(InputError, match="'audit' is not a setting"):
+        coordinator.submit(any_job("simulation", audit={"overridden": False}))
 
 
 def test_check_passes(cluster):

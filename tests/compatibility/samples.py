@@ -26,7 +26,7 @@ def write_run(folder, data, **settings):
 
 def write_game(folder):
     """The respondent is scripted, since no column depends on the language model."""
-    with mock.patch("grail.api.games.open_model", lambda *_: respondent(partisan)):
+    with mock.patch("grail.jobs.resources.open_model", lambda *_: respondent(partisan)):
         return api.play_game("dictator-2014", model="scripted", pool=POOL, out=folder)
 
 

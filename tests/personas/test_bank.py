@@ -5,6 +5,7 @@ import pytest
 
 from grail.api import generate_personas, survey_personas
 from grail.core.errors import GrailError, InputError
+from grail.jobs.resources import DEFAULT_CRITIC
 from grail.personas.bank import read_bank
 from grail.personas.interview import read_interview
 from tests.lm.doubles import Scripted, completion, serving
@@ -15,8 +16,10 @@ LINE = '{"persona_id": "a", "backstory": "Hello.", "traits": {"party": {"Democra
 @pytest.fixture
 def model(monkeypatch):
     scripted = Scripted(say=lambda prompt, seed: f"I think of {seed}.")
-    monkeypatch.setattr("grail.api.personas.open_model", lambda *_: scripted)
-    monkeypatch.setattr("grail.api.personas.open_model", lambda *_: Scripted())
+    monkeypatch.setattr(
+        "grail.jobs.resources.open_model",
+        lambda settings, *_: Scripted() if settings.name == DEFAULT_CRITIC else scripted,
+    )
     return scripted
 
 
@@ -160,7 +163,7 @@ def test_an_empty_interview_file_is_refused(tmp_path):
 
 
 def on_server(url, monkeypatch, out):
-    monkeypatch.setattr("grail.api.personas.open_model", lambda *_: Scripted())
+    monkeypatch.setattr("grail.jobs.resources.open_model", lambda *_: Scripted())
     model = {"name": "served", "backend": "openai", "base_url": url, "samples": 1}
     return generate_personas(model=model, count=1, attempts=1, out=out)
 

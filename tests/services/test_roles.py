@@ -5,10 +5,10 @@ from tools.broker import free_ports
 
 WORKER = """
 import sys
-import grail_services.jobs.worker, grail_services.training.consumers
-from grail_services.jobs.kinds import WORKERS_KINDS, order_class
+import grail_services.jobs.worker, grail_services.roles, grail_services.training.consumers
+from grail.jobs.spec import JOBS
 
-print(*(order_class(kind).__name__ for kind in WORKERS_KINDS), *sys.modules)
+print(*(kind.__name__ for kind in JOBS.values()), *sys.modules)
 """
 SIGNALLED = """
 import signal, sys, threading, time
@@ -31,4 +31,4 @@ def test_a_process_stops_whichever_thread_the_signal_reaches():
 
 def test_a_worker_loads_no_library_that_only_models_need():
     loaded = set(subprocess.check_output([sys.executable, "-c", WORKER], text=True).split())
-    assert "SimulationOrder" in loaded and not loaded & {"transformers"}
+    assert "SimulationSpec" in loaded and not loaded & {"transformers"}

@@ -83,7 +83,7 @@ def test_a_vignettes_known_effects_are_found(tmp_path, monkeypatch):
         return 2 + 0.5 * ("neighbour" in prompt) + ("showers" in prompt) + 3 * ("downpour" in prompt)
 
     (tmp_path / "study.toml").write_text(VIGNETTE)
-    monkeypatch.setattr("grail.api.games.open_model", lambda *_: respondent(rating))
+    monkeypatch.setattr("grail.jobs.resources.open_model", lambda *_: respondent(rating))
     results = play_game(tmp_path / "study.toml", model="any", people=6, out=tmp_path / "run")
     effects = results["questions"]["umbrella"]["effects"]
     assert [effect["value"] for effect in effects] == pytest.approx([0.5, 1, 3, 0, 0], abs=1e-9)
@@ -91,7 +91,7 @@ def test_a_vignettes_known_effects_are_found(tmp_path, monkeypatch):
 
 def test_the_command_says_how_much_is_wording_year_or_method(tmp_path, monkeypatch):
     people(8).to_csv(tmp_path / "pool.csv")
-    monkeypatch.setattr("grail.api.games.open_model", lambda *_: respondent(partisan))
+    monkeypatch.setattr("grail.jobs.resources.open_model", lambda *_: respondent(partisan))
     options = ["--versus", "dictator-2019", "--model", "any", "--method", "qa", "--method", "bio"]
     printed = command("game", "dictator-2014", *options, "--pool", tmp_path / "pool.csv", "--out", tmp_path)
     assert "framing, dictator-2014 → dictator-2019: 0.90 (" in printed
@@ -100,7 +100,7 @@ def test_the_command_says_how_much_is_wording_year_or_method(tmp_path, monkeypat
 
 
 def test_a_large_factorial_has_every_cell_and_draws_the_first(tmp_path, monkeypatch):
-    monkeypatch.setattr("grail.api.games.open_model", lambda *_: respondent(lambda prompt: 2))
+    monkeypatch.setattr("grail.jobs.resources.open_model", lambda *_: respondent(lambda prompt: 2))
     monkeypatch.setattr("grail.studies.report.MOST_DRAWN", 2)
     (tmp_path / "study.toml").write_text(VIGNETTE)
     results = play_game(tmp_path / "study.toml", model="any", pool=people(6), out=tmp_path / "run")
@@ -113,7 +113,7 @@ def test_each_backstory_is_read_once_for_all_of_its_conditions(tmp_path, bank, m
     model.network.get_input_embeddings().register_forward_pre_hook(
         lambda _, ids: read.update(ids[0].flatten().tolist())
     )
-    monkeypatch.setattr("grail.api.games.open_model", lambda *_: model)
+    monkeypatch.setattr("grail.jobs.resources.open_model", lambda *_: model)
     results = play_game(
         "dictator-2014", versus="dictator-2019", model="any", personas=bank, people=4, out=tmp_path / "run"
     )

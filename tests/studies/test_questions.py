@@ -51,7 +51,7 @@ def gambler(monkeypatch):
 
 
 def test_a_new_type_is_checked_played_summarised_and_plotted(gambler, tmp_path, monkeypatch):
-    monkeypatch.setattr("grail.api.games.open_model", lambda *_: gambler)
+    monkeypatch.setattr("grail.jobs.resources.open_model", lambda *_: gambler)
     results = play_game(saved(BET, tmp_path), model="any", pool=people(6), out=tmp_path / "run")
     assert gambler.scored[0].endswith("Well? It costs $8.\n\nAnswer: I")
     assert [cell["value"] for cell in results["questions"]["q"]["cells"]] == pytest.approx([2, 6])

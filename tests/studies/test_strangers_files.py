@@ -44,7 +44,7 @@ def folder(tmp_path, monkeypatch):
 def test_a_game_runs_nothing_and_reads_no_control_token(folder, monkeypatch, tokenizer):
     model, words = Scripted(), Renderer(tokenizer)
     model.plain, model.frame, model.is_tuned = words.plain, words.frame, words.is_tuned
-    monkeypatch.setattr("grail.api.games.open_model", lambda *_: model)
+    monkeypatch.setattr("grail.jobs.resources.open_model", lambda *_: model)
     (folder / "study.toml").write_text(tomli_w.dumps(STUDY))
     lines = [{"persona_id": n, "backstory": f"Story {CODE}", "traits": {"job": CODE}} for n in range(3)]
     (folder / "bank.jsonl").write_text("\n".join(map(json.dumps, lines)))

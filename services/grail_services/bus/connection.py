@@ -1,4 +1,4 @@
-"""kafka-python's clients, with settings that lose nothing."""
+"""kafka-python's clients, with settings that lose nothing, and the lag of each consumer group."""
 
 import logging
 import time
@@ -15,9 +15,13 @@ from grail_services.monitoring import metrics
 from grail_services.rpc.channel import tls_context
 from grail_services.settings import Kafka
 
+LAG_EVERY_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
 
 def client_options(kafka: Kafka) -> dict[str, Any]:
-    """For any of kafka-python's clients."""
+    """The address and credentials, for any of kafka-python's clients."""
     options: dict[str, Any] = {
         "bootstrap_servers": list(kafka.brokers),
         "bootstrap_timeout_ms": int(1000 * kafka.connect_seconds),
@@ -50,7 +54,7 @@ def create_topics(kafka: Kafka) -> None:
 
 
 def add_missing_topics(admin: KafkaAdminClient, kafka: Kafka) -> None:
-    """Those that exist are left as their operator set them."""
+    """Creates the topics that are missing, and leaves the others as their operator set them."""
     present = set(admin.list_topics())
     for topic in (topic for topic in TOPICS if topic.name(kafka) not in present):
         shape = {
@@ -70,7 +74,10 @@ def add_missing_topics(admin: KafkaAdminClient, kafka: Kafka) -> None:
 
 
 def open_consumer(kafka: Kafka, **options: Any) -> KafkaConsumer:
-    """The defaults would commit work before it is done, and skip what came before the first start."""
+    """A `KafkaConsumer` that commits nothing by itself, and starts from the earliest message.
+
+    The defaults would commit work before it is done, and skip what came before the first start.
+    """
     careful: dict[str, Any] = {
         "enable_auto_commit": False,
         "auto_offset_reset": "earliest",
@@ -97,13 +104,8 @@ def open_tail(kafka: Kafka, topic: Topic) -> KafkaConsumer:
     return consumer
 
 
-# MERGED: How far each group is behind. It is asked of the brokers, so it grows when no consumer is left to say.
-EVERY_SECONDS = 5
-
-log = logging.getLogger(__name__)
-
-
 def watch_lag(kafka: Kafka) -> None:
+    """Keeps the metric of lag current. It asks the brokers, so it grows when no consumer is left."""
     while True:
         try:
             with closing(open_admin(kafka)) as admin:
@@ -112,15 +114,15 @@ def watch_lag(kafka: Kafka) -> None:
                         metrics.LAG.labels(topic.group(kafka), topic.name(kafka)).set(
                             _lag(admin, kafka, topic)
                         )
-                    time.sleep(EVERY_SECONDS)
+                    time.sleep(LAG_EVERY_SECONDS)
         except (KafkaError, GrailError):
             log.warning("Cannot measure the lag.", exc_info=True)
             metrics.LAG.clear()  # the last figures would pass for today's
-            time.sleep(EVERY_SECONDS)
+            time.sleep(LAG_EVERY_SECONDS)
 
 
 def is_drained(kafka: Kafka, topic: Topic) -> bool:
-    """False also while Kafka cannot say."""
+    """Whether the topic's group has committed every message. False also while Kafka cannot say."""
     try:
         with closing(open_admin(kafka)) as admin:
             add_missing_topics(admin, kafka)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
 from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
@@ -23,10 +23,9 @@ from grail_services.process import Process
 from grail_services.settings import Cluster
 from grail_services.storage.ids import JOB
 
-# MERGED: Who is working on something now, and how many died while they did.
-# MERGED: Kafka hands a unit to another consumer at any rebalance, though the first is still at it. A lease makes the
-# MERGED: second wait. It is only a saving: work that two do at once still gives one result.
 BEATS = 5  # within the time after which a holder counts as dead
+OUTAGE_PAUSE_SECONDS = 2
+Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
 
@@ -36,113 +35,26 @@ class Superseded(Exception):
 
 
 class KeepsKilling(GrailError):
-    pass
-
-
-@contextmanager
-def lease(
-    work: Store,
-    name: str,
-    attempt: int,
-    process: Process,
-    is_wanted: Callable[[], bool],
-    *,
-    counts_deaths: bool = True,
-) -> Iterator[None]:
-    folder, file, seconds = work / "leases", f"{name}.json", process.cluster.kafka.session_seconds
-    while (last := _read(folder, file)) and time.time() - last["time"] < seconds:
-        if not is_wanted():
-            raise Superseded
-        time.sleep(0.5)
-    # A process that was told to stop did not die of this work.
-    deaths = last["deaths"] + (not last["told_to_stop"]) if last and last["attempt"] == attempt else 0
-    if counts_deaths and deaths >= process.cluster.jobs.attempts:
-        raise KeepsKilling(f"{deaths} processes died while they worked on {name}. Check their memory.")
-    ended = threading.Event()
-
-    def beat() -> None:
-        facts = {"attempt": attempt, "deaths": deaths, "told_to_stop": process.stopping.is_set()}
-        folder.write_json(file, {"time": time.time(), **facts})
-
-    def keep() -> None:
-        while not ended.wait(min(seconds / BEATS, 2)):
-            try:
-                beat()
-            except Exception:
-                log.warning("Cannot renew a lease, so another process may do the same work.", exc_info=True)
-
-    beat()
-    keeper = threading.Thread(target=keep, daemon=True)
-    keeper.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        keeper.join()
-        folder.remove(file)
-
-
-def _read(folder: Store, file: str) -> Any:
-    try:
-        return folder.read_json(file)
-    except NotFound:
-        return None
-
-
-# MERGED: When work that failed is tried again.
-OUTAGE_PAUSE_SECONDS = 2
-
-
-def with_retries(work: Callable[[], bool], cluster: Cluster) -> bool:
-    """Bad input is not tried again. Something missing is, since it may only have been tidied away."""
-    failures, waited = 0, 0.0
-    while True:
-        try:
-            return work()
-        except Exception as error:
-            if isinstance(error, InputError | Malformed | KeepsKilling | Superseded) and not isinstance(
-                error, NotFound
-            ):
-                raise
-            if _is_outage(error) and waited < cluster.grpc.patience_seconds:
-                log.warning("Waiting for the store.", exc_info=True)
-                waited += OUTAGE_PAUSE_SECONDS
-                time.sleep(OUTAGE_PAUSE_SECONDS)
-                continue
-            if (failures := failures + 1) >= cluster.jobs.attempts:
-                raise
-            log.warning("Attempt %d of %d failed.", failures, cluster.jobs.attempts, exc_info=True)
-            time.sleep(min(failures**2, 60))
-
-
-def described(error: Exception) -> str:
-    """For the job's owner."""
-    log.error("Gave up.", exc_info=error)
-    return str(error) if isinstance(error, GrailError) else f"{type(error).__name__}: {error}"
-
-
-def _is_outage(error: Exception) -> bool:
-    """A file system raises OSError, and so does a bucket once it has answered."""
-    is_unreached = type(error).__module__.startswith(("botocore", "aiohttp"))
-    return is_unreached or (isinstance(error, OSError) and not isinstance(error, FileNotFoundError))
+    """Too many processes have died while they held one lease."""
 
 
 class Consumer(Generic[Event]):
-    """`handle` stores its result before it returns, and returns False for work that is no longer needed.
+    """Hands a topic's messages to `handle`, and commits each once it is dealt with.
 
+    `handle` stores its result before it returns, and returns False for work that is no longer needed.
     It runs in a thread while this one polls, so it may take any time.
     """
 
     def __init__(
         self,
         process: Process,
-        bus: Producer,
+        producer: Producer,
         topic: Topic,
         kind: type[Event],
         handle: Callable[[Event], bool],
     ) -> None:
-        self._process, self._bus, self._topic, self._kind = process, bus, topic, kind
-        self._handle, self._name = handle, topic.name(bus.kafka)
+        self._process, self._producer, self._topic, self._kind = process, producer, topic, kind
+        self._handle, self._name = handle, topic.name(producer.kafka)
         for reason in ("malformed", "oversized", "failed"):
             metrics.DEAD_LETTERS.labels(self._name, reason)
         for outcome in ("done", "skipped", "dead"):
@@ -163,7 +75,7 @@ class Consumer(Generic[Event]):
                 self._process.stopping.wait(1)
 
     def _join(self) -> KafkaConsumer:
-        kafka = self._bus.kafka
+        kafka = self._producer.kafka
         consumer = open_consumer(
             kafka,
             group_id=self._topic.group(kafka),
@@ -222,7 +134,101 @@ class Consumer(Generic[Event]):
                 except Malformed:
                     raise
                 except Exception as error:
-                    self._bus.bury(record, "failed", described(error), event.job_id, event.attempt)
+                    self._producer.dead_letter(
+                        record, "failed", described(error), event.job_id, event.attempt
+                    )
         except Malformed as error:
-            self._bus.bury(record, error.reason, str(error))
+            self._producer.dead_letter(record, error.reason, str(error))
         return "dead"
+
+
+def with_retries(work: Callable[[], Result], cluster: Cluster) -> Result:
+    """Calls `work` until it succeeds or has used up its attempts. An outage of the store uses up none.
+
+    Bad input is not tried again. Something missing is, since it may only have been tidied away.
+    """
+    failures, waited = 0, 0.0
+    while True:
+        try:
+            return work()
+        except Exception as error:
+            if isinstance(error, InputError | Malformed | KeepsKilling | Superseded) and not isinstance(
+                error, NotFound
+            ):
+                raise
+            if _is_outage(error) and waited < cluster.grpc.patience_seconds:
+                log.warning("Waiting for the store.", exc_info=True)
+                waited += OUTAGE_PAUSE_SECONDS
+                time.sleep(OUTAGE_PAUSE_SECONDS)
+                continue
+            if (failures := failures + 1) >= cluster.jobs.attempts:
+                raise
+            log.warning("Attempt %d of %d failed.", failures, cluster.jobs.attempts, exc_info=True)
+            time.sleep(min(failures**2, 60))
+
+
+def described(error: Exception) -> str:
+    """Logs an error, and returns what its job's owner is told of it."""
+    log.error("Gave up.", exc_info=error)
+    return str(error) if isinstance(error, GrailError) else f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def lease(
+    work: Store,
+    name: str,
+    attempt: int,
+    process: Process,
+    is_wanted: Callable[[], bool],
+    *,
+    counts_deaths: bool = True,
+) -> Iterator[None]:
+    """Marks in the store that this process is working on `name`, and counts those that died while they did.
+
+    Kafka hands a unit to another consumer at any rebalance, though the first is still at it. A lease makes
+    the second wait. It is only a saving: work that two do at once still gives one result.
+    """
+    folder, file, seconds = work / "leases", f"{name}.json", process.cluster.kafka.session_seconds
+    while (last := _read(folder, file)) and time.time() - last["time"] < seconds:
+        if not is_wanted():
+            raise Superseded
+        time.sleep(0.5)
+    # A process that was told to stop did not die of this work.
+    deaths = last["deaths"] + (not last["told_to_stop"]) if last and last["attempt"] == attempt else 0
+    if counts_deaths and deaths >= process.cluster.jobs.attempts:
+        raise KeepsKilling(f"{deaths} processes died while they worked on {name}. Check their memory.")
+    ended = threading.Event()
+
+    def beat() -> None:
+        facts = {"attempt": attempt, "deaths": deaths, "told_to_stop": process.stopping.is_set()}
+        folder.write_json(file, {"time": time.time(), **facts})
+
+    def keep() -> None:
+        while not ended.wait(min(seconds / BEATS, 2)):
+            try:
+                beat()
+            except Exception:
+                log.warning("Cannot renew a lease, so another process may do the same work.", exc_info=True)
+
+    beat()
+    keeper = threading.Thread(target=keep, daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        keeper.join()
+        folder.remove(file)
+
+
+def _read(folder: Store, file: str) -> Any:
+    try:
+        return folder.read_json(file)
+    except NotFound:
+        return None
+
+
+def _is_outage(error: Exception) -> bool:
+    """A file system raises OSError, and so does a bucket once it has answered."""
+    is_unreached = type(error).__module__.startswith(("botocore", "aiohttp"))
+    return is_unreached or (isinstance(error, OSError) and not isinstance(error, FileNotFoundError))

@@ -22,8 +22,8 @@ from grail_services.settings import Kafka
 HEADER = ("format_version", b"1")
 FRAMING_BYTES = 1024
 LONGEST_ERROR = 4000
-
 Event = TypeVar("Event", bound=Message)
+
 log = logging.getLogger(__name__)
 
 
@@ -38,6 +38,8 @@ class Oversized(Malformed):
 
 
 class Producer:
+    """Sends a cluster's messages. It creates the topics that are missing."""
+
     def __init__(self, kafka: Kafka) -> None:
         self.kafka = kafka
         create_topics(kafka)
@@ -74,7 +76,8 @@ class Producer:
                 log.warning("Waiting for Kafka.", exc_info=True)
                 time.sleep(1)
 
-    def bury(self, record: Any, reason: str, error: str, job_id: str = "", attempt: int = 0) -> None:
+    def dead_letter(self, record: Any, reason: str, error: str, job_id: str = "", attempt: int = 0) -> None:
+        """Gives up on a record, and says so on the topic of dead letters."""
         place = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
         letter = DeadLetter(
             **place, reason=reason, error=error[:LONGEST_ERROR], job_id=job_id, attempt=attempt

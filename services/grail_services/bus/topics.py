@@ -18,13 +18,14 @@ class Topic:
     is_partitioned: bool = True
 
     def name(self, kafka: Kafka) -> str:
+        """The topic's name on the brokers, with the cluster's prefix."""
         return f"{kafka.prefix}.{self.suffix}"
 
     def group(self, kafka: Kafka) -> str:
         return f"{kafka.prefix}-{self.readers}"
 
     def configs(self) -> dict[str, str]:
-        # The broker undoes a stranger's compression, whose codec we might lack and so never read past.
+        # The broker undoes an outsider's compression, whose codec we might lack and so never read past.
         values = {
             "retention.ms": self.retention,
             "max.message.bytes": self.max_bytes,
@@ -34,12 +35,19 @@ class Topic:
 
 
 UNITS = Topic("units", "workers", -1, SMALL)
+
 TRAININGS = Topic("trainings", "learners", -1, SMALL)
+
 # The learner asks again for whatever expires from these three.
 BATCHES = Topic("batches", "scorers", HOUR, LARGE)
+
 SCORED = Topic("scored", "discriminators", HOUR, LARGE)
+
 REWARDS = Topic("rewards", None, HOUR, LARGE)
+
 POLICIES = Topic("policies", None, HOUR, SMALL, is_partitioned=False)
+
 ROLLOUTS = Topic("rollouts", None, WEEK, SMALL)
+
 DEAD_LETTERS = Topic("dead-letters", "coordinator", 4 * WEEK, SMALL, is_partitioned=False)
 TOPICS = (UNITS, TRAININGS, BATCHES, SCORED, REWARDS, POLICIES, ROLLOUTS, DEAD_LETTERS)

@@ -2,11 +2,8 @@
 
 import typer
 
-from grail_services.cli import commands as jobs
-from grail_services.cli import commands as processes
-from grail_services.cli import submit
+from grail_services.cli import commands, submit
 
 app = typer.Typer(help="Run the same work as services, with Kafka between them.", no_args_is_help=True)
-for commands in (processes, jobs):
-    app.add_typer(commands.app)
+app.add_typer(commands.app)
 app.add_typer(submit.app, name="submit")

@@ -1,4 +1,4 @@
-"""The commands that keep running: `serve`, `worker`, `learner`, `train` and `up`."""
+"""The `grail cluster` commands: first those that keep running, and then the clients."""
 
 import json
 from typing import TYPE_CHECKING, Annotated
@@ -56,9 +56,11 @@ def serve(
 ) -> None:
     """Run one of the six services, or the coordinator."""
     from grail_services.process import Process
+
+    process = Process(cluster, service, metrics_port)
     from grail_services.roles import run_service
 
-    run_service(Process(cluster, service, metrics_port), service, port or cluster.port(service))
+    run_service(process, service, port or cluster.port(service))
 
 
 @app.command()
@@ -66,9 +68,11 @@ def serve(
 def worker(cluster: "Cluster", metrics_port: MetricsPort = None) -> None:
     """Run the units of jobs, and score batches for training. Start as many as you like."""
     from grail_services.process import Process
+
+    process = Process(cluster, "worker", metrics_port)
     from grail_services.roles import run_worker
 
-    run_worker(Process(cluster, "worker", metrics_port))
+    run_worker(process)
 
 
 @app.command()
@@ -76,9 +80,11 @@ def worker(cluster: "Cluster", metrics_port: MetricsPort = None) -> None:
 def learner(cluster: "Cluster", metrics_port: MetricsPort = None) -> None:
     """Take the training jobs that are submitted, one at a time."""
     from grail_services.process import Process
-    from grail_services.roles import run_learner
 
-    run_learner(Process(cluster, "learner", metrics_port))
+    process = Process(cluster, "learner", metrics_port)
+    from grail_services.roles import run_worker
+
+    run_worker(process)
 
 
 @app.command()
@@ -88,16 +94,15 @@ def train(make_job: MakeJob, cluster: "Cluster", seed: Seed = 0, metrics_port: M
     from grail_services.process import Process
 
     process = Process(cluster, "learner", metrics_port, exit_code_if_told=1)
-    from grail_services.jobs.order import Connections
-    from grail_services.jobs.worker import learn
+    from grail_services.jobs.resources import Connections
+    from grail_services.jobs.worker import learn_one_job
 
-    site = Connections.of(cluster)
-    job = make_job(site.client.coordinator)
+    connections = Connections.of(cluster)
+    job = make_job(connections.client.coordinator)
     job.own_learner = True
-    learn(process, site, site.client.coordinator.submit(job, seed))
+    learn_one_job(process, connections, connections.client.coordinator.submit(job, seed))
 
 
-# MERGED: The other client commands: `status`, `cancel`, `fetch`, `upload`, `deploy` and `check`.
 @app.command()
 @taking(client_flags)
 def status(

@@ -1,4 +1,4 @@
-"""What the client commands share: reaching the coordinator, and showing a job's course."""
+"""What the client commands share: reaching the coordinator, and showing a job's progress."""
 
 import sys
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The flags that say which cluster a command is about, and how commands share flags."""
+"""The arguments and flags that `grail cluster` commands share."""
 
 import functools
 import inspect
@@ -35,6 +35,33 @@ Files = Annotated[
 TokenFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Holds the bearer token.")]
 FirstPort = Annotated[
     int | None, typer.Option(help="The coordinator's port, 7450 by default. The others follow it.")
+]
+DATA_HELP = "A log's folder, or the id of its upload."
+Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
+OwnData = Annotated[
+    str | None, typer.Argument(metavar="[DATA]", help=f"{DATA_HELP} A deployed name has its own.")
+]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model folder, a deployed name, or a training job's id.")
+]
+Out = Annotated[
+    str | None, typer.Option(metavar="DIR", help="Wait for the job, and fetch its results into this folder.")
+]
+Wait = Annotated[
+    bool, typer.Option("--wait", help="Wait for the job to end, and fail if it does not succeed.")
+]
+JobId = Annotated[str, typer.Argument(metavar="JOB", help="The id that submit printed.")]
+MakeJob = Callable[["Coordinator"], "TrainingJob"]
+MaxStaleness = Annotated[
+    int | None,
+    typer.Option(
+        min=0,
+        max=MOST_STALENESS,
+        help="Updates by which the policy that scores may lag. 0 is as in one process.",
+    ),
+]
+DeployAs = Annotated[
+    str, typer.Option(metavar="NAME", help="Deploy the finished model under this name, such as default.")
 ]
 
 
@@ -100,39 +127,6 @@ def taking(*groups: Callable[..., Any]) -> Callable[[Command], Command]:
     return decorate
 
 
-# MERGED: Arguments that several of the client commands share.
-DATA_HELP = "A log's folder, or the id of its upload."
-Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
-OwnData = Annotated[
-    str | None, typer.Argument(metavar="[DATA]", help=f"{DATA_HELP} A deployed name has its own.")
-]
-Model = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A model folder, a deployed name, or a training job's id.")
-]
-Out = Annotated[
-    str | None, typer.Option(metavar="DIR", help="Wait for the job, and fetch its results into this folder.")
-]
-Wait = Annotated[
-    bool, typer.Option("--wait", help="Wait for the job to end, and fail if it does not succeed.")
-]
-JobId = Annotated[str, typer.Argument(metavar="JOB", help="The id that submit printed.")]
-
-
-# MERGED: The flags that `cluster train` and `cluster submit train` share.
-MakeJob = Callable[["Coordinator"], "TrainingJob"]
-MaxStaleness = Annotated[
-    int | None,
-    typer.Option(
-        min=0,
-        max=MOST_STALENESS,
-        help="Updates by which the policy that scores may lag. 0 is as in one process.",
-    ),
-]
-DeployAs = Annotated[
-    str, typer.Option(metavar="NAME", help="Deploy the finished model under this name, such as default.")
-]
-
-
 def training_flags(
     data: Data,
     policy: fitting.Policy = None,
@@ -146,7 +140,7 @@ def training_flags(
     deploy_as: DeployAs = "",
     override_audit: OverrideAudit = False,
 ) -> MakeJob:
-    """The job is made later, since that uploads its inputs."""
+    """The flags of `cluster train` and `submit train`. The job is made later, since that uploads."""
 
     def make_job(coordinator: "Coordinator") -> "TrainingJob":
         from grail_services.client.requests import training_job

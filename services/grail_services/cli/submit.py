@@ -155,3 +155,22 @@ def make_personas(
     files = {"bank_id": file_id(coordinator, extend), "interview_id": file_id(coordinator, interview)}
     job = PersonasJob(count=count, answer_tokens=answer_tokens, attempts=attempts, **files)
     see_off(coordinator, coordinator.submit(job, seed), out, wait=wait, overwrite=overwrite)
+
+
+@app.command("job")
+@taking(client_flags)
+def any_job(
+    cluster: "Cluster",
+    kind: Annotated[str, typer.Argument(metavar="KIND", help="A kind of job that the cluster has.")],
+    request: Annotated[str, typer.Argument(metavar="JSON", help="Its fields, with the ids of uploads.")],
+    seed: Seed = 0,
+    out: Out = None,
+    wait: Wait = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Any kind of job, from its request as JSON."""
+    from grail.v1.coordinator_pb2 import AnyJob
+    from grail_services.cli.following import reach, see_off
+
+    coordinator, job = reach(cluster, out, overwrite=overwrite), AnyJob(kind=kind, request_json=request)
+    see_off(coordinator, coordinator.submit(job, seed), out, wait=wait, overwrite=overwrite)

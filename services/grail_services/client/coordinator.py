@@ -15,27 +15,27 @@ from grail.jobs.model import MANIFEST, PARTS, Model
 from grail.logs.reading import find_files
 from grail.v1 import coordinator_pb2 as pb
 from grail_services.rpc.channel import Channel
-from grail_services.wire.chunks import STORED_NAME, chunks
+from grail_services.storage.ids import STORED_NAME
+from grail_services.wire.batches import chunks
 
 Files = Mapping[str, Callable[[], BinaryIO]]
-AnyJob = pb.SimulationJob | pb.GameJob | pb.PersonasJob | pb.TrainingJob
-FIELDS = {
-    pb.SimulationJob: "simulation",
-    pb.GameJob: "game",
-    pb.PersonasJob: "personas",
-    pb.TrainingJob: "training",
-}
+JobMessage = pb.SimulationJob | pb.GameJob | pb.PersonasJob | pb.TrainingJob | pb.AnyJob
+FIELDS = {one.message_type: one.name for one in pb.SubmitJobRequest.DESCRIPTOR.oneofs_by_name["job"].fields}
 
 
 class Coordinator:
+    """The coordinator's client."""
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
 
     def upload_data(self, folder: str | Path) -> str:
+        """Stores a data set in the cluster, and returns its id."""
         found = find_files(Path(folder)).values()
         return self._upload(pb.INPUT_KIND_DATA, _local(found), Path(folder).resolve().name)
 
     def upload_model(self, folder: str | Path) -> str:
+        """Stores a model folder in the cluster, and returns its id."""
         store = Model(folder).store
         names = [
             name
@@ -45,25 +45,31 @@ class Coordinator:
         return self._upload(pb.INPUT_KIND_MODEL, {name: partial(store.reading, name) for name in names})
 
     def upload_file(self, path: str | Path) -> str:
+        """Stores a scenario file, study, pool, mapping, interview or bank, and returns its id."""
         return self._upload(pb.INPUT_KIND_FILE, _local([Path(path)]))
 
     def deploy(self, model: str, data_id: str = "", name: str = "") -> pb.DeployResponse:
+        """Serves a model under a name, which is `default` if it is empty."""
         return self._channel.call("Deploy", pb.DeployRequest(name=name, model=model, data_id=data_id))
 
-    def submit(self, job: AnyJob, seed: int = 0) -> pb.Job:
+    def submit(self, job: JobMessage, seed: int = 0) -> pb.Job:
+        """Starts a job, or finds or resumes the same one."""
         if not -(2**63) <= seed < 2**63:
             raise InputError("On a cluster, a seed must fit in 64 bits.")
         request = pb.SubmitJobRequest(seed=seed)
-        getattr(request, FIELDS[type(job)]).CopyFrom(job)
+        getattr(request, FIELDS[job.DESCRIPTOR]).CopyFrom(job)
         return self._channel.call("SubmitJob", request).job
 
     def status(self, job_id: str) -> pb.Job:
+        """A job as it stands."""
         return self._channel.call("GetJob", pb.GetJobRequest(job_id=job_id)).job
 
     def jobs(self, limit: int = 0) -> list[pb.Job]:
+        """The newest jobs: `limit` of them, or 50."""
         return list(self._channel.call("ListJobs", pb.ListJobsRequest(limit=limit)).jobs)
 
     def cancel(self, job_id: str) -> pb.Job:
+        """Stops a job. Submitting it again resumes it."""
         return self._channel.call("CancelJob", pb.CancelJobRequest(job_id=job_id)).job
 
     def wait(self, job_id: str, on_change: Callable[[pb.Job], object] = lambda job: None) -> pb.Job:
@@ -77,7 +83,7 @@ class Coordinator:
 
     @locks_out
     def download(self, job_id: str, out: str | Path, *, overwrite: bool = False) -> None:
-        """`out` then holds what the same command would have written without a cluster."""
+        """Copies a job's results into `out`, as the same command writes them without a cluster."""
         folder = reserve_for_results(out, overwrite=overwrite)
         draft = folder / f"{WORK}/download"
 
@@ -118,7 +124,7 @@ class Coordinator:
 
 
 def reserve_for_results(out: str | Path, *, overwrite: bool) -> Store:
-    """Before the job's own files are known."""
+    """Checks that `out` can take results, before the job's own files are known."""
     return reserve(
         out, [name for name in (RESULTS, MANIFEST) if Store(out).exists(name)], overwrite=overwrite
     )

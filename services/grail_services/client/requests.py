@@ -15,22 +15,30 @@ Source = str | Path
 
 
 def data_id(coordinator: Coordinator, data: Source | None) -> str:
+    """The id of a data set. A folder is uploaded first."""
     return str(data or "") if not data or re.fullmatch(DATA, str(data)) else coordinator.upload_data(data)
 
 
 def model_ref(coordinator: Coordinator, model: Source) -> str:
-    """A folder goes before a deployed name that is spelt the same."""
+    """What a request calls a model. A folder is uploaded, and goes before a name that is spelt the same."""
     is_remote = re.fullmatch(f"{NAME}|{JOB}|{MODEL}", str(model)) and not Path(model).exists()
     return str(model) if is_remote else coordinator.upload_model(model)
 
 
 def file_id(coordinator: Coordinator, path: Source | None) -> str:
+    """Uploads a file, if there is one, and returns its id."""
     return coordinator.upload_file(path) if path else ""
 
 
 def file_or_example(coordinator: Coordinator, source: Source | None) -> str:
+    """The name of a built-in example, or the id of a file once it is uploaded."""
     is_example = re.fullmatch(r"[a-z0-9-]+", str(source or "")) and not Path(str(source)).is_file()
     return str(source) if is_example else file_id(coordinator, source)
+
+
+def any_job(kind: str, **request: Any) -> pb.AnyJob:
+    """A job of any kind, from the fields of its request. Inputs are named by the ids of their uploads."""
+    return pb.AnyJob(kind=kind, request_json=json.dumps(request))
 
 
 def simulation_job(
@@ -43,6 +51,7 @@ def simulation_job(
     batch_size: int | None = None,
     override_audit: bool = False,
 ) -> pb.SimulationJob:
+    """A job with the arguments of `grail.api.simulate`."""
     return pb.SimulationJob(
         model=model_ref(coordinator, model),
         data_id=data_id(coordinator, data),
@@ -63,7 +72,7 @@ def training_job(
     override_audit: bool = False,
     **settings: Any,
 ) -> pb.TrainingJob:
-    """`settings` go before those of the `config` file, as in `grail.api.train`."""
+    """A job with the arguments of `grail.api.train`. `settings` go before those of the `config` file."""
     given = {name: value for name, value in settings.items() if value is not None}
     values = read_toml(config) if config else {}
     with faults_in(str(config)):

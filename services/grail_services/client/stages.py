@@ -1,4 +1,4 @@
-"""The way in to each service."""
+"""`Client`, and the stages that it gives. Each satisfies the library's protocol by calling its service."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,7 +34,6 @@ from grail_services.wire.situations import situations
 if TYPE_CHECKING:
     import torch
 
-# MERGED: The stages of a fitted model, answered by their services.
 DESCRIBED_OPTIONS = 2000  # in one call
 REFITS_ALLOWED_FOR = 500  # in the size of a reply
 
@@ -68,6 +67,7 @@ class RemotePolicy(_Stage):
     batch_size: int | None = None
 
     def predict(self, people: Sequence[Situation]) -> action_pb2.PredictChoicesResponse:
+        """The chance of each option, for people who are described by `situation`."""
         return self.channel.call("PredictChoices", self._request(Batch(situations=people)))
 
     def probabilities(self, states: States, slates: Slates) -> np.ndarray:
@@ -89,6 +89,7 @@ class RemotePolicy(_Stage):
 
 class RemoteDiscriminator(_Stage):
     def score(self, people: Sequence[Situation]) -> discriminator_pb2.ScoreChoicesResponse:
+        """The log odds that a person, and not the policy, made each choice."""
         return self._score(Batch(situations=people))
 
     def human_logits(self, states: States, slates: Slates) -> "torch.Tensor":
@@ -107,6 +108,7 @@ class RemoteDiscriminator(_Stage):
 
 class RemoteRetriever(_Stage):
     def rank(self, people: Sequence[Situation], count: int) -> retrieval_pb2.RetrieveResponse:
+        """The best `count` items for each person."""
         request = retrieval_pb2.RetrieveRequest(model=self.model, batch=Batch(situations=people), count=count)
         return self.channel.call("Retrieve", request)
 
@@ -136,6 +138,7 @@ class RemoteRetriever(_Stage):
 
 class RemotePredictor(_Stage):
     def outcomes(self, people: Sequence[Situation]) -> predictor_pb2.PredictOutcomesResponse:
+        """Each person's predicted outcome, with its interval."""
         request = predictor_pb2.PredictOutcomesRequest(model=self.model, batch=Batch(situations=people))
         return self.channel.call("PredictOutcomes", request)
 
@@ -166,7 +169,6 @@ class RemotePredictor(_Stage):
         return np.hstack(parts)
 
 
-# MERGED: The persona binder and the game simulator, answered by their services.
 @dataclass(frozen=True)
 class RemoteBinder:
     channel: Channel
@@ -215,8 +217,9 @@ class RemoteSimulator:
 
 
 class Client:
-    """`model` is a deployed name, a training job's id, or a version, which also needs `data_id`.
+    """A connection to every service of a cluster.
 
+    `model` is a deployed name, a training job's id, or a version, which also needs `data_id`.
     `tables` says that they are those of the log `data_id`. Batches over them then travel as arrays, which is
     much faster than describing each person.
     """
@@ -234,21 +237,25 @@ class Client:
         refit: int | None = None,
         baseline: str | None = None,
     ) -> RemotePolicy:
+        """A model's policy on the action service, or one of its refits or baselines."""
         return RemotePolicy(
             self.channels["action"], ModelRef(model=model, data_id=data_id), tables, refit, baseline
         )
 
     def retriever(self, model: str = "", data_id: str = "", tables: Tables | None = None) -> RemoteRetriever:
+        """A model's retriever, on the retrieval service."""
         return RemoteRetriever(self.channels["retrieval"], ModelRef(model=model, data_id=data_id), tables)
 
     def discriminator(
         self, model: str = "", data_id: str = "", tables: Tables | None = None
     ) -> RemoteDiscriminator:
+        """A model's discriminator, on its service."""
         return RemoteDiscriminator(
             self.channels["discriminator"], ModelRef(model=model, data_id=data_id), tables
         )
 
     def predictor(self, model: str = "", data_id: str = "", tables: Tables | None = None) -> RemotePredictor:
+        """A model's outcome predictor, on its service."""
         return RemotePredictor(self.channels["predictor"], ModelRef(model=model, data_id=data_id), tables)
 
     def binder(
@@ -259,7 +266,7 @@ class Client:
         attempts: int | None = None,
         version: str = "",
     ) -> RemoteBinder:
-        """With `version`, a service that has since been given other models refuses."""
+        """The persona service. With `version`, one that has since been given other models refuses."""
         recipe = PersonaRecipe(
             interview_json=script.model_dump_json() if script else "",
             answer_tokens=answer_tokens,
@@ -269,9 +276,11 @@ class Client:
         return RemoteBinder(self.channels["persona"], recipe)
 
     def simulator(self, *, version: str = "") -> RemoteSimulator:
+        """The game service. With `version`, one that has since been given other models refuses."""
         return RemoteSimulator(self.channels["game"], version)
 
     def close(self) -> None:
+        """Closes the connections."""
         for channel in self.channels.values():
             channel.close()
 

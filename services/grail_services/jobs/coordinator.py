@@ -1,45 +1,50 @@
-"""The coordinator service."""
+"""The coordinator service: uploads, deployments, and the calls that reach the scheduler."""
 
 import itertools
 import re
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import grpc
+from google.protobuf.json_format import MessageToDict
 
 from grail.core.errors import InputError, NotFound, Unsupported
 from grail.core.store import ASIDE, PARTIAL
+from grail.jobs.model import unseen
+from grail.jobs.spec import JOBS
 from grail.v1 import coordinator_pb2 as pb
 from grail.v1.events_pb2 import DeadLetter
 from grail_services.bus.connection import watch_lag
 from grail_services.bus.consumer import Consumer
 from grail_services.bus.topics import DEAD_LETTERS
-from grail_services.jobs.deploying import deploy
-from grail_services.jobs.order import Connections, has_results
-from grail_services.jobs.scheduler import Scheduler
+from grail_services.jobs.resources import ClusterResources, Connections
+from grail_services.jobs.scheduler import Scheduler, tried_deployment
 from grail_services.process import Process
 from grail_services.rpc.channel import check_wanted
 from grail_services.settings import MEGABYTE
-from grail_services.storage.ids import DEFAULT_NAME
-from grail_services.wire.chunks import STORED_NAME, USERS_NAME, chunks, write_chunks
+from grail_services.storage.ids import DEFAULT_NAME, NAME, STORED_NAME, USERS_NAME, checked
+from grail_services.storage.store import has_results
+from grail_services.wire.batches import chunks
+from grail_services.wire.language import json_object
 
 LISTED = 50
+MOST_FILES = 10_000  # in an upload
 WATCH_SECONDS = 60  # after which a watcher calls again, so that no call outlives its deadline
 
 
 class CoordinatorService:
-    def __init__(self, process: Process, site: Connections) -> None:
-        self._process, self._site, self._ledger = process, site, site.storage.ledger
-        self._foreman = Scheduler(process, site)
-        Consumer(process, site.bus, DEAD_LETTERS, DeadLetter, self._foreman.fail).start()
-        process.start(lambda: watch_lag(site.cluster.kafka))
+    def __init__(self, process: Process, connections: Connections) -> None:
+        self._process, self._connections, self._jobs = process, connections, connections.storage.jobs
+        self._scheduler = Scheduler(process, connections)
+        Consumer(process, connections.producer, DEAD_LETTERS, DeadLetter, self._scheduler.fail).start()
+        process.start(lambda: watch_lag(connections.cluster.kafka))
 
     def Upload(
         self, requests: Iterator[pb.UploadRequest], context: grpc.ServicerContext
     ) -> pb.UploadResponse:
-        inputs, first = self._site.storage.inputs, next(requests, pb.UploadRequest())
+        inputs, first = self._connections.storage.uploads, next(requests, pb.UploadRequest())
         kinds = {
             pb.INPUT_KIND_DATA: (inputs.add_data, USERS_NAME),
             pb.INPUT_KIND_MODEL: (inputs.add_model, STORED_NAME),
@@ -53,26 +58,36 @@ class CoordinatorService:
             request.chunk for request in itertools.chain([first], requests) if request.HasField("chunk")
         )
         with tempfile.TemporaryDirectory() as folder:
-            write_chunks(
-                pieces,
-                Path(folder, name),
-                name_form,
-                self._site.cluster.jobs.max_upload_megabytes * MEGABYTE,
-            )
+            megabytes = self._connections.cluster.jobs.max_upload_megabytes
+            _write_chunks(pieces, Path(folder, name), name_form, megabytes)
             check_wanted(context)  # a stream that is cut off also ends
             return pb.UploadResponse(id=add(Path(folder, name)))
 
     def Deploy(self, request: pb.DeployRequest, context: grpc.ServicerContext) -> pb.DeployResponse:
-        return deploy(request.name or DEFAULT_NAME, request.model, request.data_id, self._site)
+        connections, name = self._connections, checked(request.name or DEFAULT_NAME, NAME)
+        deployment = tried_deployment(request.model, request.data_id, connections)
+        stored = ClusterResources(connections)
+        # The services go on without a column that the log lacks, as one process does, but could tell nobody.
+        warnings = unseen(stored.model(deployment.version), stored.dataset(deployment.data_id))["notes"]
+        connections.storage.deployments.announce(name, deployment, connections.producer)
+        return pb.DeployResponse(name=name, model_version=deployment.version, warnings=warnings)
 
     def SubmitJob(self, request: pb.SubmitJobRequest, context: grpc.ServicerContext) -> pb.SubmitJobResponse:
-        return pb.SubmitJobResponse(job=self._foreman.submit(request))
+        if (kind := request.WhichOneof("job")) is None:
+            raise InputError(f"Give one of: {', '.join(JOBS)}.")
+        if kind == "any_job":
+            kind, fields = request.any_job.kind, json_object(request.any_job.request_json, "request_json")
+        else:
+            fields = MessageToDict(getattr(request, kind), preserving_proto_field_name=True)
+            if "config_json" in fields:
+                fields["config"] = json_object(fields.pop("config_json"), "config_json")
+        return pb.SubmitJobResponse(job=self._scheduler.submit(kind, {"seed": request.seed} | fields))
 
     def GetJob(self, request: pb.GetJobRequest, context: grpc.ServicerContext) -> pb.GetJobResponse:
-        return pb.GetJobResponse(job=self._ledger.status(request.job_id))
+        return pb.GetJobResponse(job=self._jobs.status(request.job_id))
 
     def ListJobs(self, request: pb.ListJobsRequest, context: grpc.ServicerContext) -> pb.ListJobsResponse:
-        jobs = sorted(self._ledger.statuses(), key=lambda job: -job.submitted_seconds)
+        jobs = sorted(self._jobs.statuses(), key=lambda job: -job.submitted_seconds)
         return pb.ListJobsResponse(jobs=jobs[: request.limit or LISTED])
 
     def WatchJob(
@@ -81,7 +96,7 @@ class CoordinatorService:
         last, until = None, time.monotonic() + min(WATCH_SECONDS, context.time_remaining() / 2)
         while True:
             check_wanted(context)
-            if (job := self._ledger.status(request.job_id)) != last:
+            if (job := self._jobs.status(request.job_id)) != last:
                 yield pb.WatchJobResponse(job=(last := job))
             if (
                 job.state != pb.JOB_STATE_RUNNING
@@ -91,20 +106,15 @@ class CoordinatorService:
                 return
 
     def CancelJob(self, request: pb.CancelJobRequest, context: grpc.ServicerContext) -> pb.CancelJobResponse:
-        return pb.CancelJobResponse(job=self._foreman.cancel(request.job_id))
+        return pb.CancelJobResponse(job=self._scheduler.cancel(request.job_id))
 
     def Download(
         self, request: pb.DownloadRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.DownloadResponse]:
-        job = self._ledger.status(request.job_id)
+        job = self._jobs.status(request.job_id)
         if job.state != pb.JOB_STATE_SUCCEEDED:
             raise Unsupported(f"{job.job_id} has no results, since it has not succeeded.")
-        is_model = job.kind == "training"
-        results = (
-            self._site.storage.inputs.store / job.model_version
-            if is_model
-            else self._ledger.results(job.job_id)
-        )
+        results = self._connections.storage.results(job.job_id, is_model=job.kind == "training")
         if not has_results(results):
             raise NotFound(f"The results of {job.job_id} have been deleted. Submit it again.")
         # Not what a killed process left of its journal or its drafts.
@@ -113,3 +123,25 @@ class CoordinatorService:
         ):
             with results.reading(name) as file:
                 yield from (pb.DownloadResponse(chunk=chunk) for chunk in chunks(name, file))
+
+
+def _write_chunks(pieces: Iterable[pb.Chunk], folder: Path, name_form: str, megabytes: int) -> None:
+    names, size = set(), 0
+    for piece in pieces:
+        if not re.fullmatch(name_form, piece.name):
+            raise InputError(f"{piece.name[:80]!r} cannot be the name of a file in an upload.")
+        names.add(piece.name)
+        size += len(piece.content)
+        if size > megabytes * MEGABYTE or len(names) > MOST_FILES:
+            raise InputError(
+                f"An upload holds at most {MOST_FILES:,} files and {megabytes:,} MB. The cluster's "
+                "operator can raise jobs.max_upload_megabytes."
+            )
+        try:
+            (folder / piece.name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / piece.name).open("ab") as file:
+                file.write(piece.content)
+        except OSError as error:
+            raise InputError(f"The coordinator cannot keep {piece.name[:80]!r}: {error.strerror}.") from error
+    if not names:
+        raise InputError("The upload held no file.")

@@ -1,23 +1,29 @@
-"""Seeing each job through: hand out its units, wait for their parts, and finish."""
+"""The scheduler: it accepts jobs, hands out their units, waits for the parts, finishes and deploys."""
 
 import json
 import logging
 import threading
 import time
+from collections.abc import Mapping
+from contextlib import suppress
 from importlib.metadata import version
+from typing import Any
 
 from grail.core.errors import InputError, NotFound, Unsupported
+from grail.jobs.spec import JOBS, JobSpec
+from grail.jobs.train import TrainingSpec
 from grail.v1 import coordinator_pb2 as pb
 from grail.v1.events_pb2 import DeadLetter, Unit
 from grail_services.bus.connection import is_drained
 from grail_services.bus.consumer import described, lease, with_retries
-from grail_services.jobs.kinds import KINDS, open_order, order_class
-from grail_services.jobs.live import is_running
-from grail_services.jobs.order import Connections, Order, has_results
+from grail_services.client import situation
+from grail_services.jobs.resources import ClusterJob, ClusterResources, Connections, trains_through_kafka
+from grail_services.layout import MOST_STALENESS
 from grail_services.monitoring import metrics
 from grail_services.monitoring.logs import library_warnings, working_on
 from grail_services.process import Process
-from grail_services.storage.ids import make_id
+from grail_services.storage.ids import NAME, checked, make_id, trained_model
+from grail_services.storage.store import Deployment, has_results, is_running
 
 ENDS = {
     pb.JOB_STATE_SUCCEEDED: "succeeded",
@@ -32,138 +38,181 @@ log = logging.getLogger(__name__)
 class Scheduler:
     """All that it knows is in the store, so a new one carries on where the last was killed."""
 
-    def __init__(self, process: Process, site: Connections) -> None:
-        self._process, self._site, self._ledger = process, site, site.storage.ledger
+    def __init__(self, process: Process, connections: Connections) -> None:
+        self._process, self._connections = process, connections
+        self._jobs, self._deployments = connections.storage.jobs, connections.storage.deployments
         self._changing = threading.RLock()
-        self._orders = {kind: order_class(kind) for kind in KINDS}
-        for kind in KINDS:
+        for kind in JOBS:
             metrics.JOBS.labels(kind)
             for state in ENDS.values():
                 metrics.JOBS_ENDED.labels(kind, state)
-        for job in self._ledger.statuses():
-            if job.state == pb.JOB_STATE_RUNNING:
-                self._oversee(job, None)
+        for status in self._jobs.statuses():
+            if status.state == pb.JOB_STATE_RUNNING:
+                self._start(status, None)
 
-    def submit(self, request: pb.SubmitJobRequest) -> pb.Job:
-        if (kind := request.WhichOneof("job")) is None:
-            raise InputError(f"Give one of: {', '.join(KINDS)}.")
-        with library_warnings() as warnings:
-            text = json.dumps(self._orders[kind].accept(getattr(request, kind), request.seed, self._site))
-        job_id, terms = make_id("job", f"{version('grail-sim')} {kind} {text}".encode()), json.loads(text)
-        order = self._orders[kind](job_id, terms, self._site)
-        done, total, _ = order.progress()
+    def submit(self, kind: str, request: Mapping[str, Any]) -> pb.Job:
+        """Requests that give the same spec are the same job."""
+        resources = ClusterResources(self._connections)
+        with library_warnings() as warnings, resources.reading_files():
+            spec = self._for_this_cluster(JOBS[kind].from_request(request, resources))
+        fields = spec.model_dump(mode="json")
+        job_id = make_id("job", json.dumps([version("grail-sim"), kind, fields]).encode())
+        job = ClusterJob(job_id, spec, self._connections)
+        done, total, _ = job.progress()
         with self._changing:
             try:
-                earlier = self._ledger.status(job_id)
+                earlier = self._jobs.status(job_id)
             except NotFound:
                 earlier = pb.Job()
             if earlier.state == pb.JOB_STATE_RUNNING:
                 return earlier
-            if earlier.state == pb.JOB_STATE_SUCCEEDED and has_results(order.results):
-                earlier.warnings.extend(order.warnings_on_repeat())
+            if earlier.state == pb.JOB_STATE_SUCCEEDED and has_results(job.results):
+                earlier.warnings.extend(self._no_longer_deployed(job_id, job.training))
                 return earlier
-            job = pb.Job(
+            status = pb.Job(
                 job_id=job_id,
                 kind=kind,
                 state=pb.JOB_STATE_RUNNING,
                 done=done,
                 total=total,
-                warnings=[*warnings, *terms.get("warnings", [])],
-                model_version=terms.get("model_version", ""),
+                warnings=warnings,
+                model_version=spec.model_version,
                 attempt=earlier.attempt + 1,
                 submitted_seconds=time.time(),
             )
-            self._ledger.write_order(job_id, {"kind": kind, "terms": terms})
-            self._ledger.write_status(job)
-            self._oversee(job, order)
-        return job
+            self._jobs.write_spec(job_id, kind, fields)
+            self._jobs.write_status(status)
+            self._start(status, job)
+        return status
 
     def cancel(self, job_id: str) -> pb.Job:
         with self._changing:
-            job = self._ledger.status(job_id)
-            if is_running(job, job.attempt) and self._ledger.work(job_id).exists(
-                COMMITTED.format(job.attempt)
-            ):
+            status, work = self._jobs.status(job_id), self._jobs.work(job_id)
+            if is_running(status, status.attempt) and work.exists(COMMITTED.format(status.attempt)):
                 raise Unsupported(f"It is too late to cancel {job_id}: its model is being deployed.")
-            self._change(job_id, job.attempt, pb.Job(state=pb.JOB_STATE_CANCELLED))
-            return self._ledger.status(job_id)
+            self._update(status, pb.Job(state=pb.JOB_STATE_CANCELLED))
+            return self._jobs.status(job_id)
 
     def fail(self, letter: DeadLetter) -> bool:
-        if not letter.job_id:
-            return False
-        return self._change(
-            letter.job_id, letter.attempt, pb.Job(state=pb.JOB_STATE_FAILED, error=letter.error)
-        )
+        """Fails the job that a dead letter names. False if there is none that runs."""
+        news = pb.Job(state=pb.JOB_STATE_FAILED, error=letter.error)
+        return bool(letter.job_id) and self._update(letter, news)
 
-    def _oversee(self, job: pb.Job, order: Order | None) -> None:
-        def oversee() -> None:
-            with working_on(job.job_id):
+    def _for_this_cluster(self, spec: JobSpec) -> JobSpec:
+        """Checks and fills in the settings of training that only a cluster has."""
+        if not isinstance(spec, TrainingSpec):
+            return spec
+        cluster = self._connections.cluster
+        staleness = cluster.jobs.max_staleness if spec.max_staleness is None else spec.max_staleness
+        if staleness > MOST_STALENESS:
+            raise InputError(f"max_staleness is at most {MOST_STALENESS}.")
+        if spec.deploy_as:
+            checked(spec.deploy_as, NAME)
+        if trains_through_kafka(spec.config):
+            cluster.models.check_serves(spec.config.policy, spec.config.model)
+        return spec.model_copy(update={"max_staleness": staleness})
+
+    def _no_longer_deployed(self, job_id: str, spec: TrainingSpec | None) -> list[str]:
+        """A warning for someone who submits a training job again, since that deploys nothing."""
+        name = spec.deploy_as if spec else ""
+        with suppress(NotFound):
+            if not name or self._deployments.resolve(name).version == trained_model(job_id):
+                return []
+        remedy = f"grail cluster deploy {job_id} --name {name}"
+        return [f"This job had ended already, and '{name}' is not its model. For that, run: {remedy}"]
+
+    def _start(self, status: pb.Job, job: ClusterJob | None) -> None:
+        """Sees the job through in a thread of its own. Without `job`, it is opened from the store."""
+        job_id, connections = status.job_id, self._connections
+
+        def attempt() -> None:
+            opened = job or ClusterJob(job_id, connections.spec(job_id), connections)
+            if self._await_parts(status, opened):
+                self._finish(status, opened)
+
+        def see_through() -> None:
+            with working_on(job_id):
                 try:
-                    with_retries(lambda: self._see_through(job, order), self._site.cluster)
+                    with_retries(attempt, connections.cluster)
                 except Exception as error:
-                    self._change(
-                        job.job_id, job.attempt, pb.Job(state=pb.JOB_STATE_FAILED, error=described(error))
-                    )
+                    self._update(status, pb.Job(state=pb.JOB_STATE_FAILED, error=described(error)))
 
-        metrics.JOBS.labels(job.kind).inc()
-        self._process.start(oversee)
+        metrics.JOBS.labels(status.kind).inc()
+        self._process.start(see_through)
 
-    def _see_through(self, job: pb.Job, order: Order | None) -> bool:
-        order = order or open_order(job.job_id, self._site)
-        self._hand_out(job, order)
-        is_ready, last_done, since = False, None, time.monotonic()
-        while not is_ready:
-            done, total, is_ready = order.progress()
-            if not self._change(job.job_id, job.attempt, pb.Job(done=done, total=total)):
-                return False
+    def _await_parts(self, status: pb.Job, job: ClusterJob) -> bool:
+        """False if the attempt ends first."""
+        kafka, is_shared = self._connections.cluster.kafka, not (job.training and job.training.own_learner)
+        if is_shared:
+            self._hand_out(status, job)
+        last_done, since = None, time.monotonic()
+        while True:
+            done, total, is_ready = job.progress()
+            if not (is_live := self._update(status, pb.Job(done=done, total=total))) or is_ready:
+                return is_live
             if done != last_done:
                 last_done, since = done, time.monotonic()
-            elif time.monotonic() - since > self._site.cluster.kafka.session_seconds:
+            elif time.monotonic() - since > kafka.session_seconds:
                 since = time.monotonic()
                 # The units are gone, as with a topic that was deleted or a worker on another store.
-                if order.waiting() and is_drained(self._site.cluster.kafka, order.topic):
-                    self._hand_out(job, order)
-            time.sleep(0 if is_ready else min(0.25 + total / 2000, 10))
-        with lease(order.work, "finish", job.attempt, self._process, lambda: True):
-            ending = order.finish()
-        if ending.releases and not self._commit(job):
-            return False
-        for name, release in ending.releases.items():
-            self._site.storage.names.announce(name, release, self._site.bus)
-        news = pb.Job(
-            state=pb.JOB_STATE_SUCCEEDED, warnings=ending.warnings, model_version=ending.model_version
-        )
-        if self._change(job.job_id, job.attempt, news):
-            order.work.remove("")
-        return True
+                if is_shared and is_drained(kafka, job.topic):
+                    self._hand_out(status, job)
+            time.sleep(min(0.25 + total / 2000, 10))
 
-    def _commit(self, job: pb.Job) -> bool:
-        """False if that attempt has ended. Otherwise it can no longer be cancelled, even after a restart."""
-        with self._changing:
-            if not is_running(self._ledger.status(job.job_id), job.attempt):
-                return False
-            self._ledger.work(job.job_id).write_json(COMMITTED.format(job.attempt), True)
-            return True
-
-    def _hand_out(self, job: pb.Job, order: Order) -> None:
-        units = [Unit(job_id=job.job_id, attempt=job.attempt, name=name) for name in order.waiting()]
-        self._site.bus.send(order.topic, [(job.job_id, unit) for unit in units], spread=True)
+    def _hand_out(self, status: pb.Job, job: ClusterJob) -> None:
+        units = [Unit(job_id=status.job_id, attempt=status.attempt, name=name) for name in job.waiting()]
+        self._connections.producer.send(job.topic, [(status.job_id, unit) for unit in units], spread=True)
         log.info("Handed out %d units.", len(units))
 
-    def _change(self, job_id: str, attempt: int, news: pb.Job) -> bool:
-        """False if that attempt has ended, and then nothing changes."""
-        with self._changing, working_on(job_id):
-            job = self._ledger.status(job_id)
-            if not is_running(job, attempt):
+    def _finish(self, status: pb.Job, job: ClusterJob) -> None:
+        news, names = pb.Job(state=pb.JOB_STATE_SUCCEEDED), [status.job_id]
+        with lease(job.work, "finish", status.attempt, self._process, lambda: True):
+            with library_warnings() as warnings:
+                job.finish()
+            if spec := job.training:
+                news.model_version = trained_model(status.job_id)
+                warnings += job.resources.model(news.model_version).manifest.get("warnings", [])
+                try:
+                    if spec.deploy_as:
+                        tried_deployment(news.model_version, spec.data_id, self._connections)
+                        names.append(spec.deploy_as)
+                except InputError as error:
+                    warnings += [f"The model is trained, and was not deployed as '{spec.deploy_as}'. {error}"]
+        if spec and self._commit(status):
+            deployment = Deployment(news.model_version, spec.data_id)
+            for name in names:
+                self._deployments.announce(name, deployment, self._connections.producer)
+        news.warnings.extend(warnings)
+        if self._update(status, news):
+            job.work.remove("")
+
+    def _commit(self, status: pb.Job) -> bool:
+        """False if that attempt has ended. Otherwise it can no longer be cancelled, even after a restart."""
+        with self._changing:
+            if is_live := is_running(self._jobs.status(status.job_id), status.attempt):
+                self._jobs.work(status.job_id).write_json(COMMITTED.format(status.attempt), True)
+            return is_live
+
+    def _update(self, of: pb.Job | DeadLetter, news: pb.Job) -> bool:
+        """Merges `news` into the status of that attempt. False if it has ended, and then nothing changes."""
+        with self._changing, working_on(of.job_id):
+            status = self._jobs.status(of.job_id)
+            if not is_running(status, of.attempt):
                 return False
-            before = job.SerializeToString()
-            job.MergeFrom(news)
-            if job.SerializeToString() != before:
-                self._ledger.write_status(job)
-            if job.state in ENDS:
-                metrics.JOBS.labels(job.kind).dec()
-                metrics.JOBS_ENDED.labels(job.kind, ENDS[job.state]).inc()
-                log.info(
-                    "The job %s.", "was cancelled" if job.state == pb.JOB_STATE_CANCELLED else ENDS[job.state]
-                )
+            before = status.SerializeToString()
+            status.MergeFrom(news)
+            if status.SerializeToString() != before:
+                self._jobs.write_status(status)
+            if ending := ENDS.get(status.state):
+                metrics.JOBS.labels(status.kind).dec()
+                metrics.JOBS_ENDED.labels(status.kind, ending).inc()
+                log.info("The job %s.", "was cancelled" if ending == "cancelled" else ending)
             return True
+
+
+def tried_deployment(model: str, data_id: str, connections: Connections) -> Deployment:
+    """Has the action service answer from the model, so that a name never points at what cannot run."""
+    model_id, data_id = ClusterResources(connections).resolve(model, data_id)
+    if connections.storage.uploads.model(model_id).has("policy"):
+        connections.client.policy(model_id, data_id).predict([situation(slate=["trial"])])
+    return Deployment(model_id, data_id)

@@ -62,7 +62,7 @@ def log_as_json(role: str) -> None:
 
 @contextmanager
 def library_warnings() -> Iterator[list[str]]:
-    """Those that this thread raises meanwhile."""
+    """Collects the warnings that the library logs in this thread, for a job's owner."""
     token = _collected.set(warnings := list[str]())
     try:
         yield warnings
@@ -73,4 +73,4 @@ def library_warnings() -> Iterator[list[str]]:
 class _Collector(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if (warnings := _collected.get()) is not None:
-            warnings.append(record.getMessage().removeprefix("Warning: "))
+            warnings.append(record.getMessage().removeprefix("Warning: ").removeprefix("Note: "))

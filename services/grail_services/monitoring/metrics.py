@@ -1,4 +1,4 @@
-"""Every metric. A label holds one of our own names or a job's id, and never anything from a log."""
+"""Every metric, and the probes. A label holds one of our own names or a job's id, and no user's data."""
 
 import logging
 import threading
@@ -11,6 +11,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, Counter, Gauge, Histogram, ge
 from grail.core.errors import InputError
 
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+log = logging.getLogger(__name__)
 
 PROCESS = Gauge("grail_process_ready", "1 while the process takes work.", ["role"])
 REQUESTS = Counter("grail_requests", "Finished gRPC calls.", ["service", "method", "code"])
@@ -31,7 +33,7 @@ MESSAGES = Counter("grail_messages", "Messages that a consumer is done with.", [
 DEAD_LETTERS = Counter("grail_dead_letters", "Messages that were given up on.", ["topic", "reason"])
 ROLLOUTS = Counter("grail_rollouts", "Simulated sessions that were published.")
 
-_SIGNS = {
+_GAUGES = {
     "step": "Updates so far.",
     "planned_steps": "The most updates that the job will make.",
     "last_step_timestamp_seconds": "When the last update was made, or training began.",
@@ -44,7 +46,7 @@ _SIGNS = {
     "staleness": "Updates between the policy that scored the last batch and the one that learned from it.",
 }
 # A job's series go when its training ends.
-TRAINING = {name: Gauge(f"grail_training_{name}", meaning, ["job_id"]) for name, meaning in _SIGNS.items()}
+TRAINING = {name: Gauge(f"grail_training_{name}", meaning, ["job_id"]) for name, meaning in _GAUGES.items()}
 
 
 def count_answers(service: str, answers: int, valid: float) -> None:
@@ -52,11 +54,9 @@ def count_answers(service: str, answers: int, valid: float) -> None:
     INVALID_ANSWERS.labels(service).inc(max(answers - valid, 0))
 
 
-# MERGED: /metrics, /healthz and /readyz, over plain HTTP.
-log = logging.getLogger(__name__)
-
-
 def serve_probes(host: str, port: int, is_ready: Callable[[], bool]) -> None:
+    """Serves /metrics, /healthz and /readyz, over plain HTTP."""
+
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 

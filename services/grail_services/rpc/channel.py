@@ -1,4 +1,4 @@
-"""Calling one service, and waiting for it while it is down or full."""
+"""Calling one service and waiting while it is down or full, with what both ends share: statuses and TLS."""
 
 import importlib
 import logging
@@ -19,10 +19,12 @@ from grail_services.layout import Service
 from grail_services.monitoring.logs import job_id
 from grail_services.settings import Cluster, Grpc, Tls
 
-# MERGED: The library's errors as gRPC statuses, and back.
 ERROR_KEY = "grail-error"
 JOB_KEY = "grail-job-id"
 LONGEST_DETAILS = 800  # characters, so that they fit the limit on a reply's headers in any script
+Reply = TypeVar("Reply")
+
+log = logging.getLogger(__name__)
 
 
 class Busy(Unavailable):
@@ -30,7 +32,7 @@ class Busy(Unavailable):
 
 
 class Unauthenticated(InputError):
-    pass
+    """The token is missing or wrong."""
 
 
 class Abandoned(GrailError):
@@ -71,11 +73,11 @@ def as_error(failure: grpc.RpcError, where: str) -> GrailError:
 
 
 def check_wanted(context: grpc.ServicerContext) -> None:
+    """Stops work for a caller who has gone."""
     if not context.is_active():
         raise Abandoned("The call was cancelled, or passed its deadline.")
 
 
-# MERGED: Certificates for servers and channels.
 def server_credentials(settings: Grpc) -> grpc.ServerCredentials:
     if settings.cert_file is None:
         raise InputError("A server with TLS needs grpc.cert_file and grpc.key_file.")
@@ -93,7 +95,7 @@ def channel_credentials(settings: Grpc) -> grpc.ChannelCredentials:
 
 
 def tls_context(settings: Tls) -> ssl.SSLContext:
-    """For Kafka. It also checks the files for gRPC, which would only say that it cannot connect."""
+    """Kafka's TLS. It also checks the files for gRPC, which would only say that it cannot connect."""
     try:
         context = ssl.create_default_context(cafile=settings.ca_file)
         if settings.cert_file:
@@ -112,12 +114,8 @@ def _pem(path: Path | None) -> bytes | None:
     return None if path is None else read_text(path).encode()
 
 
-Reply = TypeVar("Reply")
-log = logging.getLogger(__name__)
-
-
 class Channel:
-    """Every method can be repeated safely, so a failed call is made again from its start."""
+    """The connection to one service. Every method is safe to repeat, so a failed call is made again."""
 
     def __init__(self, cluster: Cluster, service: Service) -> None:
         self.settings, address = cluster.grpc, cluster.address(service)
@@ -162,11 +160,13 @@ class Channel:
         self.patiently(serving)
 
     def start(self, method: str, request: Any | Iterator[Any]) -> Any:
-        """For use within `patiently`."""
+        """Makes the call once. Use it within `patiently`."""
         headers = [*self._headers, *([(JOB_KEY, job)] if (job := job_id.get()) else [])]
         return getattr(self._stub, method)(request, timeout=self.settings.deadline_seconds, metadata=headers)
 
     def patiently(self, work: Callable[[], Reply]) -> Reply:
+        """Runs calls, and again while the service is down or full. It raises the library's errors."""
+
         def translated() -> Reply:
             try:
                 return work()

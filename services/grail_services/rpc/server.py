@@ -1,4 +1,4 @@
-"""Serving one service, with health and reflection."""
+"""Serving one service, with health, reflection, and the interceptor that stands before every call."""
 
 import hmac
 import importlib
@@ -32,9 +32,15 @@ from grail_services.rpc.channel import (
 from grail_services.settings import is_loopback
 from grail_services.storage.ids import JOB
 
+SPARE_THREADS = 8  # for refusals, health and reflection, while every place is taken
+MOST_CALLS = 2048  # past this, gRPC itself refuses
 
-# MERGED: A bound on the calls that run at once, and on those that wait.
+log = logging.getLogger(__name__)
+
+
 class CallLimiter:
+    """A bound on the calls that run at once, and on those that wait."""
+
     def __init__(self, service: str, running: int, waiting: int) -> None:
         self.capacity = running + waiting
         self._service, self._depth = service, metrics.QUEUE_DEPTH.labels(service)
@@ -61,19 +67,18 @@ class CallLimiter:
             self._turns.release()
 
 
-# MERGED: What stands before every call: the token, the queue, the status code, the metrics and the log.
-log = logging.getLogger(__name__)
-
-
 class CallInterceptor(grpc.ServerInterceptor):
-    """Serves every method as a stream, which is the same on the wire. gRPC would otherwise read a whole
-    request into memory before anything could refuse it."""
+    """Checks each call's token, queues it, turns its error into a status, and records it.
 
-    def __init__(self, service: str, tokens: Sequence[str], gates: Mapping[str, CallLimiter]) -> None:
-        """`gates` is by method. Reflection has none, since a tool holds it open while it calls."""
-        self._service, self._gates = service, gates
+    It serves every method as a stream, which is the same on the wire. gRPC would otherwise read a whole
+    request into memory before anything could refuse it.
+    """
+
+    def __init__(self, service: str, tokens: Sequence[str], limiters: Mapping[str, CallLimiter]) -> None:
+        """`limiters` is by method. Reflection has none, since a tool holds it open while it calls."""
+        self._service, self._limiters = service, limiters
         self._accepted = [f"Bearer {token}".encode() for token in tokens]
-        for method in gates:
+        for method in limiters:
             for code in ("OK", "INTERNAL", "UNAVAILABLE", "RESOURCE_EXHAUSTED"):
                 metrics.REQUESTS.labels(service, method, code)
 
@@ -117,14 +122,14 @@ class CallInterceptor(grpc.ServerInterceptor):
     def _replies(self, method: str, handler: Any, requests: Iterator[bytes], context: Any) -> Iterator[Any]:
         answer = handler.unary_unary or handler.unary_stream or handler.stream_unary or handler.stream_stream
         parsed = (_parse(handler, request) for request in requests)
-        if method not in self._gates:
+        if method not in self._limiters:
             yield from answer(parsed, context)
             return
-        with self._gates[method].place():
+        with self._limiters[method].place():
             request = parsed if handler.request_streaming else next(parsed, None)
             if request is None:
                 raise InputError("The call held no request, or one above the limit on messages.")
-            with self._gates[method].turn(context):
+            with self._limiters[method].turn(context):
                 replies = answer(request, context)
                 for reply in replies if handler.response_streaming else [replies]:
                     yield reply
@@ -139,35 +144,24 @@ class CallInterceptor(grpc.ServerInterceptor):
         log.info("Call", extra={"fields": fields})
 
 
-def _parse(handler: Any, request: bytes) -> Any:
-    try:
-        return handler.request_deserializer(request)
-    except DecodeError as error:
-        raise InputError("The request is not the message that this method takes.") from error
-
-
-SPARE_THREADS = 8  # for refusals, health and reflection, while every place is taken
-MOST_CALLS = 2048  # past this, gRPC itself refuses
-
-
 def serve(
     process: Process,
     service: Service,
     servicer: object,
     port: int,
     running: int,
-    own_gates: Mapping[str, CallLimiter] = {},
+    own_limiters: Mapping[str, CallLimiter] = {},
 ) -> None:
-    """`running` calls are answered at once. The methods of `own_gates` are counted apart."""
+    """Starts a server that answers `running` calls at once, apart from the methods of `own_limiters`."""
     cluster, name = process.cluster, f"{service.title()}Service"
     settings = cluster.grpc
     descriptor = importlib.import_module(f"grail.v1.{service}_pb2").DESCRIPTOR.services_by_name[name]
-    gates = dict.fromkeys(descriptor.methods_by_name, CallLimiter(service, running, settings.queue)) | dict(
-        own_gates
-    )
+    limiters = dict.fromkeys(
+        descriptor.methods_by_name, CallLimiter(service, running, settings.queue)
+    ) | dict(own_limiters)
     server = grpc.server(
-        ThreadPoolExecutor(sum(gate.capacity for gate in set(gates.values())) + SPARE_THREADS),
-        interceptors=[CallInterceptor(service, settings.tokens(), gates)],
+        ThreadPoolExecutor(sum(limiter.capacity for limiter in set(limiters.values())) + SPARE_THREADS),
+        interceptors=[CallInterceptor(service, settings.tokens(), limiters)],
         maximum_concurrent_rpcs=MOST_CALLS,
         options=[
             ("grpc.max_receive_message_length", settings.max_message_bytes),
@@ -197,6 +191,13 @@ def serve(
         server.stop(settings.grace_seconds).wait()
 
     process.start(stop, awaited=True)
+
+
+def _parse(handler: Any, request: bytes) -> Any:
+    try:
+        return handler.request_deserializer(request)
+    except DecodeError as error:
+        raise InputError("The request is not the message that this method takes.") from error
 
 
 def _listen(server: grpc.Server, process: Process, port: int) -> None:

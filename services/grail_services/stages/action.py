@@ -1,4 +1,4 @@
-"""The action service."""
+"""The action service. A policy on a language model always runs on the cluster's own vLLM."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -28,18 +28,57 @@ from grail_services.storage.ids import SNAPSHOT
 from grail_services.storage.store import ClusterStore, TrainerStore
 from grail_services.wire.batches import read_choosers, slate_values
 
-# MERGED: From a version to its policies. One on a language model always runs on the cluster's own vLLM.
 Which = int | str | None  # a refit, a baseline, or the policy itself
 LANGUAGE_KINDS = ("language", "silicon", "reasoning")
+OPTIONS_AT_ONCE = 32_768
 
 
 @dataclass(frozen=True)
 class Policies:
+    """The policies of one version: its own, its refits and its baselines."""
+
     get: Callable[[Which], Policy]
     can_decline: bool
 
 
+class ActionService:
+    def __init__(self, process: Process, storage: ClusterStore) -> None:
+        self._models = ModelCache(process, storage, PolicyLoader(process.cluster.models, storage).load, _warm)
+        self._most_cells = process.cluster.grpc.most_cells
+
+    def PredictChoices(
+        self, request: pb.PredictChoicesRequest, context: grpc.ServicerContext
+    ) -> pb.PredictChoicesResponse:
+        loaded, slates, pieces = self._begin(request, context)
+        return _response(request, loaded, np.vstack([values for _, values in pieces]), slates)
+
+    def StreamChoices(
+        self, request: pb.StreamChoicesRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.StreamChoicesResponse]:
+        loaded, slates, pieces = self._begin(request.request, context)
+        for rows, values in pieces:
+            yield pb.StreamChoicesResponse(piece=_response(request.request, loaded, values, slates[rows]))
+
+    def _begin(
+        self, request: pb.PredictChoicesRequest, context: grpc.ServicerContext
+    ) -> tuple[LoadedModel[Policies], Slates, Iterator[tuple[slice, np.ndarray]]]:
+        loaded = self._models.get(request.model)
+        other = request.WhichOneof("other_policy")
+        policy = loaded.stage.get(getattr(request, other) if other else None)
+        states, slates = read_choosers(request.batch, loaded.tables, self._most_cells)
+
+        def pieces() -> Iterator[tuple[slice, np.ndarray]]:
+            size = getattr(policy, "batch_size", None) or OPTIONS_AT_ONCE // slates.item.shape[1] + 1
+            for rows in batches(len(states), size):
+                check_wanted(context)
+                yield rows, policy.probabilities(states[rows], slates[rows])
+
+        return loaded, slates, pieces()
+
+
 class PolicyLoader:
+    """Loads the policies of a finished model, or of a snapshot of one in training."""
+
     def __init__(self, models: Models, storage: ClusterStore) -> None:
         self._models, self._storage = models, storage
         # The versions of one trainer share its encoder, which remembers the log's vectors.
@@ -49,7 +88,7 @@ class PolicyLoader:
     def load(self, version: str) -> Policies:
         if snapshot := re.fullmatch(SNAPSHOT, version):
             return self._snapshot(*snapshot.groups())
-        model = self._storage.inputs.model(version)
+        model = self._storage.uploads.model(version)
         return Policies(
             cache(lambda which: self._stored(_folder(model, which))), model.manifest.get("can_decline", False)
         )
@@ -71,19 +110,19 @@ class PolicyLoader:
         return stored
 
     def _read_snapshot(self, job_id: str, trainer: str, version: str) -> Policies:
-        course = TrainerStore(self._storage.ledger.work(job_id), int(trainer))
-        trained = course.weights(int(version))
+        store = TrainerStore(self._storage.jobs.work(job_id), int(trainer))
+        trained = store.weights(int(version))
         policy: CompactPolicy | VllmPolicy
-        if policy_kind(course.untrained) == "compact":
-            untrained = self._untrained(course.untrained.location)
+        if policy_kind(store.untrained) == "compact":
+            untrained = self._untrained(store.untrained.location)
             policy = CompactPolicy(untrained.encoder, untrained.widths, untrained.can_decline)
             weights.set_weights(policy.network, trained)
         else:
-            served = Served(course.untrained)
+            served = Served(store.untrained)
             self._models.check_serves("language", served.base)
             # In memory, PEFT names a weight after its adapter too.
             as_stored = {name.replace(".default.", "."): array for name, array in trained.items()}
-            policy = VllmPolicy(self._vllm, served, adapter_files(course.untrained / "weights", as_stored))
+            policy = VllmPolicy(self._vllm, served, adapter_files(store.untrained / "weights", as_stored))
 
         def get(which: Which) -> Policy:
             if which is not None:
@@ -106,52 +145,12 @@ def _folder(model: Model, which: Which) -> Store:
     )
 
 
-OPTIONS_AT_ONCE = 32_768
-
-
-class ActionService:
-    def __init__(self, process: Process, storage: ClusterStore) -> None:
-        self._following = ModelCache(
-            process, storage, PolicyLoader(process.cluster.models, storage).load, _warm
-        )
-        self._most_cells = process.cluster.grpc.most_cells
-
-    def PredictChoices(
-        self, request: pb.PredictChoicesRequest, context: grpc.ServicerContext
-    ) -> pb.PredictChoicesResponse:
-        serving, slates, pieces = self._begin(request, context)
-        return _response(request, serving, np.vstack([values for _, values in pieces]), slates)
-
-    def StreamChoices(
-        self, request: pb.StreamChoicesRequest, context: grpc.ServicerContext
-    ) -> Iterator[pb.StreamChoicesResponse]:
-        serving, slates, pieces = self._begin(request.request, context)
-        for rows, values in pieces:
-            yield pb.StreamChoicesResponse(piece=_response(request.request, serving, values, slates[rows]))
-
-    def _begin(
-        self, request: pb.PredictChoicesRequest, context: grpc.ServicerContext
-    ) -> tuple[LoadedModel[Policies], Slates, Iterator[tuple[slice, np.ndarray]]]:
-        serving = self._following.get(request.model)
-        other = request.WhichOneof("other_policy")
-        policy = serving.stage.get(getattr(request, other) if other else None)
-        states, slates = read_choosers(request.batch, serving.tables, self._most_cells)
-
-        def pieces() -> Iterator[tuple[slice, np.ndarray]]:
-            size = getattr(policy, "batch_size", None) or OPTIONS_AT_ONCE // slates.item.shape[1] + 1
-            for rows in batches(len(states), size):
-                check_wanted(context)
-                yield rows, policy.probabilities(states[rows], slates[rows])
-
-        return serving, slates, pieces()
-
-
 def _response(
-    request: pb.PredictChoicesRequest, serving: LoadedModel[Policies], values: np.ndarray, slates: Slates
+    request: pb.PredictChoicesRequest, loaded: LoadedModel[Policies], values: np.ndarray, slates: Slates
 ) -> pb.PredictChoicesResponse:
-    fields = slate_values(request.batch, "probabilities", values, slates, serving.stage.can_decline)
-    return pb.PredictChoicesResponse(model_version=serving.release.version, **fields)
+    fields = slate_values(request.batch, "probabilities", values, slates, loaded.stage.can_decline)
+    return pb.PredictChoicesResponse(model_version=loaded.deployment.version, **fields)
 
 
-def _warm(serving: LoadedModel[Policies]) -> None:
-    serving.stage.get(None).probabilities(*serving.example())
+def _warm(loaded: LoadedModel[Policies]) -> None:
+    loaded.stage.get(None).probabilities(*loaded.example())

@@ -1,4 +1,4 @@
-"""What the services share that answer from a finished model alone."""
+"""The services that answer from a finished model alone: retrieval, the predictor and the discriminator."""
 
 import threading
 from collections.abc import Callable
@@ -7,7 +7,6 @@ from typing import Any
 import grpc
 import numpy as np
 import pandas as pd
-import torch
 
 from grail.core.errors import InputError, NoSuchStage
 from grail.core.records import ABSENT, batches
@@ -22,30 +21,22 @@ from grail_services.storage.ids import is_finished
 from grail_services.storage.store import ClusterStore
 from grail_services.wire.batches import check_cells, pack, read_choosers, read_people, slate_values
 
+PEOPLE_AT_ONCE = 1024
+OPTIONS_AT_ONCE = 2048
+
 
 class FittedService:
     def __init__(
         self, process: Process, storage: ClusterStore, warm: Callable[[LoadedModel[Model]], object]
     ) -> None:
         def load(version: str) -> Any:
-            return storage.inputs.model(version) if is_finished(version) else _Unfinished()
+            return storage.uploads.model(version) if is_finished(version) else _Unfinished()
 
-        self._following: ModelCache[Model] = ModelCache(process, storage, load, warm)
+        self._models: ModelCache[Model] = ModelCache(process, storage, load, warm)
         self.most_cells = process.cluster.grpc.most_cells
 
-    def serving(self, model: ModelRef) -> LoadedModel[Model]:
-        return self._following.get(model)
-
-
-class _Unfinished:
-    """A name may point at a snapshot now, and at a whole model later."""
-
-    def __getattr__(self, stage: str) -> None:
-        raise NoSuchStage("Until a training job has ended, only the action service has anything of it.")
-
-
-# MERGED: The retrieval service.
-PEOPLE_AT_ONCE = 1024
+    def loaded(self, model: ModelRef) -> LoadedModel[Model]:
+        return self._models.get(model)
 
 
 class RetrievalService(FittedService):
@@ -55,9 +46,9 @@ class RetrievalService(FittedService):
     def Retrieve(
         self, request: retrieval_pb2.RetrieveRequest, context: grpc.ServicerContext
     ) -> retrieval_pb2.RetrieveResponse:
-        serving = self.serving(request.model)
-        retriever, ids = serving.stage.retriever, serving.tables.items.index
-        states = read_people(request.batch, serving.tables, self.most_cells, whole_catalogue=True)
+        loaded = self.loaded(request.model)
+        retriever, ids = loaded.stage.retriever, loaded.tables.items.index
+        states = read_people(request.batch, loaded.tables, self.most_cells, whole_catalogue=True)
         if not request.count:
             raise InputError("Give a count of 1 or more.")
         check_cells(len(states), request.count, self.most_cells)
@@ -69,13 +60,74 @@ class RetrievalService(FittedService):
             check_wanted(context)
             rankings.append(retriever.retrieve(states[rows], query))
         item, score = np.vstack([one.item for one in rankings]), np.vstack([one.score for one in rankings])
-        response = retrieval_pb2.RetrieveResponse(model_version=serving.release.version)
+        response = retrieval_pb2.RetrieveResponse(model_version=loaded.deployment.version)
         if request.batch.HasField("packed"):
             response.packed.CopyFrom(pack({"item": item, "score": score}))
         else:
             for items, scores, real in zip(item, score, item != ABSENT, strict=True):
                 response.rankings.add(item_ids=ids[items[real]], scores=scores[real])
         return response
+
+
+class PredictorService(FittedService):
+    def __init__(self, process: Process, storage: ClusterStore) -> None:
+        super().__init__(process, storage, lambda loaded: loaded.stage.predictor)
+
+    def PredictOutcomes(
+        self, request: predictor_pb2.PredictOutcomesRequest, context: grpc.ServicerContext
+    ) -> predictor_pb2.PredictOutcomesResponse:
+        loaded = self.loaded(request.model)
+        predictor, states = loaded.stage.predictor, read_people(request.batch, loaded.tables, self.most_cells)
+        if len(request.arms) not in (0, len(states)):
+            raise InputError("Give an arm for each person, or for none.")
+        arms = np.array([arm or None for arm in request.arms], dtype=object) if request.arms else None
+        outcomes = predictor.predict(states, arms)
+        response = predictor_pb2.PredictOutcomesResponse(model_version=loaded.deployment.version)
+        for prediction, low, high, direction, magnitude in zip(*vars(outcomes).values(), strict=True):
+            changes = {} if np.isnan(direction).any() else {"direction": direction, "magnitude": magnitude}
+            response.outcomes.add(prediction=prediction, low=low, high=high, **changes)
+        return response
+
+    def ExpectOutcomes(
+        self, request: predictor_pb2.ExpectOutcomesRequest, context: grpc.ServicerContext
+    ) -> predictor_pb2.ExpectOutcomesResponse:
+        loaded = self.loaded(request.model)
+        predictor, states = loaded.stage.predictor, read_people(request.batch, loaded.tables, self.most_cells)
+        check_cells(len(states), predictor.summary()["refits"] + 1, 3 * self.most_cells)
+        expected = predictor.expected(states).ravel().tolist()
+        return predictor_pb2.ExpectOutcomesResponse(
+            model_version=loaded.deployment.version, expected=expected
+        )
+
+
+class DiscriminatorService(FittedService):
+    def __init__(self, process: Process, storage: ClusterStore) -> None:
+        super().__init__(process, storage, _warm_discriminator)
+        self._reading = threading.Lock()  # a tokenizer that truncates cannot be shared
+
+    def ScoreChoices(
+        self, request: discriminator_pb2.ScoreChoicesRequest, context: grpc.ServicerContext
+    ) -> discriminator_pb2.ScoreChoicesResponse:
+        import torch  # the other two services do without it
+
+        loaded = self.loaded(request.model)
+        discriminator, can_decline = loaded.stage.discriminator, loaded.stage.manifest["can_decline"]
+        states, slates = read_choosers(request.batch, loaded.tables, self.most_cells)
+        pieces = []
+        for rows in batches(len(states), OPTIONS_AT_ONCE // slates.item.shape[1] + 1):
+            check_wanted(context)
+            with self._reading, torch.no_grad():
+                pieces.append(discriminator.human_logits(states[rows], slates[rows]).numpy())
+        logits = np.vstack(pieces) * slates.allowed(can_decline)
+        values = slate_values(request.batch, "human_logits", logits, slates, can_decline)
+        return discriminator_pb2.ScoreChoicesResponse(model_version=loaded.deployment.version, **values)
+
+
+class _Unfinished:
+    """Stands for a model that is still in training, and refuses every stage."""
+
+    def __getattr__(self, stage: str) -> None:
+        raise NoSuchStage("Until a training job has ended, only the action service has anything of it.")
 
 
 def _allowed(request: retrieval_pb2.RetrieveRequest, ids: pd.Index) -> np.ndarray | None:
@@ -90,71 +142,9 @@ def _allowed(request: retrieval_pb2.RetrieveRequest, ids: pd.Index) -> np.ndarra
     return ids.isin(list(request.allowed_item_ids)) if request.allowed_item_ids else None
 
 
-def _warm_retrieval(serving: LoadedModel[Model]) -> None:
-    serving.stage.retriever.retrieve(serving.example()[0], Query(1))
+def _warm_retrieval(loaded: LoadedModel[Model]) -> None:
+    loaded.stage.retriever.retrieve(loaded.example()[0], Query(1))
 
 
-# MERGED: The predictor service.
-class PredictorService(FittedService):
-    def __init__(self, process: Process, storage: ClusterStore) -> None:
-        super().__init__(process, storage, lambda serving: serving.stage.predictor)
-
-    def PredictOutcomes(
-        self, request: predictor_pb2.PredictOutcomesRequest, context: grpc.ServicerContext
-    ) -> predictor_pb2.PredictOutcomesResponse:
-        serving = self.serving(request.model)
-        predictor, states = (
-            serving.stage.predictor,
-            read_people(request.batch, serving.tables, self.most_cells),
-        )
-        if len(request.arms) not in (0, len(states)):
-            raise InputError("Give an arm for each person, or for none.")
-        arms = np.array([arm or None for arm in request.arms], dtype=object) if request.arms else None
-        outcomes = predictor.predict(states, arms)
-        response = predictor_pb2.PredictOutcomesResponse(model_version=serving.release.version)
-        for prediction, low, high, direction, magnitude in zip(*vars(outcomes).values(), strict=True):
-            changes = {} if np.isnan(direction).any() else {"direction": direction, "magnitude": magnitude}
-            response.outcomes.add(prediction=prediction, low=low, high=high, **changes)
-        return response
-
-    def ExpectOutcomes(
-        self, request: predictor_pb2.ExpectOutcomesRequest, context: grpc.ServicerContext
-    ) -> predictor_pb2.ExpectOutcomesResponse:
-        serving = self.serving(request.model)
-        predictor, states = (
-            serving.stage.predictor,
-            read_people(request.batch, serving.tables, self.most_cells),
-        )
-        check_cells(len(states), predictor.summary()["refits"] + 1, 3 * self.most_cells)
-        expected = predictor.expected(states).ravel().tolist()
-        return predictor_pb2.ExpectOutcomesResponse(model_version=serving.release.version, expected=expected)
-
-
-# MERGED: The discriminator service. Its part in training is in `training.judge`.
-OPTIONS_AT_ONCE = 2048
-
-
-class DiscriminatorService(FittedService):
-    def __init__(self, process: Process, storage: ClusterStore) -> None:
-        super().__init__(process, storage, _warm_discriminator)
-        self._reading = threading.Lock()  # a tokenizer that truncates cannot be shared
-
-    @torch.no_grad()
-    def ScoreChoices(
-        self, request: discriminator_pb2.ScoreChoicesRequest, context: grpc.ServicerContext
-    ) -> discriminator_pb2.ScoreChoicesResponse:
-        serving = self.serving(request.model)
-        discriminator, can_decline = serving.stage.discriminator, serving.stage.manifest["can_decline"]
-        states, slates = read_choosers(request.batch, serving.tables, self.most_cells)
-        pieces = []
-        for rows in batches(len(states), OPTIONS_AT_ONCE // slates.item.shape[1] + 1):
-            check_wanted(context)
-            with self._reading:
-                pieces.append(discriminator.human_logits(states[rows], slates[rows]).numpy())
-        logits = np.vstack(pieces) * slates.allowed(can_decline)
-        values = slate_values(request.batch, "human_logits", logits, slates, can_decline)
-        return discriminator_pb2.ScoreChoicesResponse(model_version=serving.release.version, **values)
-
-
-def _warm_discriminator(serving: LoadedModel[Model]) -> None:
-    serving.stage.discriminator.human_logits(*serving.example())
+def _warm_discriminator(loaded: LoadedModel[Model]) -> None:
+    loaded.stage.discriminator.human_logits(*loaded.example())

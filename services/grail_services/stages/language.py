@@ -1,4 +1,4 @@
-"""The language models of the persona and game services."""
+"""The persona and game services, and the language models that they share."""
 
 import itertools
 from collections.abc import Iterator
@@ -6,10 +6,10 @@ from functools import cached_property
 
 import grpc
 
-from grail.api.personas import open_critic
 from grail.core.errors import InputError, Unsupported
 from grail.core.pretrained import digest
 from grail.core.records import batches
+from grail.jobs.resources import open_critic
 from grail.lm.backends import ask_server, local_identity, open_model, side_by_side
 from grail.lm.interface import LanguageModel, ModelFacts
 from grail.lm.settings import SERVERS, Budget, ModelSettings
@@ -31,7 +31,7 @@ from grail_services.wire.language import (
 
 
 class LanguageModels:
-    """The critic is opened when first needed, since that asks it questions and its server may be late."""
+    """A service's persona model and critic. The critic opens on first use, as its server may be late."""
 
     def __init__(self, roles: Models) -> None:
         self._roles = roles
@@ -86,7 +86,6 @@ class LanguageModels:
         )
 
 
-# MERGED: The persona service.
 class PersonaService:
     def __init__(self, models: LanguageModels) -> None:
         self._models = models
@@ -140,7 +139,6 @@ class PersonaService:
         return binder
 
 
-# MERGED: The game service.
 class GameService:
     def __init__(self, models: LanguageModels) -> None:
         self._models = models

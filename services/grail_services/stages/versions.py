@@ -20,18 +20,18 @@ from grail_services.bus.connection import open_tail
 from grail_services.bus.topics import POLICIES
 from grail_services.monitoring import metrics
 from grail_services.process import Process
-from grail_services.storage.ids import DATA, DEFAULT_NAME
-from grail_services.storage.store import ClusterStore, Deployment, is_version
+from grail_services.storage.ids import DATA, DEFAULT_NAME, is_version
+from grail_services.storage.store import ClusterStore, Deployment
 
 REFRESH_SECONDS = 10  # so that names also move on while Kafka is down
-
 Stage = TypeVar("Stage")
+
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class LoadedModel(Generic[Stage]):
-    release: Deployment
+    deployment: Deployment
     stage: Stage
     tables: Tables
 
@@ -42,7 +42,10 @@ class LoadedModel(Generic[Stage]):
 
 
 class ModelCache(Generic[Stage]):
-    """A name moves only once `warm` has tried its new version, and a call keeps the one it began with."""
+    """The models that a service has loaded, by version and by name.
+
+    A name moves only once `warm` has tried its new version, and a call keeps the one it began with.
+    """
 
     def __init__(
         self,
@@ -51,11 +54,11 @@ class ModelCache(Generic[Stage]):
         load: Callable[[str], Stage],
         warm: Callable[[LoadedModel[Stage]], object],
     ) -> None:
-        self._process, self._names, self._warm = process, storage.names, warm
+        self._process, self._names, self._warm = process, storage.deployments, warm
         self._room = process.cluster.models.loaded
         self._load = lru_cache(self._room)(load)
         self._tables = lru_cache(self._room)(
-            lambda data_id: load_tables(storage.inputs.folder(data_id, DATA))
+            lambda data_id: load_tables(storage.uploads.folder(data_id, DATA))
         )
         self._named: dict[str, LoadedModel[Stage]] = {}  # the last used is last
         self._changing, self._announced = threading.Lock(), threading.Event()
@@ -67,15 +70,15 @@ class ModelCache(Generic[Stage]):
         if is_version(model.model):
             return self._open(self._names.resolve(model.model, model.data_id))
         name = model.model or DEFAULT_NAME
-        serving = self._named.get(name) or self._open(self._names.resolve(name))
+        loaded = self._named.get(name) or self._open(self._names.resolve(name))
         with self._changing:
-            serving = self._named[name] = self._named.pop(name, serving)
+            loaded = self._named[name] = self._named.pop(name, loaded)
             if len(self._named) > self._room:
                 del self._named[next(iter(self._named))]
-        return replace(serving, tables=self._tables(model.data_id)) if model.data_id else serving
+        return replace(loaded, tables=self._tables(model.data_id)) if model.data_id else loaded
 
-    def _open(self, release: Deployment) -> LoadedModel[Stage]:
-        return LoadedModel(release, self._load(release.version), self._tables(release.data_id))
+    def _open(self, deployment: Deployment) -> LoadedModel[Stage]:
+        return LoadedModel(deployment, self._load(deployment.version), self._tables(deployment.data_id))
 
     def _listen(self) -> None:
         while True:
@@ -95,20 +98,20 @@ class ModelCache(Generic[Stage]):
         while True:
             self._announced.wait(REFRESH_SECONDS)
             self._announced.clear()
-            for name, serving in self._named.copy().items():
+            for name, loaded in self._named.copy().items():
                 try:
-                    if (release := self._names.resolve(name)) != serving.release:
-                        self._swap(name, self._open(release))
+                    if (deployment := self._names.resolve(name)) != loaded.deployment:
+                        self._swap(name, self._open(deployment))
                 except Exception:
                     log.exception(
-                        "'%s' stays at %s, since its new version fails.", name, serving.release.version
+                        "'%s' stays at %s, since its new version fails.", name, loaded.deployment.version
                     )
 
-    def _swap(self, name: str, serving: LoadedModel[Stage]) -> None:
+    def _swap(self, name: str, loaded: LoadedModel[Stage]) -> None:
         with suppress(NoSuchStage):  # its callers will be told
-            self._warm(serving)
+            self._warm(loaded)
         with self._changing:
             if name in self._named:
-                self._named[name] = serving
+                self._named[name] = loaded
         self._swaps.inc()
-        log.info("'%s' is now %s.", name, serving.release.version)
+        log.info("'%s' is now %s.", name, loaded.deployment.version)

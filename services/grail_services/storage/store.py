@@ -1,4 +1,4 @@
-"""The layout of a cluster's store."""
+"""A cluster's store: its uploads, deployments and jobs, and the weights of policies in training."""
 
 import hashlib
 import json
@@ -9,32 +9,73 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from grail.core.errors import InputError, NotFound, Unavailable
+from grail.core.records import NamedArrays
 from grail.core.store import Store
 from grail.jobs import model
+from grail.jobs.job import RESULTS
 from grail.logs import dataset
 from grail.logs.reading import load
-from grail.v1.coordinator_pb2 import Job
-from grail.v1.events_pb2 import PolicyAnnouncement
-from grail_services.bus.producer import Producer
+from grail.v1.coordinator_pb2 import JOB_STATE_RUNNING, Job
+from grail.v1.events_pb2 import PolicyAnnouncement, Signal, Unit
+from grail_services.bus.producer import Malformed, Producer
 from grail_services.bus.topics import POLICIES
-from grail_services.storage.ids import DATA, DEFAULT_NAME, FILE, JOB, MODEL, NAME, SNAPSHOT, checked, make_id
+from grail_services.storage.ids import (
+    DATA,
+    DEFAULT_NAME,
+    FILE,
+    JOB,
+    MODEL,
+    NAME,
+    checked,
+    is_version,
+    make_id,
+    trained_model,
+)
 
-# MERGED: Uploads, under ids that their content decides.
 FORMAT_VERSION = 1
+SPEC_FILE, SPEC_FORMAT_VERSION = "order.json", 2
 FILE_MANIFEST = "file.json"
 MANIFESTS = {DATA: dataset.MANIFEST, MODEL: model.MANIFEST, FILE: FILE_MANIFEST}
+MANIFEST = "store.json"
+
+
+class ClusterStore:
+    """The folder or bucket that every process of a cluster shares."""
+
+    def __init__(self, location: str) -> None:
+        try:
+            store = Store(location)
+            if not store.exists(MANIFEST):
+                store.write_json(MANIFEST, {"format_version": FORMAT_VERSION})
+        except Exception as error:  # each file system has errors of its own
+            raise Unavailable(
+                f"Cannot use the store {location}: {error}. Check that it can be written. A bucket must "
+                "exist, and takes its keys and address from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and "
+                "AWS_ENDPOINT_URL."
+            ) from error
+        store.read_manifest(MANIFEST, FORMAT_VERSION)
+        self.uploads, self.deployments = Uploads(store / "inputs"), Deployments(store / "names")
+        self.jobs = JobRecords(store)
+        self.sightings = store / "sightings"  # of the models that language-model servers have had
+
+    def results(self, job_id: str, *, is_model: bool) -> Store:
+        """A trained model lies among the uploads, so that it can be named as they are."""
+        return (
+            self.uploads.store / trained_model(job_id) if is_model else self.jobs.folder(job_id) / "results"
+        )
 
 
 class Uploads:
+    """Data sets, models and files, under ids that their content decides."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
 
     def add_data(self, folder: Path) -> str:
-        """The log takes the folder's name."""
+        """Reads and stores a data set, which takes the folder's name."""
         data_id = _content_id("data", folder, folder.name)
         if not self.store.exists(f"{data_id}/{dataset.MANIFEST}"):
             with without_prefix(folder.parent):
@@ -72,7 +113,7 @@ class Uploads:
         return model.Model(self.folder(model_id, MODEL).location)
 
     def fetch(self, file_id: str, into: Path) -> Path:
-        """Under its own name, whose ending says how to read it."""
+        """Copies a file here under its own name, whose ending says how to read it."""
         stored = self.folder(file_id, FILE)
         path = into / file_id / stored.read_manifest(FILE_MANIFEST, FORMAT_VERSION)["name"]
         path.parent.mkdir(exist_ok=True)
@@ -80,25 +121,41 @@ class Uploads:
         return path
 
 
-@contextmanager
-def without_prefix(folder: Path) -> Iterator[None]:
-    """Messages then name a file as its owner knows it, and not where our copy was."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(re.sub(rf"{re.escape(str(folder))}/({FILE}/)?", "", str(error))) from error
+@dataclass(frozen=True)
+class Deployment:
+    version: str  # a model's id, or a snapshot of a policy in training
+    data_id: str
 
 
-def _content_id(kind: str, folder: Path, name: str = "") -> str:
-    digests = {}
-    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
-        with path.open("rb") as file:
-            digests[path.relative_to(folder).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
-    return make_id(kind, json.dumps([name, digests]).encode())
+class Deployments:
+    """Names that point at a model and its data set, and may move on."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def resolve(self, model: str, data_id: str = "") -> Deployment:
+        """`model` is a name, a training job's id or a version. `data_id` goes before a name's own."""
+        if is_version(model):
+            if not data_id:
+                raise InputError("A model that is named by its version has no log of its own. Give one.")
+            return Deployment(model, data_id)
+        name = model or DEFAULT_NAME
+        if not re.fullmatch(f"{NAME}|{JOB}", name):
+            raise InputError(f"'{name[:80]}' is not a deployed name, a training job's id or a model's id.")
+        try:
+            stored = self._store.read_manifest(f"{name}.json", FORMAT_VERSION)
+        except NotFound:
+            raise NotFound(f"No model is deployed as '{name}'. Use 'grail cluster deploy'.") from None
+        return Deployment(stored["version"], data_id or stored["data_id"])
+
+    def announce(self, name: str, deployment: Deployment, producer: Producer) -> None:
+        self._store.write_json(f"{name}.json", {"format_version": FORMAT_VERSION, **asdict(deployment)})
+        producer.send(POLICIES, [(name, PolicyAnnouncement(name=name, model_version=deployment.version))])
 
 
-# MERGED: Each job's order and status. Only the coordinator writes them.
 class JobRecords:
+    """Each job's spec and status. Only the coordinator writes them."""
+
     def __init__(self, store: Store) -> None:
         # Apart from the jobs' folders, so that listing them does not list every part.
         self._statuses, self._jobs = store / "statuses", store / "jobs"
@@ -109,14 +166,25 @@ class JobRecords:
     def work(self, job_id: str) -> Store:
         return self.folder(job_id) / "work"
 
-    def results(self, job_id: str) -> Store:
-        return self.folder(job_id) / "results"
+    def spec(self, job_id: str) -> tuple[str, dict[str, Any]]:
+        """The job's kind, and its spec as JSON."""
+        stored = self.folder(job_id).read_manifest(SPEC_FILE, SPEC_FORMAT_VERSION)
+        if stored["format_version"] > 1:
+            return stored["kind"], stored["spec"]
+        fields = {"game" if name == "playing" else name: value for name, value in stored["terms"].items()}
+        nested = fields.pop("size", {}) | fields.pop("limits", {})
+        return stored["kind"], fields | nested
 
-    def order(self, job_id: str) -> dict[str, Any]:
-        return self.folder(job_id).read_manifest("order.json", FORMAT_VERSION)
+    def write_spec(self, job_id: str, kind: str, fields: dict[str, Any]) -> None:
+        stored = {"format_version": SPEC_FORMAT_VERSION, "kind": kind, "spec": fields}
+        self.folder(job_id).write_json(SPEC_FILE, stored)
 
-    def write_order(self, job_id: str, order: dict[str, Any]) -> None:
-        self.folder(job_id).write_json("order.json", {"format_version": FORMAT_VERSION, **order})
+    def is_live(self, message: Unit | Signal) -> bool:
+        """Whether the message's attempt at its job still runs."""
+        try:
+            return is_running(self.status(message.job_id), message.attempt)
+        except InputError as error:
+            raise Malformed("It names no job of this store.") from error
 
     def status(self, job_id: str) -> Job:
         try:
@@ -140,71 +208,11 @@ class JobRecords:
         ]
 
 
-# MERGED: Names that point at a model and its log, and may move on.
-@dataclass(frozen=True)
-class Deployment:
-    version: str  # a model's id, or a snapshot of a policy in training
-    data_id: str
-
-
-class Deployments:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
-    def resolve(self, model: str, data_id: str = "") -> Deployment:
-        """`model` is a name, a training job's id or a version. `data_id` goes before a name's own."""
-        if is_version(model):
-            if not data_id:
-                raise InputError("A model that is named by its version has no log of its own. Give one.")
-            return Deployment(model, data_id)
-        name = model or DEFAULT_NAME
-        if not re.fullmatch(f"{NAME}|{JOB}", name):
-            raise InputError(f"'{name[:80]}' is not a deployed name, a training job's id or a model's id.")
-        try:
-            stored = self._store.read_manifest(f"{name}.json", FORMAT_VERSION)
-        except NotFound:
-            raise NotFound(f"No model is deployed as '{name}'. Use 'grail cluster deploy'.") from None
-        return Deployment(stored["version"], data_id or stored["data_id"])
-
-    def announce(self, name: str, release: Deployment, bus: Producer) -> None:
-        self._store.write_json(f"{name}.json", {"format_version": FORMAT_VERSION, **asdict(release)})
-        bus.send(POLICIES, [(name, PolicyAnnouncement(name=name, model_version=release.version))])
-
-
-def is_version(model: str) -> bool:
-    return bool(re.fullmatch(f"{MODEL}|{SNAPSHOT}", model))
-
-
-MANIFEST = "store.json"
-
-
-class ClusterStore:
-    def __init__(self, location: str) -> None:
-        try:
-            store = Store(location)
-            if not store.exists(MANIFEST):
-                store.write_json(MANIFEST, {"format_version": FORMAT_VERSION})
-        except Exception as error:  # each file system has errors of its own
-            raise Unavailable(
-                f"Cannot use the store {location}: {error}. Check that it can be written. A bucket must "
-                "exist, and takes its keys and address from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and "
-                "AWS_ENDPOINT_URL."
-            ) from error
-        store.read_manifest(MANIFEST, FORMAT_VERSION)
-        self.inputs, self.names, self.ledger = (
-            Uploads(store / "inputs"),
-            Deployments(store / "names"),
-            JobRecords(store),
-        )
-        self.sightings = store / "sightings"  # of the models that language-model servers have had
-
-
-# MERGED: What the parts of a training job share through the store, for one trainer.
-Arrays = dict[str, np.ndarray]
-
-
 class TrainerStore:
-    """Each step's weights are kept until the learner's checkpoint passes them, so any step can be redone."""
+    """What the processes of a training job share, for one of its trainers.
+
+    Each step's weights are kept until the learner's checkpoint passes them, so any step can be redone.
+    """
 
     def __init__(self, work: Store, trainer: int) -> None:
         self._store = work / f"trainer-{trainer}"
@@ -217,24 +225,50 @@ class TrainerStore:
     def write_plan(self, **plan: Any) -> None:
         self._store.write_json("plan.json", {"format_version": FORMAT_VERSION, **plan})
 
-    def weights(self, version: int) -> Arrays:
+    def weights(self, version: int) -> NamedArrays:
         return self._versions.read_arrays(f"{version}.safetensors")
 
-    def write_weights(self, version: int, weights: Arrays) -> None:
+    def write_weights(self, version: int, weights: NamedArrays) -> None:
         self._versions.write_arrays(f"{version}.safetensors", weights)
 
-    def discriminator(self, step: int) -> Arrays:
+    def discriminator(self, step: int) -> NamedArrays:
         return self._discriminators.read_arrays(f"{step}.safetensors")
 
-    def write_discriminator(self, step: int, state: Arrays) -> None:
+    def write_discriminator(self, step: int, state: NamedArrays) -> None:
         self._discriminators.write_arrays(f"{step}.safetensors", state)
 
     def is_settled(self, step: int) -> bool:
         return self._store.exists("settled.json") and step < self._store.read_json("settled.json")
 
     def settle(self, step: int, max_staleness: int) -> None:
-        """Version 0 stays, as the reference."""
+        """Drops the weights that no step from this one on needs. Version 0 stays, as the reference."""
         self._store.write_json("settled.json", step)
         for folder, first_needed in ((self._versions, step - max_staleness), (self._discriminators, step)):
             whole = [name for name in folder.names() if name.endswith(".safetensors")]
             folder.remove_files([name for name in whole if 0 < int(name.partition(".")[0]) < first_needed])
+
+
+def is_running(job: Job, attempt: int) -> bool:
+    return job.state == JOB_STATE_RUNNING and job.attempt == attempt
+
+
+def has_results(folder: Store) -> bool:
+    """An operator may have deleted them."""
+    return folder.exists(RESULTS) or folder.exists(model.MANIFEST)
+
+
+@contextmanager
+def without_prefix(folder: Path) -> Iterator[None]:
+    """Makes errors name a file as its owner knows it, and not where our copy was."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(re.sub(rf"{re.escape(str(folder))}/({FILE}/)?", "", str(error))) from error
+
+
+def _content_id(kind: str, folder: Path, name: str = "") -> str:
+    digests = {}
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        with path.open("rb") as file:
+            digests[path.relative_to(folder).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
+    return make_id(kind, json.dumps([name, digests]).encode())

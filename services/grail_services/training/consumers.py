@@ -1,15 +1,17 @@
-"""What the scorer and the judge share: a signal comes in, gains something, and goes on."""
+"""The two consumers of a training step on Kafka: a worker scores it, and the discriminator rewards it."""
 
 from abc import ABC, abstractmethod
 from collections import deque
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from grail.core.errors import InputError, NotFound
 from grail.core.protocols import Environment, Policy
 from grail.core.records import Tables
 from grail.features.encoder import Encoder, Encoding
-from grail.logs.dataset import load_tables
+from grail.jobs.scenarios import training_environment
+from grail.jobs.train import TrainingSpec
+from grail.logs.dataset import load_dataset, load_tables
 from grail.training.gail import Batch, DiscriminatorTrainer, Rollouts
 from grail.training.networks import untrained_discriminator
 from grail.training.settings import Training
@@ -17,147 +19,138 @@ from grail.v1.events_pb2 import Signal
 from grail_services.bus.consumer import Consumer, lease
 from grail_services.bus.producer import Malformed
 from grail_services.bus.topics import BATCHES, REWARDS, SCORED, Topic
-from grail_services.jobs.live import is_live
-from grail_services.jobs.order import OPEN_JOBS, Connections, Terms
+from grail_services.jobs.resources import OPEN_JOBS, Connections
 from grail_services.process import Process
 from grail_services.storage.ids import DATA, snapshot_version
 from grail_services.storage.store import TrainerStore
-from grail_services.training.transport import (
-    pack_collected,
-    pack_verdict,
-    read_collected,
-    read_task,
-    signal_key,
-)
+from grail_services.training.transport import pack_rewards, pack_rollouts, read_batch, read_rollouts, step_key
+
+OPEN_DISCRIMINATORS = 12
 
 
-class Station(ABC):
+class TrainingJob(NamedTuple):
+    spec: TrainingSpec
+    tables: Tables
+    settings: Training
+
+
+class StepConsumer(ABC):
+    """Takes a training step from `topic`, adds its own part, and sends it on."""
+
     topic: Topic
 
-    def __init__(self, process: Process, site: Connections) -> None:
-        self._process, self.site = process, site
-        self.job = lru_cache(OPEN_JOBS)(self._open)
+    def __init__(self, process: Process, connections: Connections) -> None:
+        self._process, self._connections, self._jobs = process, connections, connections.storage.jobs
+        self._job = lru_cache(OPEN_JOBS)(self._open)
         self._survived: deque[str] = deque(maxlen=1000)
 
     def start(self) -> None:
-        Consumer(self._process, self.site.bus, self.topic, Signal, self._handle).start()
+        Consumer(self._process, self._connections.producer, self.topic, Signal, self._handle).start()
 
     @abstractmethod
-    def add_to(self, signal: Signal, task: Batch) -> Topic:
-        """Returns where the signal goes next."""
+    def _add_to(self, message: Signal, batch: Batch, job: TrainingJob) -> Topic:
+        """Returns where the message goes next."""
 
-    def course(self, signal: Signal) -> TrainerStore:
-        return TrainerStore(self.site.storage.ledger.work(signal.job_id), signal.trainer)
+    def _trainer_store(self, message: Signal) -> TrainerStore:
+        return TrainerStore(self._jobs.work(message.job_id), message.trainer)
 
-    def _handle(self, signal: Signal) -> bool:
-        if not is_live(signal, self.site.storage):
+    def _handle(self, message: Signal) -> bool:
+        if not self._jobs.is_live(message):
             return False
-        if (key := signal_key(signal)) in self._survived:
-            return self._pass_on(signal)
+        if (key := step_key(message)) in self._survived:
+            return self._pass_on(message)
         # A step that killed the last process is the first that this one meets, so only that needs a lease.
-        storage, name = self.site.storage, f"{self.topic.suffix}-{signal.trainer}-{signal.step}"
-        work = storage.ledger.work(signal.job_id)
-        with lease(work, name, signal.attempt, self._process, lambda: is_live(signal, storage)):
-            was_needed = self._pass_on(signal)
+        work, name = self._jobs.work(message.job_id), f"{self.topic.suffix}-{message.trainer}-{message.step}"
+        with lease(work, name, message.attempt, self._process, lambda: self._jobs.is_live(message)):
+            was_needed = self._pass_on(message)
         self._survived.append(key)
         return was_needed
 
-    def _pass_on(self, signal: Signal) -> bool:
+    def _pass_on(self, message: Signal) -> bool:
         try:
-            task = read_task(signal, self.job(signal.job_id)[1])
+            job = self._job(message.job_id)
+            batch = read_batch(message, job.tables)
         except (InputError, KeyError) as error:
-            raise Malformed("It holds no task of its job.") from error
+            raise Malformed("It holds no batch of its job.") from error
         try:
-            onward = self.add_to(signal, task)
+            onward = self._add_to(message, batch, job)
         except NotFound:
-            if self.course(signal).is_settled(signal.step):
+            if self._trainer_store(message).is_settled(message.step):
                 return False  # a late duplicate, whose weights are gone
             raise
         if onward is REWARDS:
-            signal.ClearField("task")  # the learner has it
-        self.site.bus.send(onward, [(signal_key(signal), signal)])
+            message.ClearField("task")  # the learner has it
+        self._connections.producer.send(onward, [(step_key(message), message)])
         return True
 
-    def _open(self, job_id: str) -> tuple[Terms, Tables, Training]:
-        storage = self.site.storage
-        terms = storage.ledger.order(job_id)["terms"]
-        settings = Training.parse(TrainerStore(storage.ledger.work(job_id), 0).plan()["settings"], job_id)
-        return terms, load_tables(storage.inputs.folder(terms["data_id"], DATA)), settings
+    def _open(self, job_id: str) -> TrainingJob:
+        spec = self._connections.training_spec(job_id)
+        settings = Training.parse(TrainerStore(self._jobs.work(job_id), 0).plan()["settings"], job_id)
+        tables = load_tables(self._connections.storage.uploads.folder(spec.data_id, DATA))
+        return TrainingJob(spec, tables, settings)
 
 
-# MERGED: A worker's part in training: the action service scores logged slates, and rolls the policy out.
-class Scorer(Station):
+class RolloutConsumer(StepConsumer):
+    """In a worker. It has the action service score the logged slates, and rolls the policy out."""
+
     topic = BATCHES
 
-    def __init__(self, process: Process, site: Connections) -> None:
-        super().__init__(process, site)
+    def __init__(self, process: Process, connections: Connections) -> None:
+        super().__init__(process, connections)
         self._environment = lru_cache(OPEN_JOBS)(self._make_environment)
 
-    def add_to(self, signal: Signal, task: Batch) -> Topic:
-        terms, tables, settings = self.job(signal.job_id)
-
+    def _add_to(self, message: Signal, batch: Batch, job: TrainingJob) -> Topic:
         def policy(version: int) -> Policy:
-            return self.site.client.policy(
-                snapshot_version(signal.job_id, signal.trainer, version), terms["data_id"], tables
-            )
+            name = snapshot_version(message.job_id, message.trainer, version)
+            return self._connections.client.policy(name, job.spec.data_id, job.tables)
 
-        batch, current = (task.choices.states, task.choices.slates), policy(signal.version)
-        chances, reference = current.probabilities(*batch), None
-        if signal.with_reference:
-            reference = policy(0).probabilities(*batch) if signal.version else chances
-        rollouts = task.roll_out(current, None if task.starts is None else self._environment(signal.job_id))
-        signal.collected.CopyFrom(pack_collected(Rollouts(chances, reference, rollouts)))
-        return SCORED if settings.uses_discriminator else REWARDS
+        logged, current = (batch.choices.states, batch.choices.slates), policy(message.version)
+        chances, reference = current.probabilities(*logged), None
+        if message.with_reference:
+            reference = policy(0).probabilities(*logged) if message.version else chances
+        steps = batch.roll_out(current, None if batch.starts is None else self._environment(message.job_id))
+        message.collected.CopyFrom(pack_rollouts(Rollouts(chances, reference, steps)))
+        return SCORED if job.settings.uses_discriminator else REWARDS
 
     def _make_environment(self, job_id: str) -> Environment | None:
-        # These load PyTorch, and only training on rollouts needs them.
-        from grail.jobs.scenarios import training_environment
-        from grail_services.jobs.training import TrainingOrder
-
-        order = TrainingOrder(job_id, self.job(job_id)[0], self.site)
-        return training_environment(order.config, order.dataset, order.terms["seed"], order.scenario)
+        spec = self._job(job_id).spec
+        dataset = load_dataset(self._connections.storage.uploads.folder(spec.data_id, DATA))
+        return training_environment(spec.config, dataset, spec.seed, spec.scenario)
 
 
-# MERGED: The discriminator's part in training: it learns from each scored batch, and rewards it.
-OPEN_ADVERSARIES = 12
+class RewardConsumer(StepConsumer):
+    """In the discriminator service. It learns from each scored batch, and rewards it.
 
-
-@dataclass(frozen=True)
-class _Held:
-    adversary: DiscriminatorTrainer
-    next_step: int
-
-
-class Judge(Station):
-    """A step always starts from the stored state before it, so one that comes twice is learned once."""
+    A step always starts from the stored state before it, so one that comes twice is learned once.
+    """
 
     topic = SCORED
 
-    def __init__(self, process: Process, site: Connections) -> None:
-        super().__init__(process, site)
-        self._held: dict[str, _Held] = {}  # the last used is last
+    def __init__(self, process: Process, connections: Connections) -> None:
+        super().__init__(process, connections)
+        # Each with the step that it is ready for. The last used is last.
+        self._held: dict[str, tuple[DiscriminatorTrainer, int]] = {}
 
-    def add_to(self, signal: Signal, task: Batch) -> Topic:
+    def _add_to(self, message: Signal, batch: Batch, job: TrainingJob) -> Topic:
         try:
-            collected = read_collected(signal, self.job(signal.job_id)[1])
+            rollouts = read_rollouts(message, job.tables)
         except (InputError, KeyError) as error:
             raise Malformed("It has not been scored.") from error
-        course, key = self.course(signal), signal_key(signal)
-        held = self._held.pop(key, None)
-        adversary = held.adversary if held and signal.step else self._untrained(signal, task)
-        if signal.step and not (held and held.next_step == signal.step):
-            adversary.optimiser.restore(course.discriminator(signal.step))
-        signal.verdict.CopyFrom(pack_verdict(adversary.step(task, collected)))
-        course.write_discriminator(signal.step + 1, adversary.optimiser.state())
-        self._held[key] = _Held(adversary, signal.step + 1)
-        if len(self._held) > OPEN_ADVERSARIES:
+        store, key = self._trainer_store(message), step_key(message)
+        held, ready_for = self._held.pop(key, (None, 0))
+        trainer = held if held and message.step else self._untrained(store, batch, job)
+        if message.step not in (0, ready_for):
+            trainer.optimiser.restore(store.discriminator(message.step))
+        message.verdict.CopyFrom(pack_rewards(trainer.step(batch, rollouts)))
+        store.write_discriminator(message.step + 1, trainer.optimiser.state())
+        self._held[key] = trainer, message.step + 1
+        if len(self._held) > OPEN_DISCRIMINATORS:
             del self._held[next(iter(self._held))]
         return REWARDS
 
-    def _untrained(self, signal: Signal, task: Batch) -> DiscriminatorTrainer:
-        terms, _, settings = self.job(signal.job_id)
-        encoder = Encoder(Encoding.parse(self.course(signal).plan()["encoding"], signal.job_id))
-        discriminator = untrained_discriminator(settings, encoder, task.choices, terms["seed"])
+    def _untrained(self, store: TrainerStore, batch: Batch, job: TrainingJob) -> DiscriminatorTrainer:
+        encoder = Encoder(Encoding.parse(store.plan()["encoding"], "The job's encoding"))
+        discriminator = untrained_discriminator(job.settings, encoder, batch.choices, job.spec.seed)
         if discriminator is None:
             raise Malformed("Its job has no discriminator.")
-        return DiscriminatorTrainer(discriminator, settings)
+        return DiscriminatorTrainer(discriminator, job.settings)

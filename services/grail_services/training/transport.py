@@ -1,9 +1,9 @@
-"""The learner's end of the round: tasks out, rewards in, and each new version announced."""
+"""The learner's transport on Kafka: batches out, rewards in, and each new version announced."""
 
 import logging
 import time
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from kafka import KafkaConsumer
@@ -12,6 +12,7 @@ from kafka.errors import KafkaError
 from grail.core.protocols import Step, TrainablePolicy
 from grail.core.records import Choices, NamedArrays, Tables, branch, nest
 from grail.features.encoder import Encoding
+from grail.jobs.train import TrainingSpec
 from grail.policies.registry import save_policy
 from grail.training.gail import Batch, Rewards, Rollouts
 from grail.training.settings import Training
@@ -19,84 +20,12 @@ from grail.v1.events_pb2 import Signal, Unit
 from grail.v1.states_pb2 import Arrays
 from grail_services.bus.connection import open_tail
 from grail_services.bus.consumer import Superseded
-from grail_services.bus.producer import Malformed, parse
+from grail_services.bus.producer import Malformed, Producer, parse
 from grail_services.bus.topics import BATCHES, REWARDS
-from grail_services.jobs.live import is_live
-from grail_services.jobs.order import Connections
 from grail_services.monitoring import metrics
 from grail_services.storage.ids import snapshot_version
-from grail_services.storage.store import Deployment, TrainerStore
-from grail_services.wire.batches import Named, batch_arrays, pack, read_slates, read_states, unpack
-
-
-# MERGED: Training signals as arrays.
-def signal_key(signal: Signal) -> str:
-    """One trainer's steps share a partition, and so reach the discriminator in order."""
-    return f"{signal.job_id}.{signal.trainer}"
-
-
-def pack_task(task: Batch) -> Arrays:
-    starts = {} if task.starts is None else batch_arrays(task.starts)
-    numbers = {"penalty": np.array(task.penalty), "first_replicate": np.array(task.first_replicate)}
-    return pack(numbers | nest(choices=_choice_arrays(task.choices), starts=starts))
-
-
-def read_task(signal: Signal, tables: Tables) -> Batch:
-    arrays = unpack(signal.task)
-    choices, starts = _choices(branch(arrays, "choices"), tables), branch(arrays, "starts")
-    first = int(arrays["first_replicate"])
-    return Batch(
-        signal.step, choices, float(arrays["penalty"]), read_states(starts, tables) if starts else None, first
-    )
-
-
-def pack_collected(collected: Rollouts) -> Arrays:
-    steps = {
-        str(number): {"rows": step.rows, "probabilities": step.probabilities, **_choice_arrays(step.choices)}
-        for number, step in enumerate(collected.steps)
-    }
-    reference = {} if collected.reference is None else {"reference": collected.reference}
-    return pack(
-        {
-            "probabilities": collected.probabilities,
-            "steps": np.array(len(steps)),
-            **reference,
-            **nest(**steps),
-        }
-    )
-
-
-def read_collected(signal: Signal, tables: Tables) -> Rollouts:
-    arrays = unpack(signal.collected)
-    steps = (branch(arrays, str(number)) for number in range(arrays["steps"]))
-    rollouts = [Step(step["rows"], _choices(step, tables), step["probabilities"]) for step in steps]
-    return Rollouts(arrays["probabilities"], arrays.get("reference"), rollouts)
-
-
-def pack_verdict(verdict: Rewards) -> Arrays:
-    rollouts = {str(number): rewards for number, rewards in enumerate(verdict.steps)}
-    numbers = {"loss": np.array(verdict.loss), "accuracy": np.array(verdict.accuracy)}
-    return pack({"rewards": verdict.logged, **numbers, **nest(rollouts=rollouts)})
-
-
-def read_verdict(signal: Signal) -> Rewards | None:
-    if not signal.HasField("verdict"):
-        return None
-    arrays = unpack(signal.verdict)
-    rollouts = branch(arrays, "rollouts")
-    in_order = [rollouts[str(number)] for number in range(len(rollouts))]
-    return Rewards(arrays["rewards"], in_order, float(arrays["loss"]), float(arrays["accuracy"]))
-
-
-def _choice_arrays(choices: Choices) -> Named:
-    made = {"chosen": choices.chosen, "can_decline": np.array(choices.can_decline)}
-    return batch_arrays(choices.states, choices.slates) | made
-
-
-def _choices(arrays: Named, tables: Tables) -> Choices:
-    states, slates = read_states(arrays, tables), read_slates(arrays, tables)
-    return Choices(states, slates, arrays["chosen"], bool(arrays["can_decline"]))
-
+from grail_services.storage.store import ClusterStore, Deployment, TrainerStore
+from grail_services.wire.batches import batch_arrays, pack, read_slates, read_states, unpack
 
 PROGRESS = "progress.json"
 ASK_AGAIN_SECONDS = 600  # only a message that expired, or a broker's lost disk, needs this
@@ -104,32 +33,43 @@ ASK_AGAIN_SECONDS = 600  # only a message that expired, or a broker's lost disk,
 log = logging.getLogger(__name__)
 
 
-class Relays:
-    """One job's trainers share a reader. It commits nothing: a learner that resumes asks again."""
+class Exchange:
+    """The steps that one job's trainers have sent out, and their answers.
+
+    Its reader commits nothing: a learner that resumes asks again.
+    """
 
     def __init__(
-        self, job_id: str, attempt: int, terms: Mapping[str, Any], tables: Tables, site: Connections
+        self,
+        job_id: str,
+        attempt: int,
+        spec: TrainingSpec,
+        tables: Tables,
+        storage: ClusterStore,
+        producer: Producer,
     ) -> None:
-        self.job_id, self.attempt, self.terms, self.tables, self.site = job_id, attempt, terms, tables, site
-        self.work = site.storage.ledger.work(job_id)
-        self._trainers = 0
+        self.job_id, self.attempt, self.spec, self.tables = job_id, attempt, spec, tables
+        self.storage, self.producer, self.work = storage, producer, storage.jobs.work(job_id)
+        self._trainers, self._checked_at = 0, 0.0
         self._asked: dict[tuple[int, int], Signal] = {}
         self._answers: dict[tuple[int, int], Signal] = {}
         self._reader: KafkaConsumer | None = None
-        self._checked_at = 0.0
 
-    def open(self, policy: TrainablePolicy, encoding: Encoding, settings: Training) -> "KafkaRelay":
-        course = TrainerStore(self.work, self._trainers)
-        course.write_plan(settings=settings.model_dump(), encoding=encoding.model_dump())
-        if not course.untrained.exists("policy.json"):
-            save_policy(policy, course.untrained)
+    def open_transport(
+        self, policy: TrainablePolicy, encoding: Encoding, settings: Training
+    ) -> "KafkaTransport":
+        store = TrainerStore(self.work, self._trainers)
+        store.write_plan(settings=settings.model_dump(), encoding=encoding.model_dump())
+        if not store.untrained.exists("policy.json"):
+            save_policy(policy, store.untrained)
         self._trainers += 1
-        return KafkaRelay(self, self._trainers - 1, course, settings.steps)
+        return KafkaTransport(self, self._trainers - 1, store, settings.steps)
 
-    def ask(self, signal: Signal) -> None:
-        self._asked[signal.trainer, signal.step] = signal
+    def ask(self, message: Signal) -> None:
+        message.job_id, message.attempt = self.job_id, self.attempt
+        self._asked[message.trainer, message.step] = message
         if self._reader:
-            self.site.bus.send(BATCHES, [(signal_key(signal), signal)])
+            self.producer.send(BATCHES, [(step_key(message), message)])
 
     def answer(self, trainer: int, step: int) -> Signal:
         since = time.monotonic()
@@ -147,10 +87,7 @@ class Relays:
                 since = time.monotonic()
         return self._answers.pop((trainer, step))
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._hang_up()
         for gauge in metrics.TRAINING.values():
             gauge.remove(self.job_id)
@@ -158,8 +95,8 @@ class Relays:
     def _listen(self) -> None:
         if self._reader is None:
             # Nothing is asked before it can be heard.
-            self._reader = open_tail(self.site.bus.kafka, REWARDS)
-            self.site.bus.send(BATCHES, [(signal_key(signal), signal) for signal in self._asked.values()])
+            self._reader = open_tail(self.producer.kafka, REWARDS)
+            self.producer.send(BATCHES, [(step_key(message), message) for message in self._asked.values()])
         for records in self._reader.poll(500).values():
             for record in records:
                 if (record.key or b"").startswith(self.job_id.encode()):
@@ -167,13 +104,13 @@ class Relays:
 
     def _take(self, record: Any) -> None:
         try:
-            signal = parse(record, Signal, REWARDS)
+            message = parse(record, Signal, REWARDS)
         except Malformed as error:
-            self.site.bus.bury(record, error.reason, str(error))
+            self.producer.dead_letter(record, error.reason, str(error))
             return
-        if signal.HasField("collected") and (place := (signal.trainer, signal.step)) in self._asked:
+        if message.HasField("collected") and (place := (message.trainer, message.step)) in self._asked:
             del self._asked[place]
-            self._answers[place] = signal
+            self._answers[place] = message
 
     def _hang_up(self) -> None:
         if self._reader:
@@ -183,57 +120,107 @@ class Relays:
     def _check_live(self) -> None:
         if time.monotonic() - self._checked_at > 1:
             self._checked_at = time.monotonic()
-            if not is_live(Unit(job_id=self.job_id, attempt=self.attempt), self.site.storage):
+            if not self.storage.jobs.is_live(Unit(job_id=self.job_id, attempt=self.attempt)):
                 raise Superseded
 
 
-class KafkaRelay:
-    """Satisfies `Relay`. Trainer 0 holds the policy itself, so only it is announced and measured."""
+class KafkaTransport:
+    """One trainer's `Transport`. Trainer 0 holds the policy itself, so only it is announced and measured."""
 
-    def __init__(self, job: Relays, trainer: int, course: TrainerStore, steps: int) -> None:
-        self._job, self._trainer, self._course, self._steps = job, trainer, course, steps
-        self.max_staleness: int = job.terms["max_staleness"]
+    def __init__(self, job: Exchange, trainer: int, store: TrainerStore, steps: int) -> None:
+        self._job, self._trainer, self._store, self._steps = job, trainer, store, steps
+        self.max_staleness = job.spec.max_staleness or 0
         self._reported_at = 0.0
         self._measure({"planned_steps": steps})
 
     def publish(self, version: int, weights: NamedArrays) -> None:
         job = self._job
-        self._course.write_weights(version, weights)
+        self._store.write_weights(version, weights)
         if not self._trainer:
-            release = Deployment(snapshot_version(job.job_id, 0, version), job.terms["data_id"])
-            job.site.storage.names.announce(job.job_id, release, job.site.bus)
+            deployment = Deployment(snapshot_version(job.job_id, 0, version), job.spec.data_id)
+            job.storage.deployments.announce(job.job_id, deployment, job.producer)
 
-    def request(self, task: Batch, version: int, *, with_reference: bool) -> None:
-        place: dict[str, Any] = {"trainer": self._trainer, "step": task.step, "version": version}
-        job = self._job
-        job.ask(
-            Signal(
-                job_id=job.job_id,
-                attempt=job.attempt,
-                with_reference=with_reference,
-                task=pack_task(task),
-                **place,
-            )
-        )
+    def request(self, batch: Batch, version: int, *, with_reference: bool) -> None:
+        message = Signal(trainer=self._trainer, step=batch.step, version=version, task=pack_batch(batch))
+        message.with_reference = with_reference
+        self._job.ask(message)
 
     def receive(self, step: int) -> tuple[Rollouts, Rewards | None]:
-        signal = self._job.answer(self._trainer, step)
-        return read_collected(signal, self._job.tables), read_verdict(signal)
+        message = self._job.answer(self._trainer, step)
+        return read_rollouts(message, self._job.tables), read_rewards(message)
 
-    def report(self, step: int, signs: Mapping[str, float]) -> None:
-        self._measure({"step": step, **signs})
+    def report(self, step: int, measures: Mapping[str, float]) -> None:
+        self._measure({"step": step, **measures})
         if not self._trainer and time.monotonic() - self._reported_at > 0.5:
             self._reported_at = time.monotonic()
             self._job.work.write_json(PROGRESS, [step, self._steps])
 
     def settle(self, step: int) -> None:
-        self._course.settle(step, self.max_staleness)
+        self._store.settle(step, self.max_staleness)
 
     def discriminator_state(self, step: int) -> NamedArrays:
-        return self._course.discriminator(step)
+        return self._store.discriminator(step)
 
-    def _measure(self, signs: Mapping[str, float]) -> None:
-        for name, value in (
-            {**signs, "last_step_timestamp_seconds": time.time()}.items() if not self._trainer else ()
-        ):
-            metrics.TRAINING[name].labels(self._job.job_id).set(value)
+    def _measure(self, measures: Mapping[str, float]) -> None:
+        if not self._trainer:
+            for name, value in {**measures, "last_step_timestamp_seconds": time.time()}.items():
+                metrics.TRAINING[name].labels(self._job.job_id).set(value)
+
+
+def step_key(message: Signal) -> str:
+    """The record's key. One trainer's steps share a partition, and so reach the discriminator in order."""
+    return f"{message.job_id}.{message.trainer}"
+
+
+def pack_batch(batch: Batch) -> Arrays:
+    starts = {} if batch.starts is None else batch_arrays(batch.starts)
+    numbers = {"penalty": np.array(batch.penalty), "first_replicate": np.array(batch.first_replicate)}
+    return pack(numbers | nest(choices=_choice_arrays(batch.choices), starts=starts))
+
+
+def read_batch(message: Signal, tables: Tables) -> Batch:
+    arrays = unpack(message.task)
+    choices, starts = _choices(branch(arrays, "choices"), tables), branch(arrays, "starts")
+    states = read_states(starts, tables) if starts else None
+    return Batch(message.step, choices, float(arrays["penalty"]), states, int(arrays["first_replicate"]))
+
+
+def pack_rollouts(rollouts: Rollouts) -> Arrays:
+    steps = {
+        str(number): {"rows": step.rows, "probabilities": step.probabilities, **_choice_arrays(step.choices)}
+        for number, step in enumerate(rollouts.steps)
+    }
+    arrays = {"probabilities": rollouts.probabilities, "steps": np.array(len(steps)), **nest(**steps)}
+    return pack(arrays if rollouts.reference is None else arrays | {"reference": rollouts.reference})
+
+
+def read_rollouts(message: Signal, tables: Tables) -> Rollouts:
+    arrays = unpack(message.collected)
+    packed = (branch(arrays, str(number)) for number in range(arrays["steps"]))
+    steps = [Step(step["rows"], _choices(step, tables), step["probabilities"]) for step in packed]
+    return Rollouts(arrays["probabilities"], arrays.get("reference"), steps)
+
+
+def pack_rewards(rewards: Rewards) -> Arrays:
+    steps = {str(number): values for number, values in enumerate(rewards.steps)}
+    numbers = {"loss": np.array(rewards.loss), "accuracy": np.array(rewards.accuracy)}
+    return pack({"rewards": rewards.logged, **numbers, **nest(rollouts=steps)})
+
+
+def read_rewards(message: Signal) -> Rewards | None:
+    if not message.HasField("verdict"):
+        return None
+    arrays = unpack(message.verdict)
+    steps = branch(arrays, "rollouts")
+    in_order = [steps[str(number)] for number in range(len(steps))]
+    return Rewards(arrays["rewards"], in_order, float(arrays["loss"]), float(arrays["accuracy"]))
+
+
+def _choice_arrays(choices: Choices) -> NamedArrays:
+    made = {"chosen": choices.chosen, "can_decline": np.array(choices.can_decline)}
+    return batch_arrays(choices.states, choices.slates) | made
+
+
+def _choices(arrays: NamedArrays, tables: Tables) -> Choices:
+    states, slates = read_states(arrays, tables), read_slates(arrays, tables)
+    return Choices(states, slates, arrays["chosen"], bool(arrays["can_decline"]))

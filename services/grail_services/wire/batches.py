@@ -1,81 +1,28 @@
-"""A request's batch in either form, and the values that answer it."""
+"""Bulk data as messages: batches of people, the values that answer them, rollouts and files.
 
-from collections.abc import Iterable, Mapping
+A batch comes as described situations, or packed as arrays that point into an uploaded log.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
+import pyarrow
 import safetensors.numpy
 
 from grail.core.errors import InputError
-from grail.core.records import ABSENT, History, Slates, States, Tables
+from grail.core.records import ABSENT, History, NamedArrays, Slates, States, Tables
 from grail.core.store import array_bytes
 from grail.logs.events import MAX_POSITION
+from grail.v1.coordinator_pb2 import Chunk
+from grail.v1.events_pb2 import Rollout, RolloutStep
 from grail.v1.states_pb2 import Arrays, Batch, SlateValues
 from grail_services.wire.situations import SituationReader
 
-# MERGED: Batches as arrays that point into an uploaded log.
-Named = dict[str, np.ndarray]
-
-
-def pack(arrays: Mapping[str, np.ndarray]) -> Arrays:
-    return Arrays(safetensors=array_bytes(arrays))
-
-
-def unpack(message: Arrays) -> Named:
-    try:
-        return safetensors.numpy.load(message.safetensors)
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise InputError(
-            "The arrays are not in the safetensors format, with types that NumPy has."
-        ) from error
-
-
-def batch_arrays(states: States, slates: Slates | None = None) -> Named:
-    arrays = {"person": states.person} | {
-        f"history/{name}": array for name, array in vars(states.history).items()
-    }
-    arrays |= {f"slates/{name}": array for name, array in vars(slates).items()} if slates else {}
-    return {name: array if array.dtype == bool else array.astype(np.int32) for name, array in arrays.items()}
-
-
-def read_states(arrays: Named, tables: Tables) -> States:
-    person = _array(arrays, "person", 0, len(tables.people) - 1, dimensions=1)
-    return States(tables, person, History(**_columns(arrays, "history", History, tables)))
-
-
-def read_slates(arrays: Named, tables: Tables) -> Slates:
-    slates = Slates(**_columns(arrays, "slates", Slates, tables))
-    padded_on_the_right = np.arange(slates.item.shape[1]) < slates.sizes[:, None]
-    if not slates.sizes.all() or (slates.shown != padded_on_the_right).any():
-        raise InputError("Each slate needs an option, and is padded on the right.")
-    return slates
-
-
-def _columns(arrays: Named, prefix: str, record: type, tables: Tables) -> Named:
-    ranges = {
-        "item": (ABSENT, len(tables.items) - 1),
-        "offer": (ABSENT, len(tables.offers) - 1),
-        "position": (0, MAX_POSITION),
-    }
-    columns = {}
-    for name in (field.name for field in fields(record)):
-        array = _array(arrays, f"{prefix}/{name}", *ranges.get(name, (0, 1)), dimensions=2)
-        columns[name] = array if name in ranges else array.astype(bool)
-    if len({array.shape for array in columns.values()}) > 1 or len(array) != len(arrays["person"]):
-        raise InputError(f"The arrays of {prefix}/ need one shape, with a row for each person.")
-    return columns
-
-
-def _array(arrays: Named, name: str, least: int, most: int, dimensions: int) -> np.ndarray:
-    array = arrays.get(name)
-    if array is None or array.ndim != dimensions or not array.size or array.dtype.kind not in "bi":
-        raise InputError(
-            f"The batch needs '{name}': whole numbers in {dimensions} dimensions, and not empty."
-        )
-    if array.min() < least or array.max() > most:
-        raise InputError(f"'{name}' must lie from {least} to {most} for this log. Check data_id.")
-    return array.astype(np.int32, copy=False)
+CHUNK_BYTES = 2**20
+ROLLOUT_BATCH_BYTES = 200_000
 
 
 def read_people(batch: Batch, log: Tables, most_cells: int, *, whole_catalogue: bool = False) -> States:
@@ -96,7 +43,7 @@ def read_choosers(batch: Batch, log: Tables, most_cells: int) -> tuple[States, S
 
 
 def check_cells(people: int, width: int, most_cells: int) -> None:
-    """Padding lets a small message stand for a large batch."""
+    """Refuses a batch that is too large. Padding lets a small message stand for a large one."""
     if people * width > most_cells:
         raise InputError(
             f"{people:,} people by {width:,} items is over the {most_cells:,} of a call. Send fewer at once."
@@ -118,7 +65,7 @@ def slate_values(
 
 
 def read_slate_values(replies: Iterable[Any], name: str, width: int) -> np.ndarray:
-    """[B, width + 1]"""
+    """[B, width + 1] the values that `slate_values` put in some replies."""
     parts: list[Any] = []
     for reply in replies:
         if reply.HasField("packed"):
@@ -127,6 +74,92 @@ def read_slate_values(replies: Iterable[Any], name: str, width: int) -> np.ndarr
             [[*row.options, *[0] * (width - len(row.options)), row.declining]] for row in getattr(reply, name)
         ]
     return np.concatenate(parts)
+
+
+def pack(arrays: Mapping[str, np.ndarray]) -> Arrays:
+    return Arrays(safetensors=array_bytes(arrays))
+
+
+def unpack(message: Arrays) -> NamedArrays:
+    try:
+        return safetensors.numpy.load(message.safetensors)
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise InputError(
+            "The arrays are not in the safetensors format, with types that NumPy has."
+        ) from error
+
+
+def batch_arrays(states: States, slates: Slates | None = None) -> NamedArrays:
+    arrays = {"person": states.person} | {
+        f"history/{name}": array for name, array in vars(states.history).items()
+    }
+    arrays |= {f"slates/{name}": array for name, array in vars(slates).items()} if slates else {}
+    return {name: array if array.dtype == bool else array.astype(np.int32) for name, array in arrays.items()}
+
+
+def read_states(arrays: NamedArrays, tables: Tables) -> States:
+    person = _array(arrays, "person", 0, len(tables.people) - 1, dimensions=1)
+    return States(tables, person, History(**_columns(arrays, "history", History, tables)))
+
+
+def read_slates(arrays: NamedArrays, tables: Tables) -> Slates:
+    slates = Slates(**_columns(arrays, "slates", Slates, tables))
+    padded_on_the_right = np.arange(slates.item.shape[1]) < slates.sizes[:, None]
+    if not slates.sizes.all() or (slates.shown != padded_on_the_right).any():
+        raise InputError("Each slate needs an option, and is padded on the right.")
+    return slates
+
+
+def rollout_batches(steps: pyarrow.Table) -> Iterator[list[Rollout]]:
+    """Rows of `rollouts.parquet` as messages. The same rows are always cut in the same places."""
+    batch, size = list[Rollout](), 0
+    for (person_id, replicate, outcome), rows in itertools.groupby(
+        steps.to_pylist(), lambda row: (row["person_id"], row["replicate"], row["outcome"])
+    ):
+        taken = [
+            RolloutStep(**{name: row[name] for name in ("slate", "item_id", "position", "probability")})
+            for row in rows
+        ]
+        batch.append(Rollout(person_id=person_id, replicate=replicate, outcome=outcome, steps=taken))
+        size += batch[-1].ByteSize()
+        if size >= ROLLOUT_BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def chunks(name: str, file: BinaryIO) -> Iterator[Chunk]:
+    """A file in pieces. There is at least one, so that an empty file arrives too."""
+    yield Chunk(name=name, content=file.read(CHUNK_BYTES))
+    while content := file.read(CHUNK_BYTES):
+        yield Chunk(name=name, content=content)
+
+
+def _columns(arrays: NamedArrays, prefix: str, record: type, tables: Tables) -> NamedArrays:
+    ranges = {
+        "item": (ABSENT, len(tables.items) - 1),
+        "offer": (ABSENT, len(tables.offers) - 1),
+        "position": (0, MAX_POSITION),
+    }
+    columns = {}
+    for name in (field.name for field in fields(record)):
+        array = _array(arrays, f"{prefix}/{name}", *ranges.get(name, (0, 1)), dimensions=2)
+        columns[name] = array if name in ranges else array.astype(bool)
+    if len({array.shape for array in columns.values()}) > 1 or len(array) != len(arrays["person"]):
+        raise InputError(f"The arrays of {prefix}/ need one shape, with a row for each person.")
+    return columns
+
+
+def _array(arrays: NamedArrays, name: str, least: int, most: int, dimensions: int) -> np.ndarray:
+    array = arrays.get(name)
+    if array is None or array.ndim != dimensions or not array.size or array.dtype.kind not in "bi":
+        raise InputError(
+            f"The batch needs '{name}': whole numbers in {dimensions} dimensions, and not empty."
+        )
+    if array.min() < least or array.max() > most:
+        raise InputError(f"'{name}' must lie from {least} to {most} for this log. Check data_id.")
+    return array.astype(np.int32, copy=False)
 
 
 def _is_packed(batch: Batch, most_cells: int) -> bool:

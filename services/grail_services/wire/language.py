@@ -1,4 +1,4 @@
-"""Personas, and the facts of a language model."""
+"""The messages of the persona and game services: personas, studies, presentations and decisions."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -59,7 +59,6 @@ def read_persona(message: persona_pb2.Persona) -> Persona:
     )
 
 
-# MERGED: Studies, trials and decisions.
 def play_request(
     studies: Mapping[str, Study], trials: Sequence[Presentation], seed: int
 ) -> game_pb2.PlayRequest:

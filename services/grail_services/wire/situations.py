@@ -1,4 +1,4 @@
-"""From people described in words and numbers to a batch. The log says which columns there are."""
+"""People described in words and numbers, as `Situation` messages, and the batches that they stand for."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,11 +14,44 @@ from grail.logs.tables import column_name
 from grail.v1.states_pb2 import Action, Attribute, Option, Situation
 
 Cells = dict[str, float | str | None]
+Described = str | Mapping[str, Any]  # an item's id, or `item_id` with `position` and any attributes
+
+
+def situation(
+    person: Mapping[str, Any] | None = None,
+    slate: Sequence[Described] = (),
+    history: Sequence[Described | None] = (),
+) -> Situation:
+    """Describes one person for a service: their attributes, the slate before them and their history.
+
+    `history` is this session's choices, oldest first, with None for a slate that was declined.
+    """
+    actions = [Action() if chosen is None else Action(chosen=_described(chosen)) for chosen in history]
+    return Situation(person=_attributes(person or {}), history=actions, slate=map(_described, slate))
+
+
+def situations(states: States, slates: Slates | None) -> list[Situation]:
+    """Describes each person of a batch."""
+    tables, described = states.tables, []
+    for row, person in enumerate(states.person):
+        history = states.history[row, :]
+        one = Situation(person=_attributes(tables.people.iloc[person].to_dict()))
+        for column in history.taken.nonzero()[0].tolist():
+            action = one.history.add(in_earlier_session=not history.same_session[column])
+            if not history.declined[column]:
+                action.chosen.CopyFrom(
+                    _option(tables, history.item[column], history.offer[column], history.position[column])
+                )
+        for column in range(slates.sizes[row]) if slates else ():
+            one.slate.append(_option(tables, *(array[row, column] for array in vars(slates).values())))
+        described.append(one)
+    return described
 
 
 class SituationReader:
-    """Each situation gets rows of its own, so that what it says of an item changes no other's answer.
+    """Turns situations into a batch, with the columns that the log has.
 
+    Each situation gets rows of its own, so that what it says of an item changes no other's answer.
     With `whole_catalogue`, items are the log's rows instead, which retrieval needs.
     """
 
@@ -115,37 +148,6 @@ def _value(attribute: Attribute, *, is_number: bool) -> float | str | None:
             f"'{attribute.name}' is a number in this log. Give it as `number`, and not as `text`."
         )
     return attribute.text.strip() or None
-
-
-# MERGED: From a batch, or from plain Python values, to people described in words and numbers.
-Described = str | Mapping[str, Any]  # an item's id, or `item_id` with `position` and any attributes
-
-
-def situation(
-    person: Mapping[str, Any] | None = None,
-    slate: Sequence[Described] = (),
-    history: Sequence[Described | None] = (),
-) -> Situation:
-    """`history` is this session's choices, oldest first, with None for a slate that was declined."""
-    actions = [Action() if chosen is None else Action(chosen=_described(chosen)) for chosen in history]
-    return Situation(person=_attributes(person or {}), history=actions, slate=map(_described, slate))
-
-
-def situations(states: States, slates: Slates | None) -> list[Situation]:
-    tables, described = states.tables, []
-    for row, person in enumerate(states.person):
-        history = states.history[row, :]
-        one = Situation(person=_attributes(tables.people.iloc[person].to_dict()))
-        for column in history.taken.nonzero()[0].tolist():
-            action = one.history.add(in_earlier_session=not history.same_session[column])
-            if not history.declined[column]:
-                action.chosen.CopyFrom(
-                    _option(tables, history.item[column], history.offer[column], history.position[column])
-                )
-        for column in range(slates.sizes[row]) if slates else ():
-            one.slate.append(_option(tables, *(array[row, column] for array in vars(slates).values())))
-        described.append(one)
-    return described
 
 
 def _option(tables: Tables, item: int, offer: int, position: int) -> Option:

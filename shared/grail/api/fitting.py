@@ -12,17 +12,19 @@ from grail.evaluation.cross_validation import SplitName, choose_split
 from grail.jobs import job
 from grail.jobs.comparison import Comparison, Policies, parse_policies
 from grail.jobs.config import Config, ConfigSource
-from grail.jobs.fitting import fit_model, result_header, run_stages
+from grail.jobs.fitting import result_header, run_stages
 from grail.jobs.identity import recipe_revisions
 from grail.jobs.model import PARTS, Model
+from grail.jobs.resources import LocalResources
 from grail.jobs.scenarios import chosen_scenarios
+from grail.jobs.train import TrainingSpec
 from grail.lm.settings import Budget
 from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
 from grail.logs.reading import Data, load
 from grail.logs.splits import Moment
 from grail.logs.tables import csv_bytes
-from grail.logs.whole import audit_whole, load_whole
+from grail.logs.whole import load_whole
 from grail.report.choices import comparison_report, run_report
 from grail.report.comparison_tables import latex, long_table
 from grail.report.page import versions
@@ -91,12 +93,12 @@ def train(
             f"{chosen.policy} cannot be saved, as a model holds no code. Score it with run or compare."
         )
     folder = job.reserve(out, PARTS, overwrite=overwrite)
-    dataset = load_whole(data)
-    findings = audit_whole(dataset).enforce(override_audit)
-    work = job.work_folder(folder, _request(dataset, chosen, seed, folder))
-    fit_model(dataset, chosen, seed, findings, folder, work)
-    folder.remove(job.WORK)
-    return Model(out)
+    resources = LocalResources(job.replies_folder(folder))
+    data_id = resources.add(load_whole(data))
+    spec = TrainingSpec.of(
+        resources, data_id, chosen, chosen.rollouts, override_audit=override_audit, seed=seed
+    )
+    return spec.run_locally(resources, folder)
 
 
 def _request(dataset: Dataset, config: Config, seed: int, out: Store) -> dict[str, Any]:

@@ -1,26 +1,24 @@
 """Playing a study on a language model, and planning the real one."""
 
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from grail.api.personas import critic_settings, estimate, open_critic, warn
+from grail.api.personas import estimate
 from grail.core.errors import InputError
 from grail.core.lock import locks_out, recover
 from grail.core.store import Store
-from grail.jobs.job import FORMAT_VERSION, REPORTED, RESULTS, replies_folder, reserve, run_job, work_folder
-from grail.jobs.study import DECISIONS, prepare_game, publish_game
-from grail.lm.backends import open_model, revision_of, side_by_side
+from grail.jobs.job import FORMAT_VERSION, REPORTED, RESULTS, replies_folder, reserve
+from grail.jobs.resources import LocalResources, critic_settings
+from grail.jobs.study import DECISIONS, GameSpec, prepare_game
 from grail.lm.dry_run import DryRunModel
-from grail.lm.interface import ModelFacts
 from grail.lm.settings import Budget, ModelSettings, ModelSource, model_settings
 from grail.logs.tables import TableSource
 from grail.personas.categories import MappingSource
 from grail.personas.critic import ModelCritic
-from grail.report.results import Results, SampleSize
+from grail.report.results import Results, SampleSize, displayed
 from grail.studies.play import Game, GameJob, ModelSimulator
 from grail.studies.power import Pilot, people_needed
-from grail.studies.report import NoValidAnswer, game_cautions, game_results
+from grail.studies.report import NoValidAnswer
 
 
 @locks_out
@@ -71,33 +69,13 @@ def play_game(
     if dry_run:
         return _estimate(game, settings, screener)
 
-    budget = Budget(max_cost)
     replies = Store(cache) if cache else replies_folder(store)
-    revisions = [revision_of(one, replies, budget) for one in (settings, screener) if one]
-    if screener:
-        settings, screener = side_by_side(settings, screener)
-    player = open_model(settings, revisions[0].replies, budget)
-    judge, cautions = open_critic(screener, revisions[1].replies, budget) if screener else (None, [])
-    request = {
-        "inputs": hashlib.sha256(repr((game.design, game.pools)).encode()).hexdigest(),
-        "models": [revision.identity() for revision in revisions],
-        "seed": seed,
-    }
-    work = work_folder(store, request)
-    facts = ModelFacts.of(player, settings.backend)
-    cautions += game_cautions(game, facts)
-    warn(cautions)
-    table = run_job(GameJob(ModelSimulator(player, judge), game), work)
+    resources = LocalResources(replies, settings, screener, Budget(max_cost))
     try:
-        results = game_results(
-            game, table, facts, screener.name if screener else None, cautions, budget.spent
-        )
+        return displayed(GameSpec.of(resources, game).run_locally(resources, store))
     except NoValidAnswer:
-        work.remove("")
-        replies_folder(store).remove("")
+        replies_folder(store).remove("")  # or a mended server would never be asked again
         raise
-    warn(results["warnings"][len(cautions) :])
-    return publish_game(store, table, results)
 
 
 def sample_size(
@@ -126,10 +104,10 @@ def sample_size(
 
 
 def _estimate(game: Game, model: ModelSettings, critic: ModelSettings | None) -> Results:
-    rehearsals = [DryRunModel(settings) for settings in (model, critic) if settings]
-    simulator = ModelSimulator(rehearsals[0], ModelCritic(rehearsals[1]) if critic else None)
+    models = [DryRunModel(settings) for settings in (model, critic) if settings]
+    simulator = ModelSimulator(models[0], ModelCritic(models[1]) if critic else None)
     job = GameJob(simulator, game)
     some = job.plan()[:: max(len(job.plan()) // 16, 1)]
     for unit in some:
         job.run(unit)
-    return estimate(rehearsals, len(job.plan()) / len(some), screened=critic is not None)
+    return estimate(models, len(job.plan()) / len(some), screened=critic is not None)

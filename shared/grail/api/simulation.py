@@ -13,23 +13,20 @@ from grail.core.errors import InputError
 from grail.core.lock import locks_out, locks_out_file
 from grail.core.records import Slates, States
 from grail.jobs import job
-from grail.jobs.identity import model_revision
 from grail.jobs.model import Model
-from grail.jobs.rollouts import ROLLOUTS, Stages
+from grail.jobs.resources import LocalResources
+from grail.jobs.rollouts import ROLLOUTS
 from grail.jobs.scenarios import ScenarioSource, chosen_scenarios, custom_retriever
-from grail.jobs.simulate import Simulating, default_scenarios
-from grail.logs.audit import audit
+from grail.jobs.simulate import SimulationSpec
 from grail.logs.dataset import Dataset
 from grail.logs.reading import Data, load
 from grail.logs.tables import check_free, write_csv
-from grail.policies.registry import log_warnings
-from grail.report.results import Results
+from grail.report.results import Results, displayed
 from grail.retrieval.custom import Recommend, recommender_revision
 from grail.retrieval.fitting import fit_retriever
 from grail.retrieval.settings import RetrievalSettings
 from grail.simulation.keys import Keys
 from grail.simulation.recommender import Recommender
-from grail.simulation.report import simulation_report
 from grail.simulation.scenario import Scenario
 
 log = logging.getLogger(__name__)
@@ -55,40 +52,23 @@ def simulate(
     """
     folder = job.reserve(out, [*job.REPORTED, ROLLOUTS], overwrite=overwrite)
     model, dataset = model if isinstance(model, Model) else Model(model), load(data)
-    findings = audit(dataset).enforce(override_audit)
-    scenarios = chosen_scenarios(scenario or default_scenarios(model, dataset))
-    stages, custom = Stages.of(model), custom_retriever(recommender, scenarios)
-    request = {
-        "model": model_revision(model, dataset, job.replies_folder(folder)),
-        "data": dataset.fingerprint,
-        "scenarios": [scenario.model_dump(mode="json") for scenario in scenarios],
-        "recommender": recommender_revision(recommender),
-        "seed": seed,
-    }
-    work = job.work_folder(folder, request)
-    draft = work / "draft"
-    whole = Simulating(
-        model,
-        stages,
-        dataset,
-        scenarios,
-        draft,
+    scenarios = chosen_scenarios(scenario or [])
+    resources = LocalResources(
+        job.replies_folder(folder), recommender=custom_retriever(recommender, scenarios)
+    )
+    spec = SimulationSpec.of(
+        resources,
+        resources.add(model),
+        resources.add(dataset),
+        override_audit=override_audit,
+        scenarios=scenarios,
         people=people,
         batch_size=batch_size,
         seed=seed,
-        custom=custom,
+        recommender=recommender if isinstance(recommender, str | None) else "a Python function",
+        recommender_revision=recommender_revision(recommender),
     )
-    log.info(
-        "Simulating %s people under %s", f"{whole.people:,}", ", ".join(f"“{one.name}”" for one in scenarios)
-    )
-    finished = {
-        name: job.run_job(each, work / name, recheck=bool(custom)) for name, each in whole.jobs.items()
-    }
-    log_warnings(stages.policy)
-    results = whole.results(
-        finished, findings, recommender if isinstance(recommender, str | None) else "a Python function"
-    )
-    return job.publish(folder, results, simulation_report(results), draft)
+    return displayed(spec.run_locally(resources, folder))
 
 
 @locks_out_file

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from grail.core.pretrained import Sightings, files_digest, pretrained_revisions
+from grail.core.pretrained import Sightings, digest, pretrained_revisions
 from grail.core.store import Store
 from grail.features.embeddings import DEFAULT_MODEL, titles
 from grail.jobs.config import Config
-from grail.jobs.model import PARTS, Model
+from grail.jobs.model import Model
 from grail.lm.backends import probe, revision_of
 from grail.lm.settings import SERVERS, Budget
 from grail.logs.dataset import Dataset
@@ -15,7 +15,7 @@ from grail.training.recipes import Recipe
 
 def recipe_revisions(
     recipe: Recipe, dataset: Dataset, replies: Store, budget: Budget | None = None
-) -> dict[str, Any]:
+) -> dict[str, str | None]:
     """Of every pretrained model that fitting may load or ask. `replies` keeps what is known of a server."""
     revisions = pretrained_revisions(pretrained_names(recipe, dataset))
     if recipe.family.language_model != "prompted":
@@ -38,24 +38,20 @@ def pretrained_names(recipe: Recipe, dataset: Dataset) -> list[str | None]:
     return names
 
 
-def model_revision(model: Model, dataset: Dataset, replies: Store) -> dict[str, Any]:
-    """Of a model's own files, and of what they name and do not hold."""
-    revision: dict[str, Any] = {
-        "files": files_digest(model.store, PARTS),
-        **embedding_revisions(model, dataset),
-    }
+def backbone_revisions(model: Model, replies: Store) -> list[str]:
+    """Of the language model that a fitted model names and does not hold. Empty if it has none."""
     if not model.manifest.get("backbone"):
-        return revision
+        return []
 
     from grail.lm.vllm import VllmServer  # slow to import
 
     # Loading the policy also refuses a folder that may not choose a server.
     policy: Any = model.policy
     if getattr(policy, "kind", None) == "silicon":
-        return revision | {"backbone": revision_of(policy.settings, replies).identity()}
+        return [revision_of(policy.settings, replies).identity()]
     if isinstance(served := getattr(policy, "model", None), VllmServer):
-        return revision | {"backbone": Sightings(replies, served.name).recognise(None, probe(served.score))}
-    return revision | {"backbone": pretrained_revisions([model.served.base], ask_hub=False)}
+        return [Sightings(replies, served.name).recognise(None, probe(served.score))]
+    return [digest(pretrained_revisions([model.served.base], ask_hub=False))]
 
 
 def embedding_revisions(model: Model, dataset: Dataset) -> dict[str, str | None]:

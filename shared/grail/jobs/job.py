@@ -1,8 +1,10 @@
-"""The one shape of long work, and running it in this process."""
+"""Running units of work in this process so that they resume, and the folder that gets the results."""
 
 import hashlib
+import itertools
 import json
 import logging
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.metadata import version
@@ -29,6 +31,8 @@ log = logging.getLogger(__name__)
 
 
 class Job(Protocol[Result]):
+    """Work in units, each of which gives a table, its part. A `JobSpec` is one that can be stored."""
+
     description: str
 
     def plan(self) -> Sequence[str]:
@@ -54,8 +58,8 @@ def run_job(
     """Runs the units that have no part in `work` yet, then finishes.
 
     `recheck` is for a job that runs a user's code, which may read anything. The first and last finished units
-    are then run again, and the earlier work is kept only if they come out the same. `on_part` is given each
-    part as soon as it is stored.
+    of each folder are then run again, and the earlier work is kept only if they come out the same. `on_part`
+    is given each part as soon as it is stored.
     """
     units = job.plan()
     if recheck and not _repeats(job, [unit for unit in units if work.exists(f"{unit}.parquet")], work):
@@ -66,7 +70,7 @@ def run_job(
         log.info(
             "%s: %d of %d units were already done", job.description, len(units) - len(waiting), len(units)
         )
-    for unit in track(waiting, job.description):
+    for unit in track(waiting, job.description) if len(units) > 1 else waiting:
         work.write_table(f"{unit}.parquet", part := job.run(unit, work / unit))
         if on_part:
             on_part(part)
@@ -74,10 +78,18 @@ def run_job(
 
 
 def _repeats(job: Job[Any], done: Sequence[str], work: Store) -> bool:
+    folders = [list(units) for _, units in itertools.groupby(done, posixpath.dirname)]
     return all(
         job.run(unit, work / unit).to_parquet() == work.read_bytes(f"{unit}.parquet")
-        for unit in dict.fromkeys([*done[:1], *done[-1:]])
+        for units in folders
+        for unit in dict.fromkeys([units[0], units[-1]])
     )
+
+
+def warn(cautions: Iterable[str]) -> None:
+    """A command prints them, and a cluster keeps them with the job."""
+    for caution in cautions:
+        log.warning("Warning: %s", caution)
 
 
 def reserve(out: str | Path, writes: Sequence[str], *, overwrite: bool) -> Store:
@@ -109,7 +121,7 @@ def work_folder(out: Store, request: Mapping[str, Any]) -> Store:
 
     `request` holds whatever decides the result: settings, seed and fingerprints of the inputs.
     """
-    described = json.dumps([version("grail-sim"), request], sort_keys=True)
+    described = json.dumps([version("grail-sim"), request])  # unsorted: the order of studies, say, counts
     name = hashlib.sha256(described.encode()).hexdigest()[:16]
     begun = {path.partition("/")[0] for path in (out / WORK).names()} - {"draft", "download", "replies"}
     if name not in begun and any(not other.startswith(".") for other in begun):
@@ -131,10 +143,16 @@ def new_draft(out: Store) -> Store:
 
 
 def publish(out: Store, results: Mapping[str, Any], report: str, draft: Store | None = None) -> Results:
+    """Writes a command's results, and returns them as its user sees them."""
+    return displayed(write_results(out, results, report, draft or new_draft(out)))
+
+
+def write_results(out: Store, results: Mapping[str, Any], report: str | None, draft: Store) -> dict[str, Any]:
     """Moves in the report and whatever else `draft` holds, then the results that mark the folder as whole."""
-    stored, draft = {"format_version": FORMAT_VERSION, **results}, draft or new_draft(out)
-    draft.write_bytes(REPORT, report.encode())
+    stored = {"format_version": FORMAT_VERSION, **results}
+    if report is not None:
+        draft.write_bytes(REPORT, report.encode())
     draft.write_json(RESULTS, stored)
     out.take(draft, RESULTS)
     out.remove(WORK)
-    return displayed(stored)
+    return stored

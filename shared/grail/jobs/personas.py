@@ -4,23 +4,50 @@ import hashlib
 import itertools
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from statistics import fmean
+from typing import Any, ClassVar, Self, TypedDict
 
 import pandas as pd
 
-from grail.core.errors import InputError
+from grail.core.errors import GrailError, InputError
 from grail.core.limits import MOST_PERSONAS
 from grail.core.protocols import Persona, PersonaBinder
-from grail.lm.interface import ModelFacts
+from grail.core.records import batches
+from grail.core.settings import Settings
+from grail.core.store import Store
+from grail.jobs.job import FORMAT_VERSION, RESULTS, warn
+from grail.jobs.resources import Resources
+from grail.jobs.spec import JOBS, JobSpec
+from grail.personas.bank import bank_bytes
+from grail.personas.interview import Interview, ModelBinder, read_interview
+
+BANK = "personas.jsonl"
+
+
+class BankSummary(TypedDict):
+    personas: int
+    added: int
+    rejections: dict[str, int]
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
-class Made:
+class NewPersonas:
     personas: list[Persona]
-    failed: list[str]
+    failed: list[str]  # the ids of those whose interview never passed the critic
     rejections: Counter[str]
+
+    @classmethod
+    def of(cls, parts: Iterable[pd.DataFrame]) -> Self:
+        personas = [Persona(**json.loads(line)) for part in parts for line in part["persona"]]
+        return cls(
+            [persona for persona in personas if persona.backstory],
+            [persona.persona_id for persona in personas if not persona.backstory],
+            sum((Counter(persona.notes.get("rejections", {})) for persona in personas), Counter()),
+        )
 
     def cautions(self, samples: int) -> list[str]:
         """How far the survey of traits got answers. `samples` is 0 where they were scored."""
@@ -62,39 +89,112 @@ def blank_personas(kept: Sequence[Persona], count: int, seed: int) -> list[Perso
     return [Persona(name, "") for name in itertools.islice(free, max(count - len(kept), 0))]
 
 
-def interview_cautions(model: ModelFacts) -> list[str]:
-    tuned = f"'{model.name}' is a chat model. A base model tells a wider range of lives."
-    return [tuned] if model.is_tuned else []
+def complete_personas(binder: PersonaBinder, personas: Sequence[Persona], seed: int) -> list[Persona]:
+    """Interviews those with no backstory, and then surveys each. Those whose interview failed come last."""
+    new = binder.interview([persona.persona_id for persona in personas if not persona.backstory], seed)
+    told = [persona for persona in (*personas, *new) if persona.backstory]
+    return [*binder.survey(told, seed), *(persona for persona in new if not persona.backstory)]
 
 
-class PersonaJob:
-    """Completes personas: one with no backstory is interviewed, and then each is surveyed."""
+class PersonasRequest(Settings):
+    """The fields of `PersonasJob` in coordinator.proto."""
+
+    count: int = 0
+    interview_id: str = ""
+    answer_tokens: int = ModelBinder.answer_tokens
+    attempts: int = ModelBinder.attempts
+    bank_id: str = ""
+    seed: int = 0
+
+
+@JOBS.register("personas")
+class PersonasSpec(JobSpec):
+    """Brings a bank up to `count` personas. With no count, it surveys the traits that the bank's lack."""
 
     description = "Personas"
+    outside_parts: ClassVar = {"count", "bank_id", "concurrency", "warnings"}
 
-    def __init__(self, binder: PersonaBinder, personas: Sequence[Persona], seed: int, at_once: int) -> None:
-        self._binder, self._seed = binder, seed
-        groups = (personas[start : start + at_once] for start in range(0, len(personas), at_once))
-        # Named by content, so that a part still serves when the count changes.
-        self._units = {hashlib.sha256(repr(group).encode()).hexdigest()[:16]: group for group in groups}
+    count: int | None
+    bank_id: str
+    interview: Interview
+    answer_tokens: int
+    attempts: int
+    concurrency: int  # personas in a unit
+    samples: int  # the replies behind a trait's distribution, or 0 where it is scored
+    warnings: list[str]
+
+    @classmethod
+    def of(cls, resources: Resources, **fields: Any) -> Self:
+        facts = resources.binder_facts()
+        warnings = list(facts.warnings)
+        if fields["count"] and facts.model.is_tuned:
+            warnings += [f"'{facts.model.name}' is a chat model. A base model tells a wider range of lives."]
+        warn(warnings)
+        return cls(
+            model_version=facts.version,
+            served=facts.served,
+            concurrency=facts.concurrency,
+            samples=facts.model.samples,
+            warnings=warnings,
+            **fields,
+        )
+
+    @classmethod
+    def from_request(cls, request: Mapping[str, Any], resources: Resources) -> Self:
+        asked = PersonasRequest.parse(request, "The request")
+        check_counts(asked.count, asked.answer_tokens, asked.attempts)
+        interview = read_interview(resources.optional_file(asked.interview_id))
+        return cls.of(resources, interview=interview, **asked.model_dump(exclude={"interview_id"}))
 
     def plan(self) -> list[str]:
         return list(self._units)
 
-    def run(self, unit: str, scratch: object = None) -> pd.DataFrame:
-        told = [persona for persona in self._units[unit] if persona.backstory]
-        untold = [persona.persona_id for persona in self._units[unit] if not persona.backstory]
-        new = self._binder.interview(untold, self._seed)
-        surveyed = self._binder.survey(
-            [*told, *(persona for persona in new if persona.backstory)], self._seed
+    def run(self, unit: str, scratch: Store) -> pd.DataFrame:
+        binder = self._resources.binder(
+            self.interview, self.answer_tokens, self.attempts, self.model_version, self._work / "answers"
         )
-        failed = [persona for persona in new if not persona.backstory]
-        return pd.DataFrame({"persona": [json.dumps(asdict(persona)) for persona in [*surveyed, *failed]]})
+        personas = complete_personas(binder, self._units[unit], self.seed)
+        return pd.DataFrame({"persona": [json.dumps(asdict(persona)) for persona in personas]})
 
-    def finish(self, parts: Iterable[pd.DataFrame]) -> Made:
-        personas = [Persona(**json.loads(line)) for part in parts for line in part["persona"]]
-        return Made(
-            [persona for persona in personas if persona.backstory],
-            [persona.persona_id for persona in personas if not persona.backstory],
-            sum((Counter(persona.notes.get("rejections", {})) for persona in personas), Counter()),
+    def finish(self, parts: Iterable[pd.DataFrame]) -> NewPersonas:
+        if self.served:
+            self._check_served(self._resources.binder_facts().served)
+        made = NewPersonas.of(parts)
+        warn(made.cautions(self.samples))
+        return made
+
+    def summary(self, made: NewPersonas) -> BankSummary:
+        return BankSummary(
+            personas=len(self.kept) + len(made.personas),
+            added=len(made.personas),
+            rejections=dict(made.rejections.most_common()),
+            warnings=[*self.warnings, *made.cautions(self.samples)],
         )
+
+    def save(self, results: NewPersonas) -> BankSummary:
+        """Personas that failed are a warning: the others are worth having, and a rerun draws the same."""
+        summary = self.summary(results)
+        if results.failed:
+            shortfall = results.shortfall(self.attempts, "are in the bank")
+            if not results.personas:
+                self._fail(GrailError(shortfall))
+            warn([shortfall])
+            summary["warnings"].append(shortfall)
+        self._out.write_bytes(BANK, bank_bytes([*self.kept, *results.personas]))
+        self._out.write_json(RESULTS, {"format_version": FORMAT_VERSION, **summary})
+        return summary
+
+    @cached_property
+    def kept(self) -> list[Persona]:
+        """The bank's personas that stay as they are."""
+        return self._resources.bank(self.bank_id) if self.bank_id and self.count else []
+
+    @cached_property
+    def _units(self) -> dict[str, list[Persona]]:
+        if self.count:
+            personas = blank_personas(self.kept, self.count, self.seed)
+        else:
+            personas = self._resources.bank(self.bank_id)
+        groups = (personas[rows] for rows in batches(len(personas), self.concurrency))
+        # Named by content, so that a part still serves when the count changes.
+        return {hashlib.sha256(repr(group).encode()).hexdigest()[:16]: group for group in groups}

@@ -1,22 +1,33 @@
-"""A game as a job: from the files that a user names to a `Game`, and from its results to a folder."""
+"""`game` as a job: from the files that a user names to a `Game`, and from its decisions to results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import pandas as pd
 
 from grail.core.errors import InputError
-from grail.core.settings import keyword
+from grail.core.settings import Settings, keyword
 from grail.core.store import Store
-from grail.examples.studies import load_study
-from grail.jobs.job import new_draft, publish
+from grail.examples.studies import built_in_studies, load_study
+from grail.jobs.job import warn
 from grail.jobs.recruiting import recruit
+from grail.jobs.resources import Resources
+from grail.jobs.spec import JOBS, JobSpec
+from grail.lm.interface import ModelFacts
 from grail.logs.tables import TableSource, csv_bytes
 from grail.personas.bank import read_bank
 from grail.personas.categories import MappingSource
-from grail.report.results import Results
-from grail.studies.play import Game, decisions_for_users
-from grail.studies.report import GameRecord, game_report, pooled_balance
+from grail.studies.play import Game, GameJob, decisions_for_users
+from grail.studies.report import (
+    GameRecord,
+    NoValidAnswer,
+    game_cautions,
+    game_report,
+    game_results,
+    pooled_balance,
+)
 from grail.studies.study import METHODS, Design
 
 DECISIONS = "decisions.csv"
@@ -55,7 +66,81 @@ def prepare_game(
     return Game(design, recruits.pools, balance, recruits.cautions, seed)
 
 
-def publish_game(out: Store, table: pd.DataFrame, results: GameRecord) -> Results:
-    draft = new_draft(out)
-    draft.write_bytes(DECISIONS, csv_bytes(decisions_for_users(table)))
-    return publish(out, results, game_report(results), draft)
+class GameRequest(Settings):
+    """The fields of `GameJob` in coordinator.proto."""
+
+    study: str = ""
+    methods: tuple[str, ...] = ()
+    pool_id: str = ""
+    bank_id: str = ""
+    mapping_id: str = ""
+    people: int | None = None
+    no_grounding: bool = False
+    no_consistency: bool = False
+    ablation: bool = False
+    sensitivity: bool = False
+    versus: str = ""
+    versus_pool_id: str = ""
+    seed: int = 0
+
+
+@JOBS.register("game")
+class GameSpec(JobSpec):
+    description = GameJob.description
+
+    game: Game
+    model: ModelFacts
+    critic: str | None
+    warnings: list[str]  # those that are known before any play
+
+    @classmethod
+    def of(cls, resources: Resources, game: Game) -> Self:
+        facts = resources.simulator_facts(with_critic=game.needs_critic)
+        warn(warnings := [*facts.warnings, *game_cautions(game, facts.model)])
+        models = {"model_version": facts.version, "served": facts.served}
+        return cls(game=game, model=facts.model, critic=facts.critic, warnings=warnings, **models)
+
+    @classmethod
+    def from_request(cls, request: Mapping[str, Any], resources: Resources) -> Self:
+        asked, studies = GameRequest.parse(request, "The request"), built_in_studies()
+        game = prepare_game(
+            resources.file_or_example(asked.study, studies),
+            method=asked.methods,
+            pool=resources.optional_file(asked.pool_id),
+            personas=resources.optional_file(asked.bank_id),
+            people=asked.people,
+            mapping=resources.optional_file(asked.mapping_id),
+            versus=resources.file_or_example(asked.versus, studies) if asked.versus else None,
+            versus_pool=resources.optional_file(asked.versus_pool_id),
+            seed=asked.seed,
+            grounding=not asked.no_grounding,
+            consistency=not asked.no_consistency,
+            ablation=asked.ablation,
+            sensitivity=asked.sensitivity,
+        )
+        return cls.of(resources, game)
+
+    def plan(self) -> list[str]:
+        return self._job.plan()
+
+    def run(self, unit: str, scratch: Store) -> pd.DataFrame:
+        return self._job.run(unit)
+
+    def finish(self, parts: Iterable[pd.DataFrame]) -> GameRecord:
+        if self.served:
+            self._check_served(self._resources.simulator_facts(with_critic=self.game.needs_critic).served)
+        table, spent = self._job.finish(parts), self._resources.budget.spent
+        try:
+            results = game_results(self.game, table, self.model, self.critic, self.warnings, spent)
+        except NoValidAnswer as error:
+            self._fail(error)
+        warn(results["warnings"][len(self.warnings) :])
+        self._draft.write_bytes(DECISIONS, csv_bytes(decisions_for_users(table)))
+        return results
+
+    def report(self, results: GameRecord) -> str:
+        return game_report(results)
+
+    @cached_property
+    def _job(self) -> GameJob:
+        return GameJob(self._resources.simulator(self.model_version), self.game)

@@ -149,19 +149,29 @@ class TrainingJob(_message.Message):
     own_learner: bool
     def __init__(self, data_id: _Optional[str] = ..., config_json: _Optional[str] = ..., override_audit: _Optional[bool] = ..., max_staleness: _Optional[int] = ..., deploy_as: _Optional[str] = ..., own_learner: _Optional[bool] = ...) -> None: ...
 
+class AnyJob(_message.Message):
+    __slots__ = ("kind", "request_json")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_JSON_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    request_json: str
+    def __init__(self, kind: _Optional[str] = ..., request_json: _Optional[str] = ...) -> None: ...
+
 class SubmitJobRequest(_message.Message):
-    __slots__ = ("seed", "simulation", "game", "personas", "training")
+    __slots__ = ("seed", "simulation", "game", "personas", "training", "any_job")
     SEED_FIELD_NUMBER: _ClassVar[int]
     SIMULATION_FIELD_NUMBER: _ClassVar[int]
     GAME_FIELD_NUMBER: _ClassVar[int]
     PERSONAS_FIELD_NUMBER: _ClassVar[int]
     TRAINING_FIELD_NUMBER: _ClassVar[int]
+    ANY_JOB_FIELD_NUMBER: _ClassVar[int]
     seed: int
     simulation: SimulationJob
     game: GameJob
     personas: PersonasJob
     training: TrainingJob
-    def __init__(self, seed: _Optional[int] = ..., simulation: _Optional[_Union[SimulationJob, _Mapping]] = ..., game: _Optional[_Union[GameJob, _Mapping]] = ..., personas: _Optional[_Union[PersonasJob, _Mapping]] = ..., training: _Optional[_Union[TrainingJob, _Mapping]] = ...) -> None: ...
+    any_job: AnyJob
+    def __init__(self, seed: _Optional[int] = ..., simulation: _Optional[_Union[SimulationJob, _Mapping]] = ..., game: _Optional[_Union[GameJob, _Mapping]] = ..., personas: _Optional[_Union[PersonasJob, _Mapping]] = ..., training: _Optional[_Union[TrainingJob, _Mapping]] = ..., any_job: _Optional[_Union[AnyJob, _Mapping]] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("job_id", "kind", "state", "done", "total", "error", "warnings", "model_version", "attempt", "submitted_seconds")

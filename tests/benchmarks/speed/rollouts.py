@@ -22,9 +22,9 @@ from grail.examples.world import example_world
 from grail.features.encoder import Features
 from grail.features.scorer import Scorer
 from grail.jobs.job import run_job
-from grail.jobs.rollouts import Stages
+from grail.jobs.resources import LocalResources
 from grail.jobs.scenarios import chosen_scenarios
-from grail.jobs.simulate import Simulating
+from grail.jobs.simulate import SimulationSpec
 from grail.logs.reading import load
 from grail.outcomes.regression import Regression
 from tests.benchmarks.speed.pairs import Pair, Side, agree
@@ -128,13 +128,14 @@ def rollouts_vs_network(people=PEOPLE, **settings) -> Pair:
     folder, data, scenarios = tempfile.TemporaryDirectory(), example_world().data, chosen_scenarios("popular")
     # Short training changes no shape, and keeps the benchmark short.
     model = api.train(data, Path(folder.name) / "model", training={"steps": 40}, **settings)
-    dataset, steps = load(data), people * sum(one.horizon for one in scenarios)
+    resources, steps = LocalResources(Store(folder.name)), people * sum(one.horizon for one in scenarios)
+    ids = resources.add(model), resources.add(load(data))
+    spec = SimulationSpec.of(resources, *ids, scenarios=scenarios, people=people)
 
     def simulate():
         Store(folder.name).remove("work")
-        work, size = Store(folder.name) / "work", {"people": people, "batch_size": None, "seed": 0}
-        whole = Simulating(model, Stages.of(model), dataset, scenarios, work, **size)
-        run_job(whole.simulation, work / "parts")
+        work = Store(folder.name) / "work"
+        run_job(spec.open(resources, work, work).simulation, work / "parts")
         return steps
 
     def forward():
@@ -142,7 +143,7 @@ def rollouts_vs_network(people=PEOPLE, **settings) -> Pair:
         return steps
 
     peer = Peer(simulate)
-    written = pd.read_parquet(Path(folder.name) / "work/rollouts.parquet")
+    written = pd.read_parquet(Path(folder.name) / "work/draft/rollouts.parquet")
     assert len(written) == steps
     difference = _difference(peer.calls["policy"][0], written[written["step"] == 1][: min(people, 256)])
     rows = {name: sum(each.rows for each in passes.values()) for name, passes in peer.passes.items()}
