@@ -18,9 +18,10 @@ from grail.jobs.resources import LocalResources
 from grail.jobs.rollouts import ROLLOUTS
 from grail.jobs.scenarios import ScenarioSource, chosen_scenarios, custom_retriever
 from grail.jobs.simulate import SimulationSpec
+from grail.logs.answer_audit import audit_answers
 from grail.logs.dataset import Dataset
 from grail.logs.reading import Data, load
-from grail.logs.tables import check_free, write_csv
+from grail.logs.tables import check_free, csv_bytes, write_csv
 from grail.report.results import Results, displayed
 from grail.retrieval.custom import Recommend, recommender_revision
 from grail.retrieval.fitting import fit_retriever
@@ -28,6 +29,9 @@ from grail.retrieval.settings import RetrievalSettings
 from grail.simulation.keys import Keys
 from grail.simulation.recommender import Recommender
 from grail.simulation.scenario import Scenario
+from grail.validation.pairing import read_pair
+from grail.validation.report import validation_report
+from grail.validation.results import ESTIMATES, estimates_table, validation
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +73,33 @@ def simulate(
         recommender_revision=recommender_revision(recommender),
     )
     return displayed(spec.run_locally(resources, folder))
+
+
+@locks_out
+def validate(
+    simulated: Data,
+    real: Data,
+    out: str | Path,
+    *,
+    correct: bool = True,
+    override_audit: bool = False,
+    overwrite: bool = False,
+) -> Results:
+    """Checks simulated answers against real ones. Writes `estimates.csv`, `report.html` and `results.json`.
+
+    `simulated` is a game's folder or a long table, and `real` a data set of answers. Where the real people
+    are a random part of the simulated ones, their answers also correct the simulation, unless `correct` is
+    off: turn it off if you know that they are not, or that another tool was fitted to those answers.
+    """
+    folder = job.reserve(out, [*job.REPORTED, ESTIMATES], overwrite=overwrite)
+    for source in (simulated, real):
+        if isinstance(source, str | Path) and Path(source).resolve() == Path(out).resolve():
+            raise InputError(f"{out} is one of the inputs. Choose another --out.")
+    paired = read_pair(simulated, real)
+    results = validation(paired, audit_answers(paired.real).enforce(override_audit), correct=correct)
+    draft = job.new_draft(folder)
+    draft.write_bytes(ESTIMATES, csv_bytes(estimates_table(results)))
+    return displayed(job.publish(folder, results, validation_report(results), draft))
 
 
 @locks_out_file

@@ -1,4 +1,4 @@
-"""`grail simulate` and `grail effects`."""
+"""`grail simulate`, `grail validate` and `grail effects`."""
 
 import textwrap
 from pathlib import Path
@@ -33,6 +33,8 @@ PAIR = ["group", "treatment", "reference"]
 if TYPE_CHECKING:
     import pandas as pd
 
+    from grail.simulation.verdict import SimulationVerdict
+
 
 @app.command()
 def simulate(
@@ -64,15 +66,36 @@ def simulate(
         override_audit=override_audit,
         overwrite=overwrite,
     )
-    verdict = results["verdict"]
     if results["model"]["audit"]["overridden"]:
         print("\nThe audit of the model's log failed and was overridden. These results cannot be trusted.")
     if results["audit"]["overridden"]:
         print("\nThe audit of this log failed and was overridden. These results cannot be trusted.")
-    print(f"\n{verdict['headline']}")
-    for sentence in (*verdict["reasons"], *(f"Caution: {caution}" for caution in verdict["cautions"])):
-        print(textwrap.fill(sentence, 100))
+    _show_verdict(results["verdict"])
     print(f"\nReport:   {out}/report.html\nRollouts: {out}/rollouts.parquet")
+
+
+@app.command()
+def validate(
+    simulated: Annotated[
+        Path, typer.Argument(metavar="SIMULATED", help="A game's folder, or a long table of answers.")
+    ],
+    real: Annotated[Path, typer.Argument(metavar="REAL", help="A data set of real people's answers.")],
+    out: OutFolder,
+    correct: Annotated[
+        bool,
+        typer.Option(help="Correct estimates, where the real people are a random part of the simulated."),
+    ] = True,
+    override_audit: OverrideAudit = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Check simulated answers against real ones, and correct them."""
+    results = api.validate(
+        simulated, real, out, correct=correct, override_audit=override_audit, overwrite=overwrite
+    )
+    if results["audit"]["overridden"]:
+        print("\nThe audit of the real answers failed and was overridden. These results cannot be trusted.")
+    _show_verdict(results["verdict"])
+    print(f"\nReport:    {out}/report.html\nEstimates: {out}/estimates.csv")
 
 
 @app.command()
@@ -112,6 +135,12 @@ def effects(
         print("\nWhat dropout leaves possible (Lee bounds, and a 95% interval around them):")
         _show(table.loc[bounded, [*PAIR, *dropout.filter(like="bound")]])
     print(f"Wrote {out}")
+
+
+def _show_verdict(verdict: "SimulationVerdict") -> None:
+    print(f"\n{verdict['headline']}")
+    for sentence in (*verdict["reasons"], *(f"Caution: {caution}" for caution in verdict["cautions"])):
+        print(textwrap.fill(sentence, 100))
 
 
 def _show(table: "pd.DataFrame") -> None:

@@ -141,6 +141,18 @@ class SimulationResults(Results):
         )
 
 
+class ValidationResults(Results):
+    def _sentences(self) -> list[str]:
+        verdict = self["verdict"]
+        return _doubted(self, [verdict["headline"], *verdict["reasons"], *verdict["cautions"]])
+
+    def _frames(self) -> Frames:
+        def rows(kind: str) -> Iterable[Row]:
+            return ({"question": name, **row} for name, one in self["questions"].items() for row in one[kind])
+
+        return _filled(estimates=rows("estimates"), checks=rows("checks"), subgroups=rows("subgroups"))
+
+
 class GameResults(Results):
     def _sentences(self) -> list[str]:
         return [f"{self['title']}, as simulated by {self['model']['name']}.", *self["warnings"]]
@@ -228,6 +240,7 @@ def displayed(stored: Row) -> Results:
         "evaluate": RunResults,
         "compare": ComparisonResults,
         "simulate": SimulationResults,
+        "validate": ValidationResults,
     }
     return kinds[stored["command"]](stored)
 

@@ -1,0 +1,1 @@
+"""Checking simulated answers against real ones, and correcting them with those."""
