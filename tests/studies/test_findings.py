@@ -12,7 +12,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 from grail.api import sample_size
 from grail.core.errors import InputError
-from grail.jobs.study import prepare_game
+from grail.jobs.recruiting import prepare_game
 from grail.lm.interface import ModelFacts
 from grail.studies.play import GameJob, decisions_for_users
 from grail.studies.report import POOLED, game_cautions, game_report, game_results, pooled_balance

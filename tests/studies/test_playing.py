@@ -11,6 +11,7 @@ from grail.cli import app
 from grail.core.errors import GrailError, InputError
 from grail.lm.backends import open_model
 from grail.lm.settings import model_settings
+from grail.logs.answers import load_answers
 from tests.lm.doubles import TUNED, completion, serving, tiny_model
 from tests.studies.respondent import partisan, people, respondent
 
@@ -87,6 +88,22 @@ def test_a_vignettes_known_effects_are_found(tmp_path, monkeypatch):
     results = play_game(tmp_path / "study.toml", model="any", people=6, out=tmp_path / "run")
     effects = results["questions"]["umbrella"]["effects"]
     assert [effect["value"] for effect in effects] == pytest.approx([0.5, 1, 3, 0, 0], abs=1e-9)
+
+
+def test_a_games_folder_is_a_data_set_of_answers_drawn_from_its_main_variant(tmp_path, monkeypatch):
+    monkeypatch.setattr("grail.jobs.resources.open_model", lambda *_: respondent(lambda prompt: 2.25))
+    monkeypatch.setattr("grail.report.page._address", lambda draw: "")
+    play_game("dictator-2019", model="any", method=["qa", "bio"], pool=people(100), out=tmp_path)
+    drawn = load_answers(tmp_path)
+    assert (len(drawn), list(drawn.conditions), list(drawn.people)) == (
+        200,
+        ["partner_party"],
+        ["income", "party"],
+    )
+    assert drawn.rows["answer"].value_counts(normalize=True).to_dict() == pytest.approx(
+        {"2": 0.75, "3": 0.25}, abs=0.09
+    )
+    assert len(drawn.questions[0].options) == 11 and not drawn.remarks
 
 
 def test_the_command_says_how_much_is_wording_year_or_method(tmp_path, monkeypatch):

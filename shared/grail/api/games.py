@@ -1,21 +1,29 @@
-"""Playing a study on a language model, and planning the real one."""
+"""Playing a study or replaying a data set, and planning the real study."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeGuard
 
 from grail.api.personas import estimate
 from grail.core.errors import InputError
 from grail.core.lock import locks_out, recover
 from grail.core.store import Store
-from grail.jobs.job import FORMAT_VERSION, REPORTED, RESULTS, replies_folder, reserve
+from grail.examples.studies import built_in_studies
+from grail.jobs.job import FORMAT_VERSION, REPORTED, RESULTS, replies_folder, reserve, warn
+from grail.jobs.model import Model
+from grail.jobs.recruiting import prepare_game
+from grail.jobs.replay import Replay, ReplaySpec
 from grail.jobs.resources import LocalResources, critic_settings
-from grail.jobs.study import DECISIONS, GameSpec, prepare_game
+from grail.jobs.spec import JobSpec
+from grail.jobs.study import GameSpec
 from grail.lm.dry_run import DryRunModel
-from grail.lm.settings import Budget, ModelSettings, ModelSource, model_settings
-from grail.logs.tables import TableSource
+from grail.lm.settings import SERVERS, Budget, ModelSettings, ModelSource, model_settings
+from grail.logs.reading import Data
+from grail.logs.tables import TableSource, is_readable
 from grail.personas.categories import MappingSource
 from grail.personas.critic import ModelCritic
 from grail.report.results import Results, SampleSize, displayed
+from grail.studies.export import DECISIONS, foreign_tables
 from grail.studies.play import Game, GameJob, ModelSimulator
 from grail.studies.power import Pilot, people_needed
 from grail.studies.report import NoValidAnswer
@@ -23,9 +31,9 @@ from grail.studies.report import NoValidAnswer
 
 @locks_out
 def play_game(
-    study: str | Path,
+    study: Data,
     *,
-    model: ModelSource,
+    model: ModelSource | Model,
     out: str | Path,
     method: str | Sequence[str] | None = None,
     pool: TableSource | None = None,
@@ -47,10 +55,36 @@ def play_game(
     seed: int = 0,
     overwrite: bool = False,
 ) -> Results:
-    """Writes `decisions.csv`, `report.html` and `results.json` to `out`, and returns the last."""
+    """Plays a study, or replays a data set's design, on a language model or a model folder.
+
+    Writes `report.html`, `results.json`, `decisions.csv` and the drawn answers as a data set to `out`.
+    """
     store = Store(out) if dry_run else reserve(out, [*REPORTED, DECISIONS], overwrite=overwrite)
+    fitted, settings = _answerer(model, backend, base_url, dry_run)
+    replies, budget = Store(cache) if cache else replies_folder(store), Budget(max_cost)
+    if not _is_study(study):
+        if versus or versus_pool is not None or ablation or sensitivity:
+            raise InputError("--versus, --ablation and --sensitivity vary a study, and a replay has none.")
+        if not dry_run and (foreign := foreign_tables(store)):
+            raise InputError(f"{out} holds a {foreign[0]} that no game wrote. Choose another --out.")
+        replay = Replay(
+            study,
+            fitted,
+            method=method,
+            pool=pool,
+            personas=personas,
+            people=people,
+            mapping=mapping,
+            seed=seed,
+        )
+        _announce([replay.method], settings)
+        if dry_run and settings:
+            return _estimate_replay(replay, settings)
+        resources = LocalResources(replies, settings, None, budget)
+        return _run(ReplaySpec.of(resources, replay), resources, store)
     game = prepare_game(
         study,
+        fitted=fitted,
         method=method,
         pool=pool,
         personas=personas,
@@ -64,18 +98,12 @@ def play_game(
         ablation=ablation,
         sensitivity=sensitivity,
     )
-    settings = model_settings(model, backend=backend, base_url=base_url)
     screener = critic_settings(critic) if game.needs_critic else None
-    if dry_run:
+    _announce(game.design.methods, settings, screener)
+    if dry_run and settings:
         return _estimate(game, settings, screener)
-
-    replies = Store(cache) if cache else replies_folder(store)
-    resources = LocalResources(replies, settings, screener, Budget(max_cost))
-    try:
-        return displayed(GameSpec.of(resources, game).run_locally(resources, store))
-    except NoValidAnswer:
-        replies_folder(store).remove("")  # or a mended server would never be asked again
-        raise
+    resources = LocalResources(replies, settings, screener, budget)
+    return _run(GameSpec.of(resources, game, resources.add(fitted) if fitted else ""), resources, store)
 
 
 def sample_size(
@@ -101,6 +129,54 @@ def sample_size(
             raise InputError(f"There is no question '{question}'. Use one of: {', '.join(questions)}.")
         pilot = Pilot.read(stored, question)
     return SampleSize({"question": question} | people_needed(pilot, effect, power, alpha, sd, correlation))
+
+
+def _is_study(source: Data) -> TypeGuard[str | Path]:
+    """As opposed to a data set, which is a folder, a table or data in memory."""
+    if not isinstance(source, str | Path):
+        return False
+    return str(source) in built_in_studies() or not (Path(source).is_dir() or is_readable(Path(source)))
+
+
+def _answerer(
+    model: ModelSource | Model, backend: str | None, base_url: str | None, dry_run: bool
+) -> tuple[Model | None, ModelSettings | None]:
+    """A fitted model, or else a language model's settings."""
+    if isinstance(model, str | Path) and Model.is_at(model):
+        model = Model(model)
+    if not isinstance(model, Model):
+        return None, model_settings(model, backend=backend, base_url=base_url)
+    if backend or base_url or dry_run:
+        raise InputError(
+            "A fitted model runs here, at no cost. Leave out --backend, --base-url and --dry-run."
+        )
+    return model, None
+
+
+def _announce(methods: Sequence[str], *models: ModelSettings | None) -> None:
+    """Says where real answers will go, before any is sent."""
+    for one in models if "answers" in methods else ():
+        if one and one.backend in SERVERS:
+            warn(
+                [
+                    f"--method answers sends people's real answers to the server of '{one.name}'. "
+                    "Use only a server that may hold them."
+                ]
+            )
+
+
+def _run(spec: JobSpec, resources: LocalResources, store: Store) -> Results:
+    try:
+        return displayed(spec.run_locally(resources, store))
+    except NoValidAnswer:
+        replies_folder(store).remove("")  # or a mended server would never be asked again
+        raise
+
+
+def _estimate_replay(replay: Replay, settings: ModelSettings) -> Results:
+    model, some = DryRunModel(settings), range(0, len(replay.units), max(len(replay.units) // 16, 1))
+    rows = sum(len(replay.draw(unit, model)) for unit in some)
+    return estimate([model], len(replay.design) / rows, screened=False)
 
 
 def _estimate(game: Game, model: ModelSettings, critic: ModelSettings | None) -> Results:

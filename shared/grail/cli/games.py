@@ -17,12 +17,19 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 STUDY_HELP = "A study file, or dictator-2014, dictator-2019, trust-2015, trust-2019 or late-delivery."
+DATA_HELP = "Or a data set of answers, whose design is replayed."
 METHOD_HELP = (
-    "qa, bio, portray or deepbind. Repeat it to compare them. Default: deepbind with --personas, else qa."
+    "qa, bio, portray, deepbind or answers. Repeat it to compare them. "
+    "Default: deepbind with --personas, else qa."
+)
+MODEL_HELP = (
+    "A language model's name, folder or TOML settings, or the folder of 'grail run' or 'grail train'."
 )
 Study = Annotated[str, typer.Argument(metavar="STUDY", help=STUDY_HELP)]
 Methods = Annotated[list[str] | None, typer.Option(help=METHOD_HELP)]
-Pool = Annotated[Path | None, typer.Option(help="A table of participants. Default: a stand-in.")]
+Pool = Annotated[
+    Path | None, typer.Option(help="A table of participants, or a data set. Default: a stand-in.")
+]
 Bank = Annotated[Path | None, typer.Option(metavar="BANK", help="The bank, for deepbind.")]
 Grounding = Annotated[bool, typer.Option(help="Tell each person the study's year.")]
 Consistency = Annotated[bool, typer.Option(help="Restate identity, and screen free-text replies.")]
@@ -38,8 +45,8 @@ VersusPool = Annotated[Path | None, typer.Option(help="The second study's partic
 
 @app.command()
 def game(
-    study: Study,
-    model: options.LanguageModelName,
+    study: Annotated[str, typer.Argument(metavar="STUDY", help=f"{STUDY_HELP} {DATA_HELP}")],
+    model: Annotated[str, typer.Option(metavar="NAME", help=MODEL_HELP)],
     out: OutFolder,
     method: Methods = None,
     pool: Pool = None,
@@ -61,20 +68,17 @@ def game(
     seed: Seed = 0,
     overwrite: Overwrite = False,
 ) -> None:
-    """Play a behavioural study on simulated participants."""
+    """Play a behavioural study, or replay a data set's design, on simulated participants."""
     results = api.play_game(**locals())
     if dry_run:
         options.print_estimate(results)
         return
-    name = results["target"]["question"]
-    found = results["questions"][name]
-    print(f"{results['title']}: '{name}' on {results['model']['name']}")
-    for cell in found["cells"]:
-        label = ", ".join(f"{key} {level}" for key, level in cell["cell"].items()) or "Everyone"
-        for one in cell["shares"] or [cell]:
-            print(_line(f"{label}, '{one['option']}'" if cell["shares"] else label, one))
-    _print_comparisons(cast("GameRecord", results))
-    print(f"Intervals are those of a study of {results['people']:,} people who each give one answer.")
+    if results["kind"] == "replay":
+        drawn = f"{results['answers']['decisions']:,} answers by {results['people']:,} people"
+        print(f"{results['title']}: {drawn}, drawn from {results['model']['name']}")
+    else:
+        _print_study(cast("GameRecord", results))
+    print(results["checked"])
     print(f"Report: {out.rstrip('/')}/report.html")
 
 
@@ -122,6 +126,18 @@ def power(
     print(f"Warning: {plan['warning']}")
 
 
+def _print_study(results: "GameRecord") -> None:
+    name = results["target"]["question"]
+    found = results["questions"][name]
+    print(f"{results['title']}: '{name}' on {results['model']['name']}")
+    for cell in found["cells"]:
+        label = ", ".join(f"{key} {level}" for key, level in cell["cell"].items()) or "Everyone"
+        for one in cell["shares"] or [cell]:
+            print(_line(f"{label}, '{one['option']}'" if cell["shares"] else label, one))
+    _print_comparisons(results)
+    print(f"Intervals are those of a study of {results['people']:,} people who each give one answer.")
+
+
 def _print_comparisons(results: "GameRecord") -> None:
     """The main question's gaps, every clear effect, and how much is method, wording, year or pool."""
     from grail.studies.analysis import comparisons, is_clear  # here, to keep --help quick
@@ -129,7 +145,7 @@ def _print_comparisons(results: "GameRecord") -> None:
     main, tested = results["target"]["question"], list(comparisons(results))
     for one in tested:
         is_gap = one.question == main and "group" in one.estimate
-        if not one.of_variants and (is_gap or is_clear(one.estimate)):
+        if not one.of_variants and (is_gap or is_clear(one.estimate) or one.estimate.get("unseen")):
             print(_line(one.name if one.question == main else f"{one.question}: {one.name}", one.estimate))
     if changes := [one for one in tested if one.of_variants]:
         print(f"Change in the {'average gap' if results['target']['is_gap'] else 'mean answer or share'}:")
@@ -143,6 +159,8 @@ def _print_comparisons(results: "GameRecord") -> None:
 
 
 def _line(label: str, estimate: "Estimate") -> str:
+    if estimate.get("unseen"):
+        return f"  {label}: not estimated, as the model knows nothing of it"
     value = "no answers" if estimate["value"] is None else f"{estimate['value']:z.2f}"
     interval = "" if estimate["low"] is None else f" ({estimate['low']:z.2f} to {estimate['high']:z.2f})"
     p = "" if estimate.get("p_holm") is None else f", Holm's p {estimate['p_holm']:.2g}"

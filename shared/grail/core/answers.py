@@ -9,7 +9,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol, Self
+from typing import Literal, Protocol, Self, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -232,6 +232,18 @@ class Answers:
             digest.update(repr(list(table.columns)).encode())
             digest.update(pd.util.hash_pandas_object(table.reset_index()).to_numpy().tobytes())
         return digest.hexdigest()[:16]
+
+
+class Unknown(TypedDict):
+    """Something in a data set that a model did not meet in training. It quotes no value."""
+
+    kind: Literal["trait", "condition", "question"]
+    name: str
+    # absent: the data lacks it. new: some values are new. beyond: some numbers lie outside those that were
+    # seen. unused: the model has learnt nothing of it, so it changes no prediction.
+    cause: Literal["absent", "new", "beyond", "unused"]
+    share: float  # of the rows
+    message: str
 
 
 class Respondent(Protocol):

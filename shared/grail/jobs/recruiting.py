@@ -1,24 +1,36 @@
-"""From pools and a bank to the participants of a study."""
+"""From what a user names to a `Game`: its studies, its methods, and its participants with their personas."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from grail.core.answers import Answers
 from grail.core.errors import InputError
-from grail.core.limits import SMALLEST_GROUP
+from grail.core.limits import MOST_STAND_INS, SMALLEST_GROUP
 from grail.core.protocols import Persona
 from grail.core.randomness import id_keys, uniform
+from grail.core.settings import keyword
 from grail.examples import anes96
-from grail.logs.reading import read_pool
+from grail.examples.studies import load_study
+from grail.jobs.answering import fitted_origin, fitted_to
+from grail.jobs.model import Model
+from grail.logs.answers import NEVER_SEEN, load_answers
+from grail.logs.reading import holds, read_pool
 from grail.logs.tables import Table, TableSource
 from grail.logs.values import numbers
+from grail.personas.bank import read_bank
 from grail.personas.categories import MappingSource, overlaps, read_mapped_pool, refuse_unknown, same_category
 from grail.personas.matching import Matching, match, real_people
-from grail.studies.play import DEMOGRAPHICS, Participant
-from grail.studies.study import WEIGHT, Study
+from grail.studies.fitted import check_scales, find_unseen, refuse_open_questions, unknown_cautions
+from grail.studies.play import DEMOGRAPHICS, Game, Origin, Participant
+from grail.studies.report import pooled_balance
+from grail.studies.study import METHODS, WEIGHT, Design, Study
+
+ANONYMOUS = 1000  # people, for a fitted model that is given no pool
 
 
 @dataclass(frozen=True)
@@ -26,6 +38,152 @@ class Recruits:
     pools: dict[str, list[Participant]]
     matching: Matching | None
     cautions: list[str]
+
+
+def prepare_game(
+    study: str | Path,
+    *,
+    method: str | Sequence[str] | None,
+    pool: TableSource | None,
+    personas: str | Path | None,
+    people: int | None,
+    mapping: MappingSource,
+    versus: str | Path | None,
+    versus_pool: TableSource | None,
+    seed: int,
+    fitted: Model | None = None,
+    **switches: bool,
+) -> Game:
+    """Reads the studies and recruits their participants. `switches` are those of `Design`.
+
+    `fitted` is the model that will answer, where that is no plain language model.
+    """
+    studies = {Path(study).stem: load_study(study)}
+    if versus is not None:
+        name = Path(versus).stem
+        studies[f"{name} (2)" if name in studies else name] = load_study(versus)
+    elif versus_pool is not None:
+        raise InputError("--versus-pool is the second study's pool. Name that study with --versus.")
+    origin = fitted_origin(fitted) if fitted else Origin()
+    design = Design(studies, chosen_methods(method, personas, origin), **switches)
+    if fitted:
+        _check_playable(design, fitted)
+    bank = read_bank(personas) if personas and "deepbind" in design.methods else None
+    sources, real = [pool] if versus_pool is None else [pool, versus_pool], None
+    if is_anonymous := pool is None and not origin.reads_text:
+        sources, people = [_anonymous(design.study, ANONYMOUS if people is None else people)], None
+    if "answers" in design.methods:
+        if pool is None or versus_pool is not None or "answers" not in holds(pool):
+            raise InputError("The method answers needs one --pool: a data set that holds people's answers.")
+        real = load_answers(pool)
+        sources = [pool if "people" in holds(pool) else real.people.reset_index()]
+    among = None if real is None else set(real.people.index[real.person[real.known]])
+    recruits = recruit(
+        design.study,
+        sources,
+        bank,
+        people=people,
+        mapping=mapping,
+        seed=seed,
+        all_traits=bool(fitted),
+        among=among,
+    )
+    design.check_size([len(members) for members in recruits.pools.values()])
+    balance = pooled_balance(recruits.matching.balance) if recruits.matching else []
+    game = Game(design, recruits.pools, balance, recruits.cautions, seed, origin, is_anonymous)
+    if real is not None:
+        return _with_recall(game, real)
+    return _for_fitted(game, fitted) if fitted else game
+
+
+def chosen_methods(
+    method: str | Sequence[str] | None, personas: str | Path | None, origin: Origin
+) -> list[str]:
+    typed = [method] if isinstance(method, str) else method or ["deepbind" if personas else "qa"]
+    methods = list(dict.fromkeys(keyword(each, METHODS) for each in typed))
+    if unknown := [each for each in methods if each not in METHODS]:
+        raise InputError(f"'{unknown[0]}' is not a method. Use one of: {', '.join(METHODS)}.")
+    if not origin.reads_text and (methods != ["qa"] or personas):
+        raise InputError(
+            "This model has no language in it, and goes by traits. Leave out --method and --personas."
+        )
+    if origin.respondent and not set(methods) <= {"qa", "deepbind"}:
+        raise InputError(
+            "A tuned model is told of people in the words of its tuning. Use the method qa or deepbind."
+        )
+    if "deepbind" in methods and personas is None:
+        raise InputError("The method deepbind needs --personas. Make a bank with 'grail personas generate'.")
+    return methods
+
+
+def _check_playable(design: Design, fitted: Model) -> None:
+    """Refuses what a fitted model cannot be shown, since it would seem to make no difference."""
+    respondent, study = fitted.respondent, design.study
+    refuse_open_questions(study)
+    if design.ablation or design.sensitivity:
+        raise InputError("--ablation and --sensitivity vary a persona's prompt. A fitted model has none.")
+    if not respondent.reads_text:
+        if len(design.studies) > 1:
+            raise InputError("--versus compares wordings and years, and this model has no language in it.")
+        respondent.check_known([question.closed(question.text, str) for question in study.questions])
+        check_scales(study, respondent.questions)
+
+
+def _anonymous(study: Study, count: int) -> pd.DataFrame:
+    """People of whom nothing is known but their groups of the study's traits, in equal numbers."""
+    if not 1 <= count <= MOST_STAND_INS:
+        raise InputError(f"--people is {count:,}. With no --pool, give 1 to {MOST_STAND_INS:,}.")
+    listed = {name: groups for name, groups in study.traits.items() if groups}
+    groups = itertools.islice(itertools.cycle(itertools.product(*listed.values())), count)
+    people = pd.DataFrame(list(groups), range(count), list(listed))
+    return people.assign(person_id=[f"simulated-{number:06d}" for number in range(count)])
+
+
+def _for_fitted(game: Game, fitted: Model) -> Game:
+    """The game, with whom the model was fitted to, and what it cannot see."""
+    study, origin, cautions = game.design.study, game.origin, list(game.recruiting_cautions)
+    people = [person for members in game.pools.values() for person in members]
+    if game.is_anonymous:
+        cautions.append(
+            f"With no --pool, the participants are {len(people):,} made-up people, whose traits are unknown "
+            "but for the study's groups. They may differ less than real people do. Give --pool your own."
+        )
+    else:
+        used = fitted_to(fitted, list({person.source_id for person in people}))
+        game = _changed(game, lambda person: replace(person, used=used[person.source_id]))
+    if not origin.reads_text:
+        unknown, unseen = find_unseen(fitted.respondent.unknown, study, people)
+        origin, cautions = replace(origin, unknown=unseen), cautions + unknown_cautions(unknown, unseen)
+    else:
+        cautions.append(
+            "The model goes by the study's text, on which it may never have been tuned. Its held-out scores "
+            "do not say how well it answers a new question."
+        )
+    return replace(game, origin=origin, recruiting_cautions=cautions)
+
+
+def _with_recall(game: Game, real: Answers) -> Game:
+    """The game, with each person's real answers that bear most on each question."""
+    from grail.personas.recall import Memory, other_answers  # slow to import
+
+    study = game.design.study
+    source = other_answers(real, {one.name: one.text for one in study.questions})
+    memory = Memory(
+        source, {one.name: f"{one.text} {one.instructions or study.instructions}" for one in study.questions}
+    )
+
+    def recalling(person: Participant) -> Participant:
+        rows = memory.rows_of(person.person_id)
+        recalled = {one.name: memory.transcript(memory.best(one.name, rows)) for one in study.questions}
+        return replace(person, recalled=recalled, used=bool(len(rows)))
+
+    names = [source.questions[place].name for place in np.unique(source.question)]
+    origin = Origin(real_answers={"questions": names, "fingerprint": real.fingerprint})
+    return replace(_changed(game, recalling), origin=origin)
+
+
+def _changed(game: Game, change: Callable[[Participant], Participant]) -> Game:
+    return replace(game, pools={name: list(map(change, members)) for name, members in game.pools.items()})
 
 
 def recruit(
@@ -36,8 +194,13 @@ def recruit(
     people: int | None,
     mapping: MappingSource,
     seed: int,
+    all_traits: bool = False,
+    among: Collection[str] | None = None,
 ) -> Recruits:
-    """A source of None is the stand-in. `people` limits each pool."""
+    """The participants of each source, of which None is the stand-in. `people` limits each pool.
+
+    `all_traits` keeps every column as a trait, for a fitted model. Only ids `among` these take part.
+    """
     tables: dict[str, Table] = {}
     cautions = []
     for number, source in enumerate(sources, start=1):
@@ -52,13 +215,16 @@ def recruit(
             name = f"pool {number}" if isinstance(source, pd.DataFrame) else Path(source).name
             name = f"{name} ({number})" if name in tables else name
             table = read_mapped_pool(source, mapping)
+        if among is not None and len(lacking := table.cells[~table.cells["person_id"].isin(among)]):
+            cautions.append(f"{_how_many(lacking)} people in {name} gave no answer, and were left out.")
+            table = replace(table, cells=table.cells.drop(lacking.index))
         eligible = _eligible(study, table).drop(columns=WEIGHT, errors="ignore")
         if len(left_out := table.cells.drop(eligible.index)):
             cautions.append(_outsiders(study, left_out, name))
         if _is_weighted(study, table):
             eligible, remarks = _weighted(replace(table, cells=eligible), name)
             cautions += remarks
-        if coded := _coded(eligible):
+        if not all_traits and (coded := _coded(eligible)):
             cautions.append(
                 f"In {name}, {', '.join(coded)} seems to hold a survey's codes, and the model is told them "
                 "as they are. Translate them into words with --mapping."
@@ -75,7 +241,7 @@ def recruit(
     by_id = {persona.persona_id: persona for persona in personas or ()}
     pairs = matching.pairs.itertuples() if matching else ()
     matched = {pair.person_id: by_id[pair.persona_id] for pair in pairs}
-    pools = {name: _participants(study, table.cells, matched) for name, table in tables.items()}
+    pools = {name: _participants(study, table, matched, all_traits) for name, table in tables.items()}
     return Recruits(pools, matching, [*cautions, *(matching.cautions if matching else [])])
 
 
@@ -170,11 +336,20 @@ def _draw(study: Study, cells: pd.DataFrame, people: int | None, seed: int, name
     return shuffled.loc[place.sort_values(kind="stable").index[:people]].sort_index()
 
 
-def _participants(study: Study, cells: pd.DataFrame, matched: Mapping[str, Persona]) -> list[Participant]:
+def _participants(
+    study: Study, table: Table, matched: Mapping[str, Persona], all_traits: bool
+) -> list[Participant]:
+    cells, names = table.cells, [*DEMOGRAPHICS, *study.traits]
+    if all_traits:
+        names += [
+            name for name in cells if not name.endswith("_id") and name not in (*NEVER_SEEN, WEIGHT, "arm")
+        ]
+        if table.decimal_comma:
+            cells = cells.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True)
     participants = []
-    for _, row in cells.iterrows():
-        known = row.dropna()
-        traits = {name: known[name] for name in (*DEMOGRAPHICS, *study.traits) if name in known}
+    for row in cells.to_dict("records"):
+        known = {name: value for name, value in row.items() if pd.notna(value)}
+        traits = {name: known[name] for name in names if name in known}
         source = known.get("source_id", row["person_id"])
         person = Participant(row["person_id"], source, traits, weight=known.get(WEIGHT))
         if persona := matched.get(person.person_id):

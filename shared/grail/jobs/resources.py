@@ -19,6 +19,7 @@ from grail.core.pretrained import files_digest
 from grail.core.protocols import Persona, PersonaBinder
 from grail.core.retrieval import Retriever
 from grail.core.store import Store
+from grail.jobs.answering import respondent_simulator
 from grail.jobs.identity import backbone_revisions
 from grail.jobs.model import PARTS, Model
 from grail.jobs.rollouts import Stages
@@ -101,6 +102,9 @@ class Resources(ABC):
     @abstractmethod
     def simulator(self, version: str) -> GameSimulator: ...
 
+    def fitted_simulator(self, model_id: str) -> GameSimulator:
+        return respondent_simulator(self.model(model_id).respondent)
+
     def stream(self, model_id: str, unit: str, steps: Iterable[pyarrow.Table]) -> None:
         """Offers a unit's rollouts to whoever reads them before the job ends. In one process, nobody does."""
         return None
@@ -163,6 +167,9 @@ class LocalResources(Resources):
 
     def simulator(self, version: str) -> GameSimulator:
         return ModelSimulator(*self._language[:2])
+
+    def language(self) -> LanguageModel:
+        return self._language[0]
 
     @cached_property
     def _language(self) -> tuple[LanguageModel, ModelCritic | None, LanguageFacts]:

@@ -1,69 +1,29 @@
-"""`game` as a job: from the files that a user names to a `Game`, and from its decisions to results."""
+"""A study as a job: playing it in units of a few people, and writing its results."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
-from grail.core.errors import InputError
-from grail.core.settings import Settings, keyword
+from grail.core.settings import Settings
 from grail.core.store import Store
-from grail.examples.studies import built_in_studies, load_study
+from grail.examples.studies import built_in_studies
+from grail.jobs.answering import fitted_facts
 from grail.jobs.job import warn
-from grail.jobs.recruiting import recruit
+from grail.jobs.recruiting import prepare_game
 from grail.jobs.resources import Resources
 from grail.jobs.spec import JOBS, JobSpec
 from grail.lm.interface import ModelFacts
-from grail.logs.tables import TableSource, csv_bytes
-from grail.personas.bank import read_bank
-from grail.personas.categories import MappingSource
-from grail.studies.play import Game, GameJob, decisions_for_users
+from grail.studies.export import DECISIONS, foreign_tables, game_files
+from grail.studies.play import Game, GameJob
 from grail.studies.report import (
     GameRecord,
     NoValidAnswer,
     game_cautions,
     game_report,
     game_results,
-    pooled_balance,
 )
-from grail.studies.study import METHODS, Design
-
-DECISIONS = "decisions.csv"
-
-
-def prepare_game(
-    study: str | Path,
-    *,
-    method: str | Sequence[str] | None,
-    pool: TableSource | None,
-    personas: str | Path | None,
-    people: int | None,
-    mapping: MappingSource,
-    versus: str | Path | None,
-    versus_pool: TableSource | None,
-    seed: int,
-    **switches: bool,
-) -> Game:
-    """Reads the studies and recruits their participants. `switches` are those of `Design`."""
-    studies = {Path(study).stem: load_study(study)}
-    if versus is not None:
-        name = Path(versus).stem
-        studies[f"{name} (2)" if name in studies else name] = load_study(versus)
-    elif versus_pool is not None:
-        raise InputError("--versus-pool is the second study's pool. Name that study with --versus.")
-    typed = [method] if isinstance(method, str) else method or ["deepbind" if personas else "qa"]
-    methods = [keyword(each, METHODS) for each in typed]
-    design = Design(studies, list(dict.fromkeys(methods)), **switches)
-    if "deepbind" in methods and personas is None:
-        raise InputError("The method deepbind needs --personas. Make a bank with 'grail personas generate'.")
-    bank = read_bank(personas) if personas and "deepbind" in methods else None
-    pools = [pool] if versus_pool is None else [pool, versus_pool]
-    recruits = recruit(design.study, pools, bank, people=people, mapping=mapping, seed=seed)
-    design.check_size([len(members) for members in recruits.pools.values()])
-    balance = pooled_balance(recruits.matching.balance) if recruits.matching else []
-    return Game(design, recruits.pools, balance, recruits.cautions, seed)
 
 
 class GameRequest(Settings):
@@ -94,7 +54,12 @@ class GameSpec(JobSpec):
     warnings: list[str]  # those that are known before any play
 
     @classmethod
-    def of(cls, resources: Resources, game: Game) -> Self:
+    def of(cls, resources: Resources, game: Game, model_id: str = "") -> Self:
+        """`model_id` is the fitted model that `game` was prepared for, if there is one."""
+        if model_id:
+            model = fitted_facts(resources.model(model_id))
+            warn(warnings := game_cautions(game, model))
+            return cls(game=game, model=model, critic=None, warnings=warnings, model_version=model_id)
         facts = resources.simulator_facts(with_critic=game.needs_critic)
         warn(warnings := [*facts.warnings, *game_cautions(game, facts.model)])
         models = {"model_version": facts.version, "served": facts.served}
@@ -134,8 +99,16 @@ class GameSpec(JobSpec):
             results = game_results(self.game, table, self.model, self.critic, self.warnings, spent)
         except NoValidAnswer as error:
             self._fail(error)
+        files = game_files(self.game, table)
+        if foreign := foreign_tables(self._out):
+            files = {DECISIONS: files[DECISIONS]}
+            results["warnings"].append(
+                f"The drawn answers were not written, since the folder holds a {foreign[0]} that no game "
+                "wrote. To have them as a data set, choose another --out."
+            )
         warn(results["warnings"][len(self.warnings) :])
-        self._draft.write_bytes(DECISIONS, csv_bytes(decisions_for_users(table)))
+        for name, content in files.items():
+            self._draft.write_bytes(name, content)
         return results
 
     def report(self, results: GameRecord) -> str:
@@ -143,4 +116,6 @@ class GameSpec(JobSpec):
 
     @cached_property
     def _job(self) -> GameJob:
+        if self.game.origin.respondent:
+            return GameJob(self._resources.fitted_simulator(self.model_version), self.game)
         return GameJob(self._resources.simulator(self.model_version), self.game)

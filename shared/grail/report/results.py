@@ -155,7 +155,11 @@ class ValidationResults(Results):
 
 class GameResults(Results):
     def _sentences(self) -> list[str]:
-        return [f"{self['title']}, as simulated by {self['model']['name']}.", *self["warnings"]]
+        return [
+            f"{self['title']}, as simulated by {self['model']['name']}.",
+            *self["warnings"],
+            self["checked"],
+        ]
 
     def _frames(self) -> Frames:
         def rows(kind: str) -> Iterable[tuple[str, Row]]:
@@ -184,6 +188,25 @@ class GameResults(Results):
                 if estimate
             ),
             factorial=self["factorial"]["effects"] if self["factorial"] else [],
+        )
+
+
+class ReplayResults(Results):
+    def _sentences(self) -> list[str]:
+        return [f"{self['title']}, by {self['model']['name']}.", self["checked"], *self["warnings"]]
+
+    def _frames(self) -> Frames:
+        questions = self["questions"].items()
+        return _filled(
+            questions=(
+                {"question": name, **{key: one[key] for key in ("people", "mean", "sd")}}
+                for name, one in questions
+            ),
+            shares=(
+                {"question": name, "option": option, "value": share}
+                for name, one in questions
+                for option, share in one["shares"].items()
+            ),
         )
 
 
@@ -235,6 +258,8 @@ def displayed(stored: Row) -> Results:
     """The results of the right class for what a `results.json` holds."""
     if stored.get("kind") == "game":
         return GameResults(stored)
+    if stored.get("kind") == "replay":
+        return ReplayResults(stored)
     kinds = {
         "run": RunResults,
         "evaluate": RunResults,

@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from scipy import optimize, special
 
-from grail.core.answers import Answers, Respondent
+from grail.core.answers import Answers, Respondent, Unknown
 from grail.core.progress import track
 from grail.core.settings import Settings
 from grail.core.store import Store
 from grail.respondents.examples import Batch, Examples, Supervised, batches, read_inputs, write_inputs
-from grail.respondents.family import RESPONDENTS, RespondentFamily, Unknown
+from grail.respondents.family import RESPONDENTS, RespondentFamily
 from grail.respondents.inputs import Inputs
 from grail.respondents.links import drawn_strength
 from grail.respondents.logit import Logit

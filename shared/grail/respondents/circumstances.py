@@ -8,11 +8,10 @@ from typing import Literal, Self
 import numpy as np
 import pandas as pd
 
-from grail.core.answers import Answers
+from grail.core.answers import Answers, Unknown
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.settings import Settings
 from grail.features.columns import Columns, Numbers, as_text
-from grail.respondents.family import Unknown
 
 MOST_FLAGS = 60  # categories of one column. Rarer ones count as unknown.
 MOST_PAIRED = 8  # numeric conditions whose gaps are taken

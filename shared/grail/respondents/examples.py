@@ -12,12 +12,12 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse, special
 
-from grail.core.answers import UNKNOWN, Answers
+from grail.core.answers import UNKNOWN, Answers, Unknown
 from grail.core.errors import InputError
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.randomness import assign_folds, generator
 from grail.core.store import Store
-from grail.respondents.family import RespondentFamily, Unknown
+from grail.respondents.family import RespondentFamily
 from grail.respondents.inputs import Inputs
 
 BATCH = 4096  # rows that are encoded at once

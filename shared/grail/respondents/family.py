@@ -2,26 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self, TypedDict
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from grail.core.answers import Answers, Respondent
+from grail.core.answers import Answers, Respondent, Unknown
 from grail.core.registry import Registry
 from grail.core.settings import Settings
 from grail.core.store import Store
-
-
-class Unknown(TypedDict):
-    """Something in a data set that a model did not meet in training. It quotes no value."""
-
-    kind: Literal["trait", "condition", "question"]
-    name: str
-    # absent: the data lacks it. new: some values are new. beyond: some numbers lie outside those that were
-    # seen. unused: the model has learnt nothing of it, so it changes no prediction.
-    cause: Literal["absent", "new", "beyond", "unused"]
-    share: float  # of the rows
-    message: str
 
 
 class RespondentFamily(ABC):

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 
-from grail.core.answers import Answers
+from grail.core.answers import Answers, Unknown
 from grail.core.errors import GrailError, InputError
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.pretrained import digest, pretrained_revision
@@ -25,7 +25,7 @@ from grail.core.untrusted import check_weights
 from grail.lm.answers import ROLE, shares
 from grail.lm.interface import LanguageModel, TokenModel, prompted_as
 from grail.lm.settings import TuningSettings
-from grail.respondents.family import RESPONDENTS, RespondentFamily, Unknown
+from grail.respondents.family import RESPONDENTS, RespondentFamily
 from grail.respondents.transcripts import (
     BACKSTORY,
     TRANSCRIPT_FORMAT,

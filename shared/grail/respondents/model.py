@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from grail.core.answers import UNKNOWN, Answers, Question, Respondent
+from grail.core.answers import UNKNOWN, Answers, Question, Respondent, Unknown
 from grail.core.errors import InputError
 from grail.core.limits import MOST_NUMBERS, SMALLEST_GROUP
 from grail.core.store import Store
 from grail.core.text import fold
-from grail.respondents.family import RESPONDENTS, RespondentFamily, Unknown
+from grail.respondents.family import RESPONDENTS, RespondentFamily
 
 MANIFEST = "respondent.json"
 FORMAT_VERSION = 1
@@ -177,16 +177,16 @@ def fit_respondent(
     kind = chosen if isinstance(chosen, type) else type(chosen)
     name = RESPONDENTS.name_of(kind) or kind.__name__
     parsed = chosen.settings_type.parse(settings or {}, f"The settings of the respondent '{name}'")
-    storable = [_storable(answers, place) for place in range(len(answers.questions))]
-    questions = tuple(question for question, _ in filter(None, storable))
+    scales = [storable(answers, place) for place in range(len(answers.questions))]
+    questions = tuple(question for question, _ in filter(None, scales))
     if not questions:
         raise InputError(f"No question has answers from {SMALLEST_GROUP} people, so there is nothing to fit.")
-    kept = answers.subset(np.array([bool(one) for one in storable])[answers.question]).on_scales(questions)
+    kept = answers.subset(np.array([bool(one) for one in scales])[answers.question]).on_scales(questions)
     fitted = chosen.fit(replace(kept, questions=questions), parsed, seed, work)
-    return RespondentModel(name, fitted, questions, tuple(rare for _, rare in filter(None, storable)))
+    return RespondentModel(name, fitted, questions, tuple(rare for _, rare in filter(None, scales)))
 
 
-def _storable(answers: Answers, place: int) -> tuple[Question, float] | None:
+def storable(answers: Answers, place: int) -> tuple[Question, float] | None:
     """A question as a model may hold it, and the chance of an answer that is left off its scale.
 
     A scale that was taken from the answers keeps only what SMALLEST_GROUP people gave. Of whole numbers, it
@@ -213,9 +213,9 @@ def _storable(answers: Answers, place: int) -> tuple[Question, float] | None:
             kept |= {spelt.get(number, f"{number:.0f}"): number for number in np.arange(low, high + 1)}
     if not kept:
         return None
-    storable = _scale(question, kept)
-    left_off = (storable.read(answers.rows["answer"].iloc[rows])[0] == UNKNOWN).sum()
-    return storable, float(f"{(left_off + 0.5) / (len(rows) + 1):.1g}")
+    scale = _scale(question, kept)
+    left_off = (scale.read(answers.rows["answer"].iloc[rows])[0] == UNKNOWN).sum()
+    return scale, float(f"{(left_off + 0.5) / (len(rows) + 1):.1g}")
 
 
 def _scale(question: Question, numbers: Mapping[str, float]) -> Question:

@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from grail.core.answers import Answers
+from grail.core.answers import Answers, Unknown
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.store import Store
 from grail.features.columns import as_text
 from grail.respondents.circumstances import Centred
-from grail.respondents.family import RESPONDENTS, RespondentFamily, Unknown
+from grail.respondents.family import RESPONDENTS, RespondentFamily
 from grail.respondents.inputs import smoothed_shares
 
 PRIORS = (1, 3, 10, 30, 100, 300, 1000, 10_000)  # answers' worth of the question's own shares

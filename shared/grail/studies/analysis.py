@@ -1,8 +1,8 @@
 """What a game found: cells, gaps and effects, and which of their many tests are clear."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypedDict
 
@@ -10,9 +10,19 @@ import numpy as np
 import pandas as pd
 
 from grail.studies import contrasts
-from grail.studies.contrasts import Estimate, Weights, average, contrast, difference, regression
+from grail.studies.contrasts import (
+    DRAWN,
+    NOT_ESTIMATED,
+    Estimate,
+    Weights,
+    average,
+    contrast,
+    difference,
+    regression,
+)
+from grail.studies.play import ANSWER, STEP, Unseen, under
 from grail.studies.power import Spread, spread
-from grail.studies.questions import Question
+from grail.studies.questions import Decision, Question
 from grail.studies.study import WEIGHT, Design, Study, Variant
 
 ALPHA = 0.05
@@ -84,7 +94,8 @@ class Analysis(TypedDict):
     tests: int
 
 
-def analyse(decisions: pd.DataFrame, design: Design) -> Analysis:
+def analyse(decisions: pd.DataFrame, design: Design, unseen: Sequence[Unseen] = ()) -> Analysis:
+    """No effect or gap is estimated that rests on a level which is `unseen` by the model."""
     study = design.study
     if study.gap:
         decisions = decisions.assign(same_group=decisions[study.gap.trait] == decisions[study.gap.factor])
@@ -93,8 +104,8 @@ def analyse(decisions: pd.DataFrame, design: Design) -> Analysis:
         decisions = decisions.assign(**{WEIGHT: decisions[WEIGHT] / scales})
     pools = list(decisions["pool"].unique())
     closed = [question for question in study.questions if question.outcomes]
-    rows = {question.name: decisions[decisions["question"] == question.name] for question in closed}
-    main = {name: _under(table, design.main, pools[0]) for name, table in rows.items()}
+    rows = {question.name: _rows_of(question, decisions) for question in closed}
+    main = {name: under(table, design.main, pools[0]) for name, table in rows.items()}
     target = _Target(study, closed)
     name = target.question.name
     compare = partial(_compare, rows[name], pool=pools[0], target=target)
@@ -102,7 +113,7 @@ def analyse(decisions: pd.DataFrame, design: Design) -> Analysis:
         "target": {"question": name, "outcome": target.outcome, "is_gap": bool(study.gap)},
         "people": int(main[name]["source_id"].nunique()),
         "weighted": WEIGHT in decisions,
-        "questions": {question.name: _question(main[question.name], study, question) for question in closed},
+        "questions": {one.name: _question(main[one.name], study, one, unseen) for one in closed},
         "methods": compare(design.by_method() if len(design.methods) > 1 else {}),
         "ablation": compare(design.ablated()),
         "sensitivity": compare(design.reworded()),
@@ -187,18 +198,35 @@ class _Target:
         return [{"option": option, **contrast(rows, weights, outcome)} for option, outcome in outcomes]
 
 
-def _question(rows: pd.DataFrame, study: Study, question: Question) -> Summary:
+def _rows_of(question: Question, decisions: pd.DataFrame) -> pd.DataFrame:
+    """The question's decisions. If they were drawn in order, with each outcome as it was drawn."""
+    rows = decisions[decisions["question"] == question.name]
+    if STEP not in rows:
+        return rows
+    certain = pd.DataFrame(
+        [question.read(Decision(one)) for one in np.eye(len(question.values))], question.values
+    )
+    return rows.assign(
+        **{DRAWN + outcome: rows[ANSWER].map(certain[outcome]) for outcome in question.outcomes.values()}
+    )
+
+
+def _question(rows: pd.DataFrame, study: Study, question: Question, unseen: Sequence[Unseen]) -> Summary:
     factors, is_numeric = _factors(study), None in question.outcomes
     is_published = bool(study.human and study.gap and study.gap.question == question.name)
+    blind = {(one["name"], one["level"]) for one in unseen if one["question"] == question.name}
+    gaps = _gaps(rows, study, question, study if is_published else None)
+    if has_no_gap := bool(study.gap and {study.gap.trait, study.gap.factor} & {name for name, _ in blind}):
+        gaps = [{**gap, **NOT_ESTIMATED} for gap in gaps]
     spreads = filter(None, (spread(rows, study, outcome) for outcome in question.outcomes.values()))
     return {
         "values": question.values,
         "is_numeric": is_numeric,
         "measure": "mean answer" if is_numeric else f"share answering '{next(iter(question.outcomes))}'",
         "cells": _cells(rows, study, question, is_published),
-        "gaps": _gaps(rows, study, question, study if is_published else None),
-        "effects": [] if study.gap and len(factors) == 1 else _effects(rows, factors, question),
-        "regression": regression(rows, _partisan(rows, study)) if is_published else [],
+        "gaps": gaps,
+        "effects": [] if study.gap and len(factors) == 1 else _effects(rows, factors, question, unseen=blind),
+        "regression": regression(rows, _partisan(rows, study)) if is_published and not has_no_gap else [],
         "valid_mass": float(rows["valid_mass"].mean()),
         "spread": max(spreads, key=lambda one: one["sd"], default=None),
     }
@@ -237,11 +265,12 @@ def _effects(
     factors: Mapping[str, Sequence[Any]],
     question: Question,
     within: Weights | None = None,
+    unseen: Collection[tuple[str, str | None]] = (),
 ) -> list[Estimate]:
     return [
         {"option": option, **effect}
         for option, outcome in question.outcomes.items()
-        for effect in contrasts.factorial_effects(rows, factors, within, outcome)
+        for effect in contrasts.factorial_effects(rows, factors, within, outcome, unseen)
     ]
 
 
@@ -264,7 +293,7 @@ def _compare(
     rows: pd.DataFrame, variants: Mapping[str, Variant], pool: str, target: _Target
 ) -> list[Compared]:
     """Each variant, and how far it moves the target from the first one's."""
-    tables = {name: _under(rows, variant, pool).assign(_variant=name) for name, variant in variants.items()}
+    tables = {name: under(rows, variant, pool).assign(_variant=name) for name, variant in variants.items()}
     compared: list[Compared] = []
     for name, table in tables.items():
         first, changes = next(iter(tables)), []
@@ -283,7 +312,7 @@ def _factorial(rows: pd.DataFrame, design: Design, pools: list[str], target: _Ta
     cells: list[Crossed] = []
     for pool, variant in itertools.product(pools, design.crossed()):
         key = (pool, variant.study_framing, variant.study_year)
-        table = _under(rows, variant, pool).assign(_study=real.get(key))
+        table = under(rows, variant, pool).assign(_study=real.get(key))
         measured = target.measure(table, design.studies[variant.study_framing] if key in real else None)
         cells.append({"pool": pool, "framing": variant.study_framing, "year": variant.study_year, **measured})
         tables.append(table)
@@ -344,9 +373,3 @@ def _human_rows(study: Study) -> pd.DataFrame:
 
 def _factors(study: Study) -> dict[str, list[str]]:
     return {name: list(factor.levels) for name, factor in study.factors.items()}
-
-
-def _under(rows: pd.DataFrame, variant: Variant, pool: str) -> pd.DataFrame:
-    for column, value in (asdict(variant) | {"pool": pool}).items():
-        rows = rows[rows[column].isna() if value is None else rows[column].isin([value])]
-    return rows

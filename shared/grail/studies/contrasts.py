@@ -4,11 +4,14 @@ Errors are those of a study of as many people, each of whom gives one answer fro
 cluster-robust variance of the expected answers (CR2, with the degrees of freedom of Bell and McCaffrey, 2002)
 plus the variance of drawing the answers. Where a model is sampled, the noise in a decision's mean is as much
 as its variance falls short by, so the sum needs no correction.
+
+Where a person's answers were drawn in order, each distribution depends on the draws before it, so those two
+parts do not add. The error then comes from the drawn answers, and the value from the distributions.
 """
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, TypedDict
 
@@ -18,6 +21,7 @@ from scipy import sparse, stats
 
 from grail.studies.study import WEIGHT
 
+DRAWN = "_drawn "  # before an outcome, names the column that holds it as it was drawn
 Weights = Mapping[str, Mapping[Any, float]]  # for each column, a weight for each of its levels
 
 
@@ -39,6 +43,10 @@ class Estimate(TypedDict, total=False):
     left_out: list[str]
     term: str  # of a regression
     p_one_sided: float | None
+    unseen: bool  # the model cannot see a level that it rests on
+
+
+NOT_ESTIMATED = Estimate(value=None, se=None, low=None, high=None, p=None, unseen=True)
 
 
 class CellMeans:
@@ -53,6 +61,7 @@ class CellMeans:
                 "persona": pd.factorize(rows.get("person_id", rows["source_id"]))[0],
                 "weight": survey_weights(rows),
                 "answer": rows[outcome].to_numpy(float),
+                "drawn": drawn_answers(rows, outcome),
                 "variance": own_variances(rows, outcome),
             }
         )[cell >= 0]
@@ -61,7 +70,10 @@ class CellMeans:
         self.weights = np.bincount(cell, weight, count)
         share = weight / self.weights[cell]
         self.means = np.bincount(cell, share * answer, count)
-        table = table.assign(share=share, pull=share * (answer - self.means[cell]))
+        drawn = table["drawn"].to_numpy()
+        table = table.assign(
+            share=share, pull=share * (drawn - np.bincount(cell, share * drawn, count)[cell])
+        )
         self._clusters = _Clusters(table, count)
         self._draws = _Draws(table, count)
         self.people = self._clusters.people
@@ -164,8 +176,15 @@ def survey_weights(rows: pd.DataFrame) -> np.ndarray:
     return rows[WEIGHT].to_numpy(float) if WEIGHT in rows else np.ones(len(rows))
 
 
+def drawn_answers(rows: pd.DataFrame, outcome: str) -> np.ndarray:
+    """What varies between people: the answers if they were drawn in order, or else their expectations."""
+    return rows.get(DRAWN + outcome, rows[outcome]).to_numpy(float)
+
+
 def own_variances(rows: pd.DataFrame, outcome: str) -> np.ndarray:
     """The variance of one answer drawn from each decision. Rows without a `variance` are answers already."""
+    if DRAWN + outcome in rows:
+        return np.zeros(len(rows))
     if outcome != "mean":
         return (rows[outcome] * (1 - rows[outcome])).to_numpy(float)
     return rows["variance"].to_numpy(float) if "variance" in rows else np.zeros(len(rows))
@@ -214,12 +233,14 @@ def factorial_effects(
     factors: Mapping[str, Sequence[Any]],
     within: Weights | None = None,
     outcome: str = "mean",
+    unseen: Collection[tuple[str, Any]] = (),
 ) -> list[Estimate]:
     """Main effects and interactions of the factors on the contrast `within`, or else on the mean.
 
     Each level is set against its factor's first, averaged over the combinations of the other factors. Those
     that lack the people for it are `left_out`. An interaction is a difference of such differences. Holm's
-    adjustment is among these effects, until a caller makes them part of a larger family.
+    adjustment is among these effects, until a caller makes them part of a larger family. An effect that
+    compares a factor and level in `unseen` is not estimated.
     """
     within = within or {}
     cells = cell_means(rows, {**factors, **within}, outcome)
@@ -243,6 +264,8 @@ def factorial_effects(
                 "left_out": [" / ".join(map(str, one)) for one in itertools.compress(others, ~kept.ravel())],
             }
         )
+        if any((name, one) in unseen for name, level in steps.items() for one in (level, factors[name][0])):
+            effects[-1].update(NOT_ESTIMATED)
     adjust([[effect] for effect in effects])
     return effects
 

@@ -10,15 +10,19 @@ import pandas as pd
 from typing_extensions import TypedDict  # which pydantic can store
 
 from grail.core.protocols import Critic, exchange
-from grail.core.randomness import derive_seed, generator
+from grail.core.randomness import derive_seed, generator, uniform
 from grail.lm.answers import continuation, draw_replies, shares
 from grail.lm.interface import LanguageModel
-from grail.studies.questions import Decision, Prompt, Question
+from grail.studies.questions import Decision, Fill, Prompt, Question
 from grail.studies.study import WEIGHT, Design, Study, Variant, fill, wording
 
-PEOPLE_PER_UNIT = 4
+PEOPLE_PER_UNIT = 4  # on a language model
+ANSWERS_PER_UNIT = 20_000  # on a fitted model that reads no text
+FITTED = "fitted"  # in place of a language model's backend
+ANSWER, STEP = "_answer", "_step"  # the drawn answer, and its place in a person's order where there is one
 REPLY_TOKENS, ATTEMPTS = 64, 8  # for an open question
 DEMOGRAPHICS = ("age", "gender", "race", "education", "income", "party")
+VARIANT = [one.name for one in fields(Variant)]
 TRAIT_QUESTIONS = {
     "age": "How old are you?",
     "race": "What is your race or ethnicity?",
@@ -37,6 +41,10 @@ class Participant:
     persona_id: str | None = None
     backstory: str = ""
     weight: float | None = None  # their survey weight, in a pool that has them
+    recalled: dict[str, str] = field(
+        default_factory=dict
+    )  # for the method answers: real ones, by question asked
+    used: bool | None = False  # whether the real person's answers reached the model. None: not known.
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,54 @@ class Balance(TypedDict):
     bank: float
 
 
+class HeldOut(TypedDict):
+    """How a fitted model did in `grail run`, beside a baseline."""
+
+    by: str  # what was held out
+    people: int
+    log_loss: float
+    baseline: str
+    baseline_log_loss: float
+
+
+class Fitted(TypedDict):
+    family: str
+    reads_text: bool
+    data: str  # the name of what it was fitted to
+    synthetic: bool
+    audit_overridden: bool
+    scores: HeldOut | None
+
+
+class RealAnswers(TypedDict):
+    """The data set that a model was fitted to, or that its prompts drew on."""
+
+    questions: list[str]
+    fingerprint: str
+
+
+class Unseen(TypedDict):
+    """A condition or trait that a fitted model cannot use: in a study, at one level of one question."""
+
+    kind: str
+    name: str
+    question: str | None
+    level: str | None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What simulated answers owe to real ones. A plain persona's owe nothing."""
+
+    respondent: Fitted | None = None
+    real_answers: RealAnswers | None = None
+    unknown: list[Unseen] = field(default_factory=list)
+
+    @property
+    def reads_text(self) -> bool:
+        return self.respondent is None or self.respondent["reads_text"]
+
+
 @dataclass(frozen=True)
 class Game:
     """A design and its participants. It needs no model, and no file once it is made."""
@@ -83,6 +139,8 @@ class Game:
     balance: list[Balance] = field(default_factory=list)
     recruiting_cautions: list[str] = field(default_factory=list)
     seed: int = 0
+    origin: Origin = Origin()
+    is_anonymous: bool = False  # its people stand for nobody
 
     @property
     def needs_critic(self) -> bool:
@@ -104,26 +162,41 @@ class GameJob:
             for pool, people in game.pools.items()
             for assigned in zip(people, assign_conditions(self._study, people, game.seed), strict=True)
         ]
+        self._in_order, self._per_unit = game.origin.respondent is not None, PEOPLE_PER_UNIT
+        if not game.origin.reads_text:
+            each = self._study.condition_count("within") * len(self._study.questions)
+            self._per_unit = max(ANSWERS_PER_UNIT // each, 1)
 
     def plan(self) -> list[str]:
-        return [f"{start:07d}" for start in range(0, len(self._people), PEOPLE_PER_UNIT)]
+        return [f"{start:07d}" for start in range(0, len(self._people), self._per_unit)]
 
     def run(self, unit: str, scratch: object = None) -> pd.DataFrame:
         pools, presentations = zip(*self._presentations(int(unit)), strict=True)
         results = self._simulator.play(self._game.design.studies, presentations, self._game.seed)
-        return pd.DataFrame(
-            {**self._labels(pool, one), "question": question.name, **question.read(decisions[question.name])}
-            for pool, one, decisions in zip(pools, presentations, results, strict=True)
-            for question in self._study.questions
-        )
+        rows = []
+        for pool, presentation, decisions in zip(pools, presentations, results, strict=True):
+            labels = self._labels(pool, presentation)
+            for question in self._study.questions:
+                decision, key = decisions[question.name], presentation.seed(self._game.seed, question.name)
+                answer = question.draw(decision, uniform(self._game.seed, "answer", key).item())
+                rows.append({**labels, "question": question.name, **question.read(decision), ANSWER: answer})
+        table = pd.DataFrame(rows).astype({ANSWER: "str"})
+        if self._in_order:
+            table[STEP] = table.groupby(["person_id", *VARIANT], dropna=False).cumcount() + 1
+        return table
 
     def finish(self, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
         return pd.concat(parts, ignore_index=True).astype({"study_year": "Int64"})
 
     def _presentations(self, start: int) -> Iterator[tuple[str, Presentation]]:
-        for pool, person, between in self._people[start : start + PEOPLE_PER_UNIT]:
+        for pool, person, between in self._people[start : start + self._per_unit]:
             variants = self._game.design.variants(list(self._game.pools).index(pool))
-            for variant, within in itertools.product(variants, self._study.conditions("within")):
+            conditions = self._study.conditions("within")
+            if self._in_order:  # at random, or a condition would be confounded with its place in the order
+                conditions.sort(
+                    key=lambda one: derive_seed(self._game.seed, "order", person.person_id, *one.values())
+                )
+            for variant, within in itertools.product(variants, conditions):
                 yield pool, Presentation(person, between | within, variant)
 
     def _labels(self, pool: str, presentation: Presentation) -> dict[str, object]:
@@ -154,15 +227,20 @@ def assign_conditions(study: Study, people: Sequence[Participant], seed: int) ->
     return [conditions[order[turns[person.person_id] % len(conditions)]] for person in people]
 
 
+def under(rows: pd.DataFrame, variant: Variant, pool: str) -> pd.DataFrame:
+    for column, value in (asdict(variant) | {"pool": pool}).items():
+        rows = rows[rows[column].isna() if value is None else rows[column].isin([value])]
+    return rows
+
+
 def decisions_for_users(table: pd.DataFrame) -> pd.DataFrame:
     """The table as decisions.csv has it, without the columns that say nothing in this run."""
-    settings = ["pool", *(one.name for one in fields(Variant))]
-    idle = [column for column in settings if table[column].nunique(dropna=False) == 1]
+    idle = [column for column in ("pool", *VARIANT) if table[column].nunique(dropna=False) == 1]
     if table["source_id"].equals(table["person_id"]):
         idle.append("source_id")
     if table["persona_id"].isna().all():
         idle.append("persona_id")
-    table = table.drop(columns=[*idle, "rejections"], errors="ignore")
+    table = table.drop(columns=[*idle, "rejections", ANSWER, STEP], errors="ignore")
     last = [column for column in ("mean", "variance", "valid_mass", "reply") if column in table]
     return table[list(dict.fromkeys(["person_id", "question", *table.columns.drop(last), *last]))]
 
@@ -193,7 +271,10 @@ class _Interview:
 
     def ask(self, question: Question, seed: int) -> "_Asked":
         prompt = worded(self.study, question, self.presentation, instructed=self.instructed)
-        return _Asked(self, question, self.transcript, prompt, self.presentation.seed(seed, question.name))
+        is_recalled = self.presentation.variant.method == "answers"
+        recalled = self.presentation.participant.recalled.get(question.name) if is_recalled else None
+        transcript = "\n\n".join(filter(None, [self.transcript, recalled]))
+        return _Asked(self, question, transcript, prompt, self.presentation.seed(seed, question.name))
 
 
 class _Asked(NamedTuple):
@@ -236,10 +317,10 @@ class ModelSimulator:
     def _speak(self, asked: Sequence[_Asked], critic: Critic | None) -> None:
         turns, seeds = [(one.transcript, one.prompt.text) for one in asked], [one.seed for one in asked]
         replies = draw_replies(self.model, critic, turns, seeds, max_tokens=REPLY_TOKENS, attempts=ATTEMPTS)
-        for (interview, question, transcript, prompt, _), reply in zip(asked, replies, strict=True):
+        for (interview, question, _, prompt, _), reply in zip(asked, replies, strict=True):
             interview.decisions[question.name] = Decision(reply=reply.text, rejections=dict(reply.rejections))
             if reply.text:
-                interview.transcript = exchange(transcript, prompt.text, reply.text)
+                interview.transcript = exchange(interview.transcript, prompt.text, reply.text)
                 interview.remind()
                 interview.instructed |= question.instructions is None
 
@@ -258,15 +339,18 @@ def worded(
     study: Study, question: Question, presentation: Presentation, *, instructed: bool = False
 ) -> Prompt:
     """The question with this person's traits and condition, after its instructions unless `instructed`."""
-    variant, traits = presentation.variant, presentation.participant.traits
-    levels = {
-        name: fill(study.factors[name].levels[one], traits) for name, one in presentation.condition.items()
-    }
-    filled = partial(fill, values=traits | levels)
+    variant, filled = presentation.variant, filler(study, presentation)
     general = "" if instructed else wording(study.instructions, study.paraphrases, variant.paraphrase)
     text = wording(question.text, question.paraphrases, variant.paraphrase)
     prompt = question.prompt(text, filled, variant.scale == "reversed")
     return replace(prompt, text=f"{filled(question.instructions or general)}\n{prompt.text}".lstrip("\n"))
+
+
+def filler(study: Study, presentation: Presentation) -> Fill:
+    traits, levels = presentation.participant.traits, presentation.condition.items()
+    return partial(
+        fill, values=traits | {name: fill(study.factors[name].levels[one], traits) for name, one in levels}
+    )
 
 
 def introduction(method: str, participant: Participant) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 from statsmodels.stats.power import TTestIndPower, TTestPower
 
 from grail.core.errors import InputError
-from grail.studies.contrasts import own_variances, survey_weights
+from grail.studies.contrasts import drawn_answers, own_variances, survey_weights
 from grail.studies.study import Study
 
 # A persona answers two conditions almost alike, as people do not. This is the usual guess for people.
@@ -59,7 +59,7 @@ def spread(rows: pd.DataFrame, study: Study, outcome: str) -> Spread | None:
     cells, weights = rows.groupby(condition), survey_weights(rows)
     if len(rows) == cells.ngroups:  # no cell has two people to compare
         return None
-    cell, answers = cells.ngroup().to_numpy(), rows[outcome].to_numpy(float)
+    cell, answers = cells.ngroup().to_numpy(), drawn_answers(rows, outcome)
     residuals = answers - (np.bincount(cell, weights * answers) / np.bincount(cell, weights))[cell]
     unbiased = len(rows) / (len(rows) - cells.ngroups)
     own = np.average(own_variances(rows, outcome), weights=weights)

@@ -27,7 +27,7 @@ from grail.report.page import (
 )
 from grail.studies.analysis import Analysis, Cell, analyse, comparisons, is_clear
 from grail.studies.contrasts import Estimate
-from grail.studies.play import Balance, Game
+from grail.studies.play import FITTED, Balance, Fitted, Game, Origin, RealAnswers, Unseen
 from grail.studies.questions import Question
 from grail.studies.study import Study, fill
 
@@ -62,22 +62,31 @@ class AnswerCounts(TypedDict):
     without_reply: int
 
 
-class GameRecord(Analysis):
-    """A game's results.json."""
+class Reported(TypedDict):
+    """What the results.json of a study and of a replay both hold."""
 
     kind: str
     title: str
-    studies: dict[str, Any]  # each one's file, as JSON
     model: ModelRecord
-    critic: str | None
-    main: dict[str, str | int | None]
-    pools: dict[str, int]
-    balance: list[Balance]
+    respondent: Fitted | None
+    real_answers: RealAnswers | None
+    unknown: list[Unseen]
+    checked: str  # whether anyone has compared the answers with people's
     answers: AnswerCounts
     warnings: list[str]
     spent: float
     seed: int
     versions: dict[str, str]
+
+
+class GameRecord(Reported, Analysis):
+    """A study's results.json."""
+
+    studies: dict[str, Any]  # each one's file, as JSON
+    critic: str | None
+    main: dict[str, str | int | None]
+    pools: dict[str, int]
+    balance: list[Balance]
 
 
 def game_results(
@@ -88,33 +97,73 @@ def game_results(
     cautions: Sequence[str],
     spent: float,
 ) -> GameRecord:
-    if not table["valid_mass"].gt(0).any():
-        raise NoValidAnswer(
-            f"No reply from '{model.name}' was a valid answer. Check the server, or use another model."
-        )
-    design, answers = game.design, _count_answers(table, model.samples)
+    design = game.design
     return {
-        "kind": "game",
-        "title": design.study.title,
+        **reported("game", design.study.title, table, model, game.origin, cautions, spent, game.seed),
         "studies": {name: one.model_dump(exclude_defaults=True) for name, one in design.studies.items()},
-        "model": {"name": model.name, "parameters": model.parameters, "backend": model.backend},
         "critic": critic,
         "main": asdict(design.main),
         "pools": {name: len(members) for name, members in game.pools.items()},
         "balance": game.balance,
+        **without_small_counts(analyse(table, design, game.origin.unknown), table, design.study),
+    }
+
+
+def reported(
+    kind: str,
+    title: str,
+    table: pd.DataFrame,
+    model: ModelFacts,
+    origin: Origin,
+    cautions: Sequence[str],
+    spent: float,
+    seed: int,
+) -> Reported:
+    if not table["valid_mass"].gt(0).any():
+        raise NoValidAnswer(
+            f"No reply from '{model.name}' was a valid answer. Check the server, or use another model."
+        )
+    answers = _count_answers(table, model.samples)
+    return {
+        "kind": kind,
+        "title": title,
+        "model": {"name": model.name, "parameters": model.parameters, "backend": model.backend},
+        "respondent": origin.respondent,
+        "real_answers": origin.real_answers,
+        "unknown": origin.unknown,
+        "checked": _checked(origin.respondent),
         "answers": answers,
         "warnings": [*cautions, *_answer_cautions(answers)],
-        **without_small_counts(analyse(table, design), table, design.study),
         "spent": spent,
-        "seed": game.seed,
+        "seed": seed,
         "versions": versions("statsmodels"),
     }
 
 
-def game_cautions(game: Game, model: ModelFacts) -> list[str]:
-    """What a reader should know of the pools, the design and the model. It is known before any play."""
-    design, pools, cautions = game.design, game.pools, list(game.recruiting_cautions)
-    if "deepbind" in design.methods and model.is_tuned:
+def _checked(fitted: Fitted | None) -> str:
+    unchecked = (
+        "Nobody has checked this simulation against people's answers. Until 'grail validate' has, it is no "
+        "guide to what people will do."
+    )
+    if fitted is None:
+        return f"These are a language model's answers. {unchecked}"
+    kind = "made-up" if fitted["synthetic"] else "real"
+    source = f"The model was fitted to {kind} answers, in {fitted['data']}."
+    if (held := fitted["scores"]) is None:
+        return f"{source} It was never scored on held-out people, as 'grail run' would do. {unchecked}"
+    verdict = "lower, and so better" if held["log_loss"] < held["baseline_log_loss"] else "no lower"
+    return (
+        f"{source} On held-out answers there, by {held['people']:,} people, its log-loss was "
+        f"{held['log_loss']:.3f}, against {held['baseline_log_loss']:.3f} for the baseline "
+        f"'{held['baseline']}': {verdict}. That was for single answers, given real ones. {unchecked}"
+    )
+
+
+def model_cautions(model: ModelFacts, methods: Sequence[str], origin: Origin) -> list[str]:
+    if fitted := origin.respondent:
+        return ["The audit of the model's data failed, and was overridden."] * fitted["audit_overridden"]
+    cautions = []
+    if "deepbind" in methods and model.is_tuned:
         cautions.append(
             f"deepbind is meant for a base model, and '{model.name}' is a chat model. Tuning narrows the "
             "range of people that a model can speak for."
@@ -124,6 +173,13 @@ def game_cautions(game: Game, model: ModelFacts) -> list[str]:
             "This model is smaller than the 24B parameters and up with which the method has matched human "
             "studies. Its figures show that the design runs, and little about people."
         )
+    return cautions
+
+
+def game_cautions(game: Game, model: ModelFacts) -> list[str]:
+    """What a reader should know of the pools, the design and the model. It is known before any play."""
+    design, pools = game.design, game.pools
+    cautions = [*game.recruiting_cautions, *model_cautions(model, design.methods, game.origin)]
     fewest = min(len({person.source_id for person in pool}) for pool in pools.values())
     if fewest < FEW_PEOPLE:
         cautions.append(f"With a pool of only {fewest}, a study can detect only large effects.")
@@ -241,7 +297,7 @@ def game_report(results: GameRecord) -> str:
 def model_label(model: ModelRecord) -> str:
     count = model["parameters"]
     if count is None:
-        return f"{model['name']}, size not known"
+        return model["name"] if model["backend"] == FITTED else f"{model['name']}, size not known"
     unit, letter = (1e9, "B") if count >= 1e9 else (1e6, "M")
     return f"{model['name']}, {count / unit:.3g}{letter} parameters"
 
@@ -252,6 +308,7 @@ def _p(estimate: Estimate) -> float:
 
 def _marks(estimates: Sequence[Estimate]) -> list[Mark]:
     """Gaps or effects, in their order. Of too many, those with the smallest p."""
+    estimates = [one for one in estimates if not one.get("unseen")]
     is_named = len({(one["option"], one.get("effect")) for one in estimates}) == len(estimates)
     order = sorted(range(len(estimates)), key=lambda index: _p(estimates[index]))
     marks = []

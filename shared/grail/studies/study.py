@@ -19,7 +19,7 @@ from grail.core.settings import NamedOnce, Settings, as_text
 from grail.core.text import as_spelt_in, column_name, fold
 from grail.studies.questions import UPPER, AnyQuestion, Name, Paraphrases, Question, Text
 
-METHODS = ("qa", "bio", "portray", "deepbind")
+METHODS = ("qa", "bio", "portray", "deepbind", "answers")
 ABLATIONS = ("Neither", "Consistency", "Year", "Both")
 PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
 WEIGHT = "survey_weight"  # in the decisions of a weighted pool
@@ -244,8 +244,6 @@ class Design:
     sensitivity: bool = False
 
     def __post_init__(self) -> None:
-        if unknown := [method for method in self.methods if method not in METHODS]:
-            raise InputError(f"'{unknown[0]}' is not a method. Use one of: {', '.join(METHODS)}.")
         if self.ablation and self.study.year is None:
             raise InputError(
                 "--ablation switches the year on and off, and the study has none. Add year = … to it."

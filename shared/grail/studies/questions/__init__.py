@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NewType
 import numpy as np
 import pydantic
 
-from grail.core import limits
+from grail.core import answers, limits
 from grail.core.randomness import sample
 from grail.core.registry import Registry
 from grail.core.settings import Settings, respelt
@@ -50,7 +50,8 @@ class Decision:
     """One person's response to one question, whoever answers and whatever the question's type."""
 
     masses: np.ndarray = field(default_factory=lambda: np.empty(0))  # of each value, before normalising
-    reply: str | None = None  # to an open question. None where every draw was rejected.
+    # To an open question, None where every draw was rejected. To a closed one, a fitted respondent's draw.
+    reply: str | None = None
     rejections: dict[str, int] = field(default_factory=dict)
 
 
@@ -76,6 +77,12 @@ class Question(Settings):
         """`text` is the question's own or a paraphrase. `backwards` asks for the scale to be reversed."""
         raise NotImplementedError
 
+    def closed(self, text: str, fill: Fill) -> answers.Question:
+        """The question as a data set or a fitted respondent has it, with an option for each of `values`."""
+        options = [fill(value) for value in self.values]
+        distinct = (option + " " * options[:place].count(option) for place, option in enumerate(options))
+        return answers.Question(self.name, tuple(distinct), text=fill(text))
+
     def templates(self) -> list[str]:
         """The type's own texts, which may use the study's factors and traits."""
         return []
@@ -91,7 +98,7 @@ class Question(Settings):
 
     def draw(self, decision: Decision, uniform: float) -> str | None:
         """One answer, given a draw between 0 and 1. None where no answer was valid."""
-        if not decision.masses.any():
+        if decision.reply is not None or not decision.masses.any():
             return decision.reply
         return self.values[sample(decision.masses[None], np.array([uniform]))[0]]
 

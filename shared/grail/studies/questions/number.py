@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import pydantic
 
+from grail.core import answers
 from grail.core.limits import MOST_NUMBERS
 from grail.studies.questions import QUESTION_TYPES, Cells, Decision, Fill, Prompt, Question, Text
 
@@ -51,6 +52,12 @@ class Number(Question):
         step = -1 if backwards and (self.reversed_text or self.low) else 1
         scale = fill(f"Give a whole number from {first} to {last}.")
         return Prompt(f"{fill(text)} {scale}", opening, [space + one for one in self.values[::step]], True)
+
+    def closed(self, text: str, fill: Fill) -> answers.Question:
+        ends = f" {self.min} means {self.low}, and {self.max} means {self.high}." if self.low else ""
+        return answers.Question(
+            self.name, tuple(self.values), tuple(map(float, self.values)), text=fill(text + ends)
+        )
 
     def templates(self) -> list[str]:
         return [self.low or "", self.high or "", self.answer_start]

@@ -1,0 +1,98 @@
+"""A game's drawn answers as a data set, which `audit`, `run` and `validate` read."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import pandas as pd
+
+from grail.core.answers import DESIGN, Answers
+from grail.core.store import Store
+from grail.logs.answers import NEVER_SEEN, AnswerSet, answer_files
+from grail.logs.description import Description
+from grail.logs.tables import csv_bytes, stem_of
+from grail.studies.play import ANSWER, STEP, Game, Participant, decisions_for_users, under
+from grail.studies.study import Study, fill
+
+DECISIONS, SOURCES = "decisions.csv", "sources.csv"
+DATA_SET = ("answers.csv", "questions.csv", "people.csv", "dataset.toml", SOURCES)
+TAKEN = ("answer", "payoff", *DESIGN, *NEVER_SEEN)  # columns that are no conditions in a data set
+
+
+def game_files(game: Game, table: pd.DataFrame) -> dict[str, bytes]:
+    """Every decision, and as a data set the closed answers of the first pool under the main variant."""
+    study, (pool, people) = game.design.study, next(iter(game.pools.items()))
+    blanks = {name: f"{{{name}}}" for name in study.traits} | {
+        name: f"{{{_condition(name)}}}" for name in study.factors
+    }
+    questions = [
+        one.closed(f"{one.instructions or study.instructions} {one.text}", lambda text: fill(text, blanks))
+        for one in study.questions
+        if one.values
+    ]
+    rows = under(table, game.design.main, pool)
+    rows = rows[rows["question"].isin([one.name for one in questions])]
+    long = rows[["person_id", "question"]].assign(answer=rows[ANSWER]).join(conditions_table(study, rows))
+    traits = traits_table(people)
+    if any(person.weight is not None for person in people):
+        traits["weight"] = [person.weight for person in people]
+    # The options keep their placeholders, as the drawn answers do.
+    values = {one.name: tuple(one.values) for one in study.questions}
+    questions = [replace(one, options=values[one.name]) for one in questions]
+    answers = Answers.of(
+        long.assign(step=rows[STEP]) if STEP in rows else long, questions, traits, study.title
+    )
+    sources = pd.DataFrame(
+        {
+            "person_id": one.person_id,
+            "source_id": None if game.is_anonymous else one.source_id,
+            "used": one.used,
+        }
+        for one in people
+    )
+    return data_set_files(answers, sources) | {DECISIONS: csv_bytes(decisions_for_users(table))}
+
+
+def data_set_files(
+    answers: Answers, sources: pd.DataFrame, description: Description | None = None
+) -> dict[str, bytes]:
+    """The data set, marked as synthetic so that no later report takes it for people's answers."""
+    described = (description or Description()).model_copy(update={"synthetic": True})
+    parts = (
+        f"{answers.name} (simulated)",
+        answers.questions,
+        answers.people,
+        answers.rows,
+        answers.conditions,
+    )
+    people = {"people.csv": csv_bytes(answers.people.reset_index())}  # even with no traits, as it is a pool
+    files = people | answer_files(AnswerSet(*parts, description=described))
+    return files | {SOURCES: csv_bytes(sources.astype({"used": "boolean"}).astype({"used": "Int64"}))}
+
+
+def foreign_tables(out: Store) -> list[str]:
+    """The files of a data set in `out` that no game wrote. They may be real answers, so none is replaced."""
+    held = [name for name in out.names() if "/" not in name and stem_of(name) in map(stem_of, DATA_SET)]
+    ours = DATA_SET if SOURCES in held and out.exists(DECISIONS) else ()
+    return [name for name in held if name not in ours]
+
+
+def conditions_table(study: Study, rows: pd.DataFrame) -> pd.DataFrame:
+    """The factors' columns of `rows`, as a data set's conditions."""
+    factors = [name for name in study.factors if name in rows]
+    numeric = [name for name in factors if _are_numbers(pd.Series(list(study.factors[name].levels)))]
+    return rows[factors].astype("str").astype(dict.fromkeys(numeric, float)).rename(columns=_condition)
+
+
+def traits_table(people: Iterable[Participant]) -> pd.DataFrame:
+    traits = {person.person_id: person.traits for person in people}
+    table = pd.DataFrame(list(traits.values()), pd.Index(list(traits), name="person_id")).astype("str")
+    return table.astype({name: float for name, cells in table.items() if _are_numbers(cells.dropna())})
+
+
+def _condition(factor: str) -> str:
+    return f"{factor}_level" if factor in TAKEN else factor
+
+
+def _are_numbers(cells: pd.Series) -> bool:
+    """A code such as 007 is text."""
+    return bool(cells.str.fullmatch(r"[-+]?(?:(?:0|[1-9]\d*)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?").all())

@@ -1,0 +1,165 @@
+"""Playing a study on a fitted `Respondent`, and finding what of the study it cannot see.
+
+`RespondentSimulator` is the one adapter from presentations to `Answers`. A persona on a language model does
+not go through it, since `Answers` has no place for open replies, variants or a critic.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from grail.core import answers as core
+from grail.core.answers import Answers, Unknown
+from grail.core.errors import InputError
+from grail.core.pretrained import digest
+from grail.core.randomness import derive_seed
+from grail.core.text import fold
+from grail.studies.export import conditions_table, traits_table
+from grail.studies.play import Decisions, Participant, Presentation, Unseen, filler
+from grail.studies.questions import Decision, Question
+from grail.studies.study import Study, Variant, wording
+
+Draw = Callable[[Answers, int], tuple[Answers, np.ndarray]]  # a design and a seed, to answers and chances
+MOST_NAMED = 8
+
+
+@dataclass(frozen=True)
+class RespondentSimulator:
+    """A person answers their presentations in the order given, each answer seeing the drawn ones before it.
+
+    A respondent that `reads_text` gets each question in the study's words. Any other gets it by name.
+    """
+
+    draw: Draw
+    reads_text: bool
+
+    def play(
+        self, studies: Mapping[str, Study], presentations: Sequence[Presentation], seed: int
+    ) -> list[Decisions]:
+        by_variant: dict[Variant, list[int]] = defaultdict(list)
+        for place, presentation in enumerate(presentations):
+            by_variant[presentation.variant].append(place)
+        results: list[Decisions] = [{} for _ in presentations]
+        for variant, places in by_variant.items():
+            study = studies[variant.study_framing]
+            design, rows = self._design(study, [presentations[place] for place in places])
+            drawn, chances = self.draw(design, derive_seed(seed, repr(variant)))
+            for (place, question), row in zip(itertools.product(places, study.questions), rows, strict=True):
+                values, option = question.values, drawn.option[row]
+                answer = None if option == core.UNKNOWN else values[option]
+                results[place][question.name] = Decision(chances[row, : len(values)], answer)
+        return results
+
+    def _design(self, study: Study, presentations: Sequence[Presentation]) -> tuple[Answers, np.ndarray]:
+        """Blank answers, and the row of each presentation's each question."""
+        refuse_open_questions(study)
+        pairs = list(itertools.product(presentations, study.questions))
+        by_name = {question.name: question.closed(question.text, str) for question in study.questions}
+        asked = [_worded(study, *pair) if self.reads_text else by_name[pair[1].name] for pair in pairs]
+        table = pd.DataFrame({"person_id": [one.participant.person_id for one, _ in pairs]})
+        table = table.assign(question=[one.name for one in asked], answer=None)
+        table["step"] = table.groupby("person_id").cumcount() + 1
+        people = traits_table({one.participant.person_id: one.participant for one in presentations}.values())
+        if not self.reads_text:
+            table = table.join(conditions_table(study, pd.DataFrame([one.condition for one, _ in pairs])))
+        elif presentations[0].variant.method == "deepbind":
+            people["backstory"] = pd.Series(
+                {one.participant.person_id: one.participant.backstory for one in presentations}
+            )
+        design = Answers.of(table, list(dict.fromkeys(asked)), people)
+        keys = [pd.MultiIndex.from_frame(each[["person_id", "step"]]) for each in (design.keys(), table)]
+        return design, keys[0].get_indexer(keys[1])
+
+
+def _worded(study: Study, presentation: Presentation, question: Question) -> core.Question:
+    """The question as this person reads it. Its words decide its name, so that batching changes no draw."""
+    variant, filled = presentation.variant, filler(study, presentation)
+    year = "" if variant.study_year is None else f"The year is {variant.study_year}."
+    instructions = question.instructions or wording(study.instructions, study.paraphrases, variant.paraphrase)
+    closed = question.closed(wording(question.text, question.paraphrases, variant.paraphrase), filled)
+    text = " ".join(f"{year} {filled(instructions)} {closed.text}".split())
+    name = f"{question.name} {digest([text, closed.options])}"
+    return replace(closed, name=name, text=text.replace("{", "{{").replace("}", "}}"))
+
+
+def refuse_open_questions(study: Study) -> None:
+    if spoken := [question.name for question in study.questions if not question.values]:
+        raise InputError(
+            f"A fitted respondent answers closed questions only, and '{spoken[0]}' is open. Remove it, or "
+            "give --model a language model."
+        )
+
+
+def check_scales(study: Study, known: Sequence[core.Question]) -> None:
+    """Refuses a question whose scale is not the model's, since its answers would then mean something else."""
+    scales = {question.name: question for question in known}
+    for question in study.questions:
+        own = scales[question.name]
+        theirs, ours = set(map(fold, own.options)), set(map(fold, question.values))
+        if own.edges or not (theirs == ours if own.declared else theirs <= ours):
+            raise InputError(
+                f"The model knows '{question.name}' with the answers {', '.join(own.options)[:300]}, and the "
+                "study gives it others. Give it the same, or replay the data set with 'grail game DATA'."
+            )
+
+
+def find_unseen(
+    unknown: Callable[[Answers], Sequence[Unknown]], study: Study, people: Sequence[Participant]
+) -> tuple[list[Unknown], list[Unseen]]:
+    """What a model that goes by names does not know of a study: in all, and for each question and level."""
+    conditions = [one | other for one in study.conditions("between") for other in study.conditions("within")]
+    questions = [question.closed(question.text, str) for question in study.questions]
+    levels = pd.DataFrame([condition for condition in conditions for _ in questions])
+    table = conditions_table(study, levels).assign(question=[one.name for one in questions] * len(conditions))
+    table, traits = table.assign(person_id=people[0].person_id, answer=None), traits_table(people)
+    everyone = traits.index.to_frame(index=False).assign(question=questions[0].name, answer=None)
+
+    def found(rows: pd.DataFrame, kind: str) -> list[Unknown]:
+        return [one for one in unknown(Answers.of(rows, questions, traits)) if one["kind"] == kind]
+
+    unseen = []
+    for question, (name, factor) in itertools.product(questions, study.factors.items()):
+        column = conditions_table(study, levels[[name]]).columns[0]
+        for level in factor.levels:
+            rows = table[(table["question"] == question.name) & (levels[name] == level)]
+            if any(one["name"] == column for one in found(rows, "condition")):
+                unseen.append(Unseen(kind="condition", question=question.name, name=name, level=level))
+    for name, groups in study.traits.items():
+        for group in groups:
+            rows = everyone[[person.traits[name] == group for person in people]]
+            if len(rows) and any(one["name"] == name for one in found(rows, "trait")):
+                unseen += [
+                    Unseen(kind="trait", question=one.name, name=name, level=group) for one in questions
+                ]
+    return found(table, "condition") + found(everyone, "trait"), unseen
+
+
+def unknown_cautions(unknown: Sequence[Unknown], unseen: Sequence[Unseen] = ()) -> list[str]:
+    """A sentence for each thing that the model cannot see. Columns that are absent or unused share one."""
+    cautions, shared = [], defaultdict(list)
+    for name in dict.fromkeys(one["name"] for one in unseen):
+        levels = _named(dict.fromkeys(str(one["level"]) for one in unseen if one["name"] == name))
+        questions = _named(dict.fromkeys(str(one["question"]) for one in unseen if one["name"] == name))
+        cautions.append(
+            f"The model knows nothing of '{name}' at {levels}, for {questions}. No effect or gap that rests "
+            "on that is estimated, and like answers there do not show that it makes no difference."
+        )
+    for one in unknown:
+        if one["cause"] == "absent" or (one["cause"], one["kind"]) == ("unused", "trait"):
+            shared[one["kind"], one["cause"]].append(one["name"])
+        elif all(one["name"] != other["name"] for other in unseen):
+            cautions.append(one["message"])
+    for (kind, cause), names in shared.items():
+        fate = "was fitted with are missing, and count as unknown" if cause == "absent" else "does not use"
+        cautions.append(f"{kind.capitalize()}s that the model {fate}: {_named(names)}.")
+    return cautions
+
+
+def _named(names: Iterable[str]) -> str:
+    listed = [f"'{name[:60]}'" for name in names]
+    more = f" and {len(listed) - MOST_NAMED:,} more" if len(listed) > MOST_NAMED else ""
+    return ", ".join(listed[:MOST_NAMED]) + more
