@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, NotRequired, get_args
 
 import pandas as pd
 
 from grail.core import metrics
+from grail.core.answers import Answers
 from grail.core.errors import InputError
 from grail.core.lock import locks_out, locks_out_file
 from grail.core.protocols import Policy
@@ -18,16 +19,17 @@ from grail.evaluation.outcomes import score_outcomes
 from grail.evaluation.recall import predicted_slates
 from grail.evaluation.verdict import baseline_name
 from grail.jobs import job
+from grail.jobs.answers import evaluate_respondents
 from grail.jobs.fitting import result_header
 from grail.jobs.model import BASELINES, Manifest, Model, PolicyEntries, Unseen, tell_unseen
 from grail.jobs.respondents import predicted_answers
 from grail.logs.answers import load_answers
-from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
 from grail.logs.findings import Finding
-from grail.logs.reading import Data, load
+from grail.logs.reading import Data, holds, load
 from grail.logs.splits import UNTESTED, ByPeople, ByTime, Moment, SplitRecord
 from grail.logs.tables import check_free, write_csv
+from grail.logs.whole import audit_whole, has_log, load_whole
 from grail.outcomes.predictor import predicted_outcomes
 from grail.policies.baselines import UniformPolicy
 from grail.policies.registry import log_warnings, note_warnings, notes_of, pooled
@@ -37,11 +39,13 @@ from grail.report.results import Results, ScoresRecord
 ModelSource = str | Path | Model
 What = Literal["choices", "slates", "outcomes", "answers"]
 OTHER_PEOPLE = "Models that were fitted to other people were scored."
+OTHER_ANSWERS = "Models were scored on other people, or other questions, than they were fitted to."
+MAYBE_SEEN = "people that it may have been trained on"
 UNCHECKED = "The models may have been fitted to some of these people."
 
 
 class EvaluationRecord(ScoresRecord):
-    unseen: Unseen
+    unseen: NotRequired[Unseen]  # of a log. `answers` lists what is unknown in those.
     models: dict[str, Manifest]
 
 
@@ -57,26 +61,62 @@ def evaluate(
     override_audit: bool = False,
     overwrite: bool = False,
 ) -> Results:
-    """Compares fitted models. The verdict, baselines, outcome scores and `unseen` are the first's.
+    """Compares fitted models on a log or on answers. The verdict and the baselines are the first's.
+
+    So are the outcome scores and `unseen`.
 
     With `split="time"`, the log may hold people whom the models know. Only steps from `test_from` on are
     scored, by default all that are later than the models' training logs.
     """
     check_split(split, test_from)
     folder = job.reserve(out, job.REPORTED, overwrite=overwrite)
-    named = _named([models] if isinstance(models, ModelSource) else models)
-    dataset = load(data)
-    first = next(iter(named.values()))
+    sources = [models] if isinstance(models, ModelSource) else models
+    opened = [source if isinstance(source, Model) else Model(source) for source in sources]
+    if not opened:
+        raise InputError("Give at least one model to evaluate.")
+    first, held = opened[0], holds(data)
+    reads_answers = "answers" in held and (first.has("respondent") or held == {"answers"})
+    dataset = load_whole(data, first.respondent.questions) if reads_answers else load(data)
+    reads_log = not reads_answers or (has_log(dataset) and first.manifest["stages"] != ["respondent"])
+    named = _named(opened, [model.manifest.get("policy", "model") for model in opened], BASELINES)
     later = ByTime.after(_trained_until(named), dataset, test_from) if split == "time" else None
-    overlap = [] if later else list(_shared_people(named, dataset))
-    unchecked = [finding.message for finding in overlap if finding.check == "unchecked_people"]
-    findings = audit(replace(dataset, remarks=(*dataset.remarks, *overlap))).enforce(override_audit)
+    overlap = [] if later or not reads_log else list(_shared_people(named, dataset))
+    if dataset.answers is not None:
+        overlap += _shared_answers(opened, dataset.answers)
+        dataset = replace(
+            dataset, answers=replace(dataset.answers, remarks=(*dataset.answers.remarks, *overlap))
+        )
+    unchecked = list(dict.fromkeys(one.message for one in overlap if one.check == "unchecked_people"))
+    findings = audit_whole(replace(dataset, remarks=(*dataset.remarks, *overlap))).enforce(override_audit)
     by_people = SplitRecord(by="people", description=UNCHECKED if unchecked else OTHER_PEOPLE)
     results: EvaluationRecord = {
         **result_header("evaluate", dataset, findings, later.describe(dataset) if later else by_people, seed),
-        "unseen": tell_unseen(first, dataset),
-        "models": {name: {**one.manifest, "folder": one.store.location} for name, one in named.items()},
+        "models": {},
     }
+    if reads_log:
+        _score_log(named, dataset, later, unchecked, results)
+    if dataset.answers is not None:
+        families = [model.manifest["respondent"]["family"] for model in opened]
+        respondents = _named(opened, families, ["shares", *first.respondent.members])
+        tested_on = MAYBE_SEEN if unchecked else "answers it was not trained on"
+        described = SplitRecord(by="people", description=UNCHECKED if unchecked else OTHER_ANSWERS)
+        results["answers"] = evaluate_respondents(respondents, dataset.answers, described, tested_on, seed)
+        results["answers"]["verdict"]["reasons"] += unchecked
+        named, results["split"] = (named, results["split"]) if reads_log else (respondents, described)
+    results["models"] = {name: {**one.manifest, "folder": one.store.location} for name, one in named.items()}
+    return job.publish(folder, results, run_report(results))
+
+
+def _score_log(
+    named: dict[str, Model],
+    dataset: Dataset,
+    later: ByTime | None,
+    unchecked: list[str],
+    results: EvaluationRecord,
+) -> None:
+    """Adds what is new to the first model, and the scores of outcomes and choices."""
+    first, seed, findings = next(iter(named.values())), results["seed"], results["audit"]
+    results["unseen"] = tell_unseen(first, dataset)
     findings["findings"] += [Finding("unseen", "note", note).record for note in results["unseen"]["notes"]]
     if first.has("predictor") and "outcome_post" in dataset.people:
         scored = _newcomers(dataset, later, first) if later else dataset
@@ -89,19 +129,14 @@ def evaluate(
                 raise InputError(f"{_no_key(first)} Without that, no outcome can be scored by time.")
             results["split"]["description"] += f" Here none was. {_no_key(first)}"
     if "outcomes" not in results or (first.has("policy") and len(dataset.scored)):
-        tested_on = "people that it may have been trained on" if unchecked else (later or ByPeople).tested_on
+        tested_on = MAYBE_SEEN if unchecked else (later or ByPeople).tested_on
         results["choices"] = _compare(named, dataset, later, seed, tested_on)
         results["choices"]["verdict"]["reasons"] += unchecked
-    return job.publish(folder, results, run_report(results))
 
 
-def _named(sources: Sequence[ModelSource]) -> dict[str, Model]:
-    """The models, named by policy, and numbered where that would not tell them apart."""
-    if not sources:
-        raise InputError("Give at least one model to evaluate.")
-    models = [source if isinstance(source, Model) else Model(source) for source in sources]
-    kinds = [model.manifest.get("policy", "model") for model in models]
-    clashes = [kinds.count(kind) > 1 or (index and kind in BASELINES) for index, kind in enumerate(kinds)]
+def _named(models: Sequence[Model], kinds: Sequence[str], baselines: Sequence[str]) -> dict[str, Model]:
+    """The models, named by kind, and numbered where that would not tell them apart."""
+    clashes = [kinds.count(kind) > 1 or (index and kind in baselines) for index, kind in enumerate(kinds)]
     names = [f"{kind} {index + 1}" if clashes[index] else kind for index, kind in enumerate(kinds)]
     return dict(zip(names, models, strict=True))
 
@@ -119,6 +154,24 @@ def _shared_people(models: dict[str, Model], dataset: Dataset) -> Iterator[Findi
                 f"{known.sum():,} of these {len(known):,} people are on both sides of the evaluation: "
                 f"'{model.store.location}' was trained on them, so its scores would flatter it. Evaluate on "
                 "other people. If they only share ids, give them ids of their own.",
+            )
+
+
+def _shared_answers(models: Sequence[Model], answers: Answers) -> Iterator[Finding]:
+    """The same people may come again, with questions that the model was not fitted to."""
+    for model in models:
+        fitted = model.was_fitted_to_answers(answers)
+        if fitted is None:
+            yield Finding(
+                "unchecked_people", "warning", f"{_no_key(model)} If any are here, its scores flatter it."
+            )
+        elif shared := len(set(answers.person[answers.known[fitted[answers.known]]])):
+            yield Finding(
+                "shared_people",
+                "error",
+                f"'{model.store.location}' was trained on {shared:,} of these {len(answers.people):,} "
+                "people, and on questions that they answer here, so its scores would flatter it. Evaluate "
+                "on other people. If they only share ids, give them ids of their own.",
             )
 
 

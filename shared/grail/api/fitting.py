@@ -2,33 +2,36 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from grail.core.errors import InputError
+from grail.core.limits import SMALLEST_GROUP
 from grail.core.lock import locks_out
 from grail.core.protocols import Policy
 from grail.core.store import Store
 from grail.evaluation.cross_validation import SplitName, choose_split
 from grail.jobs import job
+from grail.jobs.answers import RespondentFolds
 from grail.jobs.comparison import Comparison, Policies, parse_policies
 from grail.jobs.config import Config, ConfigSource
 from grail.jobs.fitting import result_header, run_stages
 from grail.jobs.identity import recipe_revisions
 from grail.jobs.model import PARTS, Model
 from grail.jobs.resources import LocalResources
+from grail.jobs.respondents import parse_respondents
 from grail.jobs.scenarios import chosen_scenarios
 from grail.jobs.train import TrainingSpec
 from grail.lm.settings import Budget
 from grail.logs.audit import audit
 from grail.logs.dataset import Dataset
-from grail.logs.reading import Data, load
+from grail.logs.reading import Data, holds, load
 from grail.logs.splits import Moment
 from grail.logs.tables import csv_bytes
-from grail.logs.whole import load_whole
+from grail.logs.whole import audit_whole, has_log, load_whole
 from grail.report.choices import comparison_report, run_report
 from grail.report.comparison_tables import latex, long_table
 from grail.report.page import versions
-from grail.report.results import Results
+from grail.report.results import ComparisonRecord, Results, ScoresRecord
 
 
 @locks_out
@@ -37,6 +40,8 @@ def run(
     out: str | Path,
     *,
     policy: str | Policy | None = None,
+    respondent: Any = None,
+    hold_out: str | None = None,
     model: str | None = None,
     config: ConfigSource = None,
     split: SplitName = "people",
@@ -55,16 +60,25 @@ def run(
 
     `policy` may be your own object, as in `compare`. It is the one judged, but no code is ever saved: the
     model then holds the best of GRAIL's policies, and `kept` says so.
+
+    Answers are scored for `respondent`, a family's name or your own class or object, on held-out people.
+    `hold_out` may instead be "questions", "studies", a trait or condition, or `"country=Spain,Italy"`.
     """
-    chosen = Config.layered(config, policy=policy, model=model, **settings)
+    chosen = Config.layered(
+        config, policy=policy, respondent=respondent, hold_out=hold_out, model=model, **settings
+    )
     folder = job.reserve(out, [*job.REPORTED, "model"], overwrite=overwrite)
-    dataset = load(data)
-    findings = audit(dataset).enforce(override_audit)
-    folds = choose_split(dataset, split, chosen.given().get("folds"), test_from, seed)
-    header = result_header("run", dataset, findings, folds.describe(dataset), seed)
-    work = job.work_folder(folder, _request(dataset, chosen, seed, folder) | {"split": header["split"]})
+    dataset = load_whole(data)
+    findings = audit_whole(dataset).enforce(override_audit)
+    folds = None
+    if dataset.answers is None or has_log(dataset):
+        folds = choose_split(dataset, split, chosen.given().get("folds"), test_from, seed)
+    else:
+        _check_no_time(split, test_from)
+    described = folds and folds.describe(dataset)
+    work = job.work_folder(folder, _request(dataset, chosen, seed, folder) | {"split": described})
     draft = job.new_draft(folder)
-    results = run_stages(dataset, chosen, folds, header, draft / "model", work)
+    results = run_stages(dataset, chosen, folds, findings, seed, draft / "model", work)
     return job.publish(folder, results, run_report(results), draft)
 
 
@@ -118,6 +132,8 @@ def compare(
     policies: Policies,
     out: str | Path,
     *,
+    what: Literal["choices", "answers"] | None = None,
+    hold_out: str | None = None,
     model: str | None = None,
     folds: int | None = None,
     split: SplitName = "people",
@@ -134,8 +150,25 @@ def compare(
     A policy may be your own object, with `probabilities(states, slates)` and usually `fit(choices)`.
     `subsample` gives, by a policy's name, the number of people to score it on. The same call resumes.
     There are 5 `folds` of people by default. With `split="time"`, the steps from `test_from` on are tested.
+
+    On a data set with answers and no events, or with `what="answers"`, `policies` names respondents, and the
+    verdict is about the first. `hold_out` is as in `run`, and the smallest `subsample` serves for all.
     """
     folder = job.reserve(out, [*job.REPORTED, "tables.csv", "tables.tex"], overwrite=overwrite)
+    if what not in (None, "choices", "answers"):
+        raise InputError(f"'{what}' cannot be compared. Use choices or answers.")
+    if what == "answers" or (what is None and holds(data) - {"people"} == {"answers"}):
+        _check_no_time(split, test_from)
+        if same_within is not None or max_cost is not None:
+            raise InputError(
+                "--same-within and --max-cost are for choices. Remove them to compare respondents."
+            )
+        scores = _compare_answers(
+            data, policies, folder, model, hold_out, folds, subsample or {}, seed, override_audit
+        )
+        return _publish_comparison(folder, scores, run_report(scores))
+    if hold_out:
+        raise InputError("--hold-out is for answers. Give --respondent to compare on those.")
     recipes, dataset = parse_policies(policies, model), load(data)
     if same_within is not None and not same_within > 0:
         raise InputError(f"--same-within is {same_within}. Give the least change that counts, above 0.")
@@ -153,7 +186,47 @@ def compare(
     comparison = Comparison(dataset, recipes, subsample or {}, chosen, seed, same_within, budget, revisions)
     results = comparison.run(result_header("compare", dataset, findings, described, seed), work)
     results["versions"] = versions("xgboost", "trl")
+    return _publish_comparison(folder, results, comparison_report(results))
+
+
+def _publish_comparison(folder: Store, results: ComparisonRecord | ScoresRecord, report: str) -> Results:
     draft = job.new_draft(folder)
     draft.write_bytes("tables.csv", csv_bytes(long_table(results)))
     draft.write_bytes("tables.tex", latex(results).encode())
-    return job.publish(folder, results, comparison_report(results), draft)
+    return job.publish(folder, results, report, draft)
+
+
+def _compare_answers(
+    data: Data,
+    respondents: Any,
+    folder: Store,
+    model: str | None,
+    hold_out: str | None,
+    folds: int | None,
+    subsample: Mapping[str, int],
+    seed: int,
+    override_audit: bool,
+) -> ScoresRecord:
+    recipes, dataset, hold_out = parse_respondents(respondents, model), load_whole(data), hold_out or "people"
+    if dataset.answers is None or not len(dataset.answers.known):
+        raise InputError(f"{dataset.name} has no answers, so there are no respondents to compare.")
+    if any(name not in recipes or count < SMALLEST_GROUP for name, count in subsample.items()):
+        raise InputError(
+            f"--subsample takes one of {', '.join(recipes)}, and {SMALLEST_GROUP} people or more."
+        )
+    findings, people = audit_whole(dataset).enforce(override_audit), min(subsample.values(), default=None)
+    validation = RespondentFolds(dataset.answers, recipes, hold_out, folds, people, seed)
+    work = job.work_folder(folder, {"data": dataset.fingerprint, "split": [hold_out, folds], "seed": seed})
+    settings = {name: dict(recipe.settings) or "the defaults" for name, recipe in recipes.items()}
+    return {
+        **result_header("compare", dataset, findings, validation.split, seed),
+        "answers": validation.score(work, draw=False),
+        "config": {"respondents": settings, "hold_out": hold_out},
+    }
+
+
+def _check_no_time(split: str, test_from: Moment | None) -> None:
+    if split != "people" or test_from is not None:
+        raise InputError(
+            "Answers are not split by time. Use --hold-out with a column, such as a survey's wave."
+        )

@@ -22,7 +22,8 @@ from grail.cli.options import (
 from grail.core.errors import InputError
 
 if TYPE_CHECKING:
-    from grail.report.results import ComparisonRecord, Results
+    from grail.evaluation.verdict import Verdict
+    from grail.report.results import AnswerVerdict, ComparisonRecord, Results
 
 app = typer.Typer()
 
@@ -49,12 +50,20 @@ Backbone = Annotated[
 ConfigFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Settings, in TOML. Flags override it.")
 ]
-Folds = Annotated[int | None, typer.Option(help="Folds of people. 5 by default.")]
+Folds = Annotated[int | None, typer.Option(help="5 by default, or 3 for 20,000 answers or more.")]
 Split = Annotated[Literal["people", "time"], typer.Option(help="Test on other people, or on later steps.")]
 TestFrom = Annotated[
     str | None,
     typer.Option(
         metavar="TIME", help="With --split time: where testing starts. The latest fifth by default."
+    ),
+]
+HoldOut = Annotated[
+    str | None,
+    typer.Option(
+        metavar="WHAT",
+        help="For answers: test on other people (the default), questions, studies, values of a trait or "
+        "condition, as country, or named values, as country=Spain,Italy.",
     ),
 ]
 Steps = Annotated[int | None, typer.Option(help="The most training steps. 0 leaves the policy untrained.")]
@@ -77,6 +86,7 @@ def run(
     folds: Folds = None,
     split: Split = "people",
     test_from: TestFrom = None,
+    hold_out: HoldOut = None,
     steps: Steps = None,
     all_weights: AllWeights = False,
     unregularised: Unregularised = False,
@@ -86,7 +96,7 @@ def run(
     override_audit: OverrideAudit = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Audit a log, compare simulators of it with simple baselines, and fit one."""
+    """Audit a log or answers, compare simulators with simple baselines, and fit one."""
     results = api.run(
         data,
         out,
@@ -100,6 +110,7 @@ def run(
         folds=folds,
         split=split,
         test_from=test_from,
+        hold_out=hold_out,
         rollouts=rollouts,
         **sections(steps, all_weights, unregularised),
     )
@@ -157,10 +168,22 @@ def print_summary(results: "Results") -> None:
         print(f"\n{'':{width}}  log-loss  top-1")
         for name, policy in choices["policies"].items():
             print(f"{name:{width}}  {policy['log_loss']['value']:8.3f}  {policy['top_1']['value']:5.1%}")
-        print(f"\n{choices['verdict']['headline']}")
-        print(textwrap.fill(" ".join(choices["verdict"]["reasons"]), 100))
+        print_verdict(choices["verdict"], [])
+    if answers := results.get("answers"):
+        given, blind = (answers[view]["respondents"] for view in ("given_answers", "no_answers"))
+        width = max(map(len, given))
+        print(f"\n{'':{width}}  log-loss  accuracy  log-loss knowing no answer")
+        for name, one in given.items():
+            figures = one["log_loss"]["value"], one["top_1"]["value"], blind[name]["log_loss"]["value"]
+            print(f"{name:{width}}", "{:9.3f} {:9.1%} {:9.3f}".format(*figures))
+        print_verdict(answers["verdict"], answers["notes"])
     print()
     print_split(results)
+
+
+def print_verdict(verdict: "Verdict | AnswerVerdict", notes: list[str]) -> None:
+    print(f"\n{verdict['headline']}")
+    print(textwrap.fill(" ".join([*verdict["reasons"], *notes]), 100))
 
 
 def print_split(results: "Results") -> None:
@@ -182,9 +205,13 @@ def compare(
     data: Data,
     out: OutFolder,
     policy: Annotated[
-        list[str],
+        list[str] | None,
         typer.Option(metavar="P...", help="Policies by name, as P:MODEL or as TOML files; or all."),
-    ],
+    ] = None,
+    respondent: Annotated[
+        list[str] | None,
+        typer.Option(metavar="R...", help="For answers: respondents by name or as language:MODEL; or all."),
+    ] = None,
     more: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="The language model of silicon and reasoning.")
@@ -192,6 +219,7 @@ def compare(
     folds: Folds = None,
     split: Split = "people",
     test_from: TestFrom = None,
+    hold_out: HoldOut = None,
     subsample: Annotated[
         list[str] | None, typer.Option(metavar="P=N", help="Score a slow policy on N people only.")
     ] = None,
@@ -203,17 +231,21 @@ def compare(
     override_audit: OverrideAudit = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Cross-validate any set of policies on the same folds. Run it again to resume."""
+    """Cross-validate any set of policies, or of respondents, on the same folds. Run it again to resume."""
     from grail.report.comparison_tables import plain_text
 
+    if bool(policy) == bool(respondent):
+        raise InputError("Give either --policy, for choices, or --respondent, for answers.")
     results = api.compare(
         data,
-        [*policy, *(more or [])],
+        [*(policy or respondent or []), *(more or [])],
         out,
         model=model,
         folds=folds,
         split=split,
         test_from=test_from,
+        what="answers" if respondent else None,
+        hold_out=hold_out,
         subsample=dict(map(_subsample, subsample or [])),
         same_within=same_within,
         max_cost=max_cost,
@@ -223,8 +255,10 @@ def compare(
     )
     print(plain_text(cast("ComparisonRecord", results)))
     print_split(results)
-    for warning in (text for policy in results["policies"].values() for text in policy["warnings"]):
+    for warning in (text for policy in results.get("policies", {}).values() for text in policy["warnings"]):
         print(textwrap.fill(f"Warning: {warning}", 100))
+    if answers := results.get("answers"):
+        print_verdict(answers["verdict"], answers["notes"])
     print(f"Report: {out}/report.html\nTables: {out}/tables.csv and tables.tex")
 
 
@@ -238,7 +272,9 @@ def _subsample(typed: str) -> tuple[str, int]:
 @app.command()
 def evaluate(
     models: Annotated[list[str], typer.Argument(metavar="MODEL...", help="The verdict is about the first.")],
-    data: Annotated[Path, typer.Option(metavar="DATA", help="A log of other people, or of later steps.")],
+    data: Annotated[
+        Path, typer.Option(metavar="DATA", help="Other people's log or answers, or later steps.")
+    ],
     out: OutFolder,
     split: Split = "people",
     test_from: Annotated[
@@ -280,7 +316,7 @@ def predict(
     trusted: Trusted = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write a model's predictions for a log as CSV."""
+    """Write a model's predictions for a log, or for answers, as CSV."""
     fitted = api.Model(model, server=server, trusted=trusted)
     table = api.predict(fitted, data, out, what=what, size=size, overwrite=overwrite)
     print(f"Wrote {len(table):,} rows to {out}")

@@ -31,14 +31,14 @@ class Calibration(TypedDict):
 class Bootstrap:
     """Resamples of people. Every statistic uses the same ones, so a difference of two is paired."""
 
-    def __init__(self, person: np.ndarray, seed: int) -> None:
+    def __init__(self, person: np.ndarray, seed: int, count: int = DRAWS) -> None:
         codes, people = pd.factorize(person, sort=True)
         self.people = len(people)
         self._by_person = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
         draws = generator(seed, "bootstrap")
         counts = (
             np.bincount(draws.integers(self.people, size=self.people), minlength=self.people)
-            for _ in range(DRAWS)
+            for _ in range(count)
         )
         # The first row is the sample itself.
         self._counts = np.stack([np.ones(self.people, np.uint8), *(row.astype(np.uint8) for row in counts)])
@@ -64,10 +64,13 @@ class Bootstrap:
         the value, give or take how far the resampled gaps stray from the sample's.
         """
         means = self.means(gaps)
-        value = float(np.abs(means[0]).sum())
+        return self.around(float(np.abs(means[0]).sum()), np.abs(means[1:] - means[0]).sum(axis=1))
+
+    def around(self, value: float, strays: np.ndarray) -> Estimate:
+        """A distance, give or take how far all but one in twenty resamples stray."""
         if self.people < 2:
             return {"value": value, "low": None, "high": None}
-        slack = float(np.quantile(np.abs(means[1:] - means[0]).sum(axis=1), 0.95))
+        slack = float(np.quantile(strays, 0.95))
         return {"value": value, "low": max(value - slack, 0), "high": value + slack}
 
     def estimate(self, draws: np.ndarray) -> Estimate:
@@ -108,6 +111,13 @@ def calibration(
     """Each option's stated probability against how often such options were chosen, in equal bins."""
     bins = (probabilities * BINS).astype(int).clip(max=BINS - 1)
     options, stated, happened = (by_level(values, bins, BINS) for values in (allowed, probabilities, one_hot))
+    return binned_calibration(options, stated, happened, bootstrap)
+
+
+def binned_calibration(
+    options: np.ndarray, stated: np.ndarray, happened: np.ndarray, bootstrap: Bootstrap
+) -> Calibration:
+    """From [N, BINS] sums for each case: of its options, their probabilities, and the real one."""
     counts = options.sum(axis=0)
     curve = [
         {"options": int(count), "stated": float(said / count), "observed": float(seen / count)}

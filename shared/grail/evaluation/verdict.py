@@ -1,6 +1,6 @@
 """The verdict: how a method's log-loss compares with the simple baselines', in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 from grail.evaluation.measures import Estimate
@@ -49,18 +49,28 @@ def in_words(difference: Mapping[str, object]) -> str:
 
 
 def verdict(
-    main: str, losses: Mapping[str, float], gaps: Mapping[str, Estimate], tested_on: str, simplest: str
+    main: str,
+    losses: Mapping[str, float],
+    gaps: Mapping[str, Estimate],
+    tested_on: str,
+    simplest: str,
+    simple: Sequence[str] = SIMPLE,
+    key: str = POSITION,
 ) -> Verdict:
-    """`gaps` holds the log-loss of `main` minus each other's. `simplest` is what `position` is called."""
-    losses, gaps = renamed(losses, simplest), renamed(gaps, simplest)
-    main, *simple = (simplest if name == POSITION else name for name in (main, *SIMPLE))
-    rivals = [name for name in simple if name in losses and name != main]
+    """`gaps` holds the log-loss of `main` minus each other's. `simple` lists the baselines.
+
+    The simplest of them is held under `key`, and is called `simplest`.
+    """
+    shown = {name: simplest if name == key else name for name in losses}
+    losses, gaps = {shown[one]: losses[one] for one in losses}, {shown[one]: gaps[one] for one in gaps}
+    main, simple = shown[main], [shown[name] for name in simple if name in shown]
+    rivals = [name for name in simple if name != main]
     best = min(rivals, key=losses.__getitem__)
     against = {name: standing(gaps[name]) for name in rivals}
     reasons = [
         f"On {tested_on}, {main} has a log-loss of {losses[main]:.3f}. Lower is better.",
         *(
-            _sentence(_subject(name, best, simplest), losses[name], gaps[name])
+            comparison(_subject(name, best, simplest), losses[name], gaps[name])
             for name in dict.fromkeys([simplest, best])
             if name in rivals
         ),
@@ -71,7 +81,7 @@ def verdict(
     return {
         "headline": _headline(main, best, simplest, against),
         "reasons": reasons,
-        "best_baseline": POSITION if best == simplest else best,
+        "best_baseline": key if best == simplest else best,
         "beats_position": against.get(simplest) == "better",
         "beats_best_baseline": against[best] == "better",
     }
@@ -98,7 +108,8 @@ def _subject(name: str, best: str, simplest: str) -> str:
     return "Position alone" if name == POSITION else f"The baseline of {name} alone"
 
 
-def _sentence(subject: str, loss: float, difference: Estimate) -> str:
+def comparison(subject: str, loss: float, difference: Estimate) -> str:
+    """A sentence on a rival's log-loss, and the difference from it."""
     if difference["low"] is None:
         return f"{subject} has {loss:.3f}. One person is too few to say whether that differs."
     meaning = {"better": "a real gain", "worse": "a real loss", "tied": "which could be chance"}

@@ -27,7 +27,7 @@ class Config(Recipe):
     respondents: dict[str, dict[str, Any]] = {}  # noqa: RUF012  the settings of each family
     baselines: tuple[str, ...] = ("logit", "trees")  # that `run` scores, beside the shares
     hold_out: str = "people"  # or questions, studies, COLUMN or COLUMN=a,b
-    scored_answers: pydantic.PositiveInt | None = None  # at most. Unset: all, or 3,000 for a language model.
+    scored_people: pydantic.PositiveInt | None = None  # unset: all, or a small sample for a language model
     _respondent: Any = None
 
     @pydantic.model_validator(mode="after")

@@ -25,6 +25,7 @@ from grail.evaluation.outcomes import cross_validate_outcomes, split_obstacle
 from grail.evaluation.recall import cross_validate_retrieval, recall_obstacle
 from grail.evaluation.verdict import POSITION, baseline_name, renamed, standing
 from grail.jobs import job, model
+from grail.jobs.answers import RespondentFolds, held_out_summary
 from grail.jobs.config import Config
 from grail.jobs.respondents import RespondentRecipe, check_can_be_saved, save_respondent
 from grail.jobs.scenarios import training_environment
@@ -58,21 +59,74 @@ class RunRecord(ScoresRecord, total=False):
 
 
 def run_stages(
-    dataset: Dataset, config: Config, split: Split, header: Header, out: Store, work: Store
+    dataset: Dataset,
+    config: Config,
+    split: Split | None,
+    audit: AuditRecord,
+    seed: int,
+    out: Store,
+    work: Store,
 ) -> RunRecord:
-    """Scores each stage on the folds of `split`, and then fits a model to everyone, into `out`."""
-    stages, seed = supported_stages(dataset), header["seed"]
+    """Scores each stage on held-out folds, and then fits a model to everyone, into `out`.
+
+    `split` is that of the log, and is None for answers alone.
+    """
+    stages, respondent, held_out = supported_stages(dataset), RespondentRecipe.chosen(config, dataset), None
+    folds = None
+    if "respondent" in stages and respondent and dataset.answers:
+        baselines = [
+            RespondentRecipe.of(name, config.respondents.get(name)) for name in ("shares", *config.baselines)
+        ]
+        recipes = {respondent.name: respondent} | {
+            one.name: one for one in baselines if one.name != respondent.name
+        }
+        count = config.given().get("folds")
+        folds = RespondentFolds(dataset.answers, recipes, config.hold_out, count, config.scored_people, seed)
+    described = split.describe(dataset) if split else folds and folds.split
+    assert described
+    results: RunRecord = {**result_header("run", dataset, audit, described, seed), "config": config.given()}
+    saved, kept, minus_position = (
+        _score_log(dataset, config, split, results, work) if split else (config, None, None)
+    )
+    if folds and respondent:
+        results["answers"] = answers = folds.score(work / "answers", draw=True)
+        if not respondent.can_be_saved:
+            answers["notes"].append(
+                f"The model holds auto, and not {respondent.name}, as a model holds no code."
+            )
+            respondent = RespondentRecipe.of("auto", config.respondents.get("auto"))
+        if answers["main"] == respondent.name:
+            held_out = held_out_summary(answers)
+    results["model"] = fit_model(
+        dataset,
+        saved,
+        seed,
+        audit,
+        out,
+        work,
+        minus_position,
+        kept=kept,
+        respondent=respondent,
+        held_out=held_out,
+    )
+    return results
+
+
+def _score_log(
+    dataset: Dataset, config: Config, split: Split, results: RunRecord, work: Store
+) -> tuple[Config, dict[str, str] | None, Estimate | None]:
+    """Adds the log's sections to `results`. Gives the settings to save, why they changed, and their lead."""
+    stages, seed = supported_stages(dataset), results["seed"]
     obstacles = {
         "retriever": recall_obstacle(dataset, split) if "retriever" in stages else None,
         "predictor": split_obstacle(dataset, split) if "predictor" in stages else None,
     }
     tested = [stage for stage in stages if not obstacles.get(stage)]
-    results: RunRecord = {**header, "config": config.given()}
     results["split"]["description"] += "".join(f" {text}" for text in obstacles.values() if text)
     saved, kept, minus_position = config, None, None
     if "policy" in tested:
         results["choices"] = choices = _cross_validate_policies(
-            dataset, config, split, header, work / "folds"
+            dataset, config, split, results, work / "folds"
         )
         saved, kept = select_policy(config, choices)
         choices["verdict"]["reasons"] += [kept["reason"]] if kept else []
@@ -83,8 +137,7 @@ def run_stages(
         results["outcomes"] = cross_validate_outcomes(dataset, config.predictor, split, seed)
     if supports_effects(dataset):
         results["effects"] = arm_effects(dataset, seed=seed)
-    results["model"] = fit_model(dataset, saved, seed, header["audit"], out, work, minus_position, kept=kept)
-    return results
+    return saved, kept, minus_position
 
 
 def _cross_validate_policies(

@@ -5,6 +5,7 @@ import logging
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from grail.respondents.family import RESPONDENTS, RespondentFamily
 from grail.respondents.model import RespondentModel, fit_respondent
 
 LANGUAGE = "language"
+WITHOUT_LANGUAGE = ("auto", "network", "trees", "logit")
 CHANCES_AT_ONCE = 2**21
 FOR_CHOICES = {
     "policy": "--policy",
@@ -130,6 +132,34 @@ class RespondentRecipe:
     @property
     def _kind(self) -> type:
         return self.source if isinstance(self.source, type) else type(self.source)
+
+
+def parse_respondents(given: Any, model: str | None) -> dict[str, RespondentRecipe]:
+    """Recipes by name for `compare`, from `R`, `R:MODEL`, `all`, objects, or names with their settings.
+
+    The shares always join them. `model` serves those that take one and name none.
+    """
+    if isinstance(given, Mapping):
+        named = list(given.items())
+    else:
+        listed = given if isinstance(given, list | tuple) else [given]
+        named = [(None, one) for each in listed for one in (WITHOUT_LANGUAGE if each == "all" else [each])]
+    recipes, takers = dict[str, RespondentRecipe](), 0
+    for name, one in [*named, (None, "shares")]:
+        settings = dict(one) if isinstance(one, Mapping) else {}
+        source = settings.pop("respondent", name) if isinstance(one, Mapping) else one
+        source, _, own = source.partition(":") if isinstance(source, str) else (source, "", "")
+        recipe = RespondentRecipe.of(source, settings, own)
+        if model and recipe.backbone and "model" not in recipe.settings:
+            recipe, takers = RespondentRecipe.of(source, settings, model), takers + 1
+        name = name or recipe.name + (f":{Path(own).name}" if own else "")
+        if name in ("uniform", "other questions") or vars(recipes.setdefault(name, recipe)) != vars(recipe):
+            raise InputError(
+                f"Two respondents would be called '{name}'. Give one another name, in a mapping."
+            )
+    if model and not takers:
+        raise InputError(f"No respondent here takes --model. Add --respondent {LANGUAGE}.")
+    return recipes
 
 
 def check_can_be_saved(recipe: RespondentRecipe) -> None:

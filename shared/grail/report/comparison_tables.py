@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import pandas as pd
 
@@ -13,9 +13,10 @@ from grail.core.text import printable
 from grail.evaluation.verdict import POSITION, renamed, standing
 
 if TYPE_CHECKING:
+    from grail.evaluation.answers import Scores
     from grail.evaluation.choices import ChoiceScores, MethodScores, StudyScores
     from grail.evaluation.measures import Estimate
-    from grail.report.results import ComparisonRecord, Provenance
+    from grail.report.results import AnswerScores, ComparisonRecord, Provenance, ScoresRecord
 
 MEASURES = {"top_1": "Accuracy", "log_loss": "Log-loss", "calibration": "Calibration error"}
 UNTRUSTED = "The audit failed and was overridden. These scores cannot be trusted."
@@ -88,6 +89,36 @@ def opinion_tables(results: ComparisonRecord) -> list[Table]:
     return [Table("Direction of opinion change", "", "most common", **table) for table in stored]
 
 
+def answer_views(answers: AnswerScores) -> dict[str, Scores]:
+    """The scores under each title. There is one set if other answers change nothing."""
+    given = (
+        {"Given the answers that may be seen": answers["given_answers"]} if answers["uses_answers"] else {}
+    )
+    return given | {"Knowing no answer": answers["no_answers"]}
+
+
+def answer_tables(answers: AnswerScores) -> list[Table]:
+    tables = []
+    for title, scores in answer_views(answers).items():
+        methods: dict[str, MethodScores] = {
+            name: {
+                "top_1": one["top_1"],
+                "log_loss": one["log_loss"],
+                "calibration": one["calibration"]["error"],
+                "minus": one["minus"],
+            }
+            for name, one in scores["respondents"].items()
+        }
+        everyone: StudyScores = {
+            "study": "Everyone",
+            "people": answers["people"],
+            "cases": answers["answers"],
+            "methods": methods,
+        }
+        tables.append(Table(title, "answers", answers["baseline"], False, [everyone]))
+    return tables
+
+
 def ranking(table: Table) -> Ranking:
     methods = {name: table.groups[0]["methods"][name] for name in table.scored_methods}
     leader = min(methods, key=lambda name: methods[name]["log_loss"]["value"])
@@ -100,27 +131,29 @@ def ranking(table: Table) -> Ranking:
     return Ranking(leader, methods[leader]["log_loss"]["value"], stand("tied", leader), better, worse)
 
 
-def long_table(results: ComparisonRecord) -> pd.DataFrame:
+def long_table(results: ComparisonRecord | ScoresRecord) -> pd.DataFrame:
     """A row for each figure. Where `minus` names a method, the figure is the paired difference from it."""
     rows = [
         {"task": table.task, "subsample": table.subsample, **figure}
-        for table in _tables(results)
+        for table in tables_of(results)
         for figure in _figures(table)
     ]
     rows += [
         {"task": "Time and cost", "method": name, "measure": key, "value": policy[key]}
-        for name, policy in renamed(results["policies"], results.get("baseline", POSITION)).items()
+        for name, policy in renamed(
+            results.get("policies", {}), str(results.get("baseline", POSITION))
+        ).items()
         for key in ("seconds", "cost")
     ]
     counts = dict.fromkeys(["people", "cases"], "Int64")
     return pd.DataFrame(rows).astype(counts).assign(audit_overridden=results["audit"]["overridden"])
 
 
-def latex(results: ComparisonRecord) -> str:
+def latex(results: ComparisonRecord | ScoresRecord) -> str:
     """The tables in LaTeX, for the booktabs package."""
     doubts = " ".join(cautions(results))
     parts = ["% Needs \\usepackage{booktabs}"]
-    for table in _tables(results):
+    for table in tables_of(results):
         header = ["Method", *MEASURES.values(), f"Log-loss minus {table.reference}"]
         caption = f"{table.title}: {results['data']['name']}, with 95% intervals. {doubts}"
         lines = [r"\begin{table}", r"\centering\scriptsize", rf"\caption{{{_escaped(caption)}}}"]
@@ -133,21 +166,24 @@ def latex(results: ComparisonRecord) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def plain_text(results: ComparisonRecord) -> str:
+def plain_text(results: ComparisonRecord | ScoresRecord) -> str:
     parts = cautions(results)
-    for table in _tables(results):
+    for table in tables_of(results):
         everyone = table.groups[0]
         cells = {name: _cells(table, method) for name, method in everyone["methods"].items()}
         columns = [*MEASURES.values(), f"Log-loss minus {table.reference}"]
         shown = pd.DataFrame.from_dict(cells, "index", columns=columns).drop(columns=MEASURES["calibration"])
         parts.append(f"{table.title} ({table.size(everyone)})\n{shown.to_string()}")
-    if results["opinion_obstacle"]:
-        parts.append(results["opinion_obstacle"])
+    if obstacle := results.get("opinion_obstacle"):
+        parts.append(str(obstacle))
     return "\n" + "\n\n".join(parts) + "\n"
 
 
-def _tables(results: ComparisonRecord) -> list[Table]:
-    return [*choice_tables(results), *opinion_tables(results)]
+def tables_of(results: ComparisonRecord | ScoresRecord) -> list[Table]:
+    if answers := cast("ScoresRecord", results).get("answers"):
+        return answer_tables(answers)
+    compared = cast("ComparisonRecord", results)
+    return [*choice_tables(compared), *opinion_tables(compared)]
 
 
 def cautions(results: Provenance) -> list[str]:

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypedDict, cast
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
 import pandas as pd
 
 from grail.core.results import Displayed
-from grail.report.comparison_tables import UNTRUSTED, cautions, choice_tables, long_table, ranking
+from grail.report.comparison_tables import UNTRUSTED, cautions, long_table, ranking, tables_of
 
 if TYPE_CHECKING:
     from grail.causal.effects import ArmEffects
+    from grail.core.answers import Unknown
+    from grail.evaluation.answers import Scores
     from grail.evaluation.choices import ChoiceScores, Fits, Leaderboard
     from grail.evaluation.outcomes import OutcomeScores
     from grail.evaluation.recall import RetrievalScores
+    from grail.evaluation.self_play import SelfPlay
     from grail.logs.audit import AuditRecord
     from grail.logs.splits import SplitRecord
 
 Row = Mapping[str, Any]
 Frames = dict[str, pd.DataFrame]
+VIEWS = ("given_answers", "no_answers")
+EFFECT_KEYS = ("question", "outcome", "condition", "level", "reference")
 CHOICE_MEASURES = ("log_loss", "top_1", "top_2", "consistency_4", "order_sensitivity")
 
 
@@ -43,10 +48,39 @@ class Header(Provenance):
     split: SplitRecord
 
 
+class AnswerVerdict(TypedDict):
+    headline: str
+    reasons: list[str]
+    best_baseline: str
+    beats_baseline: bool
+    beats_best_baseline: bool
+
+
+class AnswerScores(TypedDict):
+    main: str  # the respondent that is judged
+    baseline: str  # the simplest that is worth beating: the shares, where the questions have been answered
+    split: SplitRecord
+    people: int
+    answers: int
+    questions: int
+    resampled: str  # what the intervals resample
+    units: int  # how many of those there are
+    verdict: AnswerVerdict
+    uses_answers: bool  # whether the next two differ
+    given_answers: Scores  # given the answers that each may see
+    no_answers: Scores
+    weights: dict[str, dict[str, float]]  # of a pool's members, for each kind of row
+    unknown: list[Unknown]
+    unable: list[str]  # the respondents that could answer no held-out question
+    notes: list[str]
+    self_play: NotRequired[SelfPlay]
+
+
 class ScoresRecord(Header, total=False):
-    """The results of `run` and `evaluate`: a section for each stage that the data supports."""
+    """The results of `run`, `evaluate`, or `compare` on answers: a section for each stage that was scored."""
 
     choices: ChoiceScores
+    answers: AnswerScores
     retrieval: RetrievalScores
     outcomes: OutcomeScores
     effects: ArmEffects
@@ -77,19 +111,43 @@ class RunResults(Results):
     """A `ScoresRecord`."""
 
     def _sentences(self) -> list[str]:
-        if "choices" not in self:
-            return _doubted(self, ["No choices were scored, because that takes recorded slates."])
-        verdict = self["choices"]["verdict"]
-        return _doubted(self, [verdict["headline"], *verdict["reasons"]])
+        verdicts = [self[part]["verdict"] for part in ("choices", "answers") if part in self]
+        sentences = [text for one in verdicts for text in (one["headline"], *one["reasons"])]
+        sentences += self.get("answers", {}).get("notes", [])
+        return _doubted(self, sentences or ["No choices were scored, because that takes recorded slates."])
 
     def _frames(self) -> Frames:
         policies = self.get("choices", {}).get("policies", {})
+        views = {view: self["answers"][view] for view in VIEWS if "answers" in self}
         return _filled(
             choices=(
                 {"policy": name, "measure": measure, **_ends(estimate)}
                 for measure in (*CHOICE_MEASURES, "calibration")
                 for name, policy in policies.items()
                 for estimate in [policy[measure].get("error", policy[measure])]
+            ),
+            answers=(
+                {
+                    "view": view,
+                    "respondent": name,
+                    "measure": measure,
+                    **_ends(estimate.get("error", estimate)),
+                }
+                for view, scores in views.items()
+                for name, own in scores["respondents"].items()
+                for measure, estimate in own.items()
+                if estimate and measure != "minus"
+            ),
+            conditions=(
+                {
+                    "view": view,
+                    **{key: one[key] for key in EFFECT_KEYS},
+                    "respondent": name,
+                    **_ends(estimate),
+                }
+                for view, scores in views.items()
+                for one in scores["effects"]
+                for name, estimate in [("(real)", one["real"]), *one["predicted"].items()]
             ),
             outcomes=(
                 {"prediction": name, "measure": measure, **_ends(estimate)}
@@ -108,7 +166,7 @@ class RunResults(Results):
 
 class ComparisonResults(Results):
     def _sentences(self) -> list[str]:
-        found = ranking(table := choice_tables(cast("ComparisonRecord", self))[0])
+        found = ranking(table := tables_of(cast("ComparisonRecord", self))[0])
         better = f"Clearly better than {table.reference}: {', '.join(found.better) or 'none'}."
         return _doubted(self, [f"{found.leader} has the lowest log-loss, {found.log_loss:.3f}.", better])
 
