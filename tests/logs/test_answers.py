@@ -1,5 +1,7 @@
 """Reading answers, their scales, and writing them again."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pyreadstat
@@ -134,7 +136,8 @@ def test_bins_hold_five_people_and_nobodys_value(people, zeros):
     counts = np.bincount(read.option, minlength=len(question.options))
     assert counts.min() >= 5 and (1 < len(counts) <= 20) and (people < 300 or len(counts) > 10)
     assert not own & {*question.edges, *question.values}
-    assert question.values == pytest.approx(pd.Series(numbers).groupby(read.option).mean().tolist(), rel=0.01)
+    means = pd.Series(numbers).groupby(read.option).mean().tolist()
+    assert question.values[:-1] == pytest.approx(means[:-1], rel=0.01) and question.values[-1] < 100
     assert list(read.rows["number"]) == pytest.approx(numbers)
     assert list(question.read(pd.Series(question.options))[0]) == list(range(len(counts)))
     assert not zeros or question.options[0] == "0"
@@ -222,6 +225,11 @@ def test_init_recognises_long_answers_under_other_names(tmp_path):
     assert draft.contents == "30 people and 58 answers to 2 questions"
     read = load_answers(tmp_path)
     assert list(read.conditions) == ["version"] and list(read.people["age"].nsmallest(1)) == [20]
+
+
+def test_init_takes_a_real_export_for_answers(tmp_path, real_data):
+    shutil.copy(real_data / "formats/qualtrics/default_eric.csv", tmp_path)
+    assert api.init(tmp_path).contents == "200 people and 400 answers to 4 questions"
 
 
 def test_written_answers_read_back_the_same(tmp_path):

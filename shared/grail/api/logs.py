@@ -13,8 +13,6 @@ from grail.core.store import Store
 from grail.examples.survey import example_survey
 from grail.examples.world import example_world
 from grail.logs import audit as checks
-from grail.logs.answer_audit import audit_answers
-from grail.logs.answers import load_answers
 from grail.logs.drafting.draft import Draft, draft
 from grail.logs.importers import prepared, sessions, wide
 from grail.logs.importers.conversion import (
@@ -27,8 +25,9 @@ from grail.logs.importers.conversion import (
 )
 from grail.logs.importers.sessions import Repeats
 from grail.logs.importers.wide import Options
-from grail.logs.reading import Data, find_description, holds, load
+from grail.logs.reading import Data, find_description
 from grail.logs.tables import TableSource, check_free, csv_bytes
+from grail.logs.whole import audit_whole, load_whole
 
 
 def init(folder: str | Path, out: str | Path | None = None, *, overwrite: bool = False) -> Draft:
@@ -47,13 +46,7 @@ def init(folder: str | Path, out: str | Path | None = None, *, overwrite: bool =
 
 def audit(data: Data | Answers) -> checks.Audit:
     """What is wrong with a log or with answers, and what to keep in mind when reading results from them."""
-    held = holds(data)
-    if "answers" not in held and not isinstance(data, Answers):
-        return checks.audit(load(data))
-    found = audit_answers(load_answers(data))
-    return (
-        found if "events" not in held or isinstance(data, Answers) else checks.audit(load(data)).joined(found)
-    )
+    return audit_whole(load_whole(data))
 
 
 @locks_out

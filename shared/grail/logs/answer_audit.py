@@ -75,20 +75,23 @@ def _leaks(answers: AnswerSet) -> Iterator[Finding]:
     before = description.our_names((*description.roles.before, *description.design.columns))
     person = answers.person[rows]
     conditions = answers.conditions.iloc[rows]
-    columns = [(name, _codes(cells)[person], False) for name, cells in answers.people.items()]
-    columns += [(name, _codes(cells), True) for name, cells in conditions.items()]
+    columns = [(answers.people, name) for name in answers.people] + [
+        (conditions, name) for name in conditions
+    ]
     # A payoff tells the move only within its payoff table: among rows whose fixed conditions are the same.
     fixed = conditions.loc[:, conditions.groupby(answers.unit[rows]).nunique(dropna=False).max() == 1]
     cell = fixed.groupby(list(fixed), dropna=False).ngroup().to_numpy() if len(fixed.columns) else None
     test = NeighbourTest(answers, rows, FALSE_ALARMS / (4 * len(answers.questions) * max(len(columns), 1)))
-    for name, codes, is_condition in track(columns, "Looking for leaks"):
+    for table, name in track(columns, "Looking for leaks"):
         if name in before:
             continue
+        codes = pd.factorize(table[name], sort=True)[0]
+        codes = codes if table is conditions else codes[person]
         everyone = np.ones(len(rows), dtype=bool)
         tells = test.gain(codes, test.option, everyone)
         if (codes < 0).any():  # a leak may be filled in for a few rows only
             tells = np.fmax(tells, test.gain(codes, test.option, codes >= 0))
-        if is_condition and cell is not None and name not in fixed:
+        if table is conditions and cell is not None and name not in fixed:
             tells = np.fmax(tells, test.gain(codes, test.option, everyone, cell))
         told = test.gain(test.option, codes, everyone)
         level = np.maximum(np.searchsorted(TELLS_ANSWER, tells), np.searchsorted(TOLD_BY_ANSWER, told))
@@ -150,10 +153,6 @@ def _sample(answers: AnswerSet) -> np.ndarray:
     turn = pd.Series(rows).groupby(answers.question[rows]).cumcount().to_numpy()
     rows = rows[turn < np.clip(MOST_ROWS // len(answers.questions), *ROWS_PER_QUESTION)]
     return rows[np.argsort(answers.question[rows], kind="stable")]
-
-
-def _codes(cells: pd.Series) -> np.ndarray:
-    return pd.factorize(cells, sort=True)[0]
 
 
 def _straight_lining(answers: AnswerSet) -> Iterator[Finding]:

@@ -18,13 +18,13 @@ from grail.logs import findings, reading, values
 from grail.logs.description import Description
 from grail.logs.findings import Finding, quoted
 from grail.logs.formats.cells import check_shape
+from grail.logs.formats.surveys import DISPLAY_ORDER
 from grail.logs.questions import Column, Declared, declared_table, read_declared, read_question
 from grail.logs.reading import Data
 from grail.logs.tables import Table, csv_bytes
 
 KEYS = ["person_id", "question", "answer"]
 PLACEHOLDER = r"(?<![{$])\{([\w -]+)\}"
-DISPLAY_ORDER = r".*_do(?:_.*)?"  # the columns in which Qualtrics records its randomisation
 NEVER_SEEN = ("outcome_post", "weight", "propensity")
 COPIED = 0.9  # repeated rows that agree this often are copies, and not a question that was asked again
 
@@ -223,7 +223,8 @@ def _read_questions(
         column = columns.get(name) or Column(blank, "person_id", blank.cells["person_id"])
         given = declared.get(name) or Declared(Question(name, (), text=table.wording.get(column.name, "")))
         if name in known and not (given.question.options or given.ends):
-            given = Declared(known[name])
+            text, study = given.question.text or known[name].text, given.question.study or known[name].study
+            given = Declared(replace(known[name], text=text, study=study))
         question, answers, is_off = read_question(given, column, description.missing, everyone)
         if question is None:
             left_out += [name] * (name in columns)

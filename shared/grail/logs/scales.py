@@ -18,6 +18,7 @@ from grail.logs.values import NUMBER
 Values = tuple[float | None, ...]
 
 EVEN_BINS = 10  # where too few people answered for quantiles
+DOMINANT = 0.9  # of the spread in a bin. The mean would tell a value that makes up more.
 # From low to high. A comma separates the steps, and a bar the words for one step.
 LADDERS = (
     "never, almost never|hardly ever|very rarely, rarely|seldom, occasionally, sometimes|some of the time, "
@@ -193,7 +194,10 @@ def _roundest(low: float, high: float) -> float:
 
 
 def _rounded_mean(given: np.ndarray) -> float:
-    """The mean to a thousandth of the bin's width. All its digits would tell one value from the rest."""
+    """A bin's mean, without an outlier that it would reveal, and to a thousandth of the bin's width."""
+    distances = np.abs(given - np.median(given))
+    if distances.max() > DOMINANT * distances.sum():
+        given = given.clip(given[1], given[-2])
     mean, width = given.mean(), given[-1] - given[0]
     rounded = round(float(mean), 3 - math.ceil(math.log10(width))) if width else given[0]
     return float(np.clip(rounded, given[0], given[-1]))

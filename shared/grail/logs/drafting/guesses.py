@@ -11,7 +11,7 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.logs import values
-from grail.logs.formats.surveys import squashed
+from grail.logs.formats.surveys import DISPLAY_ORDER, squashed
 from grail.logs.missing import far_off
 from grail.logs.reading import REQUIRED, TABLES
 from grail.logs.tables import SAVE_AS, Table, is_readable, read_table, stem_of
@@ -358,6 +358,8 @@ def _role(
         return "ignore", "it could identify a person"
     if name in table.bookkeeping and (kind != "events" or table.platforms != ("Google Forms",)):
         return "ignore", "the survey tool's own record"
+    if kind == "answers" and "Qualtrics" in table.platforms and re.fullmatch(DISPLAY_ORDER, name):
+        return "ignore", "the order in which things were shown"
     if chosen is not None and chosen.sum() >= FEWEST_ROWS <= (~chosen).sum():
         others = cells[~chosen]
         if others.nunique(dropna=False) == 1 and not cells[chosen].isin(others.head(1)).all():

@@ -64,6 +64,7 @@ TOLD_BY_VALUE = {
 BROWSER_PARTS = ("browser", "version", "operatingsystem", "resolution")  # of one question of Qualtrics
 RESPONSE_ID, EMAIL_ADDRESS = r"R_\w+", r"[^@\s]+@[^@\s]+\.[A-Za-z]+"
 WHOLE_ANSWER = {"Response", "Open-Ended Response"}  # below a question of SurveyMonkey that has no parts
+DISPLAY_ORDER = r".*_do(?:_.*)?"  # the columns in which Qualtrics records its randomisation
 IMPORT_ID = r"""\{["']ImportId["']"""
 
 
