@@ -41,8 +41,8 @@ class Auto(RespondentFamily):
     cell of numeric conditions the logit answers alone. The others can tell cells apart by any accident of
     their numbers, and people held out from known cells cannot show that.
 
-    Shrinkage suits prediction, but weakens the correlations between drawn answers. So in a survey, known answers
-    count for a little more, by how far trial draws fall short. Near its best, the log-loss hardly feels it.
+    Shrinkage suits prediction, but weakens the correlations between drawn answers. So in a survey, known
+    answers count for a little more, by how far trial draws fall short. The log-loss hardly feels it.
     """
 
     settings_type = AutoSettings

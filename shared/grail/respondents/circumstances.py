@@ -173,7 +173,8 @@ class Circumstances(Settings):
         """The stated conditions, then what is derived from them and from the time, then the cell."""
         derived = self._derive(answers, rows)
         numbers = [number.encode(derived[number.name]) for number in self.derived]
-        cell = self.cell(answers, rows)[:, None] == np.arange(len(self.cells))
+        place = self.cell(answers, rows)[:, None]
+        cell = (place == np.arange(len(self.cells))) - (place >= 0) / max(len(self.cells), 1)
         return np.column_stack([self.stated(answers, rows), *numbers, cell]).astype(np.float32)
 
     def cell(self, answers: Answers, rows: np.ndarray) -> np.ndarray:

@@ -23,8 +23,8 @@ from grail.respondents.inputs import Inputs
 BATCH = 4096  # rows that are encoded at once
 HIDDEN = 0.02  # the chance that an example lacks one trait or condition, and again that it lacks all traits
 FORGOTTEN = 0.06  # the share of people some of whose earlier answers are hidden
-INNER_FOLDS = 5
-ENOUGH_HELD_OUT = 6000  # answers, at which no further inner fold is fitted
+INNER_FOLDS, MOST_FITTED = 5, 3
+ENOUGH_HELD_OUT = 4000  # answers, at which no further inner fold is fitted
 SAMPLE = 4000  # examples that a fixed sample of a survey has, if its people are fewer
 MOST_COPIES = 8
 
@@ -89,7 +89,7 @@ class Examples:
                 f"nobody, and there are {len(clusters)}. The respondent 'shares' needs fewer."
             )
         fold = assign_folds(self.answers.people.index[clusters], INNER_FOLDS, seed)[cluster]
-        needed = min(-(-ENOUGH_HELD_OUT * INNER_FOLDS // self.targets.nnz), INNER_FOLDS)
+        needed = min(-(-ENOUGH_HELD_OUT * INNER_FOLDS // self.targets.nnz), MOST_FITTED)
         parts = [(np.flatnonzero(fold != held), np.flatnonzero(fold == held)) for held in range(needed)]
         return [(replace(self, chosen=kept), replace(self, chosen=held)) for kept, held in parts]
 

@@ -47,7 +47,7 @@ class Inputs(Settings):
             shares=tuple(tuple(shares.tolist()) for shares in smoothed_shares(answers)),
             values=tuple(_values(question) for question in answers.questions),
             survey=survey,
-            groups=not survey and len(np.unique(answers.unit)) != len(answers.people),
+            groups="round" in answers.rows and "group" in answers.rows,
         )
 
     @cached_property

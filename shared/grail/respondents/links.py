@@ -1,4 +1,4 @@
-"""How a survey's answers are correlated. P stands for people, Q for questions and S for scores."""
+"""How a survey's answers are correlated. Axes: P people, Q questions, S scores, C conditions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from grail.core.randomness import generator
 from grail.respondents.examples import Examples
 
 MOST_DRAWN = 1000  # people
+LEAST_SPREAD = 0.35  # that a score is taken to have, or a rare option's weight would be free
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Links:
     correlation: np.ndarray  # [S, S] in size alone, and shrunk towards that of its pair of questions
     spread: np.ndarray  # [S, S] the product of the two standard deviations
     bearing: np.ndarray  # [Q, Q] how much one question says of another
+    effects: np.ndarray  # [C, S] likewise, the size of each score's slope on each condition
 
     @classmethod
     def of(cls, examples: Examples) -> Self:
@@ -37,9 +39,9 @@ class Links:
         cells = np.outer(members.sum(axis=0), members.sum(axis=0))
         of_questions = np.maximum(members.T @ chi_square @ members / cells - 1 - np.sqrt(2 / cells), 0) / both
         of_scores = np.maximum(chi_square - 4, 0) / both[by_score]
-        spread = np.maximum(spread, 0.35)  # or a rare option's weight would be free
+        spread = np.maximum(spread, LEAST_SPREAD)
         correlation = np.sqrt((of_questions[by_score] + of_scores) / 2)
-        return cls(correlation, np.outer(spread, spread), of_questions * np.sqrt(cells))
+        return cls(correlation, np.outer(spread, spread), of_questions * np.sqrt(cells), _effects(examples))
 
 
 def drawn_strength(
@@ -66,6 +68,19 @@ def drawn_strength(
         return float(np.linalg.norm(np.triu(standard.T @ standard, 1))) + 1e-6
 
     return size(drawn) / size(real)
+
+
+def _effects(examples: Examples) -> np.ndarray:
+    """An effect that the data shows clearly must not be shrunk with the many that it does not."""
+    inputs, encoded = examples.inputs, examples.encoded[examples.chosen]
+    example, row = examples.targets[examples.chosen].nonzero()
+    asked = np.zeros((len(encoded), len(inputs.sizes)), dtype=np.float32)
+    asked[example, examples.answers.question[row]] = 1
+    conditions, asked = encoded[:, inputs.conditions], asked[:, inputs.score_question]
+    answers = encoded[:, inputs.answers] * asked
+    excess = np.maximum((conditions.T @ answers) ** 2 - 4 * (conditions**2).T @ answers**2, 0)
+    power = np.maximum((answers**2).sum(axis=0) / np.maximum(asked.sum(axis=0), 1), LEAST_SPREAD**2)
+    return np.asarray(np.sqrt(excess) / np.maximum((conditions**2).T @ asked, 1) / power)
 
 
 def _people(examples: Examples) -> np.ndarray:

@@ -83,6 +83,7 @@ class _Fit:
         if inputs.survey:
             links = Links.of(examples)
             self.linked[inputs.answers] = (LINK_PRIOR * links.correlation / links.spread) ** 2
+            self.linked[inputs.conditions] = (2 * links.effects) ** 2
 
     def under(self, priors: np.ndarray, start: Logit | None) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients and intercepts, given [Q] standard deviations."""

@@ -9,10 +9,11 @@ import pandas as pd
 
 from grail.core.answers import UNKNOWN, Answers, Question, Respondent, Unknown
 from grail.core.errors import InputError
-from grail.core.limits import MOST_NUMBERS, SMALLEST_GROUP
+from grail.core.limits import SMALLEST_GROUP
 from grail.core.store import Store
-from grail.core.text import fold
+from grail.features.columns import as_text
 from grail.respondents.family import RESPONDENTS, RespondentFamily
+from grail.respondents.scales import joined, matched, storable
 
 MANIFEST = "respondent.json"
 FORMAT_VERSION = 1
@@ -31,6 +32,7 @@ class RespondentModel:
     fitted: Any  # a `RespondentFamily`, or one of its members
     questions: tuple[Question, ...]
     rare: tuple[float, ...]  # for each question, the chance of an answer that is not among its options
+    levels: Mapping[str, Mapping[str, list[str]]]  # for each question, the conditions that it was met under
     _maps: dict[Question, np.ndarray] = field(default_factory=dict, repr=False)
 
     @property
@@ -55,7 +57,7 @@ class RespondentModel:
         own = {question.name: question for question in self.questions}
         asked = [answers.questions[place] for place in np.unique(answers.question)]
         self.check_known(asked)
-        return answers.on_scales([_joined(own.get(one.name), one) for one in answers.questions])
+        return answers.on_scales([joined(own.get(one.name), one) for one in answers.questions])
 
     def check_known(self, questions: list[Question]) -> None:
         names = [question.name for question in self.questions]
@@ -75,9 +77,7 @@ class RespondentModel:
         option = options[question]
         exists = np.arange(option.shape[1]) < answers.sizes[question, None]
         # Options that fall in one of the model's bins share its chance, as those that it lacks share `rare`.
-        sharing = np.array(
-            [np.unique(row, return_counts=True)[1][np.unique(row, return_inverse=True)[1]] for row in options]
-        )
+        sharing = (options[:, :, None] == options[:, None, :]).sum(axis=2)
         rare = np.array(self.rare)[places[question], None]
         known = np.take_along_axis(chances, np.maximum(option, 0), axis=1)
         chances = np.where(option == UNKNOWN, rare, known * (1 - rare)) / sharing[question] * exists
@@ -87,23 +87,30 @@ class RespondentModel:
         """What of `answers` the model has not met: options, traits, conditions and their values."""
         found: list[Unknown] = list(self.fitted.unknown(answers))
         own = {} if self.reads_text else {question.name: question for question in self.questions}
-        for place, question in enumerate(answers.questions):
-            if question.name in own and (rows := answers.question == place).any():
-                options, known = self._options(question), own[question.name]
-                lacking = (options == UNKNOWN).sum(), len(set(range(len(known.options))) - set(options))
-                if any(lacking):
-                    message = (
-                        f"The scale of '{question.name}' is not the model's: {lacking[0]} of its options "
-                        f"are new or too rare to have been stored, and it lacks {lacking[1]} of the model's."
-                    )
+        said = {one["name"] for one in found if one["kind"] == "condition"}
+        for place, rows in pd.Series(answers.question).groupby(answers.question).indices.items():
+            question, share = answers.questions[place], len(rows) / len(answers)
+            if question.name not in own:
+                continue
+            options = self._options(question)
+            new, lacking = (
+                (options == UNKNOWN).sum(),
+                set(range(len(own[question.name].options))) - set(options),
+            )
+            if new or lacking:
+                message = (
+                    f"The scale of '{question.name}' is not the model's: {new} of its options are new or too "
+                    f"rare to have been stored, and it lacks {len(lacking)} of the model's."
+                )
+                found.append(
+                    Unknown(kind="question", name=question.name, cause="new", share=share, message=message)
+                )
+            for name, levels in self.levels[question.name].items():
+                cells = answers.conditions.iloc[rows].get(name)
+                if name not in said and cells is not None and not as_text(cells.dropna()).isin(levels).all():
+                    message = f"The model has not met '{question.name}' under some values of the condition '{name}'."
                     found.append(
-                        Unknown(
-                            kind="question",
-                            name=question.name,
-                            cause="new",
-                            share=float(rows.mean()),
-                            message=message,
-                        )
+                        Unknown(kind="condition", name=name, cause="new", share=share, message=message)
                     )
         return found
 
@@ -116,6 +123,7 @@ class RespondentModel:
             "family": RESPONDENTS.name_of(type(self.fitted)),
             "questions": questions,
             "rare": self.rare,
+            "levels": self.levels,
         }
         store.write_json(MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
 
@@ -124,21 +132,21 @@ class RespondentModel:
         """`options` are the family's own, such as the server that holds a language model's weights."""
         manifest = store.read_manifest(MANIFEST, FORMAT_VERSION)
         with store.decoding(MANIFEST):
-            name, rare = manifest["family"], tuple(manifest["rare"])
+            name, rare, levels = manifest["family"], tuple(manifest["rare"]), manifest["levels"]
             questions = tuple(
                 Question(
                     **{key: tuple(value) if isinstance(value, list) else value for key, value in one.items()}
                 )
                 for one in manifest["questions"]
             )
-        return cls(name, RESPONDENTS[name].load(store, **options), questions, rare)
+        return cls(name, RESPONDENTS[name].load(store, **options), questions, rare, levels)
 
     def _options(self, question: Question) -> np.ndarray:
         """The model's option for each of this question's, or UNKNOWN."""
         if question not in self._maps:
             own = next((one for one in self.questions if one.name == question.name), None)
             self._maps[question] = (
-                _matched(own, question.options) if own else np.full(len(question.options), UNKNOWN)
+                matched(own, question.options) if own else np.full(len(question.options), UNKNOWN)
             )
             if own and question.options and (self._maps[question] == UNKNOWN).all():
                 raise InputError(
@@ -183,68 +191,24 @@ def fit_respondent(
         raise InputError(f"No question has answers from {SMALLEST_GROUP} people, so there is nothing to fit.")
     kept = answers.subset(np.array([bool(one) for one in scales])[answers.question]).on_scales(questions)
     fitted = chosen.fit(replace(kept, questions=questions), parsed, seed, work)
-    return RespondentModel(name, fitted, questions, tuple(rare for _, rare in filter(None, scales)))
+    return RespondentModel(
+        name, fitted, questions, tuple(rare for _, rare in filter(None, scales)), _levels(kept)
+    )
 
 
-def storable(answers: Answers, place: int) -> tuple[Question, float] | None:
-    """A question as a model may hold it, and the chance of an answer that is left off its scale.
+def _levels(answers: Answers) -> dict[str, dict[str, list[str]]]:
+    """The values of each condition that SMALLEST_GROUP people met with each question.
 
-    A scale that was taken from the answers keeps only what SMALLEST_GROUP people gave. Of whole numbers, it
-    keeps all that lie between the ends which that many people reach.
+    A number that varied with the question is left out, since a model can go between its values.
     """
-    question, rows = answers.questions[place], answers.known[answers.question[answers.known] == place]
-    option, person = answers.option[rows], answers.person[rows]
-    if len(np.unique(person)) < SMALLEST_GROUP:
-        return None
-    if question.declared or question.edges:
-        return question, 0.5 / (len(rows) + 1)
-    people = pd.Series(person).groupby(option).nunique().reindex(range(len(question.options)), fill_value=0)
-    kept = {question.options[k]: question.numbers[k] for k in np.flatnonzero(people >= SMALLEST_GROUP)}
-    if (
-        question.numeric
-        and (ends := pd.Series(question.numbers[option]).groupby(person).agg(["min", "max"]).dropna()).size
-    ):
-        low, high = (
-            ends["min"].nsmallest(SMALLEST_GROUP).iloc[-1],
-            ends["max"].nlargest(SMALLEST_GROUP).iloc[-1],
-        )
-        if high - low < MOST_NUMBERS:
-            spelt = dict(zip(question.numbers, question.options, strict=True))
-            kept |= {spelt.get(number, f"{number:.0f}"): number for number in np.arange(low, high + 1)}
-    if not kept:
-        return None
-    scale = _scale(question, kept)
-    left_off = (scale.read(answers.rows["answer"].iloc[rows])[0] == UNKNOWN).sum()
-    return scale, float(f"{(left_off + 0.5) / (len(rows) + 1):.1g}")
-
-
-def _scale(question: Question, numbers: Mapping[str, float]) -> Question:
-    """With these options, in the order of their numbers. Those with none come last."""
-    ordered = pd.Series(numbers, dtype=float).sort_values(kind="stable")
-    values = tuple(None if np.isnan(number) else float(number) for number in ordered)
-    return replace(question, options=tuple(ordered.index), values=values if ordered.notna().any() else ())
-
-
-def _joined(own: Question | None, given: Question) -> Question:
-    """The scale on which to answer a data set's question."""
-    if own is None or (given.declared and given.options and not given.edges and not own.edges):
-        return given
-    if own.edges or given.edges:
-        return replace(own, text=given.text or own.text, study=given.study or own.study)
-    matched = _matched(own, given.options)
-    spelt = dict(zip(matched.tolist(), given.options, strict=True))
-    numbers = {spelt.get(k, option): own.numbers[k] for k, option in enumerate(own.options)}
-    for k in np.flatnonzero(matched == UNKNOWN):
-        numbers[given.options[k]] = given.numbers[k] if own.numeric and given.numeric else np.nan
-    return _scale(replace(given, text=given.text or own.text), numbers)
-
-
-def _matched(own: Question, options: tuple[str, ...]) -> np.ndarray:
-    exact = own.read(pd.Series(options, dtype="str"))[0]
-    folded = {fold(option): k for k, option in enumerate(own.options)}
-    return np.where(
-        exact == UNKNOWN, [folded.get(fold(option), UNKNOWN) for option in options], exact
-    ).astype(int)
+    levels: dict[str, dict[str, list[str]]] = {}
+    for place, rows in pd.Series(answers.known).groupby(answers.question[answers.known]):
+        levels[answers.questions[place].name] = own = {}
+        for name, cells in answers.conditions.iloc[rows].items():
+            if not pd.api.types.is_float_dtype(cells) or cells.nunique() < 2:
+                people = pd.Series(answers.person[rows]).groupby(as_text(cells).array).nunique()
+                own[name] = list(people.index[people >= SMALLEST_GROUP])
+    return levels
 
 
 def _listed(names: list[str]) -> str:

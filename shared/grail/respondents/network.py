@@ -26,6 +26,7 @@ AVERAGING = 0.01  # the share of the averaged weights that each step replaces
 MOST_DECAY = 6.0
 TRAITS = 0.4  # their scale in a survey, where they are many and each says less than an answer
 LINK_GAIN, LINK_POWER = 50.0, 1.3  # from a correlation to the scale of a direct weight
+EFFECT_GAIN = 30.0  # likewise from a condition's slope
 REDUNDANCY = 5.0  # how fast known answers that bear on a question divide each other's weight
 
 
@@ -47,6 +48,7 @@ class AnswerNetwork(torch.nn.Module):
 
     links: torch.Tensor  # [S, S] the scale of each direct weight
     bearing: torch.Tensor  # [Q, Q] how much one question says of another
+    effects: torch.Tensor  # [C, S] the scale of each weight from a condition
 
     def __init__(self, inputs: Inputs, columns: int, width: int) -> None:
         super().__init__()
@@ -60,6 +62,9 @@ class AnswerNetwork(torch.nn.Module):
             self.evidence = torch.nn.Parameter(torch.randn(scores, width) / scores**0.5)
             self.precision = torch.nn.Parameter(torch.full((questions, width), 1 / questions**0.5))
             self.direct = torch.nn.Parameter(torch.zeros(scores, scores))
+            conditions = inputs.conditions.stop - inputs.conditions.start
+            self.treated = torch.nn.Parameter(torch.zeros(conditions, scores))
+            self.register_buffer("effects", torch.zeros(conditions, scores))
             self.register_buffer("links", torch.zeros(scores, scores))
             self.register_buffer("bearing", torch.zeros(questions, questions))
         else:
@@ -80,7 +85,9 @@ class AnswerNetwork(torch.nn.Module):
         evidence = self.hidden(torch.cat(given, dim=1)) + answers @ self.evidence
         hidden = silu(evidence * torch.rsqrt(0.25 + known @ self.precision.square()))
         rivals = (1 + REDUNDANCY * known @ self.bearing)[:, inputs.score_question]
-        return self.likelihood(self.output(hidden * kept) + answers @ (self.direct * self.links) / rivals)
+        direct = answers @ (self.direct * self.links) / rivals
+        direct = direct + encoded[:, inputs.conditions] @ (self.treated * self.effects)
+        return self.likelihood(self.output(hidden * kept) + direct)
 
 
 @RESPONDENTS.register("network")
@@ -146,6 +153,7 @@ def _training(
     if survey:
         links = Links.of(examples)
         network.links = torch.tensor(LINK_GAIN * links.correlation**LINK_POWER / links.spread**0.75).float()
+        network.effects = torch.tensor(EFFECT_GAIN * links.effects).float()
         network.bearing = torch.tensor(links.bearing).float()
     averaged = copy.deepcopy(network)
     steps = max(len(examples) // int(np.clip(len(examples) // 8, 16, 128 if survey else 512)), 1)  # in a pass
