@@ -23,11 +23,12 @@ NEW_TABLES = [(6.0, 7.0, 3.5), (6.0, 9.0, 4.5)]
 @pytest.fixture(scope="module")
 def worlds():
     """For each kind of data, `auto` and people whom it has not seen."""
+    brief = {"network": {"most_passes": 30}}
     survey, unseen = (load_answers(example_survey(seed, 1200).data) for seed in (0, 1))
     return {
         "survey": (fit_respondent(survey), unseen),
-        "steps": (fit_respondent(gifts(800)), gifts(400, seed=1)),
-        "rounds": (fit_respondent(dilemmas(TABLES)[0]), dilemmas(NEW_TABLES, seed=1)[0]),
+        "steps": (fit_respondent(gifts(800), settings=brief), gifts(400, seed=1)),
+        "rounds": (fit_respondent(dilemmas(TABLES)[0], settings=brief), dilemmas(NEW_TABLES, seed=1)[0]),
     }
 
 

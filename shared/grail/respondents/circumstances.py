@@ -114,7 +114,8 @@ class Gap(Settings):
 
     def logs(self, table: pd.DataFrame) -> pd.Series:
         pair = table.reindex(columns=[self.larger, self.smaller]).apply(pd.to_numeric, errors="coerce")
-        return np.log((pair[self.larger] - pair[self.smaller]).clip(lower=self.least / 4))
+        gap = pair[self.larger] - pair[self.smaller]
+        return np.log(gap.mask(gap <= 0, self.least / 4))
 
 
 class Circumstances(Settings):
@@ -162,12 +163,26 @@ class Circumstances(Settings):
         rest = [""] * (len(self.derived) + len(self.cells))
         return pd.factorize(np.array([*names, *rest], dtype=object))[0]
 
+    @cached_property
+    def stakes(self) -> list[Gap]:
+        """The gaps between conditions, if they are enough to be taken as ratios."""
+        gaps = [gap for gap in self.gaps if gap.smaller not in self.times]
+        return gaps if len(gaps) > 2 else []
+
     def of_people(self, answers: Answers, people: np.ndarray) -> np.ndarray:
         return self.traits.encode(answers.people.iloc[people])
 
     def stated(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
-        """The conditions as the data gives them."""
-        return self.conditions.encode(_labelled(answers.conditions.iloc[rows], self.labels))
+        """The conditions as the data gives them. Stakes in another unit speak through their ratios alone."""
+        table = _labelled(answers.conditions.iloc[rows], self.labels)
+        encoded, ranges = self.conditions.encode(table), self.conditions.ranges
+        if names := [
+            name for name in ranges if any(name in (gap.larger, gap.smaller) for gap in self.stakes)
+        ]:
+            numbers = table.reindex(columns=names).apply(pd.to_numeric, errors="coerce")
+            within = np.any([numbers[name].between(*ranges[name]) for name in names], axis=0)
+            encoded[np.ix_(~within, np.isin(self.conditions.sources, names))] = 0
+        return encoded
 
     def of_rows(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
         """The stated conditions, then what is derived from them and from the time, then the cell."""
@@ -197,12 +212,11 @@ class Circumstances(Settings):
         table, derived = answers.conditions.iloc[rows].join(times), {}
         for name, time in times.items():
             derived[f"log {name}"] = np.log1p(time.clip(lower=0))
-        logs = {f"{gap.larger} - {gap.smaller}": gap.logs(table) for gap in self.gaps}
-        stakes = [name for name, gap in zip(logs, self.gaps, strict=True) if gap.smaller not in self.times]
-        if len(stakes) > 2:  # as ratios, so that the unit of money does not matter
-            level = sum(logs[name] for name in stakes) / len(stakes)
-            logs |= {name: logs[name] - level for name in stakes}
-        return pd.DataFrame(derived | logs, index=table.index)
+        logs = {gap: gap.logs(table) for gap in self.gaps}
+        level = sum(logs[gap] / len(self.stakes) for gap in self.stakes)
+        for gap in self.gaps:
+            derived[f"{gap.larger} - {gap.smaller}"] = logs[gap] - (level if gap in self.stakes else 0)
+        return pd.DataFrame(derived, index=table.index)
 
 
 def shared_range(cells: pd.Series, person: np.ndarray) -> tuple[float, float]:
@@ -234,7 +248,7 @@ def _gaps(conditions: pd.DataFrame, times: pd.DataFrame, person: np.ndarray) -> 
         high, low = table[larger], table[smaller]
         gap = (high - low).dropna()
         if smaller in times:
-            fits = gap.min() == 0
+            fits = gap.min() == 0 and gap.groupby(person[gap.index]).min().median() == 0
         else:
             alike = gap.max() <= 10 * max(high.max() - high.min(), low.max() - low.min())
             fits = gap.min() > 0 and alike and high.isna().equals(low.isna())

@@ -108,7 +108,9 @@ class RespondentModel:
             for name, levels in self.levels[question.name].items():
                 cells = answers.conditions.iloc[rows].get(name)
                 if name not in said and cells is not None and not as_text(cells.dropna()).isin(levels).all():
-                    message = f"The model has not met '{question.name}' under some values of the condition '{name}'."
+                    message = (
+                        f"'{question.name}' was never answered under some values of the condition '{name}'."
+                    )
                     found.append(
                         Unknown(kind="condition", name=name, cause="new", share=share, message=message)
                     )

@@ -22,8 +22,8 @@ PRIORS = (1, 3, 10, 30, 100, 300, 1000, 10_000)  # answers' worth of the questio
 class Shares(RespondentFamily):
     """A cell is a question under one set of conditions. Its shares are shrunk towards the question's.
 
-    The shrinkage is what best predicts each person from the others. A new cell, or one of fewer than
-    SMALLEST_GROUP people, gets the question's shares.
+    Each question's shrinkage is what best predicts each person from the others. A new cell, or one of
+    fewer than SMALLEST_GROUP people, gets the question's shares.
     """
 
     conditions: Centred
@@ -42,8 +42,10 @@ class Shares(RespondentFamily):
         table = pd.DataFrame({"cell": cell, "cluster": answers.clusters[person], "option": option})
         same = counts[cell, option] - table.groupby(list(table)).transform("size")
         total = counts.sum(axis=1)[cell] - table.groupby(["cell", "cluster"]).transform("size")
-        prior = max(PRIORS, key=lambda n: np.log((same + n * overall[question, option]) / (total + n)).sum())
-        counts += prior * overall[question[np.unique(cell, return_index=True)[1]]]
+        fits = [np.log((same + prior * overall[question, option]) / (total + prior)) for prior in PRIORS]
+        priors = np.take(PRIORS, np.argmax([np.bincount(question, fit) for fit in fits], axis=0))
+        asked = question[np.unique(cell, return_index=True)[1]]
+        counts += priors[asked, None] * overall[asked]
         kept = pd.Series(person).groupby(cell).nunique().to_numpy() >= SMALLEST_GROUP
         chances = counts[kept] / counts[kept].sum(axis=1, keepdims=True)
         return cls(conditions, pd.Index(names[kept]), np.vstack([overall, chances]))
