@@ -28,7 +28,7 @@ from grail.personas.matching import match
 from grail.personas.recall import Memory, Recalling, other_answers
 from grail.respondents.drawing import draw_answers
 from grail.respondents.language import LanguageRespondent
-from grail.respondents.model import storable
+from grail.respondents.scales import storable
 from grail.studies.export import DECISIONS, data_set_files
 from grail.studies.fitted import unknown_cautions
 from grail.studies.play import Origin, Unseen

@@ -35,7 +35,7 @@ def losses(chances, answers, rows):
 
 
 def compare(title, scores, person):
-    """Each log-loss, and how far `auto` lies below it, with an interval that keeps a person's answers together."""
+    """Each log-loss, and how far `auto` lies below it, with an interval clustered by person."""
     print(title)
     for name, own in scores.items():
         gains = own - scores["auto"]
@@ -85,7 +85,7 @@ def logit_peer(training, tested, hidden):
 
 
 def drawn_people(model, training, tested):
-    """Correlations between questions, and whether drawn people are nearer to those fitted to than real ones are."""
+    """Correlations between questions, and how near drawn and real people are to those fitted to."""
     draws = [
         wide(draw_answers(model, tested, SEED, replicate)[0]).where(wide(tested).notna())
         for replicate in range(3)
@@ -105,8 +105,10 @@ def drawn_people(model, training, tested):
         x, y, strong = theirs[kept], ours[kept], np.abs(theirs[kept]) > STRONG
         print(
             f"Drawn correlations against {name} people's: r {np.corrcoef(x, y)[0, 1]:.2f}, "
-            f"ratio of spreads {y.std() / x.std():.2f}, slope {x @ y / (x @ x):.2f}. Where theirs pass {STRONG}: "
-            f"r {np.corrcoef(x[strong], y[strong])[0, 1]:.2f}, size {np.abs(y[strong]).sum() / np.abs(x[strong]).sum():.2f}"
+            f"ratio of spreads {y.std() / x.std():.2f}, slope {x @ y / (x @ x):.2f}. "
+            f"Where theirs pass {STRONG}: "
+            f"r {np.corrcoef(x[strong], y[strong])[0, 1]:.2f}, "
+            f"size {np.abs(y[strong]).sum() / np.abs(x[strong]).sum():.2f}"
         )
     both = pd.DataFrame(
         {name: correlations(table) for name, table in [("a", wide(training)), ("b", wide(tested))]}
@@ -116,9 +118,7 @@ def drawn_people(model, training, tested):
         same = (table.to_numpy()[:, None] == wide(training).to_numpy()).sum(axis=2).max(
             axis=1
         ) / table.notna().sum(axis=1)
-        print(
-            f"Answers shared with the nearest person fitted to, {name}: mean {same.mean():.2f}, most {same.max():.2f}"
-        )
+        print(f"Shared with the nearest fitted person, {name}: mean {same.mean():.2f}, most {same.max():.2f}")
 
 
 def panel():
