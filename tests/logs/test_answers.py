@@ -10,11 +10,14 @@ import pytest
 from grail import api
 from grail.core.answers import UNKNOWN
 from grail.core.errors import InputError
+from grail.core.store import Store
 from grail.examples.survey import example_survey
 from grail.logs import answers as reading
 from grail.logs.answers import answer_files, load_answers
+from grail.logs.dataset import load_dataset, save_dataset
 from grail.logs.reading import holds, load
 from grail.logs.scales import recognised
+from grail.logs.whole import load_whole
 from tests.logs.saving import SAVERS, save_as
 
 WIDE = pd.DataFrame(
@@ -312,3 +315,11 @@ def test_limits_are_refused_before_any_question_is_read(monkeypatch, limit, tabl
     monkeypatch.delattr(reading, "read_question")
     with pytest.raises(InputError, match="and the limit is 2"):
         load_answers(table)
+
+
+def test_stored_answers_open_as_they_were(tmp_path):
+    whole = load_whole({"answers": WIDE})
+    save_dataset(whole, Store(tmp_path))
+    stored = load_answers(load_dataset(Store(tmp_path)))
+    assert "answers" in holds(whole)
+    assert (stored.fingerprint, stored.remarks) == (whole.answers.fingerprint, whole.answers.remarks)

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+import pandas as pd
 import tomli_w
 
 from grail.core.answers import Answers
 from grail.core.errors import InputError
 from grail.core.lock import locked_file, locks_out
 from grail.core.store import Store
+from grail.core.text import column_name
 from grail.examples.survey import example_survey
 from grail.examples.world import example_world
 from grail.logs import audit as checks
@@ -25,7 +27,7 @@ from grail.logs.importers.conversion import (
 )
 from grail.logs.importers.sessions import Repeats
 from grail.logs.importers.wide import Options
-from grail.logs.reading import Data, find_description
+from grail.logs.reading import Data, find_description, load
 from grail.logs.tables import TableSource, check_free, csv_bytes
 from grail.logs.whole import audit_whole, load_whole
 
@@ -45,7 +47,12 @@ def init(folder: str | Path, out: str | Path | None = None, *, overwrite: bool =
 
 
 def audit(data: Data | Answers) -> checks.Audit:
-    """What is wrong with a log or with answers, and what to keep in mind when reading results from them."""
+    """What is wrong with a log or with answers, and what to keep in mind when reading results from them.
+
+    A DataFrame with one row for each person is taken for people. Give wide answers as `{"answers": frame}`.
+    """
+    if isinstance(data, pd.DataFrame) and not {"question", "answer"} <= set(map(column_name, data.columns)):
+        data = load(data)
     return audit_whole(load_whole(data))
 
 

@@ -15,6 +15,7 @@ from grail.core.limits import MOST_ANSWER_COLUMNS, MOST_ANSWER_ROWS, MOST_SURVEY
 from grail.core.progress import track
 from grail.core.text import column_name, fold
 from grail.logs import findings, reading, values
+from grail.logs.dataset import Dataset
 from grail.logs.description import Description
 from grail.logs.findings import Finding, quoted
 from grail.logs.formats.cells import check_shape
@@ -45,6 +46,8 @@ def load_answers(data: Data | Answers, scales: Sequence[Question] = ()) -> Answe
     A mapping holds `answers` and any of `questions`, `people` and `description`. `scales`, such as a model's
     questions, serve for those that the data does not declare.
     """
+    if isinstance(data, Dataset) and data.answers is not None:
+        return data.answers
     if isinstance(data, Answers):
         return data if isinstance(data, AnswerSet) else _checked(data)
     sources, name = reading.answer_sources(data)
@@ -263,7 +266,8 @@ def _people(
     listed: Table | None, table: Table, traits: list[str], description: Description
 ) -> tuple[pd.DataFrame, list[Finding]]:
     """The traits of the `people` table, joined to those that stand among the answers."""
-    ids, remarks = table.cells["person_id"], []
+    ids = table.cells["person_id"]
+    remarks: list[Finding] = []
     categorical = [*description.our_names(description.roles.categorical), *reading.PEOPLE_LABELS]
     after = description.our_names(description.roles.after)
     people = reading.read_people(listed, description).drop(columns=after, errors="ignore")

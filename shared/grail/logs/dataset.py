@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
+import pydantic
 
 from grail.core.answers import Question
 from grail.core.records import (
@@ -191,10 +192,7 @@ def load_dataset(store: Store) -> Dataset:
 def _read_answers(store: Store, manifest: dict[str, Any]) -> "AnswerSet":
     from grail.logs.answers import AnswerSet  # which imports this module
 
-    questions = (
-        Question(**{key: tuple(value) if isinstance(value, list) else value for key, value in one.items()})
-        for one in manifest["answers"]["questions"]
-    )
+    questions = pydantic.TypeAdapter(list[Question]).validate_python(manifest["answers"]["questions"])
     return AnswerSet(
         manifest["name"],
         tuple(questions),

@@ -61,7 +61,8 @@ def holds(data: Data | Answers) -> set[str]:
     if isinstance(data, Answers):
         return {"answers"}
     if isinstance(data, Dataset):
-        return {"people", "events"} if len(data.actions) else {"people"}
+        held = {"people": True, "events": len(data.actions) > 0, "answers": data.answers is not None}
+        return {kind for kind, is_held in held.items() if is_held}
     if isinstance(data, pd.DataFrame):
         names = set(map(column_name, data.columns))
         if {"question", "answer"} <= names or not names & {

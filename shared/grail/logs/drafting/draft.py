@@ -116,8 +116,8 @@ def _lines(files: Export, parts: Parts, roles: Roles, rules: Roles, columns: pd.
         (_setting(_toml(name), guess) for name, guess in dict(_codes(files, parts, columns)).items()),
     )
     if events := files.tables.get("events"):
-        rules = guesses.guess_event_rules(events, parts)
-        yield from _section("events", (_setting(*rule) for rule in rules.items()))
+        guessed = guesses.guess_event_rules(events, parts)
+        yield from _section("events", (_setting(*rule) for rule in guessed.items()))
     if {"outcome_pre", "outcome_post"} & set(parts):
         yield from _section("outcome", _outcome(files, parts))
     if "arm" in parts:
