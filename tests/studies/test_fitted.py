@@ -9,6 +9,10 @@ import pytest
 
 from grail import api
 from grail.core.errors import InputError
+from grail.core.store import Store
+from grail.jobs import replay
+from grail.jobs.replay import ReplaySpec
+from grail.jobs.resources import LocalResources
 from grail.logs.answers import load_answers
 from grail.studies.analysis import analyse
 from grail.studies.play import Game, GameJob, Origin
@@ -32,11 +36,11 @@ def world(count=400, seed=0):
         + EFFECT * levels
         + random.normal(0, 0.6, (count, 2))
     )
-    answers = {"person_id": ids.repeat(2), "question": "q", "step": [1, 2] * count}
+    answers = {"person_id": ids.repeat(2), "question": "Q", "step": [1, 2] * count}
     answers |= {"answer": given.round().clip(0, 10).ravel(), "f": np.where(levels, "b", "a").ravel()}
     return {
         "answers": pd.DataFrame(answers),
-        "questions": pd.DataFrame([{"question": "q", "text": "How much, under {f}?", **SCALE}]),
+        "questions": pd.DataFrame([{"question": "Q", "text": "How much, under {f}?", **SCALE}]),
         "people": pd.DataFrame({"person_id": ids, "cohort": np.where(old, "old", "young")}),
     }
 
@@ -63,6 +67,7 @@ def test_a_study_finds_the_effect_and_a_persons_answers_agree(play, tmp_path):
     (effect,) = results["questions"]["q"]["effects"]
     assert effect["value"] == pytest.approx(EFFECT, abs=0.2)
     drawn = pd.read_csv(tmp_path / "out/answers.csv")
+    assert set(drawn["question"]) == {"Q"}
     wide = drawn.pivot(index="person_id", columns="f", values="answer")
     assert wide["a"].corr(wide["b"]) > 0.6
     assert effect["se"] == pytest.approx((wide["b"] - wide["a"]).sem(), rel=0.01)
@@ -104,7 +109,7 @@ def test_a_gap_needs_a_trait_that_the_model_knows(model, tmp_path):
 @pytest.mark.parametrize(
     ("source", "arguments", "message"),
     [
-        (study("within", SCALE | {"name": "new"}), {}, "never seen 'new' .* It knows 'q'"),
+        (study("within", SCALE | {"name": "new"}), {}, "never seen 'new' .* It knows 'Q'"),
         (study("within", {"min": 1, "max": 7}), {}, "the study gives it others"),
         (study("within", SCALE), {"sensitivity": True}, "A fitted model has none"),
         (study("within", SCALE), {"method": "bio"}, "no language in it"),
@@ -158,8 +163,6 @@ def test_a_replay_keeps_the_design_and_sees_no_real_answer(play, tmp_path):
 
 
 def test_an_interrupted_replay_resumes_with_the_same_draws(play, tmp_path, monkeypatch):
-    from grail.jobs import replay
-
     play(world(12), "whole")
     draw, calls = replay.draw_answers, []
 
@@ -176,6 +179,18 @@ def test_an_interrupted_replay_resumes_with_the_same_draws(play, tmp_path, monke
     play(world(12), "parts")
     assert len(calls) == 4 + 1
     assert (tmp_path / "whole/answers.csv").read_text() == (tmp_path / "parts/answers.csv").read_text()
+
+
+def test_a_replay_that_another_process_opens_gives_the_same_draws(play, model, tmp_path):
+    play(world(12), "local", people=7)
+    resources = LocalResources(Store(tmp_path / "replies"))
+    request = {"model": resources.add(api.Model(model)), "data_id": "data", "people": 7}
+    resources._inputs["data"] = load_answers(world(12))
+    sent = ReplaySpec.from_request(request, resources).model_dump_json()
+    assert (
+        ReplaySpec.model_validate_json(sent).run_locally(resources, Store(tmp_path / "sent"))["people"] == 7
+    )
+    assert (tmp_path / "local/answers.csv").read_text() == (tmp_path / "sent/answers.csv").read_text()
 
 
 def test_real_answers_in_the_folder_are_never_replaced(play, tmp_path):

@@ -156,6 +156,8 @@ def _check(trial: Presentation, studies: Mapping[str, Study]) -> None:
         raise InputError(f"The study uses the trait '{lacking[0]}'. Give it for each participant.")
     if variant.method == "deepbind" and not person.backstory:
         raise InputError("The method deepbind needs a backstory for each participant.")
+    if variant.method == "answers" and not person.recalled:
+        raise InputError("The method answers needs each participant's recalled answers.")
     if variant.paraphrase > study.paraphrase_count:
         raise InputError(f"The study has {study.paraphrase_count} paraphrases.")
     levels = {name: list(factor.levels) for name, factor in study.factors.items()}

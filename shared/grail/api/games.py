@@ -9,6 +9,7 @@ from grail.core.errors import InputError
 from grail.core.lock import locks_out, recover
 from grail.core.store import Store
 from grail.examples.studies import built_in_studies
+from grail.jobs.answering import untuned
 from grail.jobs.job import FORMAT_VERSION, REPORTED, RESULTS, replies_folder, reserve, warn
 from grail.jobs.model import Model
 from grail.jobs.recruiting import prepare_game
@@ -36,7 +37,7 @@ def play_game(
     model: ModelSource | Model,
     out: str | Path,
     method: str | Sequence[str] | None = None,
-    pool: TableSource | None = None,
+    pool: Data | None = None,
     personas: str | Path | None = None,
     people: int | None = None,
     mapping: MappingSource = None,
@@ -81,7 +82,9 @@ def play_game(
         if dry_run and settings:
             return _estimate_replay(replay, settings)
         resources = LocalResources(replies, settings, None, budget)
-        return _run(ReplaySpec.of(resources, replay), resources, store)
+        return _run(
+            ReplaySpec.of(resources, replay, resources.add(fitted) if fitted else ""), resources, store
+        )
     game = prepare_game(
         study,
         fitted=fitted,
@@ -175,7 +178,7 @@ def _run(spec: JobSpec, resources: LocalResources, store: Store) -> Results:
 
 def _estimate_replay(replay: Replay, settings: ModelSettings) -> Results:
     model, some = DryRunModel(settings), range(0, len(replay.units), max(len(replay.units) // 16, 1))
-    rows = sum(len(replay.draw(unit, model)) for unit in some)
+    rows = sum(len(replay.draw(unit, untuned(model))) for unit in some)
     return estimate([model], len(replay.design) / rows, screened=False)
 
 

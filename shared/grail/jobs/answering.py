@@ -8,7 +8,7 @@ import pandas as pd
 
 from grail.core.answers import Answers, Question, Respondent
 from grail.jobs.model import Model
-from grail.lm.interface import ModelFacts
+from grail.lm.interface import LanguageModel, ModelFacts
 from grail.respondents.drawing import draw_answers
 from grail.respondents.language import LanguageRespondent
 from grail.respondents.model import RespondentModel
@@ -26,12 +26,17 @@ class Unnormalised:
         return self.language.masses(answers, rows)
 
 
+def untuned(model: LanguageModel) -> Respondent:
+    return Unnormalised(LanguageRespondent(model))
+
+
 def answerer(model: RespondentModel) -> Respondent:
     return Unnormalised(model.fitted) if isinstance(model.fitted, LanguageRespondent) else model
 
 
 def respondent_simulator(model: RespondentModel) -> RespondentSimulator:
-    return RespondentSimulator(partial(draw_answers, answerer(model)), model.reads_text)
+    names = [question.name for question in model.questions]
+    return RespondentSimulator(partial(draw_answers, answerer(model)), model.reads_text, names)
 
 
 def fitted_facts(model: Model) -> ModelFacts:

@@ -19,13 +19,13 @@ from grail.examples.studies import load_study
 from grail.jobs.answering import fitted_origin, fitted_to
 from grail.jobs.model import Model
 from grail.logs.answers import NEVER_SEEN, load_answers
-from grail.logs.reading import holds, read_pool
+from grail.logs.reading import Data, holds, read_pool
 from grail.logs.tables import Table, TableSource
 from grail.logs.values import numbers
 from grail.personas.bank import read_bank
 from grail.personas.categories import MappingSource, overlaps, read_mapped_pool, refuse_unknown, same_category
 from grail.personas.matching import Matching, match, real_people
-from grail.studies.fitted import check_scales, find_unseen, refuse_open_questions, unknown_cautions
+from grail.studies.fitted import as_known, check_scales, find_unseen, refuse_open_questions, unknown_cautions
 from grail.studies.play import DEMOGRAPHICS, Game, Origin, Participant
 from grail.studies.report import pooled_balance
 from grail.studies.study import METHODS, WEIGHT, Design, Study
@@ -44,7 +44,7 @@ def prepare_game(
     study: str | Path,
     *,
     method: str | Sequence[str] | None,
-    pool: TableSource | None,
+    pool: Data | Answers | None,
     personas: str | Path | None,
     people: int | None,
     mapping: MappingSource,
@@ -69,14 +69,14 @@ def prepare_game(
     if fitted:
         _check_playable(design, fitted)
     bank = read_bank(personas) if personas and "deepbind" in design.methods else None
-    sources, real = [pool] if versus_pool is None else [pool, versus_pool], None
-    if is_anonymous := pool is None and not origin.reads_text:
-        sources, people = [_anonymous(design.study, ANONYMOUS if people is None else people)], None
+    real = None
     if "answers" in design.methods:
         if pool is None or versus_pool is not None or "answers" not in holds(pool):
             raise InputError("The method answers needs one --pool: a data set that holds people's answers.")
         real = load_answers(pool)
-        sources = [pool if "people" in holds(pool) else real.people.reset_index()]
+    sources = [_people_of(pool, real)] if versus_pool is None else [_people_of(pool, real), versus_pool]
+    if is_anonymous := pool is None and not origin.reads_text:
+        sources, people = [_anonymous(design.study, ANONYMOUS if people is None else people)], None
     among = None if real is None else set(real.people.index[real.person[real.known]])
     recruits = recruit(
         design.study,
@@ -125,8 +125,21 @@ def _check_playable(design: Design, fitted: Model) -> None:
     if not respondent.reads_text:
         if len(design.studies) > 1:
             raise InputError("--versus compares wordings and years, and this model has no language in it.")
-        respondent.check_known([question.closed(question.text, str) for question in study.questions])
+        respondent.check_known(as_known(study, fitted.manifest["respondent"]["questions"]))
         check_scales(study, respondent.questions)
+
+
+def _people_of(pool: Data | Answers | None, real: Answers | None) -> TableSource | None:
+    """A table of participants or a folder with one, which keeps weights, or else a data set's people."""
+    if pool is None or (real is None and isinstance(pool, pd.DataFrame)):
+        return pool
+    if isinstance(pool, str | Path):
+        is_table = (
+            "people" in holds(pool) or "answers" not in holds(pool) if Path(pool).is_dir() else real is None
+        )
+        if is_table:
+            return pool
+    return (load_answers(pool) if real is None else real).people.reset_index()
 
 
 def _anonymous(study: Study, count: int) -> pd.DataFrame:
@@ -151,14 +164,16 @@ def _for_fitted(game: Game, fitted: Model) -> Game:
     else:
         used = fitted_to(fitted, list({person.source_id for person in people}))
         game = _changed(game, lambda person: replace(person, used=used[person.source_id]))
-    if not origin.reads_text:
-        unknown, unseen = find_unseen(fitted.respondent.unknown, study, people)
-        origin, cautions = replace(origin, unknown=unseen), cautions + unknown_cautions(unknown, unseen)
-    else:
+    unknown, unseen = find_unseen(
+        fitted.respondent.unknown, study, people, fitted.manifest["respondent"]["questions"]
+    )
+    if origin.reads_text:  # it is shown every level, in words
+        unknown, unseen = [one for one in unknown if one["kind"] == "trait"], []
         cautions.append(
-            "The model goes by the study's text, on which it may never have been tuned. Its held-out scores "
-            "do not say how well it answers a new question."
+            "The model goes by the study's text. Its held-out scores do not say how well it answers a "
+            "question that it was not tuned on."
         )
+    origin, cautions = replace(origin, unknown=unseen), cautions + unknown_cautions(unknown, unseen)
     return replace(game, origin=origin, recruiting_cautions=cautions)
 
 

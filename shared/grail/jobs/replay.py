@@ -1,24 +1,25 @@
 """A replay as a job: drawing every answer of a data set's design, on a fitted model or a language model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from grail.core.answers import Answers, Respondent
 from grail.core.errors import InputError
+from grail.core.settings import Settings
 from grail.core.store import Store
-from grail.jobs.answering import Unnormalised, answerer, fitted_facts, fitted_origin, fitted_to
+from grail.jobs.answering import fitted_facts, fitted_origin, fitted_to
 from grail.jobs.job import warn
 from grail.jobs.model import Model
 from grail.jobs.recruiting import chosen_methods
-from grail.jobs.resources import LocalResources
-from grail.jobs.spec import JobSpec
-from grail.lm.interface import LanguageModel, ModelFacts
+from grail.jobs.resources import Resources
+from grail.jobs.spec import JOBS, JobSpec
+from grail.lm.interface import ModelFacts
 from grail.logs.answers import AnswerSet, load_answers
 from grail.logs.reading import Data
 from grail.logs.tables import csv_bytes
@@ -27,7 +28,6 @@ from grail.personas.categories import MappingSource, read_mapped_pool
 from grail.personas.matching import match
 from grail.personas.recall import Memory, Recalling, other_answers
 from grail.respondents.drawing import draw_answers
-from grail.respondents.language import LanguageRespondent
 from grail.respondents.scales import storable
 from grail.studies.export import DECISIONS, data_set_files
 from grail.studies.fitted import unknown_cautions
@@ -49,11 +49,11 @@ class Replay:
         data: Data | Answers,
         fitted: Model | None,
         *,
-        method: str | Sequence[str] | None,
-        pool: Data | None,
-        personas: str | Path | None,
-        people: int | None,
-        mapping: MappingSource,
+        method: str | Sequence[str] | None = None,
+        pool: Data | None = None,
+        personas: str | Path | None = None,
+        people: int | None = None,
+        mapping: MappingSource = None,
         seed: int,
     ) -> None:
         self.fitted, self.seed, self.cautions = fitted, seed, list[str]()
@@ -77,23 +77,13 @@ class Replay:
         if self.method == "deepbind" and personas:
             self._bind(personas, mapping)
 
-    @property
-    def reads_text(self) -> bool:
-        return self.fitted is None or self.fitted.respondent.reads_text
-
     @cached_property
     def units(self) -> list[np.ndarray]:
-        return units(self.design, ROWS_PER_UNIT["text" if self.reads_text else "names"])
+        return units(self.design, ROWS_PER_UNIT["text" if self.origin.reads_text else "names"])
 
-    def draw(self, unit: int, model: LanguageModel | None) -> pd.DataFrame:
-        """One unit's decisions, in the order of its rows. `model` answers where none was fitted."""
+    def draw(self, unit: int, respondent: Respondent) -> pd.DataFrame:
+        """One unit's decisions, in the order of its rows."""
         rows = self.units[unit]
-        respondent: Respondent
-        if self.fitted:
-            respondent = answerer(self.fitted.respondent)
-        else:
-            assert model
-            respondent = Unnormalised(LanguageRespondent(model))
         if self.memory:
             respondent = Recalling(respondent, self.memory, rows if self.is_own else None)
         return decisions_of(*draw_answers(respondent, self.design.subset(rows), self.seed))
@@ -128,7 +118,7 @@ class Replay:
         unseen = [
             Unseen(kind=one["kind"], name=one["name"], question=None, level=None)
             for one in unknown
-            if one["kind"] != "question" and one["cause"] != "absent" and not self.reads_text
+            if one["kind"] != "question" and one["cause"] != "absent" and not self.origin.reads_text
         ]
         self.origin = replace(self.origin, unknown=unseen)
 
@@ -156,47 +146,70 @@ class Replay:
         self.cautions += matching.cautions
 
 
+class ReplayRequest(Settings):
+    model: str
+    data_id: str
+    people: int | None = None
+    seed: int = 0
+
+
+@JOBS.register("replay")
 class ReplaySpec(JobSpec):
-    """A replay in this process. It is not registered, since no service offers a cluster a bare language model."""
+    """On a cluster, the model is a fitted one and the method is qa, since no service offers a bare model."""
 
     description = "Replaying"
 
-    design_id: str
-    memory_id: str
+    data_id: str  # in one process, of the blank design
+    people: int | None = None
+    memory_id: str  # of the real answers that are recalled
     method: str
     model: ModelFacts
     warnings: list[str]  # those that are known before any play
 
-    _replay: Replay
-    _resources: LocalResources
+    _prepared: Replay | None = None
 
     @classmethod
-    def of(cls, resources: LocalResources, replay: Replay) -> Self:
-        if replay.fitted:
-            version, model = resources.add(replay.fitted), fitted_facts(replay.fitted)
-            served: list[str] = []
-        else:
-            facts = resources.simulator_facts(with_critic=False)
-            version, model, served = facts.version, facts.model, facts.served
+    def of(
+        cls, resources: Resources, replay: Replay, model_id: str, data_id: str = "", people: int | None = None
+    ) -> Self:
+        facts = None if replay.fitted else resources.simulator_facts(with_critic=False)
+        model = facts.model if facts else fitted_facts(resources.model(model_id))
         warn(warnings := [*replay.cautions, *model_cautions(model, [replay.method], replay.origin)])
         spec = cls(
-            design_id=replay.design.fingerprint,
+            data_id=data_id or replay.design.fingerprint,
+            people=people,
             memory_id=replay.memory.real.fingerprint if replay.memory else "",
             method=replay.method,
             model=model,
             warnings=warnings,
-            model_version=version,
-            served=served,
+            model_version=model_id,
+            served=facts.served if facts else [],
             seed=replay.seed,
         )
-        spec._replay = replay
+        spec._prepared = replay
         return spec
+
+    @classmethod
+    def from_request(cls, request: Mapping[str, Any], resources: Resources) -> Self:
+        asked = ReplayRequest.parse(request, "The request")
+        model_id, data_id = resources.resolve(asked.model, asked.data_id)
+        replay = Replay(
+            resources.answers(data_id), resources.model(model_id), people=asked.people, seed=asked.seed
+        )
+        return cls.of(resources, replay, model_id, data_id, asked.people)
+
+    @cached_property
+    def _replay(self) -> Replay:
+        if self._prepared:
+            return self._prepared
+        data, fitted = self._resources.answers(self.data_id), self._resources.model(self.model_version)
+        return Replay(data, fitted, people=self.people, seed=self.seed)
 
     def plan(self) -> list[str]:
         return [f"{unit:07d}" for unit in range(len(self._replay.units))]
 
     def run(self, unit: str, scratch: Store) -> pd.DataFrame:
-        return self._replay.draw(int(unit), None if self._replay.fitted else self._resources.language())
+        return self._replay.draw(int(unit), self._resources.respondent(self.model_version))
 
     def finish(self, parts: Iterable[pd.DataFrame]) -> ReplayRecord:
         replay, design = self._replay, self._replay.design

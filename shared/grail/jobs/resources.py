@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow
 
+from grail.core.answers import Answers, Respondent
 from grail.core.errors import InputError, Unsupported
 from grail.core.pretrained import files_digest
 from grail.core.protocols import Persona, PersonaBinder
 from grail.core.retrieval import Retriever
 from grail.core.store import Store
-from grail.jobs.answering import respondent_simulator
+from grail.jobs.answering import answerer, respondent_simulator, untuned
 from grail.jobs.identity import backbone_revisions
 from grail.jobs.model import PARTS, Model
 from grail.jobs.rollouts import Stages
@@ -102,6 +103,12 @@ class Resources(ABC):
     @abstractmethod
     def simulator(self, version: str) -> GameSimulator: ...
 
+    def answers(self, data_id: str) -> Answers:
+        raise Unsupported("Data sets of answers are not read here.")
+
+    def respondent(self, model_id: str) -> Respondent:
+        return answerer(self.model(model_id).respondent)
+
     def fitted_simulator(self, model_id: str) -> GameSimulator:
         return respondent_simulator(self.model(model_id).respondent)
 
@@ -141,7 +148,7 @@ class LocalResources(Resources):
     def _input(self, input_id: str) -> Any:
         return self._inputs[input_id]
 
-    dataset = model = bank = file = _input  # type: ignore[assignment]
+    dataset = answers = model = bank = file = _input  # type: ignore[assignment]
 
     def stages(self, model_id: str, data_id: str) -> Stages:
         return Stages.of(self.model(model_id))
@@ -168,8 +175,9 @@ class LocalResources(Resources):
     def simulator(self, version: str) -> GameSimulator:
         return ModelSimulator(*self._language[:2])
 
-    def language(self) -> LanguageModel:
-        return self._language[0]
+    def respondent(self, model_id: str) -> Respondent:
+        """With no id, the language model as it is."""
+        return super().respondent(model_id) if model_id else untuned(self._language[0])
 
     @cached_property
     def _language(self) -> tuple[LanguageModel, ModelCritic | None, LanguageFacts]:

@@ -41,6 +41,8 @@ class GameRequest(Settings):
     sensitivity: bool = False
     versus: str = ""
     versus_pool_id: str = ""
+    model: str = ""  # a fitted respondent
+    data_id: str = ""  # a data set as the pool
     seed: int = 0
 
 
@@ -68,10 +70,13 @@ class GameSpec(JobSpec):
     @classmethod
     def from_request(cls, request: Mapping[str, Any], resources: Resources) -> Self:
         asked, studies = GameRequest.parse(request, "The request"), built_in_studies()
+        model_id = resources.resolve(asked.model, asked.data_id)[0] if asked.model else ""
+        pool = resources.answers(asked.data_id) if asked.data_id else resources.optional_file(asked.pool_id)
         game = prepare_game(
             resources.file_or_example(asked.study, studies),
             method=asked.methods,
-            pool=resources.optional_file(asked.pool_id),
+            fitted=resources.model(model_id) if model_id else None,
+            pool=pool,
             personas=resources.optional_file(asked.bank_id),
             people=asked.people,
             mapping=resources.optional_file(asked.mapping_id),
@@ -83,7 +88,7 @@ class GameSpec(JobSpec):
             ablation=asked.ablation,
             sensitivity=asked.sensitivity,
         )
-        return cls.of(resources, game)
+        return cls.of(resources, game, model_id)
 
     def plan(self) -> list[str]:
         return self._job.plan()

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
 from grail.core.answers import DESIGN, Answers
 from grail.core.store import Store
+from grail.core.text import column_name
 from grail.logs.answers import NEVER_SEEN, AnswerSet, answer_files
 from grail.logs.description import Description
 from grail.logs.tables import csv_bytes, stem_of
@@ -24,23 +26,26 @@ def game_files(game: Game, table: pd.DataFrame) -> dict[str, bytes]:
     blanks = {name: f"{{{name}}}" for name in study.traits} | {
         name: f"{{{_condition(name)}}}" for name in study.factors
     }
-    questions = [
-        one.closed(f"{one.instructions or study.instructions} {one.text}", lambda text: fill(text, blanks))
+    real = game.origin.real_answers["questions"] if game.origin.real_answers else []
+    spelt = {column_name(name): name for name in real}  # so that `validate` finds each question
+    questions = {
+        one.name: replace(
+            one.closed(f"{one.instructions or study.instructions} {one.text}", partial(fill, values=blanks)),
+            name=spelt.get(one.name, one.name),
+            options=tuple(one.values),
+        )
         for one in study.questions
         if one.values
-    ]
+    }
     rows = under(table, game.design.main, pool)
-    rows = rows[rows["question"].isin([one.name for one in questions])]
-    long = rows[["person_id", "question"]].assign(answer=rows[ANSWER]).join(conditions_table(study, rows))
+    rows = rows[rows["question"].isin(questions)]
+    names = rows["question"].map({name: one.name for name, one in questions.items()})
+    long = rows[["person_id"]].assign(question=names, answer=rows[ANSWER]).join(conditions_table(study, rows))
+    long = long.assign(step=rows[STEP]) if STEP in rows else long
     traits = traits_table(people)
     if any(person.weight is not None for person in people):
         traits["weight"] = [person.weight for person in people]
-    # The options keep their placeholders, as the drawn answers do.
-    values = {one.name: tuple(one.values) for one in study.questions}
-    questions = [replace(one, options=values[one.name]) for one in questions]
-    answers = Answers.of(
-        long.assign(step=rows[STEP]) if STEP in rows else long, questions, traits, study.title
-    )
+    answers = Answers.of(long, list(questions.values()), traits, study.title)
     sources = pd.DataFrame(
         {
             "person_id": one.person_id,

@@ -17,7 +17,7 @@ from grail.core.answers import Answers, Unknown
 from grail.core.errors import InputError
 from grail.core.pretrained import digest
 from grail.core.randomness import derive_seed
-from grail.core.text import fold
+from grail.core.text import column_name, fold
 from grail.studies.export import conditions_table, traits_table
 from grail.studies.play import Decisions, Participant, Presentation, Unseen, filler
 from grail.studies.questions import Decision, Question
@@ -25,6 +25,12 @@ from grail.studies.study import Study, Variant, wording
 
 Draw = Callable[[Answers, int], tuple[Answers, np.ndarray]]  # a design and a seed, to answers and chances
 MOST_NAMED = 8
+SHARED = {
+    ("trait", "absent"): "Traits that the model was fitted with are missing, and count as unknown",
+    ("condition", "absent"): "Conditions that the model was fitted with are missing, and count as unknown",
+    ("trait", "unused"): "Traits that change none of the model's answers",
+    ("question", "new"): "Questions whose scale or wording is not the one that the model was fitted to",
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class RespondentSimulator:
 
     draw: Draw
     reads_text: bool
+    names: Sequence[str]  # of the questions that it was fitted to
 
     def play(
         self, studies: Mapping[str, Study], presentations: Sequence[Presentation], seed: int
@@ -58,7 +65,7 @@ class RespondentSimulator:
         """Blank answers, and the row of each presentation's each question."""
         refuse_open_questions(study)
         pairs = list(itertools.product(presentations, study.questions))
-        by_name = {question.name: question.closed(question.text, str) for question in study.questions}
+        by_name = dict(zip((one.name for one in study.questions), as_known(study, self.names), strict=True))
         asked = [_worded(study, *pair) if self.reads_text else by_name[pair[1].name] for pair in pairs]
         table = pd.DataFrame({"person_id": [one.participant.person_id for one, _ in pairs]})
         table = table.assign(question=[one.name for one in asked], answer=None)
@@ -86,6 +93,12 @@ def _worded(study: Study, presentation: Presentation, question: Question) -> cor
     return replace(closed, name=name, text=text.replace("{", "{{").replace("}", "}}"))
 
 
+def as_known(study: Study, names: Iterable[str]) -> list[core.Question]:
+    """The study's questions, each under the name in `names` that differs from its own in spelling at most."""
+    spelt = {column_name(name): name for name in names}
+    return [replace(one.closed(one.text, str), name=spelt.get(one.name, one.name)) for one in study.questions]
+
+
 def refuse_open_questions(study: Study) -> None:
     if spoken := [question.name for question in study.questions if not question.values]:
         raise InputError(
@@ -96,7 +109,7 @@ def refuse_open_questions(study: Study) -> None:
 
 def check_scales(study: Study, known: Sequence[core.Question]) -> None:
     """Refuses a question whose scale is not the model's, since its answers would then mean something else."""
-    scales = {question.name: question for question in known}
+    scales = {column_name(question.name): question for question in known}
     for question in study.questions:
         own = scales[question.name]
         theirs, ours = set(map(fold, own.options)), set(map(fold, question.values))
@@ -108,11 +121,14 @@ def check_scales(study: Study, known: Sequence[core.Question]) -> None:
 
 
 def find_unseen(
-    unknown: Callable[[Answers], Sequence[Unknown]], study: Study, people: Sequence[Participant]
+    unknown: Callable[[Answers], Sequence[Unknown]],
+    study: Study,
+    people: Sequence[Participant],
+    names: Sequence[str],
 ) -> tuple[list[Unknown], list[Unseen]]:
     """What a model that goes by names does not know of a study: in all, and for each question and level."""
     conditions = [one | other for one in study.conditions("between") for other in study.conditions("within")]
-    questions = [question.closed(question.text, str) for question in study.questions]
+    questions = as_known(study, names)
     levels = pd.DataFrame([condition for condition in conditions for _ in questions])
     table = conditions_table(study, levels).assign(question=[one.name for one in questions] * len(conditions))
     table, traits = table.assign(person_id=people[0].person_id, answer=None), traits_table(people)
@@ -127,19 +143,21 @@ def find_unseen(
         for level in factor.levels:
             rows = table[(table["question"] == question.name) & (levels[name] == level)]
             if any(one["name"] == column for one in found(rows, "condition")):
-                unseen.append(Unseen(kind="condition", question=question.name, name=name, level=level))
+                unseen.append(
+                    Unseen(kind="condition", question=column_name(question.name), name=name, level=level)
+                )
     for name, groups in study.traits.items():
         for group in groups:
             rows = everyone[[person.traits[name] == group for person in people]]
             if len(rows) and any(one["name"] == name for one in found(rows, "trait")):
                 unseen += [
-                    Unseen(kind="trait", question=one.name, name=name, level=group) for one in questions
+                    Unseen(kind="trait", question=one.name, name=name, level=group) for one in study.questions
                 ]
     return found(table, "condition") + found(everyone, "trait"), unseen
 
 
 def unknown_cautions(unknown: Sequence[Unknown], unseen: Sequence[Unseen] = ()) -> list[str]:
-    """A sentence for each thing that the model cannot see. Columns that are absent or unused share one."""
+    """What the model cannot see, in sentences. What is alike for many names takes one."""
     cautions, shared = [], defaultdict(list)
     for name in dict.fromkeys(one["name"] for one in unseen):
         levels = _named(dict.fromkeys(str(one["level"]) for one in unseen if one["name"] == name))
@@ -149,14 +167,11 @@ def unknown_cautions(unknown: Sequence[Unknown], unseen: Sequence[Unseen] = ()) 
             "on that is estimated, and like answers there do not show that it makes no difference."
         )
     for one in unknown:
-        if one["cause"] == "absent" or (one["cause"], one["kind"]) == ("unused", "trait"):
-            shared[one["kind"], one["cause"]].append(one["name"])
+        if (one["kind"], one["cause"]) in SHARED:
+            shared[SHARED[one["kind"], one["cause"]]].append(one["name"])
         elif all(one["name"] != other["name"] for other in unseen):
             cautions.append(one["message"])
-    for (kind, cause), names in shared.items():
-        fate = "was fitted with are missing, and count as unknown" if cause == "absent" else "does not use"
-        cautions.append(f"{kind.capitalize()}s that the model {fate}: {_named(names)}.")
-    return cautions
+    return cautions + [f"{lead}: {_named(names)}." for lead, names in shared.items()]
 
 
 def _named(names: Iterable[str]) -> str:
