@@ -5,6 +5,7 @@ python -m tools.python_reference
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,10 +30,12 @@ PUBLIC = {
     "grail.core.errors": "*Error NotFound InUse Unsupported NoSuchStage Unavailable",
     "grail.core.limits": "MOST_* SMALLEST_*",
     "grail.core.retrieval": "Retriever Retriever.retrieve Query Ranking",
+    "grail.core.settings": "Settings",
     "grail.core.store": "Store",
     "grail.evaluation.recall": "cross_validate_retrieval predicted_slates",
     "grail.examples.scenarios": "load_scenarios",
     "grail.logs.reading": "load",
+    "grail.policies.registry": "POLICIES Family",
     "grail.retrieval.custom": "CallableRetriever import_recommender",
     "grail.retrieval.fitting": "fit_retriever fit_retriever().save",
     "grail.retrieval.learned": "load_retriever",
@@ -68,16 +71,23 @@ class Entry(NamedTuple):
     definition: griffe.Object
 
 
-def entries(root: Path = ROOT) -> list[Entry]:
-    """Every name that `PUBLIC` matches in the checkout at `root`."""
+@cache
+def source(root: Path = ROOT) -> griffe.ModulesCollection:
+    """Both packages of the checkout at `root`, as their source defines them."""
     loader = griffe.GriffeLoader(search_paths=[root / "shared", root / "services"], allow_inspection=False)
     for package in ("grail", "grail_services"):
         loader.load(package)
+    return loader.modules_collection
+
+
+def entries(root: Path = ROOT) -> list[Entry]:
+    """Every name that `PUBLIC` matches."""
+    modules = source(root)
     return [
         Entry(module, name, definition)
         for module, patterns in PUBLIC.items()
         for pattern in patterns.split()
-        for name, definition in _matches(loader.modules_collection[module], pattern)
+        for name, definition in _matches(modules[module], pattern)
     ]
 
 
