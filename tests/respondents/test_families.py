@@ -104,7 +104,8 @@ def test_the_effect_of_a_condition_is_recovered_and_none_is_made_up(worlds):
     fitted = example_survey(0, 1200).answers.query("question == @FRAMED")
     real = fitted["answer"].astype(float).groupby(fitted["frame"]).mean()
     assert effects[FRAMED] == pytest.approx(real["fee"] - real["tax"], rel=0.2)
-    assert effects.drop(FRAMED).abs().max() < 0.2
+    spreads = pd.Series(unseen.option).groupby(names).std()
+    assert (effects / spreads).drop(FRAMED).abs().max() < 0.116  # two standard errors of the sample's own
 
 
 def test_new_payoffs_are_answered_by_their_ratios_in_any_unit(worlds):
