@@ -18,6 +18,7 @@ from grail.studies.analysis import analyse
 from grail.studies.play import Game, GameJob, Origin
 from grail.studies.questions import Decision
 from grail.studies.study import Design, Study
+from tests.lm.doubles import tiny_model
 from tests.studies.known import SCALE, saved, seated, study
 from tests.studies.test_playing import command
 
@@ -205,3 +206,29 @@ def test_real_answers_in_the_folder_are_never_replaced(play, tmp_path):
         assert "were not written" not in str(
             play(study("within", SCALE), "own", people=6, overwrite=True)["warnings"]
         )
+
+
+def test_a_tuned_model_plays_a_built_in_game_in_its_words_after_a_backstory(tmp_path, monkeypatch):
+    monkeypatch.setattr("grail.report.page._address", lambda draw: "")
+    settings = {"respondents": {"language": {"tokens": 200, "precision": "float32"}}}
+    tuned = api.train(world(8), tmp_path / "tuned", model=tiny_model(), config=settings)
+    language, prompts = tuned.respondent.fitted.model, []
+    score = language.score
+    monkeypatch.setattr(
+        language,
+        "score",
+        lambda texts, *more, **options: prompts.extend(texts) or score(texts, *more, **options),
+    )
+    (tmp_path / "bank.jsonl").write_text(
+        '{"persona_id": 1, "backstory": "I keep bees.", "traits": {"party": "Democrat"}}'
+    )
+    pool = pd.DataFrame({"person_id": ["a"], "party": "Democrat"})
+    results = api.play_game(
+        "dictator-2019", model=tuned, pool=pool, personas=tmp_path / "bank.jsonl", out=tmp_path / "out"
+    )
+    assert [prompt.count("Answer (0 to 10):") for prompt in prompts] == [1, 2]
+    assert re.search(r"(?s)I keep bees.*party: Democrat.*The year is 2019.*DEMOCRAT\?", prompts[1])
+    assert "REPUBLICAN?" in prompts[1] and results["unknown"] == []
+    assert (
+        results["questions"]["sent"]["gaps"][0]["value"] is not None and results["answers"]["valid_mass"] < 1
+    )
