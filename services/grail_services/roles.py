@@ -60,11 +60,12 @@ def _servicer(process: Process, service: Service) -> tuple[object, int]:
     """The object that answers a service's calls, and how many it answers at once."""
     cluster, running = process.cluster, process.cluster.grpc.concurrency
     if service in ("persona", "game"):
+        from grail_services.client import Client
         from grail_services.stages.language import GameService, LanguageModels, PersonaService
 
         models = LanguageModels(cluster.models)
-        kind = PersonaService if service == "persona" else GameService
-        return kind(models), 1 if models.is_in_process else running
+        answers = PersonaService(models) if service == "persona" else GameService(models, Client(cluster))
+        return answers, 1 if models.is_in_process else running
     if service == "coordinator":
         from grail_services.jobs.coordinator import CoordinatorService
         from grail_services.jobs.resources import Connections

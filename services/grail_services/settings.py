@@ -122,7 +122,7 @@ class Models(Settings):
             )
         if base and not (self.action and lasting_name(self.action.name) == lasting_name(base)):
             ours = f"runs '{self.action.name}'" if self.action else "has no action model"
-            raise Unsupported(f"The policy is on '{base}', and this cluster {ours}. See models.action.")
+            raise Unsupported(f"The model is on '{base}', and this cluster {ours}. See models.action.")
 
     def permitted(self) -> list[str]:
         own = [model for model in (self.action, self.persona, self.critic) if model]

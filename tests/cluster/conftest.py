@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 
 from grail import api
+from grail.core.store import Store
+from grail.examples.survey import example_survey
 from tests.cluster import servers
 from tests.cluster.certificates import make_certificates
 from tests.cluster.policies import supervised, trained_policies
@@ -136,3 +138,21 @@ def deployed(cluster, model, data):
     ids = coordinator.upload_model(model.store.location), coordinator.upload_data(data)
     coordinator.deploy(*ids)
     return ids
+
+
+@pytest.fixture(scope="session")
+def survey(tmp_path_factory):
+    """The folder of a small example survey."""
+    folder = tmp_path_factory.mktemp("answers") / "survey"
+    Store(folder).write_together(example_survey(people=120).files(), "answers.csv")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def respondent(cluster, survey, tmp_path_factory):
+    """The folder of a model that the cluster fitted to `survey`, and deployed under that name."""
+    folder = tmp_path_factory.mktemp("respondent")
+    words = ["--respondent", "logit", "--deploy-as", "survey", "--out", folder]
+    done = cluster.grail("submit", "train", survey, *words)
+    assert done.returncode == 0, done.stderr
+    return folder

@@ -8,12 +8,19 @@ import urllib.request
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from grail import api
+from grail.core.answers import Answers, Question
 from grail.core.metrics import predict
+from grail.core.store import Store
+from grail.examples.survey import example_survey
+from grail.lm.backends import open_model
 from grail.logs.reading import load
+from grail.respondents.model import RespondentModel
 from grail.v1.coordinator_pb2 import GameJob, TrainingJob
+from grail_services.client.requests import training_job
 from grail_services.layout import SERVICES
 from tests.cluster.processes import LOCAL, Processes, get
 from tests.lm.doubles import TUNED
@@ -134,6 +141,39 @@ def test_a_client_made_from_the_protos_is_served_by_all_and_across_a_swap(
     assert "Question: What is your work?" in answers["persona"]["personas"][0]["backstory"]
     decision = answers["game"]["results"][0]["decisions"][0]
     assert len(decision["values"]) == 11 and 0 < sum(decision["masses"]) <= 1
+
+
+def test_a_respondent_is_tuned_by_the_learner_and_answers_on_vllm(served, tmp_path, record_property):
+    coordinator, survey = served.client.coordinator, example_survey(people=20)
+    Store(data := tmp_path / "survey").write_together(survey.files(), "answers.csv")
+    tuning = {"tokens": 1, "history_characters": 100, "precision": "float32", "learning_rate": 2e-3}
+    request = training_job(
+        coordinator, data, model=TUNED, respondents={"language": tuning}, deploy_as="tuned"
+    )
+    job = coordinator.wait(coordinator.submit(request).job_id)
+    coordinator.download(job.job_id, tmp_path / "model")
+    here, remote = api.Model(tmp_path / "model").respondent, served.client.respondent("tuned")
+    new = Question("tram", ("Yes", "No"), text="Should the town build a tram?")
+    table = pd.DataFrame({"person_id": "a", "question": ["bus_use", "tram"], "answer": ["Never", None]})
+    answers, rows = Answers.of(table, [*here.questions, new]), np.array([1])
+    expected = here.probabilities(answers, rows)[0, :2]
+    error = np.abs(list(remote.ask(new, history={"bus_use": "Never"}).values()) - expected).max()
+    # The same prompts without the adapter
+    base = open_model(served.settings.models.action)
+    untuned = RespondentModel.load(api.Model(tmp_path / "model").folder("respondent"), model=base)
+    moved = np.abs(untuned.probabilities(answers, rows)[0, :2] - expected).max()
+    record_property("difference on vLLM, and how far tuning moved", [error, moved])
+    assert error < TOLERANCE and moved > 10 * TOLERANCE
+
+    (study := tmp_path / "tram.toml").write_text(
+        f'title = "Tram"\n[[questions]]\nname = "tram"\ntext = "{new.text}"\noptions = ["Yes", "No"]'
+    )
+    (pool := tmp_path / "pool.csv").write_text("person_id,area\na,centre\nb,village\n")
+    game = GameJob(study=coordinator.upload_file(study), pool_id=coordinator.upload_file(pool), model="tuned")
+    coordinator.download(coordinator.wait(coordinator.submit(game).job_id).job_id, tmp_path / "cluster")
+    api.play_game(study, model=tmp_path / "model", pool=pool, out=tmp_path / "here")
+    decisions = (pd.read_csv(tmp_path / name / "decisions.csv") for name in ("cluster", "here"))
+    pd.testing.assert_frame_equal(*decisions, atol=TOLERANCE)
 
 
 def test_a_job_on_the_server_is_found_again_unless_it_has_another_model(served):

@@ -160,7 +160,7 @@ def fetch(cluster: "Cluster", job: JobId, out: OutFolder, overwrite: Overwrite =
 @app.command()
 @taking(client_flags)
 def upload(cluster: "Cluster", data: Data) -> None:
-    """Put a log in the cluster's store, and print its id."""
+    """Put a data set in the cluster's store, and print its id."""
     from grail_services.cli.following import reach
 
     print(reach(cluster).upload_data(data))

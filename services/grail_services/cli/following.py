@@ -1,7 +1,7 @@
 """What the client commands share: reaching the coordinator, and showing a job's progress."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from datetime import UTC, datetime
 
@@ -9,7 +9,7 @@ from grail.core.lock import locked
 from grail.core.progress import meter
 from grail.v1.coordinator_pb2 import JOB_STATE_SUCCEEDED, Job, JobState
 from grail_services.client import Client
-from grail_services.client.coordinator import Coordinator, reserve_for_results
+from grail_services.client.coordinator import Coordinator, JobMessage, reserve_for_results
 from grail_services.rpc.channel import Channel
 from grail_services.settings import Cluster
 
@@ -26,8 +26,18 @@ def reach(cluster: Cluster, out: str | None = None, *, overwrite: bool = False) 
     return Client(cluster).coordinator
 
 
-def see_off(coordinator: Coordinator, job: Job, out: str | None, *, wait: bool, overwrite: bool) -> None:
-    """The id alone goes to standard output, for scripts."""
+def submit(
+    cluster: Cluster,
+    make_job: Callable[[Coordinator], JobMessage],
+    *,
+    seed: int,
+    out: str | None,
+    wait: bool,
+    overwrite: bool,
+) -> None:
+    """Submits a job and, if asked, sees it through. The id alone goes to standard output, for scripts."""
+    coordinator = reach(cluster, out, overwrite=overwrite)
+    job = coordinator.submit(make_job(coordinator), seed)
     print(job.job_id, flush=True)
     warn(job.warnings)
     if out is None and not wait:

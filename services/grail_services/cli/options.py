@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from grail.cli import fitting
-from grail.cli.options import OverrideAudit
+from grail.cli.options import OverrideAudit, Overwrite, Seed
 from grail.core.errors import require
 from grail_services.layout import MOST_STALENESS
 
 if TYPE_CHECKING:
     from grail.v1.coordinator_pb2 import TrainingJob
-    from grail_services.client.coordinator import Coordinator
+    from grail_services.client.coordinator import Coordinator, JobMessage
     from grail_services.settings import Cluster
 
 Command = Callable[..., Any]
@@ -33,17 +33,20 @@ Files = Annotated[
     ),
 ]
 TokenFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Holds the bearer token.")]
+CaFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Use TLS, and trust this authority.")]
+CoordinatorAddress = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="127.0.0.1:7450 by default.")
+]
 FirstPort = Annotated[
     int | None, typer.Option(help="The coordinator's port, 7450 by default. The others follow it.")
 ]
-DATA_HELP = "A log's folder, or the id of its upload."
+MODEL_HELP = "A model folder, a deployed name, or a training job's id."
+DATA_HELP = "A data set's folder, or the id of its upload."
 Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP)]
 OwnData = Annotated[
     str | None, typer.Argument(metavar="[DATA]", help=f"{DATA_HELP} A deployed name has its own.")
 ]
-Model = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A model folder, a deployed name, or a training job's id.")
-]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)]
 Out = Annotated[
     str | None, typer.Option(metavar="DIR", help="Wait for the job, and fetch its results into this folder.")
 ]
@@ -52,6 +55,7 @@ Wait = Annotated[
 ]
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="The id that submit printed.")]
 MakeJob = Callable[["Coordinator"], "TrainingJob"]
+Submit = Callable[[Callable[["Coordinator"], "JobMessage"]], None]
 MaxStaleness = Annotated[
     int | None,
     typer.Option(
@@ -92,18 +96,31 @@ def server_flags(
 
 def client_flags(
     cluster_files: Files = None,
-    coordinator: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="127.0.0.1:7450 by default.")
-    ] = None,
+    coordinator: CoordinatorAddress = None,
     token_file: TokenFile = None,
-    ca_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Use TLS, and trust this authority.")
-    ] = None,
+    ca_file: CaFile = None,
 ) -> "Cluster":
     from grail_services.settings import Cluster
 
     grpc = {"token_file": token_file, "ca_file": ca_file, "tls": True if ca_file else None}
     return Cluster.layered(cluster_files or (), addresses={"coordinator": coordinator}, grpc=grpc)
+
+
+def submit_flags(
+    seed: Seed = 0,
+    out: Out = None,
+    wait: Wait = False,
+    overwrite: Overwrite = False,
+    cluster_files: Files = None,
+    coordinator: CoordinatorAddress = None,
+    token_file: TokenFile = None,
+    ca_file: CaFile = None,
+) -> Submit:
+    """Gives a function that submits a job, once it has been made and so has uploaded its inputs."""
+    from grail_services.cli.following import submit
+
+    cluster = client_flags(cluster_files, coordinator, token_file, ca_file)
+    return functools.partial(submit, cluster, seed=seed, out=out, wait=wait, overwrite=overwrite)
 
 
 def taking(*groups: Callable[..., Any]) -> Callable[[Command], Command]:
@@ -130,6 +147,7 @@ def taking(*groups: Callable[..., Any]) -> Callable[[Command], Command]:
 def training_flags(
     data: Data,
     policy: fitting.Policy = None,
+    respondent: fitting.Respondent = None,
     model: fitting.Backbone = None,
     steps: fitting.Steps = None,
     all_weights: fitting.AllWeights = False,
@@ -150,6 +168,7 @@ def training_flags(
             data,
             config=config,
             policy=policy,
+            respondent=respondent,
             model=model,
             rollouts=rollouts,
             max_staleness=max_staleness,

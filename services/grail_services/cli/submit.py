@@ -1,26 +1,27 @@
 """`grail cluster submit`, with a command for each kind of job."""
 
+import re
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from grail.cli import games, options, personas, simulation
-from grail.cli.options import OverrideAudit, Overwrite, Seed
+from grail.cli.options import OverrideAudit
+from grail.core.errors import InputError
 from grail_services.cli.options import (
+    MODEL_HELP,
     MakeJob,
     Model,
-    Out,
     OwnData,
-    Wait,
-    client_flags,
+    Submit,
+    submit_flags,
     taking,
     training_flags,
 )
 from grail_services.layout import MOST_ANSWER_TOKENS, MOST_ATTEMPTS
-
-if TYPE_CHECKING:
-    from grail_services.settings import Cluster
+from grail_services.storage.ids import DATA
 
 app = typer.Typer(
     help="Upload a job's inputs, and start it. The same command is the same job.", no_args_is_help=True
@@ -30,9 +31,9 @@ MOST = 2**32 - 1  # that a job's fields hold
 
 
 @app.command()
-@taking(client_flags)
+@taking(submit_flags)
 def simulate(
-    cluster: "Cluster",
+    submit: Submit,
     model: Model,
     data: OwnData = None,
     scenario: simulation.Scenarios = None,
@@ -40,51 +41,32 @@ def simulate(
     batch_size: Annotated[
         int | None, typer.Option(min=1, max=MOST, help="People in a unit. It changes no draw.")
     ] = None,
-    seed: Seed = 0,
     override_audit: OverrideAudit = False,
-    out: Out = None,
-    wait: Wait = False,
-    overwrite: Overwrite = False,
 ) -> None:
     """As 'grail simulate'."""
-    from grail_services.cli.following import reach, see_off
     from grail_services.client.requests import simulation_job
 
-    coordinator = reach(cluster, out, overwrite=overwrite)
-    job = simulation_job(
-        coordinator,
-        model,
-        data,
-        scenario=scenario or (),
-        people=people,
-        batch_size=batch_size,
-        override_audit=override_audit,
-    )
-    see_off(coordinator, coordinator.submit(job, seed), out, wait=wait, overwrite=overwrite)
+    asked = {"people": people, "batch_size": batch_size, "override_audit": override_audit}
+    submit(partial(simulation_job, model=model, data=data, scenario=scenario or (), **asked))
 
 
 @app.command()
-@taking(training_flags, client_flags)
+@taking(training_flags, submit_flags)
 def train(
     make_job: MakeJob,
-    cluster: "Cluster",
-    seed: Seed = 0,
-    out: Out = None,
-    wait: Wait = False,
-    overwrite: Overwrite = False,
+    submit: Submit,
 ) -> None:
     """As 'grail train'. A 'grail cluster learner' takes it."""
-    from grail_services.cli.following import reach, see_off
 
-    coordinator = reach(cluster, out, overwrite=overwrite)
-    see_off(coordinator, coordinator.submit(make_job(coordinator), seed), out, wait=wait, overwrite=overwrite)
+    submit(make_job)
 
 
 @app.command()
-@taking(client_flags)
+@taking(submit_flags)
 def game(
-    cluster: "Cluster",
-    study: games.Study,
+    submit: Submit,
+    study: Annotated[str, typer.Argument(metavar="STUDY", help=f"{games.STUDY_HELP} {games.DATA_HELP}")],
+    model: Annotated[str, typer.Option(metavar="MODEL", help=f"Fitted to answers. {MODEL_HELP}")] = "",
     method: games.Methods = None,
     pool: games.Pool = None,
     personas: games.Bank = None,
@@ -98,38 +80,60 @@ def game(
     sensitivity: games.Sensitivity = False,
     versus: games.Versus = None,
     versus_pool: games.VersusPool = None,
-    seed: Seed = 0,
-    out: Out = None,
-    wait: Wait = False,
-    overwrite: Overwrite = False,
 ) -> None:
-    """As 'grail game', on the cluster's persona and critic models."""
+    """As 'grail game', on a fitted model or on the cluster's persona and critic models."""
+    from grail.logs.tables import is_readable
     from grail.v1.coordinator_pb2 import GameJob
-    from grail_services.cli.following import reach, see_off
-    from grail_services.client.requests import file_id, file_or_example
+    from grail_services.client.requests import file_id, file_or_example, model_ref, replay_job
 
-    coordinator = reach(cluster, out, overwrite=overwrite)
-    job = GameJob(
-        study=file_or_example(coordinator, study),
-        methods=method,
-        pool_id=file_id(coordinator, pool),
-        bank_id=file_id(coordinator, personas),
-        mapping_id=file_id(coordinator, mapping),
-        people=people,
-        no_grounding=not grounding,
-        no_consistency=not consistency,
-        ablation=ablation,
-        sensitivity=sensitivity,
-        versus=file_or_example(coordinator, versus),
-        versus_pool_id=file_id(coordinator, versus_pool),
+    if re.fullmatch(DATA, study) or Path(study).is_dir() or is_readable(Path(study)):
+        if not model or any([method, pool, personas, mapping, ablation, sensitivity, versus, versus_pool]):
+            raise InputError("On a cluster, a replay needs --model, and takes only --people beside it.")
+        return submit(partial(replay_job, model=model, data=study, people=people))
+    is_uploaded = re.fullmatch(DATA, str(pool))
+    submit(
+        lambda coordinator: GameJob(
+            study=file_or_example(coordinator, study),
+            model=model and model_ref(coordinator, model),
+            methods=method,
+            pool_id="" if is_uploaded else file_id(coordinator, pool),
+            data_id=str(pool) if is_uploaded else "",
+            bank_id=file_id(coordinator, personas),
+            mapping_id=file_id(coordinator, mapping),
+            people=people,
+            no_grounding=not grounding,
+            no_consistency=not consistency,
+            ablation=ablation,
+            sensitivity=sensitivity,
+            versus=file_or_example(coordinator, versus),
+            versus_pool_id=file_id(coordinator, versus_pool),
+        )
     )
-    see_off(coordinator, coordinator.submit(job, seed), out, wait=wait, overwrite=overwrite)
+
+
+@app.command()
+@taking(submit_flags)
+def validate(
+    submit: Submit,
+    simulated: simulation.Simulated,
+    real: simulation.Real,
+    correct: simulation.Correct = True,
+    override_audit: OverrideAudit = False,
+) -> None:
+    """As 'grail validate'."""
+    from grail_services.client.requests import validation_job
+
+    submit(
+        partial(
+            validation_job, simulated=simulated, real=real, correct=correct, override_audit=override_audit
+        )
+    )
 
 
 @app.command("personas")
-@taking(client_flags)
+@taking(submit_flags)
 def make_personas(
-    cluster: "Cluster",
+    submit: Submit,
     count: Annotated[int, typer.Option(min=1, max=MOST, help="How many personas the bank should hold.")],
     extend: Annotated[
         Path | None, typer.Option(metavar="BANK", help="A bank whose personas are kept.")
@@ -141,36 +145,30 @@ def make_personas(
     attempts: Annotated[
         int, typer.Option(min=1, max=MOST_ATTEMPTS, help="Draws allowed for each answer.")
     ] = 8,
-    seed: Seed = 0,
-    out: Out = None,
-    wait: Wait = False,
-    overwrite: Overwrite = False,
 ) -> None:
     """As 'grail personas generate'. The results hold personas.jsonl."""
     from grail.v1.coordinator_pb2 import PersonasJob
-    from grail_services.cli.following import reach, see_off
     from grail_services.client.requests import file_id
 
-    coordinator = reach(cluster, out, overwrite=overwrite)
-    files = {"bank_id": file_id(coordinator, extend), "interview_id": file_id(coordinator, interview)}
-    job = PersonasJob(count=count, answer_tokens=answer_tokens, attempts=attempts, **files)
-    see_off(coordinator, coordinator.submit(job, seed), out, wait=wait, overwrite=overwrite)
+    submit(
+        lambda coordinator: PersonasJob(
+            count=count,
+            answer_tokens=answer_tokens,
+            attempts=attempts,
+            bank_id=file_id(coordinator, extend),
+            interview_id=file_id(coordinator, interview),
+        )
+    )
 
 
 @app.command("job")
-@taking(client_flags)
+@taking(submit_flags)
 def any_job(
-    cluster: "Cluster",
+    submit: Submit,
     kind: Annotated[str, typer.Argument(metavar="KIND", help="A kind of job that the cluster has.")],
     request: Annotated[str, typer.Argument(metavar="JSON", help="Its fields, with the ids of uploads.")],
-    seed: Seed = 0,
-    out: Out = None,
-    wait: Wait = False,
-    overwrite: Overwrite = False,
 ) -> None:
     """Any kind of job, from its request as JSON."""
     from grail.v1.coordinator_pb2 import AnyJob
-    from grail_services.cli.following import reach, see_off
 
-    coordinator, job = reach(cluster, out, overwrite=overwrite), AnyJob(kind=kind, request_json=request)
-    see_off(coordinator, coordinator.submit(job, seed), out, wait=wait, overwrite=overwrite)
+    submit(lambda _: AnyJob(kind=kind, request_json=request))

@@ -6,6 +6,7 @@ require("cluster")
 
 from grail_services.client.stages import Client  # noqa: E402
 from grail_services.settings import Cluster  # noqa: E402
+from grail_services.wire.answers import answer_situation  # noqa: E402
 from grail_services.wire.situations import situation  # noqa: E402
 
-__all__ = ["Client", "Cluster", "situation"]
+__all__ = ["Client", "Cluster", "answer_situation", "situation"]

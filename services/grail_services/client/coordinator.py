@@ -13,6 +13,7 @@ from grail.core.store import Store
 from grail.jobs.job import RESULTS, WORK, reserve
 from grail.jobs.model import MANIFEST, PARTS, Model
 from grail.logs.reading import find_files
+from grail.logs.tables import stem_of
 from grail.v1 import coordinator_pb2 as pb
 from grail_services.rpc.channel import Channel
 from grail_services.storage.ids import STORED_NAME
@@ -31,6 +32,9 @@ class Coordinator:
 
     def upload_data(self, folder: str | Path) -> str:
         """Stores a data set in the cluster, and returns its id."""
+        if (path := Path(folder)).is_file():  # one table of answers
+            ending = path.name.lower().removeprefix(name := stem_of(path))
+            return self._upload(pb.INPUT_KIND_DATA, {f"answers{ending}": _local([path])[path.name]}, name)
         found = find_files(Path(folder)).values()
         return self._upload(pb.INPUT_KIND_DATA, _local(found), Path(folder).resolve().name)
 
@@ -45,8 +49,20 @@ class Coordinator:
         return self._upload(pb.INPUT_KIND_MODEL, {name: partial(store.reading, name) for name in names})
 
     def upload_file(self, path: str | Path) -> str:
-        """Stores a scenario file, study, pool, mapping, interview or bank, and returns its id."""
-        return self._upload(pb.INPUT_KIND_FILE, _local([Path(path)]))
+        """Stores a scenario file, study, pool, mapping, interview, bank or table, and returns its id.
+
+        It also takes the folder of a data set or a game, whose tables are then kept as they are.
+        """
+        path = Path(path)
+        folder = path.parent if path.name == "answers.csv" else path
+        # A game's records of whose real answers are behind its own, without which a correction could be wrong
+        records = [folder / name for name in (RESULTS, "sources.csv") if (folder / name).is_file()]
+        if path.is_dir():
+            files = _local([*find_files(path).values(), *records])
+            return self._upload(pb.INPUT_KIND_FOLDER, files, path.resolve().name)
+        if records:
+            return self._upload(pb.INPUT_KIND_FOLDER, _local([path, *records]), path.stem)
+        return self._upload(pb.INPUT_KIND_FILE, _local([path]))
 
     def deploy(self, model: str, data_id: str = "", name: str = "") -> pb.DeployResponse:
         """Serves a model under a name, which is `default` if it is empty."""

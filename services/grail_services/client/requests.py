@@ -9,7 +9,7 @@ from typing import Any
 from grail.core.settings import faults_in, merged, read_toml, respelt
 from grail.v1 import coordinator_pb2 as pb
 from grail_services.client.coordinator import Coordinator
-from grail_services.storage.ids import DATA, JOB, MODEL, NAME
+from grail_services.storage.ids import DATA, FILE, JOB, MODEL, NAME
 
 Source = str | Path
 
@@ -26,8 +26,8 @@ def model_ref(coordinator: Coordinator, model: Source) -> str:
 
 
 def file_id(coordinator: Coordinator, path: Source | None) -> str:
-    """Uploads a file, if there is one, and returns its id."""
-    return coordinator.upload_file(path) if path else ""
+    """The id of a file or a folder, if there is one. A path is uploaded first."""
+    return str(path or "") if not path or re.fullmatch(FILE, str(path)) else coordinator.upload_file(path)
 
 
 def file_or_example(coordinator: Coordinator, source: Source | None) -> str:
@@ -86,3 +86,25 @@ def training_job(
         deploy_as=deploy_as,
         override_audit=override_audit,
     )
+
+
+def replay_job(
+    coordinator: Coordinator, model: Source, data: Source, *, people: int | None = None
+) -> pb.AnyJob:
+    """A job that replays a data set's design on a model that was fitted to answers."""
+    return any_job(
+        "replay", model=model_ref(coordinator, model), data_id=data_id(coordinator, data), people=people
+    )
+
+
+def validation_job(
+    coordinator: Coordinator,
+    simulated: Source,
+    real: Source,
+    *,
+    correct: bool = True,
+    override_audit: bool = False,
+) -> pb.AnyJob:
+    """A job with the arguments of `grail.api.validate`."""
+    ids = {"simulated_id": file_id(coordinator, simulated), "real_id": file_id(coordinator, real)}
+    return any_job("validation", **ids, correct=correct, override_audit=override_audit)

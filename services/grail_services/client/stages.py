@@ -1,11 +1,13 @@
 """`Client`, and the stages that it gives. Each satisfies the library's protocol by calling its service."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from grail.core.answers import Answers, Question
 from grail.core.protocols import DIRECTIONS, MAGNITUDES, Outcomes, Persona
 from grail.core.records import ABSENT, Slates, States, Tables, batches
 from grail.core.retrieval import Query, Ranking
@@ -21,12 +23,14 @@ from grail.v1 import (
     predictor_pb2,
     retrieval_pb2,
 )
+from grail.v1.answers_pb2 import AnswerSituation
 from grail.v1.persona_pb2 import PersonaRecipe
 from grail.v1.states_pb2 import Batch, ModelRef, Situation
 from grail_services.client.coordinator import Coordinator
 from grail_services.layout import SERVICES
 from grail_services.rpc.channel import Channel
 from grail_services.settings import Cluster
+from grail_services.wire.answers import answer_situation, answer_tables, question_message
 from grail_services.wire.batches import batch_arrays, pack, read_slate_values, unpack
 from grail_services.wire.language import persona_message, play_request, read_persona, read_result
 from grail_services.wire.situations import situations
@@ -169,6 +173,60 @@ class RemotePredictor(_Stage):
         return np.hstack(parts)
 
 
+@dataclass(eq=False)
+class RemoteRespondent:
+    """A fitted respondent on the action service. It satisfies `Respondent`."""
+
+    channel: Channel
+    model: ModelRef
+    unnormalised: bool = False
+    version: str = field(default="", init=False)  # of the last reply
+
+    def describe(self) -> action_pb2.DescribeRespondentResponse:
+        """Its family, its version, and the questions that it was fitted to."""
+        return self.channel.call("DescribeRespondent", action_pb2.DescribeRespondentRequest(model=self.model))
+
+    def ask(
+        self,
+        question: str | Question,
+        person: Mapping[str, Any] | None = None,
+        history: Mapping[str, Any] | None = None,
+        conditions: Mapping[str, Any] | None = None,
+    ) -> dict[str, float]:
+        """The chance of each answer by one person, given their traits and their answers so far, by question.
+
+        A `Question` is for a tuned language model, which can answer a new one. What is new to the model, or
+        absent, goes to the `grail` logger.
+        """
+        name, new = (question, []) if isinstance(question, str) else (question.name, [question])
+        reply = self.predict([answer_situation([name], person, history, conditions)], new)
+        for warning in reply.warnings:
+            logging.getLogger("grail").warning("Note: %s", warning)
+        return dict(zip(reply.answers[0].options, reply.answers[0].probabilities, strict=True))
+
+    def predict(
+        self, people: Sequence[AnswerSituation], questions: Sequence[Question] = ()
+    ) -> action_pb2.PredictAnswersResponse:
+        """How people who are described by `answer_situation` would answer. `questions` are any new ones."""
+        return self._predict(questions, situations=people)
+
+    def probabilities(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
+        chances = np.zeros((len(rows), answers.sizes.max()))
+        for places, table in answer_tables(answers, rows, self.channel.settings.most_cells):
+            found = unpack(self._predict(answers.questions, table=table).packed)["probabilities"]
+            chances[places] = found[:, : chances.shape[1]]  # the model may know a longer scale
+        return chances
+
+    def _predict(self, questions: Sequence[Question], **people: Any) -> action_pb2.PredictAnswersResponse:
+        asked = map(question_message, questions)
+        request = action_pb2.PredictAnswersRequest(
+            model=self.model, questions=asked, unnormalised=self.unnormalised, **people
+        )
+        reply = self.channel.call("PredictAnswers", request)
+        self.version = reply.model_version
+        return reply
+
+
 @dataclass(frozen=True)
 class RemoteBinder:
     channel: Channel
@@ -202,6 +260,7 @@ class RemoteBinder:
 class RemoteSimulator:
     channel: Channel
     version: str
+    respondent: str
 
     def describe(self, *, with_critic: bool = False) -> language_pb2.LanguageModels:
         return self.channel.call(
@@ -212,7 +271,7 @@ class RemoteSimulator:
         self, studies: Mapping[str, Study], trials: Sequence[Presentation], seed: int
     ) -> list[Decisions]:
         request = play_request(studies, trials, seed)
-        request.model_version = self.version
+        request.model_version, request.respondent = self.version, self.respondent
         return [read_result(one) for reply in self.channel.collect("Play", request) for one in reply.results]
 
 
@@ -241,6 +300,15 @@ class Client:
         return RemotePolicy(
             self.channels["action"], ModelRef(model=model, data_id=data_id), tables, refit, baseline
         )
+
+    def respondent(
+        self, model: str = "", data_id: str = "", *, unnormalised: bool = False
+    ) -> RemoteRespondent:
+        """What a model fitted to answers, on the action service.
+
+        With `unnormalised`, what a language model's chances lack of 1 fell on no valid answer.
+        """
+        return RemoteRespondent(self.channels["action"], ModelRef(model=model, data_id=data_id), unnormalised)
 
     def retriever(self, model: str = "", data_id: str = "", tables: Tables | None = None) -> RemoteRetriever:
         """A model's retriever, on the retrieval service."""
@@ -275,9 +343,12 @@ class Client:
         )
         return RemoteBinder(self.channels["persona"], recipe)
 
-    def simulator(self, *, version: str = "") -> RemoteSimulator:
-        """The game service. With `version`, one that has since been given other models refuses."""
-        return RemoteSimulator(self.channels["game"], version)
+    def simulator(self, *, version: str = "", respondent: str = "") -> RemoteSimulator:
+        """The game service, on its persona model or on the fitted model that `respondent` names.
+
+        With `version`, a service that has since been given other language models refuses.
+        """
+        return RemoteSimulator(self.channels["game"], version, respondent)
 
     def close(self) -> None:
         """Closes the connections."""

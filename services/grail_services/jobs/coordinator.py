@@ -12,14 +12,13 @@ from google.protobuf.json_format import MessageToDict
 
 from grail.core.errors import InputError, NotFound, Unsupported
 from grail.core.store import ASIDE, PARTIAL
-from grail.jobs.model import unseen
 from grail.jobs.spec import JOBS
 from grail.v1 import coordinator_pb2 as pb
 from grail.v1.events_pb2 import DeadLetter
 from grail_services.bus.connection import watch_lag
 from grail_services.bus.consumer import Consumer
 from grail_services.bus.topics import DEAD_LETTERS
-from grail_services.jobs.resources import ClusterResources, Connections
+from grail_services.jobs.resources import Connections
 from grail_services.jobs.scheduler import Scheduler, tried_deployment
 from grail_services.process import Process
 from grail_services.rpc.channel import check_wanted
@@ -49,8 +48,13 @@ class CoordinatorService:
             pb.INPUT_KIND_DATA: (inputs.add_data, USERS_NAME),
             pb.INPUT_KIND_MODEL: (inputs.add_model, STORED_NAME),
             pb.INPUT_KIND_FILE: (inputs.add_file, USERS_NAME),
+            pb.INPUT_KIND_FOLDER: (inputs.add_folder, USERS_NAME),
         }
-        name = first.name if first.name and first.kind == pb.INPUT_KIND_DATA else "upload"
+        name = (
+            first.name
+            if first.name and first.kind in (pb.INPUT_KIND_DATA, pb.INPUT_KIND_FOLDER)
+            else "upload"
+        )
         if first.kind not in kinds or not re.fullmatch(USERS_NAME, name) or len(name.encode()) > 255:
             raise InputError("An upload starts with its kind, and a name that could be a folder's name.")
         add, name_form = kinds[first.kind]
@@ -65,10 +69,7 @@ class CoordinatorService:
 
     def Deploy(self, request: pb.DeployRequest, context: grpc.ServicerContext) -> pb.DeployResponse:
         connections, name = self._connections, checked(request.name or DEFAULT_NAME, NAME)
-        deployment = tried_deployment(request.model, request.data_id, connections)
-        stored = ClusterResources(connections)
-        # The services go on without a column that the log lacks, as one process does, but could tell nobody.
-        warnings = unseen(stored.model(deployment.version), stored.dataset(deployment.data_id))["notes"]
+        deployment, warnings = tried_deployment(request.model, request.data_id, connections)
         connections.storage.deployments.announce(name, deployment, connections.producer)
         return pb.DeployResponse(name=name, model_version=deployment.version, warnings=warnings)
 

@@ -9,10 +9,12 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow
 
+from grail.core.answers import Answers, Respondent
 from grail.core.errors import GrailError, InputError, NotFound, Unsupported
 from grail.core.pretrained import LEAST_LOG_PROBABILITY, Sightings, pretrained_revisions
 from grail.core.protocols import Persona, PersonaBinder
@@ -20,16 +22,17 @@ from grail.core.records import batches
 from grail.core.store import Store
 from grail.jobs.config import Config
 from grail.jobs.identity import pretrained_names
-from grail.jobs.model import MANIFEST, Model
+from grail.jobs.model import MANIFEST, RESPONDENT, Model
 from grail.jobs.resources import LanguageFacts, Resources
 from grail.jobs.rollouts import Stages, outcome_model
 from grail.jobs.spec import JOBS, JobSpec
 from grail.jobs.train import TrainingSpec
-from grail.lm.settings import Budget
+from grail.lm.settings import Budget, size_in_name
 from grail.logs.dataset import Dataset, load_dataset
 from grail.personas.bank import read_bank
 from grail.personas.interview import Interview
 from grail.policies.serving import Served
+from grail.respondents.model import RespondentModel
 from grail.studies.play import GameSimulator
 from grail.training.pipeline import OpenTransport
 from grail.v1.events_pb2 import RolloutBatch
@@ -39,8 +42,14 @@ from grail_services.bus.topics import ROLLOUTS, TRAININGS, UNITS
 from grail_services.client import Client, situation
 from grail_services.monitoring import metrics
 from grail_services.settings import Cluster
-from grail_services.storage.ids import DATA, STORED_NAME, is_finished
-from grail_services.storage.store import ClusterStore, without_prefix
+from grail_services.storage.ids import DATA, MODEL, STORED_NAME, is_finished
+from grail_services.storage.store import (
+    ClusterStore,
+    Deployment,
+    answers_of,
+    is_tuned_respondent,
+    without_prefix,
+)
 from grail_services.training.transport import PROGRESS, Exchange
 from grail_services.wire.batches import rollout_batches
 from grail_services.wire.language import read_facts
@@ -75,6 +84,23 @@ class Connections:
         return spec
 
 
+class ClusterModel(Model):
+    """An uploaded or trained model, as a job sees it. Only the action service runs a tuned respondent."""
+
+    def __init__(self, model_id: str, connections: Connections) -> None:
+        super().__init__(connections.storage.uploads.folder(model_id, MODEL).location)
+        self._models = connections.cluster.models
+
+    @cached_property
+    def respondent(self) -> RespondentModel:
+        """A tuned one has its scales and knows what it was tuned on, and holds no language model."""
+        options = {}
+        if is_tuned_respondent(self, self._models) and (base := self._models.action):
+            options["model"] = SimpleNamespace(parameters=base.parameters or size_in_name(base.name))
+        with self.store.decoding(RESPONDENT):
+            return RespondentModel.load(self.folder(RESPONDENT), **options)
+
+
 class ClusterResources(Resources):
     """`job_id` and `attempt` are for a job that has been accepted."""
 
@@ -85,16 +111,20 @@ class ClusterResources(Resources):
         self._datasets: dict[str, Dataset] = {}
 
     def dataset(self, data_id: str) -> Dataset:
+        if not data_id:
+            raise InputError("Give a data set. A model that is named by its version has none of its own.")
         if data_id not in self._datasets:
             self._datasets[data_id] = load_dataset(self._uploads.folder(data_id, DATA))
         return self._datasets[data_id]
 
+    def answers(self, data_id: str) -> Answers:
+        return answers_of(self.dataset(data_id))
+
     def model(self, model_id: str) -> Model:
-        return self._uploads.model(model_id)
+        return ClusterModel(model_id, self._connections)
 
     def bank(self, bank_id: str) -> list[Persona]:
-        with self.reading_files():
-            return read_bank(self.file(bank_id))
+        return read_bank(self.file(bank_id))
 
     def file(self, file_id: str) -> Path:
         return self._uploads.fetch(file_id, self._copies)
@@ -107,11 +137,11 @@ class ClusterResources(Resources):
             yield
 
     def resolve(self, model: str, data_id: str) -> tuple[str, str]:
-        deployment = self._connections.storage.deployments.resolve(model, data_id)
+        names = self._connections.storage.deployments
+        deployment = Deployment(model, data_id) if is_finished(model) else names.resolve(model, data_id)
         if not is_finished(deployment.version):
             raise Unsupported(f"{model} has not finished training.")
         fitted = self.model(deployment.version)
-        self._uploads.folder(deployment.data_id, DATA)
         if fitted.manifest.get("backbone"):
             base = Served(fitted.folder("policy")).base
             self._connections.cluster.models.check_serves(fitted.manifest["policy"], base)
@@ -157,6 +187,12 @@ class ClusterResources(Resources):
     def simulator(self, version: str) -> GameSimulator:
         return self._client.simulator(version=version)
 
+    def respondent(self, model_id: str) -> Respondent:
+        return self._client.respondent(model_id, unnormalised=True)
+
+    def fitted_simulator(self, model_id: str) -> GameSimulator:
+        return self._client.simulator(respondent=model_id)
+
     def stream(self, model_id: str, unit: str, steps: Iterable[pyarrow.Table]) -> None:
         numbers = itertools.count()
         messages = [
@@ -183,7 +219,7 @@ class ClusterResources(Resources):
             job_id, self._attempt, spec, dataset.tables, connections.storage, connections.producer
         )
         with closing(exchange):
-            yield staged, exchange.open_transport if trains_through_kafka(spec.config) else None
+            yield staged, exchange.open_transport if trains_through_kafka(spec.config, dataset) else None
         # Never over a finished model, which may be in use. Another learner has then been first.
         if not out.exists(MANIFEST):
             out.take(staged, MANIFEST)
@@ -229,24 +265,28 @@ class ClusterJob:
             raise Malformed("Its job has no such unit.")
         if self.work.exists(f"{unit}.parquet"):
             return False
-        self.work.write_table(f"{unit}.parquet", self._spec.run(unit, self.work / unit))
+        with self.resources.reading_files():
+            self.work.write_table(f"{unit}.parquet", self._spec.run(unit, self.work / unit))
         return True
 
     def finish(self) -> None:
-        self._spec.save(self._spec.finish(self.work.read_table(f"{unit}.parquet") for unit in self._units))
+        parts = (self.work.read_table(f"{unit}.parquet") for unit in self._units)
+        with self.resources.reading_files():
+            self._spec.save(self._spec.finish(parts))
 
     @cached_property
     def _units(self) -> dict[str, None]:
-        units = dict.fromkeys(self._spec.plan())
+        with self.resources.reading_files():
+            units = dict.fromkeys(self._spec.plan())
         if unfit := [unit for unit in units if not re.fullmatch(STORED_NAME, unit)]:
             raise GrailError(f"This kind of job names a unit {unfit[0][:80]!r}, which no file can be called.")
         return units
 
 
-def trains_through_kafka(config: Config) -> bool:
-    """The learner trains any other policy by itself: it has no steps to share, or vLLM cannot swap it in."""
+def trains_through_kafka(config: Config, dataset: Dataset) -> bool:
+    """The learner trains anything else by itself: it has no steps to share, or vLLM cannot swap it in."""
     is_small = not config.model or config.language.weights == "lora"
-    return config.trains_network and is_small and config.training.processes == 1
+    return len(dataset.scored) > 0 and config.trains_network and is_small and config.training.processes == 1
 
 
 def _check_same_models(now: dict[str, str | None], work: Store) -> None:

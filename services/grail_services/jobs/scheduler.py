@@ -9,9 +9,15 @@ from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
+
+from grail.core.answers import Respondent
 from grail.core.errors import InputError, NotFound, Unsupported
+from grail.jobs.model import RESPONDENT, unseen
 from grail.jobs.spec import JOBS, JobSpec
 from grail.jobs.train import TrainingSpec
+from grail.logs.dataset import Dataset
+from grail.respondents.model import RespondentModel
 from grail.v1 import coordinator_pb2 as pb
 from grail.v1.events_pb2 import DeadLetter, Unit
 from grail_services.bus.connection import is_drained
@@ -54,7 +60,7 @@ class Scheduler:
         """Requests that give the same spec are the same job."""
         resources = ClusterResources(self._connections)
         with library_warnings() as warnings, resources.reading_files():
-            spec = self._for_this_cluster(JOBS[kind].from_request(request, resources))
+            spec = self._for_this_cluster(JOBS[kind].from_request(request, resources), resources)
         fields = spec.model_dump(mode="json")
         job_id = make_id("job", json.dumps([version("grail-sim"), kind, fields]).encode())
         job = ClusterJob(job_id, spec, self._connections)
@@ -98,7 +104,7 @@ class Scheduler:
         news = pb.Job(state=pb.JOB_STATE_FAILED, error=letter.error)
         return bool(letter.job_id) and self._update(letter, news)
 
-    def _for_this_cluster(self, spec: JobSpec) -> JobSpec:
+    def _for_this_cluster(self, spec: JobSpec, resources: ClusterResources) -> JobSpec:
         """Checks and fills in the settings of training that only a cluster has."""
         if not isinstance(spec, TrainingSpec):
             return spec
@@ -108,7 +114,7 @@ class Scheduler:
             raise InputError(f"max_staleness is at most {MOST_STALENESS}.")
         if spec.deploy_as:
             checked(spec.deploy_as, NAME)
-        if trains_through_kafka(spec.config):
+        if trains_through_kafka(spec.config, resources.dataset(spec.data_id)):
             cluster.models.check_serves(spec.config.policy, spec.config.model)
         return spec.model_copy(update={"max_staleness": staleness})
 
@@ -210,9 +216,28 @@ class Scheduler:
             return True
 
 
-def tried_deployment(model: str, data_id: str, connections: Connections) -> Deployment:
-    """Has the action service answer from the model, so that a name never points at what cannot run."""
-    model_id, data_id = ClusterResources(connections).resolve(model, data_id)
-    if connections.storage.uploads.model(model_id).has("policy"):
+def tried_deployment(name: str, data_id: str, connections: Connections) -> tuple[Deployment, list[str]]:
+    """Has the action service answer from a model, so that a name never points at what cannot run.
+
+    It also gives what of the data set is new to the model. The services go on regardless, as one process
+    does, but could tell nobody.
+    """
+    resources = ClusterResources(connections)
+    model_id, data_id = resources.resolve(name, data_id)
+    model, dataset = resources.model(model_id), resources.dataset(data_id)
+    if model.has("policy"):
         connections.client.policy(model_id, data_id).predict([situation(slate=["trial"])])
-    return Deployment(model_id, data_id)
+    notes = [] if model.manifest["stages"] == [RESPONDENT] else unseen(model, dataset)["notes"]
+    if model.has(RESPONDENT):
+        notes += _try_respondent(model.respondent, connections.client.respondent(model_id), dataset)
+    return Deployment(model_id, data_id), notes
+
+
+def _try_respondent(respondent: RespondentModel, served: Respondent, dataset: Dataset) -> list[str]:
+    known = [question.name for question in respondent.questions]
+    answers = dataset.answers
+    if answers is None or not (asked := answers.keys()["question"].isin(known).to_numpy()).any():
+        raise InputError(f"{dataset.name} has none of the model's questions. Deploy it with one that has.")
+    answers = respondent.on_scale(answers.subset(asked))
+    served.probabilities(answers, np.arange(1))
+    return [one["message"] for one in respondent.unknown(answers)]

@@ -49,7 +49,7 @@ class Worker:
 
 
 def learn_one_job(process: Process, connections: Connections, job: Job) -> NoReturn:
-    """Is that job's only learner, as a Kubernetes Job that holds GPUs is. Exits with 0 if it succeeds."""
+    """Trains one job and then exits, with 0 if it succeeded, so that a Kubernetes Job gives its GPUs back."""
 
     def train() -> None:
         with working_on(job.job_id):

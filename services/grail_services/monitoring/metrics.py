@@ -24,6 +24,7 @@ ANSWERS = Counter("grail_answers", "Questions put to a language model.", ["servi
 INVALID_ANSWERS = Counter(
     "grail_invalid_answers", "The sum of each answer's share that was not a valid one.", ["service"]
 )
+PREDICTED_ANSWERS = Counter("grail_predicted_answers", "Answers that a respondent predicted.", ["family"])
 SWAPS = Counter("grail_model_swaps", "Times that a name moved on to another version.", ["service"])
 
 JOBS = Gauge("grail_jobs_running", "Jobs that have not ended.", ["kind"])

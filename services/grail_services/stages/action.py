@@ -1,50 +1,65 @@
-"""The action service. A policy on a language model always runs on the cluster's own vLLM."""
+"""The action service. A policy or respondent on a language model always runs on the cluster's own vLLM."""
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
+from typing import NoReturn
 
 import grpc
 import numpy as np
 
 from grail.core import weights
-from grail.core.errors import InputError, Unsupported
+from grail.core.answers import Answers, Respondent
+from grail.core.errors import InputError, NoSuchStage, Unsupported
 from grail.core.protocols import Policy
 from grail.core.records import Slates, batches
 from grail.core.store import Store
-from grail.jobs.model import BASELINES, Model
+from grail.jobs.answering import answerer
+from grail.jobs.model import BASELINES, RESPONDENT, Model
+from grail.logs.dataset import load_dataset
 from grail.policies.compact import CompactPolicy
 from grail.policies.registry import load_policy, policy_kind
 from grail.policies.serving import Served
 from grail.policies.unordered import as_stored
+from grail.respondents.family import RESPONDENTS
+from grail.respondents.model import RespondentModel
 from grail.v1 import action_pb2 as pb
+from grail_services.monitoring import metrics
 from grail_services.process import Process
 from grail_services.rpc.channel import check_wanted
 from grail_services.settings import Models
-from grail_services.stages.adapters import ADAPTER_WEIGHTS, Vllm, VllmPolicy, adapter_files
+from grail_services.stages.adapters import Vllm, VllmPolicy, adapter_files, vllm_respondent
 from grail_services.stages.versions import LoadedModel, ModelCache
-from grail_services.storage.ids import SNAPSHOT
-from grail_services.storage.store import ClusterStore, TrainerStore
-from grail_services.wire.batches import read_choosers, slate_values
+from grail_services.storage.ids import DATA, SNAPSHOT
+from grail_services.storage.store import ClusterStore, TrainerStore, answers_of, is_tuned_respondent
+from grail_services.wire.answers import question_message, read_questions, read_situations, read_table
+from grail_services.wire.batches import check_cells, pack, read_choosers, slate_values
 
 Which = int | str | None  # a refit, a baseline, or the policy itself
 LANGUAGE_KINDS = ("language", "silicon", "reasoning")
 OPTIONS_AT_ONCE = 32_768
+PAIRS_AT_ONCE = 2**22  # of an answer that is asked about, and one that it may see
+PROMPTS_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
-class Policies:
-    """The policies of one version: its own, its refits and its baselines."""
+class Actors:
+    """The policies and the respondent of one version. Each loads when it is first asked for."""
 
-    get: Callable[[Which], Policy]
+    policy: Callable[[Which], Policy]
+    respondent: Callable[[], RespondentModel]
     can_decline: bool
 
 
 class ActionService:
     def __init__(self, process: Process, storage: ClusterStore) -> None:
-        self._models = ModelCache(process, storage, PolicyLoader(process.cluster.models, storage).load, _warm)
+        self._models = ModelCache(process, storage, ActorLoader(process.cluster.models, storage).load, _warm)
         self._most_cells = process.cluster.grpc.most_cells
+        self._shape = lru_cache(process.cluster.models.loaded)(lambda data_id: _shape(storage, data_id))
+        for family in RESPONDENTS:
+            metrics.PREDICTED_ANSWERS.labels(family)
 
     def PredictChoices(
         self, request: pb.PredictChoicesRequest, context: grpc.ServicerContext
@@ -59,12 +74,67 @@ class ActionService:
         for rows, values in pieces:
             yield pb.StreamChoicesResponse(piece=_response(request.request, loaded, values, slates[rows]))
 
+    def DescribeRespondent(
+        self, request: pb.DescribeRespondentRequest, context: grpc.ServicerContext
+    ) -> pb.DescribeRespondentResponse:
+        deployment, actors = self._models.without_tables(request.model)
+        respondent = actors.respondent()
+        return pb.DescribeRespondentResponse(
+            model_version=deployment.version,
+            family=respondent.name,
+            reads_text=respondent.reads_text,
+            questions=map(question_message, respondent.questions),
+        )
+
+    def PredictAnswers(
+        self, request: pb.PredictAnswersRequest, context: grpc.ServicerContext
+    ) -> pb.PredictAnswersResponse:
+        if request.HasField("table") == bool(request.situations):
+            raise InputError("A request needs either situations or a table.")
+        deployment, actors = self._models.without_tables(request.model)
+        respondent, reply = actors.respondent(), pb.PredictAnswersResponse(model_version=deployment.version)
+        asked = answerer(respondent) if request.unnormalised else respondent
+        questions = read_questions(request.questions, respondent.questions)
+        if request.HasField("table"):
+            answers, rows = read_table(request.table, questions, self._most_cells)
+            reply.packed.CopyFrom(
+                pack({"probabilities": self._answer(respondent, asked, answers, rows, context)})
+            )
+            return reply
+        like = self._shape(deployment.data_id)
+        answers, rows = read_situations(request.situations, questions, like, self._most_cells)
+        answers = respondent.on_scale(answers)
+        for row, chances in zip(rows, self._answer(respondent, asked, answers, rows, context), strict=True):
+            one = answers.questions[answers.question[row]]
+            reply.answers.add(
+                question=one.name, options=one.options, probabilities=chances[: len(one.options)]
+            )
+        reply.warnings.extend(one["message"] for one in respondent.unknown(answers))
+        return reply
+
+    def _answer(
+        self,
+        respondent: RespondentModel,
+        asked: Respondent,
+        answers: Answers,
+        rows: np.ndarray,
+        context: grpc.ServicerContext,
+    ) -> np.ndarray:
+        check_cells(max(len(rows), len(answers.questions)), answers.sizes.max(), self._most_cells)
+        size = PAIRS_AT_ONCE // np.bincount(answers.unit).max() + 1
+        pieces = []
+        for some in batches(len(rows), min(size, PROMPTS_AT_ONCE) if respondent.reads_text else size):
+            check_wanted(context)
+            pieces.append(asked.probabilities(answers, rows[some]))
+        metrics.PREDICTED_ANSWERS.labels(respondent.name).inc(len(rows))
+        return np.vstack(pieces)
+
     def _begin(
         self, request: pb.PredictChoicesRequest, context: grpc.ServicerContext
-    ) -> tuple[LoadedModel[Policies], Slates, Iterator[tuple[slice, np.ndarray]]]:
+    ) -> tuple[LoadedModel[Actors], Slates, Iterator[tuple[slice, np.ndarray]]]:
         loaded = self._models.get(request.model)
         other = request.WhichOneof("other_policy")
-        policy = loaded.stage.get(getattr(request, other) if other else None)
+        policy = loaded.stage.policy(getattr(request, other) if other else None)
         states, slates = read_choosers(request.batch, loaded.tables, self._most_cells)
 
         def pieces() -> Iterator[tuple[slice, np.ndarray]]:
@@ -76,8 +146,8 @@ class ActionService:
         return loaded, slates, pieces()
 
 
-class PolicyLoader:
-    """Loads the policies of a finished model, or of a snapshot of one in training."""
+class ActorLoader:
+    """Loads a finished model, or a snapshot of a policy in training."""
 
     def __init__(self, models: Models, storage: ClusterStore) -> None:
         self._models, self._storage = models, storage
@@ -85,17 +155,24 @@ class PolicyLoader:
         self._untrained = lru_cache(16)(lambda location: CompactPolicy.load(Store(location)))
         self._snapshot = lru_cache(16)(self._read_snapshot)
 
-    def load(self, version: str) -> Policies:
+    def load(self, version: str) -> Actors:
         if snapshot := re.fullmatch(SNAPSHOT, version):
             return self._snapshot(*snapshot.groups())
         model = self._storage.uploads.model(version)
-        return Policies(
-            cache(lambda which: self._stored(_folder(model, which))), model.manifest.get("can_decline", False)
+        policy = cache(lambda which: self._stored(_folder(model, which)))
+        return Actors(
+            policy, cache(lambda: self._respondent(model)), model.manifest.get("can_decline", False)
         )
 
     @cached_property
     def _vllm(self) -> Vllm:
         return Vllm(self._models)
+
+    def _respondent(self, model: Model) -> RespondentModel:
+        if not is_tuned_respondent(model, self._models):
+            return model.respondent
+        with model.store.decoding(RESPONDENT):
+            return vllm_respondent(model.folder(RESPONDENT), self._vllm)
 
     def _stored(self, folder: Store) -> Policy:
         if (kind := policy_kind(folder)) not in LANGUAGE_KINDS:
@@ -104,12 +181,11 @@ class PolicyLoader:
         self._models.check_serves(kind, served.base)
         adapter = None
         if kind == "language" and served.stored["settings"]["weights"] == "lora":
-            trained = (folder / "weights").read_arrays(ADAPTER_WEIGHTS)
-            adapter = adapter_files(folder / "weights", trained)
+            adapter = adapter_files(folder / "weights")
         stored: Policy = as_stored(VllmPolicy(self._vllm, served, adapter), folder)
         return stored
 
-    def _read_snapshot(self, job_id: str, trainer: str, version: str) -> Policies:
+    def _read_snapshot(self, job_id: str, trainer: str, version: str) -> Actors:
         store = TrainerStore(self._storage.jobs.work(job_id), int(trainer))
         trained = store.weights(int(version))
         policy: CompactPolicy | VllmPolicy
@@ -129,7 +205,10 @@ class PolicyLoader:
                 raise Unsupported("A policy has no refits or baselines until its training has ended.")
             return policy
 
-        return Policies(get, policy.can_decline)
+        def respondent() -> NoReturn:
+            raise NoSuchStage("A model has no respondent until its training has ended.")
+
+        return Actors(get, respondent, policy.can_decline)
 
 
 def _folder(model: Model, which: Which) -> Store:
@@ -146,11 +225,20 @@ def _folder(model: Model, which: Which) -> Store:
 
 
 def _response(
-    request: pb.PredictChoicesRequest, loaded: LoadedModel[Policies], values: np.ndarray, slates: Slates
+    request: pb.PredictChoicesRequest, loaded: LoadedModel[Actors], values: np.ndarray, slates: Slates
 ) -> pb.PredictChoicesResponse:
     fields = slate_values(request.batch, "probabilities", values, slates, loaded.stage.can_decline)
     return pb.PredictChoicesResponse(model_version=loaded.deployment.version, **fields)
 
 
-def _warm(loaded: LoadedModel[Policies]) -> None:
-    loaded.stage.get(None).probabilities(*loaded.example())
+def _shape(storage: ClusterStore, data_id: str) -> Answers:
+    """A data set's answers without their rows: the types of its columns, and whether it has an order."""
+    if not data_id:
+        raise InputError("A model that is named by its version has no data set of its own. Give one.")
+    return answers_of(load_dataset(storage.uploads.folder(data_id, DATA))).subset(np.arange(0))
+
+
+def _warm(loaded: LoadedModel[Actors]) -> None:
+    with suppress(NoSuchStage):
+        loaded.stage.respondent()
+    loaded.stage.policy(None).probabilities(*loaded.example())

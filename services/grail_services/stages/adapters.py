@@ -1,4 +1,4 @@
-"""Language-model policies on vLLM, each as an adapter whose name changes with its weights."""
+"""Tuned policies and respondents on vLLM, each as an adapter whose name changes with its weights."""
 
 import copy
 import hashlib
@@ -6,21 +6,26 @@ import logging
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
+from grail.core.answers import Answers
 from grail.core.errors import Unsupported
 from grail.core.records import Slates, States
 from grail.core.store import Store
 from grail.lm.backends import open_model
 from grail.lm.endpoint import Endpoint, Refusal
+from grail.lm.interface import LanguageModel
 from grail.lm.settings import Budget
 from grail.policies.serving import Served
+from grail.respondents.language import LanguageRespondent
+from grail.respondents.model import RespondentModel
 from grail_services.monitoring import metrics
 from grail_services.settings import Models
 
@@ -36,10 +41,11 @@ class Adapter:
     files: dict[str, bytes]
 
 
-def adapter_files(folder: Store, weights: Mapping[str, np.ndarray]) -> Adapter:
+def adapter_files(folder: Store, weights: Mapping[str, np.ndarray] | None = None) -> Adapter:
+    """The adapter in a folder, with `weights` in place of its own."""
     files = {
         ADAPTER_CONFIG: folder.read_bytes(ADAPTER_CONFIG),
-        ADAPTER_WEIGHTS: safetensors.numpy.save(dict(weights)),
+        ADAPTER_WEIGHTS: safetensors.numpy.save(dict(weights or folder.read_arrays(ADAPTER_WEIGHTS))),
     }
     return Adapter(f"grail-{hashlib.sha256(b''.join(files.values())).hexdigest()[:16]}", files)
 
@@ -56,8 +62,26 @@ class Vllm:
         self._loaded: dict[str, None] = {}  # the last used is last
         self._users, self._changing = Counter[str](), threading.Lock()
 
+    def named(self, name: str) -> LanguageModel:
+        """The base model's client, asking for an adapter or another served name."""
+        model = copy.copy(self.base)
+        model.name = name
+        return model
+
+    def run(self, adapter: Adapter | None, work: Callable[[], np.ndarray]) -> np.ndarray:
+        """Does `work` while vLLM has the adapter."""
+        if adapter is None:
+            return work()
+        try:
+            with self._holding(adapter, reload=False):
+                return work()
+        except Refusal:
+            log.warning("vLLM refused %s. It may have restarted, so it is loaded again.", adapter.name)
+            with self._holding(adapter, reload=True):
+                return work()
+
     @contextmanager
-    def holding(self, adapter: Adapter, *, reload: bool) -> Iterator[None]:
+    def _holding(self, adapter: Adapter, *, reload: bool) -> Iterator[None]:
         with self._changing:
             if reload or adapter.name not in self._loaded:
                 self._load(adapter)
@@ -84,8 +108,8 @@ class Vllm:
             )
         except Refusal as error:
             raise Unsupported(
-                "vLLM would not load the policy's adapter. It needs --enable-lora, a --max-lora-rank as "
-                "high as the policy's, VLLM_ALLOW_RUNTIME_LORA_UPDATING=True, and to see "
+                "vLLM would not load the model's adapter. It needs --enable-lora, a --max-lora-rank as "
+                "high as the model's, VLLM_ALLOW_RUNTIME_LORA_UPDATING=True, and to see "
                 "models.adapter_folder.\n"
                 f"{str(error).partition(chr(10))[0]}"
             ) from error
@@ -104,24 +128,31 @@ class VllmPolicy:
 
     def __init__(self, vllm: Vllm, served: Served, adapter: Adapter | None) -> None:
         self._vllm, self._served, self._adapter = vllm, served, adapter
-        self._model = copy.copy(vllm.base)
-        self._model.name = adapter.name if adapter else served.name
+        self._model = vllm.named(adapter.name if adapter else served.name)
         self.can_decline: bool = served.stored["can_decline"]
 
     def probabilities(self, states: States, slates: Slates) -> np.ndarray:
-        try:
-            return self._ask(states, slates, reload=False)
-        except Refusal:
-            if self._adapter is None:
-                raise
-            log.warning(
-                "vLLM refused %s. It may have restarted, so the adapter is loaded again.", self._model.name
-            )
-            return self._ask(states, slates, reload=True)
-
-    def _ask(self, states: States, slates: Slates, *, reload: bool) -> np.ndarray:
         policy = self._served.prompted(self._model)
-        with self._vllm.holding(self._adapter, reload=reload) if self._adapter else nullcontext():
-            probabilities = policy.probabilities(states, slates)
+        probabilities = self._vllm.run(self._adapter, lambda: policy.probabilities(states, slates))
         metrics.count_answers("action", len(states), policy.valid_mass)
         return probabilities
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class VllmRespondent(LanguageRespondent):
+    """A tuned respondent whose adapter vLLM is given when it is needed."""
+
+    vllm: Vllm
+    adapter: Adapter
+
+    def masses(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
+        masses = self.vllm.run(self.adapter, partial(super().masses, answers, rows))
+        metrics.count_answers("action", len(rows), masses.sum())
+        return masses
+
+
+def vllm_respondent(folder: Store, vllm: Vllm) -> RespondentModel:
+    adapter = adapter_files(folder / "weights")
+    stored = RespondentModel.load(folder, model=vllm.named(adapter.name))
+    fitted = VllmRespondent(stored.fitted.model, stored.fitted.training, vllm=vllm, adapter=adapter)
+    return replace(stored, fitted=fitted)

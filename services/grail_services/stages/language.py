@@ -1,8 +1,8 @@
 """The persona and game services, and the language models that they share."""
 
 import itertools
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
 
 import grpc
 
@@ -15,8 +15,12 @@ from grail.lm.interface import LanguageModel, ModelFacts
 from grail.lm.settings import SERVERS, Budget, ModelSettings
 from grail.personas.critic import ModelCritic
 from grail.personas.interview import Interview, ModelBinder, read_interview
-from grail.studies.play import PEOPLE_PER_UNIT, ModelSimulator
+from grail.respondents.drawing import draw_answers
+from grail.studies.fitted import RespondentSimulator
+from grail.studies.play import PEOPLE_PER_UNIT, Decisions, ModelSimulator, Presentation
+from grail.studies.study import Study
 from grail.v1 import game_pb2, language_pb2, persona_pb2
+from grail_services.client import Client
 from grail_services.layout import MOST_ANSWER_TOKENS, MOST_ATTEMPTS
 from grail_services.monitoring import metrics
 from grail_services.settings import Models
@@ -28,6 +32,9 @@ from grail_services.wire.language import (
     read_trials,
     result_message,
 )
+
+Played = Iterator[tuple[Sequence[Presentation], Sequence[Decisions]]]  # in pieces
+DECISIONS_IN_A_REPLY = 500
 
 
 class LanguageModels:
@@ -140,8 +147,8 @@ class PersonaService:
 
 
 class GameService:
-    def __init__(self, models: LanguageModels) -> None:
-        self._models = models
+    def __init__(self, models: LanguageModels, client: Client) -> None:
+        self._models, self._client = models, client
 
     def DescribeSimulator(
         self, request: game_pb2.DescribeSimulatorRequest, context: grpc.ServicerContext
@@ -153,15 +160,37 @@ class GameService:
     def Play(
         self, request: game_pb2.PlayRequest, context: grpc.ServicerContext
     ) -> Iterator[game_pb2.PlayResponse]:
-        model, (studies, trials) = self._models.model(request.model_version), read_trials(request)
+        studies, trials = read_trials(request)
+        version, played = (self._fitted if request.respondent else self._prompted)(request, studies, trials)
+        for some, results in played:
+            messages = map(result_message, (studies[trial.variant.study_framing] for trial in some), results)
+            yield game_pb2.PlayResponse(model_version=version, results=messages)
+
+    def _prompted(
+        self, request: game_pb2.PlayRequest, studies: Mapping[str, Study], trials: Sequence[Presentation]
+    ) -> tuple[str, Played]:
+        model = self._models.model(request.model_version)
         speaks = any(not question.values for study in studies.values() for question in study.questions)
         screens = speaks and any(trial.variant.consistency for trial in trials)
         simulator = ModelSimulator(model, self._models.critic[0] if screens else None)
         people = [list(own) for _, own in itertools.groupby(trials, lambda trial: trial.participant)]
-        for rows in batches(len(people), PEOPLE_PER_UNIT):
-            some = list(itertools.chain(*people[rows]))
-            results = simulator.play(studies, some, request.seed)
-            masses = [float(one.masses.sum()) for each in results for one in each.values() if len(one.masses)]
-            metrics.count_answers("game", len(masses), sum(masses))
-            messages = map(result_message, (studies[trial.variant.study_framing] for trial in some), results)
-            yield game_pb2.PlayResponse(model_version=self._models.version, results=messages)
+
+        def played() -> Played:
+            for rows in batches(len(people), PEOPLE_PER_UNIT):
+                results = simulator.play(studies, some := list(itertools.chain(*people[rows])), request.seed)
+                masses = [one.masses.sum() for each in results for one in each.values() if len(one.masses)]
+                metrics.count_answers("game", len(masses), sum(masses))
+                yield some, results
+
+        return self._models.version, played()
+
+    def _fitted(
+        self, request: game_pb2.PlayRequest, studies: Mapping[str, Study], trials: Sequence[Presentation]
+    ) -> tuple[str, Played]:
+        """The answers are drawn here, from chances that one version on the action service gives."""
+        known = self._client.respondent(request.respondent).describe()
+        draw = partial(draw_answers, self._client.respondent(known.model_version, unnormalised=True))
+        simulator = RespondentSimulator(draw, known.reads_text, [one.name for one in known.questions])
+        results = simulator.play(studies, trials, request.seed)
+        size = DECISIONS_IN_A_REPLY // max(len(study.questions) for study in studies.values()) + 1
+        return known.model_version, ((trials[rows], results[rows]) for rows in batches(len(trials), size))

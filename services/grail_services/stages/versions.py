@@ -77,6 +77,13 @@ class ModelCache(Generic[Stage]):
                 del self._named[next(iter(self._named))]
         return replace(loaded, tables=self._tables(model.data_id)) if model.data_id else loaded
 
+    def without_tables(self, model: ModelRef) -> tuple[Deployment, Stage]:
+        """For a call that needs no log. The `data_id` of a version may then be empty."""
+        if is_version(model.model):
+            return Deployment(model.model, model.data_id), self._load(model.model)
+        loaded = self.get(ModelRef(model=model.model))
+        return replace(loaded.deployment, data_id=model.data_id or loaded.deployment.data_id), loaded.stage
+
     def _open(self, deployment: Deployment) -> LoadedModel[Stage]:
         return LoadedModel(deployment, self._load(deployment.version), self._tables(deployment.data_id))
 

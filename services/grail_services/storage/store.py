@@ -11,17 +11,19 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from grail.core.errors import InputError, NotFound, Unavailable
+from grail.core.answers import Answers
+from grail.core.errors import InputError, NotFound, Unavailable, Unsupported
 from grail.core.records import NamedArrays
 from grail.core.store import Store
 from grail.jobs import model
 from grail.jobs.job import RESULTS
 from grail.logs import dataset
-from grail.logs.reading import load
+from grail.logs.whole import load_whole
 from grail.v1.coordinator_pb2 import JOB_STATE_RUNNING, Job
 from grail.v1.events_pb2 import PolicyAnnouncement, Signal, Unit
 from grail_services.bus.producer import Malformed, Producer
 from grail_services.bus.topics import POLICIES
+from grail_services.settings import Models
 from grail_services.storage.ids import (
     DATA,
     DEFAULT_NAME,
@@ -79,7 +81,7 @@ class Uploads:
         data_id = _content_id("data", folder, folder.name)
         if not self.store.exists(f"{data_id}/{dataset.MANIFEST}"):
             with without_prefix(folder.parent):
-                dataset.save_dataset(load(folder), self.store / data_id)
+                dataset.save_dataset(load_whole(folder), self.store / data_id)
         return data_id
 
     def add_model(self, folder: Path) -> str:
@@ -104,6 +106,15 @@ class Uploads:
         )
         return file_id
 
+    def add_folder(self, folder: Path) -> str:
+        """Stores files as they are, for a job that reads them itself. The id is of a file's form."""
+        file_id = _content_id("file", folder, folder.name)
+        if not self.store.exists(f"{file_id}/{FILE_MANIFEST}"):
+            (self.store / f"{file_id}/files").upload(folder)
+            manifest = {"format_version": FORMAT_VERSION, "name": folder.name, "is_folder": True}
+            self.store.write_json(f"{file_id}/{FILE_MANIFEST}", manifest)
+        return file_id
+
     def folder(self, input_id: str, form: str) -> Store:
         if not self.store.exists(f"{checked(input_id, form)}/{MANIFESTS[form]}"):
             raise NotFound(f"This cluster holds no {input_id}. Upload it again.")
@@ -113,11 +124,14 @@ class Uploads:
         return model.Model(self.folder(model_id, MODEL).location)
 
     def fetch(self, file_id: str, into: Path) -> Path:
-        """Copies a file here under its own name, whose ending says how to read it."""
+        """Copies a file or a folder here under its own name, whose ending says how to read it."""
         stored = self.folder(file_id, FILE)
-        path = into / file_id / stored.read_manifest(FILE_MANIFEST, FORMAT_VERSION)["name"]
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(stored.read_bytes("content"))
+        manifest = stored.read_manifest(FILE_MANIFEST, FORMAT_VERSION)
+        path = into / file_id / manifest["name"]
+        if manifest.get("is_folder"):
+            (stored / "files").download(path)
+        else:
+            Store(path.parent).write_bytes(path.name, stored.read_bytes("content"))
         return path
 
 
@@ -246,6 +260,27 @@ class TrainerStore:
         for folder, first_needed in ((self._versions, step - max_staleness), (self._discriminators, step)):
             whole = [name for name in folder.names() if name.endswith(".safetensors")]
             folder.remove_files([name for name in whole if 0 < int(name.partition(".")[0]) < first_needed])
+
+
+def answers_of(data: dataset.Dataset) -> Answers:
+    if data.answers is None:
+        raise InputError(f"{data.name} holds no answers. Give a data set that does.")
+    return data.answers
+
+
+def is_tuned_respondent(fitted: model.Model, models: Models) -> bool:
+    """Whether the model's respondent is a language model. It refuses one that this cluster cannot serve."""
+    folder = fitted.folder(model.RESPONDENT)
+    with folder.decoding():
+        if folder.read_json("respondent.json")["family"] != "language":
+            return False
+        stored = folder.read_json("language.json")
+        if stored["settings"]["weights"] != "lora":
+            raise Unsupported(
+                "A cluster serves a tuned respondent as an adapter. Train it without --all-weights."
+            )
+        models.check_serves("language", stored["name"])
+    return True
 
 
 def is_running(job: Job, attempt: int) -> bool:

@@ -70,7 +70,10 @@ def play_request(
         person, variant = trial.participant, trial.variant
         if person != last:
             request.participants.add(
-                person_id=person.person_id, traits=_labels(person.traits), backstory=person.backstory
+                person_id=person.person_id,
+                traits=_labels(person.traits),
+                backstory=person.backstory,
+                recalled=_labels(person.recalled),
             )
             last = person
         request.trials.add(
@@ -91,7 +94,9 @@ def read_trials(request: game_pb2.PlayRequest) -> tuple[dict[str, Study], list[P
         raise InputError("A game needs a study and a trial.")
     studies = {study.name: _study(study) for study in request.studies}
     people = [
-        Participant(one.person_id, one.person_id, _dict(one.traits), None, one.backstory)
+        Participant(
+            one.person_id, one.person_id, _dict(one.traits), None, one.backstory, recalled=_dict(one.recalled)
+        )
         for one in request.participants
     ]
     trials = []

@@ -27,7 +27,7 @@ def situation(
     `history` is this session's choices, oldest first, with None for a slate that was declined.
     """
     actions = [Action() if chosen is None else Action(chosen=_described(chosen)) for chosen in history]
-    return Situation(person=_attributes(person or {}), history=actions, slate=map(_described, slate))
+    return Situation(person=attributes(person or {}), history=actions, slate=map(_described, slate))
 
 
 def situations(states: States, slates: Slates | None) -> list[Situation]:
@@ -35,7 +35,7 @@ def situations(states: States, slates: Slates | None) -> list[Situation]:
     tables, described = states.tables, []
     for row, person in enumerate(states.person):
         history = states.history[row, :]
-        one = Situation(person=_attributes(tables.people.iloc[person].to_dict()))
+        one = Situation(person=attributes(tables.people.iloc[person].to_dict()))
         for column in history.taken.nonzero()[0].tolist():
             action = one.history.add(in_earlier_session=not history.same_session[column])
             if not history.declined[column]:
@@ -132,11 +132,11 @@ def _cells(attributes: Iterable[Attribute], whose: str, *tables: pd.DataFrame) -
             raise InputError(
                 f"'{attribute.name[:80]}' is not an attribute of {whose} in this log. It has: {known}."
             )
-        cells[name] = _value(attribute, is_number=pd.api.types.is_float_dtype(table.dtypes[name]))
+        cells[name] = attribute_value(attribute, is_number=pd.api.types.is_float_dtype(table.dtypes[name]))
     return cells
 
 
-def _value(attribute: Attribute, *, is_number: bool) -> float | str | None:
+def attribute_value(attribute: Attribute, *, is_number: bool) -> float | str | None:
     if attribute.HasField("number"):
         if math.isinf(attribute.number):
             raise InputError(f"'{attribute.name}' is infinite. Give a number, or leave it out.")
@@ -154,16 +154,16 @@ def _option(tables: Tables, item: int, offer: int, position: int) -> Option:
     cells = tables.items.iloc[item].to_dict() | (
         {} if offer == ABSENT else tables.offers.iloc[offer].to_dict()
     )
-    return Option(item_id=tables.items.index[item], attributes=_attributes(cells), position=position)
+    return Option(item_id=tables.items.index[item], attributes=attributes(cells), position=position)
 
 
 def _described(option: Described) -> Option:
     cells: dict[str, Any] = {"item_id": option} if isinstance(option, str) else dict(option)
     item_id, position = str(cells.pop("item_id", "")), cells.pop("position", 0)
-    return Option(item_id=item_id, position=position, attributes=_attributes(cells))
+    return Option(item_id=item_id, position=position, attributes=attributes(cells))
 
 
-def _attributes(cells: Mapping[str, Any]) -> list[Attribute]:
+def attributes(cells: Mapping[str, Any]) -> list[Attribute]:
     return [_attribute(name, value) for name, value in cells.items()]
 
 

@@ -18,10 +18,10 @@ from grail.jobs.resources import LocalResources
 from grail.jobs.rollouts import ROLLOUTS
 from grail.jobs.scenarios import ScenarioSource, chosen_scenarios, custom_retriever
 from grail.jobs.simulate import SimulationSpec
-from grail.logs.answer_audit import audit_answers
+from grail.jobs.validation import ValidationSpec
 from grail.logs.dataset import Dataset
 from grail.logs.reading import Data, load
-from grail.logs.tables import check_free, csv_bytes, write_csv
+from grail.logs.tables import check_free, write_csv
 from grail.report.results import Results, displayed
 from grail.retrieval.custom import Recommend, recommender_revision
 from grail.retrieval.fitting import fit_retriever
@@ -29,9 +29,7 @@ from grail.retrieval.settings import RetrievalSettings
 from grail.simulation.keys import Keys
 from grail.simulation.recommender import Recommender
 from grail.simulation.scenario import Scenario
-from grail.validation.pairing import read_pair
-from grail.validation.report import validation_report
-from grail.validation.results import ESTIMATES, estimates_table, validation
+from grail.validation.results import ESTIMATES
 
 log = logging.getLogger(__name__)
 
@@ -95,11 +93,10 @@ def validate(
     for source in (simulated, real):
         if isinstance(source, str | Path) and Path(source).resolve() == Path(out).resolve():
             raise InputError(f"{out} is one of the inputs. Choose another --out.")
-    paired = read_pair(simulated, real)
-    results = validation(paired, audit_answers(paired.real).enforce(override_audit), correct=correct)
-    draft = job.new_draft(folder)
-    draft.write_bytes(ESTIMATES, csv_bytes(estimates_table(results)))
-    return displayed(job.publish(folder, results, validation_report(results), draft))
+    resources = LocalResources(job.replies_folder(folder))
+    ids = {"simulated_id": resources.add_once(simulated), "real_id": resources.add_once(real)}
+    spec = ValidationSpec(**ids, correct=correct, override_audit=override_audit)
+    return displayed(spec.run_locally(resources, folder))
 
 
 @locks_out_file

@@ -27,6 +27,13 @@ Scenarios = Annotated[
 ]
 ONLY_IN_THE_FILE = ["se", "p", "logged_mean", "difference_low", "difference_high", "mean_weight"]
 ONLY_IN_THE_FILE += ["df", "n_treatment", "n_reference", "blank_propensity", "caveat", "audit_overridden"]
+Simulated = Annotated[
+    Path, typer.Argument(metavar="SIMULATED", help="A game's folder, or a long table of answers.")
+]
+Real = Annotated[Path, typer.Argument(metavar="REAL", help="A data set of real people's answers.")]
+Correct = Annotated[
+    bool, typer.Option(help="Correct estimates, where the real people are a random part of the simulated.")
+]
 PAIR = ["group", "treatment", "reference"]
 
 
@@ -76,15 +83,10 @@ def simulate(
 
 @app.command()
 def validate(
-    simulated: Annotated[
-        Path, typer.Argument(metavar="SIMULATED", help="A game's folder, or a long table of answers.")
-    ],
-    real: Annotated[Path, typer.Argument(metavar="REAL", help="A data set of real people's answers.")],
+    simulated: Simulated,
+    real: Real,
     out: OutFolder,
-    correct: Annotated[
-        bool,
-        typer.Option(help="Correct estimates, where the real people are a random part of the simulated."),
-    ] = True,
+    correct: Correct = True,
     override_audit: OverrideAudit = False,
     overwrite: Overwrite = False,
 ) -> None:

@@ -4,6 +4,7 @@ A cluster gives the same job its uploads and its gRPC clients instead.
 """
 
 import hashlib
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -59,6 +60,9 @@ class Resources(ABC):
     def dataset(self, data_id: str) -> Dataset: ...
 
     @abstractmethod
+    def answers(self, data_id: str) -> Answers: ...
+
+    @abstractmethod
     def model(self, model_id: str) -> Model: ...
 
     @abstractmethod
@@ -66,7 +70,7 @@ class Resources(ABC):
 
     @abstractmethod
     def file(self, file_id: str) -> Path:
-        """For the library's readers, while a request is turned into a spec."""
+        """The path of an input file or folder. On a cluster it is a temporary copy, so read it at once."""
 
     def optional_file(self, file_id: str) -> Path | None:
         return self.file(file_id) if file_id else None
@@ -102,9 +106,6 @@ class Resources(ABC):
 
     @abstractmethod
     def simulator(self, version: str) -> GameSimulator: ...
-
-    def answers(self, data_id: str) -> Answers:
-        raise Unsupported("Data sets of answers are not read here.")
 
     def respondent(self, model_id: str) -> Respondent:
         return answerer(self.model(model_id).respondent)
@@ -143,6 +144,11 @@ class LocalResources(Resources):
             content = given.read_bytes() if isinstance(given, Path) else repr(given).encode()
             input_id = f"file-{hashlib.sha256(content).hexdigest()[:16]}"
         self._inputs[input_id] = given
+        return input_id
+
+    def add_once(self, given: object) -> str:
+        """Returns a new id each time, for an input whose content is not known. Its job never resumes."""
+        self._inputs[input_id := f"file-{uuid.uuid4().hex}"] = given
         return input_id
 
     def _input(self, input_id: str) -> Any:

@@ -22,24 +22,33 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from grail.v1 import answers_pb2 as grail_dot_v1_dot_answers__pb2
 from grail.v1 import states_pb2 as grail_dot_v1_dot_states__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15grail/v1/action.proto\x12\x08grail.v1\x1a\x15grail/v1/states.proto\"\x8f\x01\n\x15PredictChoicesRequest\x12!\n\x05model\x18\x01 \x01(\x0b\x32\x12.grail.v1.ModelRef\x12\x1e\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x0f.grail.v1.Batch\x12\x0f\n\x05refit\x18\x03 \x01(\rH\x00\x12\x12\n\x08\x62\x61seline\x18\x04 \x01(\tH\x00\x42\x0e\n\x0cother_policy\"\x7f\n\x16PredictChoicesResponse\x12\x15\n\rmodel_version\x18\x01 \x01(\t\x12,\n\rprobabilities\x18\x02 \x03(\x0b\x32\x15.grail.v1.SlateValues\x12 \n\x06packed\x18\x03 \x01(\x0b\x32\x10.grail.v1.Arrays\"H\n\x14StreamChoicesRequest\x12\x30\n\x07request\x18\x01 \x01(\x0b\x32\x1f.grail.v1.PredictChoicesRequest\"H\n\x15StreamChoicesResponse\x12/\n\x05piece\x18\x01 \x01(\x0b\x32 .grail.v1.PredictChoicesResponse2\xb8\x01\n\rActionService\x12S\n\x0ePredictChoices\x12\x1f.grail.v1.PredictChoicesRequest\x1a .grail.v1.PredictChoicesResponse\x12R\n\rStreamChoices\x12\x1e.grail.v1.StreamChoicesRequest\x1a\x1f.grail.v1.StreamChoicesResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15grail/v1/action.proto\x12\x08grail.v1\x1a\x16grail/v1/answers.proto\x1a\x15grail/v1/states.proto\"\x8f\x01\n\x15PredictChoicesRequest\x12!\n\x05model\x18\x01 \x01(\x0b\x32\x12.grail.v1.ModelRef\x12\x1e\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x0f.grail.v1.Batch\x12\x0f\n\x05refit\x18\x03 \x01(\rH\x00\x12\x12\n\x08\x62\x61seline\x18\x04 \x01(\tH\x00\x42\x0e\n\x0cother_policy\"\x7f\n\x16PredictChoicesResponse\x12\x15\n\rmodel_version\x18\x01 \x01(\t\x12,\n\rprobabilities\x18\x02 \x03(\x0b\x32\x15.grail.v1.SlateValues\x12 \n\x06packed\x18\x03 \x01(\x0b\x32\x10.grail.v1.Arrays\"H\n\x14StreamChoicesRequest\x12\x30\n\x07request\x18\x01 \x01(\x0b\x32\x1f.grail.v1.PredictChoicesRequest\"H\n\x15StreamChoicesResponse\x12/\n\x05piece\x18\x01 \x01(\x0b\x32 .grail.v1.PredictChoicesResponse\">\n\x19\x44\x65scribeRespondentRequest\x12!\n\x05model\x18\x01 \x01(\x0b\x32\x12.grail.v1.ModelRef\"~\n\x1a\x44\x65scribeRespondentResponse\x12\x15\n\rmodel_version\x18\x01 \x01(\t\x12\x0e\n\x06\x66\x61mily\x18\x02 \x01(\t\x12\x12\n\nreads_text\x18\x03 \x01(\x08\x12%\n\tquestions\x18\x04 \x03(\x0b\x32\x12.grail.v1.Question\"\xcc\x01\n\x15PredictAnswersRequest\x12!\n\x05model\x18\x01 \x01(\x0b\x32\x12.grail.v1.ModelRef\x12-\n\nsituations\x18\x02 \x03(\x0b\x32\x19.grail.v1.AnswerSituation\x12$\n\x05table\x18\x03 \x01(\x0b\x32\x15.grail.v1.AnswerTable\x12%\n\tquestions\x18\x04 \x03(\x0b\x32\x12.grail.v1.Question\x12\x14\n\x0cunnormalised\x18\x05 \x01(\x08\"\x92\x01\n\x16PredictAnswersResponse\x12\x15\n\rmodel_version\x18\x01 \x01(\t\x12-\n\x07\x61nswers\x18\x02 \x03(\x0b\x32\x1c.grail.v1.AnswerDistribution\x12 \n\x06packed\x18\x03 \x01(\x0b\x32\x10.grail.v1.Arrays\x12\x10\n\x08warnings\x18\x04 \x03(\t2\xee\x02\n\rActionService\x12S\n\x0ePredictChoices\x12\x1f.grail.v1.PredictChoicesRequest\x1a .grail.v1.PredictChoicesResponse\x12R\n\rStreamChoices\x12\x1e.grail.v1.StreamChoicesRequest\x1a\x1f.grail.v1.StreamChoicesResponse0\x01\x12_\n\x12\x44\x65scribeRespondent\x12#.grail.v1.DescribeRespondentRequest\x1a$.grail.v1.DescribeRespondentResponse\x12S\n\x0ePredictAnswers\x12\x1f.grail.v1.PredictAnswersRequest\x1a .grail.v1.PredictAnswersResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'grail.v1.action_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PREDICTCHOICESREQUEST']._serialized_start=59
-  _globals['_PREDICTCHOICESREQUEST']._serialized_end=202
-  _globals['_PREDICTCHOICESRESPONSE']._serialized_start=204
-  _globals['_PREDICTCHOICESRESPONSE']._serialized_end=331
-  _globals['_STREAMCHOICESREQUEST']._serialized_start=333
-  _globals['_STREAMCHOICESREQUEST']._serialized_end=405
-  _globals['_STREAMCHOICESRESPONSE']._serialized_start=407
-  _globals['_STREAMCHOICESRESPONSE']._serialized_end=479
-  _globals['_ACTIONSERVICE']._serialized_start=482
-  _globals['_ACTIONSERVICE']._serialized_end=666
+  _globals['_PREDICTCHOICESREQUEST']._serialized_start=83
+  _globals['_PREDICTCHOICESREQUEST']._serialized_end=226
+  _globals['_PREDICTCHOICESRESPONSE']._serialized_start=228
+  _globals['_PREDICTCHOICESRESPONSE']._serialized_end=355
+  _globals['_STREAMCHOICESREQUEST']._serialized_start=357
+  _globals['_STREAMCHOICESREQUEST']._serialized_end=429
+  _globals['_STREAMCHOICESRESPONSE']._serialized_start=431
+  _globals['_STREAMCHOICESRESPONSE']._serialized_end=503
+  _globals['_DESCRIBERESPONDENTREQUEST']._serialized_start=505
+  _globals['_DESCRIBERESPONDENTREQUEST']._serialized_end=567
+  _globals['_DESCRIBERESPONDENTRESPONSE']._serialized_start=569
+  _globals['_DESCRIBERESPONDENTRESPONSE']._serialized_end=695
+  _globals['_PREDICTANSWERSREQUEST']._serialized_start=698
+  _globals['_PREDICTANSWERSREQUEST']._serialized_end=902
+  _globals['_PREDICTANSWERSRESPONSE']._serialized_start=905
+  _globals['_PREDICTANSWERSRESPONSE']._serialized_end=1051
+  _globals['_ACTIONSERVICE']._serialized_start=1054
+  _globals['_ACTIONSERVICE']._serialized_end=1420
 # @@protoc_insertion_point(module_scope)

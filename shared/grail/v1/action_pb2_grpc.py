@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class ActionServiceStub:
-    """The policy: a compact network, or a language model on vLLM.
+    """A model's policy and its respondent. A language model runs on vLLM.
     """
 
     def __init__(self, channel):
@@ -45,10 +45,20 @@ class ActionServiceStub:
                 request_serializer=grail_dot_v1_dot_action__pb2.StreamChoicesRequest.SerializeToString,
                 response_deserializer=grail_dot_v1_dot_action__pb2.StreamChoicesResponse.FromString,
                 _registered_method=True)
+        self.DescribeRespondent = channel.unary_unary(
+                '/grail.v1.ActionService/DescribeRespondent',
+                request_serializer=grail_dot_v1_dot_action__pb2.DescribeRespondentRequest.SerializeToString,
+                response_deserializer=grail_dot_v1_dot_action__pb2.DescribeRespondentResponse.FromString,
+                _registered_method=True)
+        self.PredictAnswers = channel.unary_unary(
+                '/grail.v1.ActionService/PredictAnswers',
+                request_serializer=grail_dot_v1_dot_action__pb2.PredictAnswersRequest.SerializeToString,
+                response_deserializer=grail_dot_v1_dot_action__pb2.PredictAnswersResponse.FromString,
+                _registered_method=True)
 
 
 class ActionServiceServicer:
-    """The policy: a compact network, or a language model on vLLM.
+    """A model's policy and its respondent. A language model runs on vLLM.
     """
 
     def PredictChoices(self, request, context):
@@ -60,6 +70,20 @@ class ActionServiceServicer:
 
     def StreamChoices(self, request, context):
         """The same, in pieces as they are ready. One version answers the whole call.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeRespondent(self, request, context):
+        """What a model's respondent can be asked.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PredictAnswers(self, request, context):
+        """How each person would answer.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -78,6 +102,16 @@ def add_ActionServiceServicer_to_server(servicer, server):
                     request_deserializer=grail_dot_v1_dot_action__pb2.StreamChoicesRequest.FromString,
                     response_serializer=grail_dot_v1_dot_action__pb2.StreamChoicesResponse.SerializeToString,
             ),
+            'DescribeRespondent': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeRespondent,
+                    request_deserializer=grail_dot_v1_dot_action__pb2.DescribeRespondentRequest.FromString,
+                    response_serializer=grail_dot_v1_dot_action__pb2.DescribeRespondentResponse.SerializeToString,
+            ),
+            'PredictAnswers': grpc.unary_unary_rpc_method_handler(
+                    servicer.PredictAnswers,
+                    request_deserializer=grail_dot_v1_dot_action__pb2.PredictAnswersRequest.FromString,
+                    response_serializer=grail_dot_v1_dot_action__pb2.PredictAnswersResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'grail.v1.ActionService', rpc_method_handlers)
@@ -87,7 +121,7 @@ def add_ActionServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ActionService:
-    """The policy: a compact network, or a language model on vLLM.
+    """A model's policy and its respondent. A language model runs on vLLM.
     """
 
     @staticmethod
@@ -134,6 +168,60 @@ class ActionService:
             '/grail.v1.ActionService/StreamChoices',
             grail_dot_v1_dot_action__pb2.StreamChoicesRequest.SerializeToString,
             grail_dot_v1_dot_action__pb2.StreamChoicesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeRespondent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/grail.v1.ActionService/DescribeRespondent',
+            grail_dot_v1_dot_action__pb2.DescribeRespondentRequest.SerializeToString,
+            grail_dot_v1_dot_action__pb2.DescribeRespondentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PredictAnswers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/grail.v1.ActionService/PredictAnswers',
+            grail_dot_v1_dot_action__pb2.PredictAnswersRequest.SerializeToString,
+            grail_dot_v1_dot_action__pb2.PredictAnswersResponse.FromString,
             options,
             channel_credentials,
             insecure,

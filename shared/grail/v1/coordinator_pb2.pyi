@@ -13,6 +13,7 @@ class InputKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     INPUT_KIND_DATA: _ClassVar[InputKind]
     INPUT_KIND_MODEL: _ClassVar[InputKind]
     INPUT_KIND_FILE: _ClassVar[InputKind]
+    INPUT_KIND_FOLDER: _ClassVar[InputKind]
 
 class JobState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -25,6 +26,7 @@ INPUT_KIND_UNSPECIFIED: InputKind
 INPUT_KIND_DATA: InputKind
 INPUT_KIND_MODEL: InputKind
 INPUT_KIND_FILE: InputKind
+INPUT_KIND_FOLDER: InputKind
 JOB_STATE_UNSPECIFIED: JobState
 JOB_STATE_RUNNING: JobState
 JOB_STATE_SUCCEEDED: JobState
@@ -92,7 +94,7 @@ class SimulationJob(_message.Message):
     def __init__(self, model: _Optional[str] = ..., data_id: _Optional[str] = ..., scenarios: _Optional[_Iterable[str]] = ..., people: _Optional[int] = ..., batch_size: _Optional[int] = ..., override_audit: _Optional[bool] = ...) -> None: ...
 
 class GameJob(_message.Message):
-    __slots__ = ("study", "methods", "pool_id", "bank_id", "mapping_id", "people", "no_grounding", "no_consistency", "ablation", "sensitivity", "versus", "versus_pool_id")
+    __slots__ = ("study", "methods", "pool_id", "bank_id", "mapping_id", "people", "no_grounding", "no_consistency", "ablation", "sensitivity", "versus", "versus_pool_id", "model", "data_id")
     STUDY_FIELD_NUMBER: _ClassVar[int]
     METHODS_FIELD_NUMBER: _ClassVar[int]
     POOL_ID_FIELD_NUMBER: _ClassVar[int]
@@ -105,6 +107,8 @@ class GameJob(_message.Message):
     SENSITIVITY_FIELD_NUMBER: _ClassVar[int]
     VERSUS_FIELD_NUMBER: _ClassVar[int]
     VERSUS_POOL_ID_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DATA_ID_FIELD_NUMBER: _ClassVar[int]
     study: str
     methods: _containers.RepeatedScalarFieldContainer[str]
     pool_id: str
@@ -117,7 +121,9 @@ class GameJob(_message.Message):
     sensitivity: bool
     versus: str
     versus_pool_id: str
-    def __init__(self, study: _Optional[str] = ..., methods: _Optional[_Iterable[str]] = ..., pool_id: _Optional[str] = ..., bank_id: _Optional[str] = ..., mapping_id: _Optional[str] = ..., people: _Optional[int] = ..., no_grounding: _Optional[bool] = ..., no_consistency: _Optional[bool] = ..., ablation: _Optional[bool] = ..., sensitivity: _Optional[bool] = ..., versus: _Optional[str] = ..., versus_pool_id: _Optional[str] = ...) -> None: ...
+    model: str
+    data_id: str
+    def __init__(self, study: _Optional[str] = ..., methods: _Optional[_Iterable[str]] = ..., pool_id: _Optional[str] = ..., bank_id: _Optional[str] = ..., mapping_id: _Optional[str] = ..., people: _Optional[int] = ..., no_grounding: _Optional[bool] = ..., no_consistency: _Optional[bool] = ..., ablation: _Optional[bool] = ..., sensitivity: _Optional[bool] = ..., versus: _Optional[str] = ..., versus_pool_id: _Optional[str] = ..., model: _Optional[str] = ..., data_id: _Optional[str] = ...) -> None: ...
 
 class PersonasJob(_message.Message):
     __slots__ = ("count", "interview_id", "answer_tokens", "attempts", "bank_id")

@@ -36,14 +36,16 @@ class Label(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
 class Participant(_message.Message):
-    __slots__ = ("person_id", "traits", "backstory")
+    __slots__ = ("person_id", "traits", "backstory", "recalled")
     PERSON_ID_FIELD_NUMBER: _ClassVar[int]
     TRAITS_FIELD_NUMBER: _ClassVar[int]
     BACKSTORY_FIELD_NUMBER: _ClassVar[int]
+    RECALLED_FIELD_NUMBER: _ClassVar[int]
     person_id: str
     traits: _containers.RepeatedCompositeFieldContainer[Label]
     backstory: str
-    def __init__(self, person_id: _Optional[str] = ..., traits: _Optional[_Iterable[_Union[Label, _Mapping]]] = ..., backstory: _Optional[str] = ...) -> None: ...
+    recalled: _containers.RepeatedCompositeFieldContainer[Label]
+    def __init__(self, person_id: _Optional[str] = ..., traits: _Optional[_Iterable[_Union[Label, _Mapping]]] = ..., backstory: _Optional[str] = ..., recalled: _Optional[_Iterable[_Union[Label, _Mapping]]] = ...) -> None: ...
 
 class Trial(_message.Message):
     __slots__ = ("participant", "condition", "method", "study", "year", "consistency", "paraphrase", "reversed_scale")
@@ -66,18 +68,20 @@ class Trial(_message.Message):
     def __init__(self, participant: _Optional[int] = ..., condition: _Optional[_Iterable[_Union[Label, _Mapping]]] = ..., method: _Optional[str] = ..., study: _Optional[str] = ..., year: _Optional[int] = ..., consistency: _Optional[bool] = ..., paraphrase: _Optional[int] = ..., reversed_scale: _Optional[bool] = ...) -> None: ...
 
 class PlayRequest(_message.Message):
-    __slots__ = ("studies", "participants", "trials", "seed", "model_version")
+    __slots__ = ("studies", "participants", "trials", "seed", "model_version", "respondent")
     STUDIES_FIELD_NUMBER: _ClassVar[int]
     PARTICIPANTS_FIELD_NUMBER: _ClassVar[int]
     TRIALS_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     MODEL_VERSION_FIELD_NUMBER: _ClassVar[int]
+    RESPONDENT_FIELD_NUMBER: _ClassVar[int]
     studies: _containers.RepeatedCompositeFieldContainer[Study]
     participants: _containers.RepeatedCompositeFieldContainer[Participant]
     trials: _containers.RepeatedCompositeFieldContainer[Trial]
     seed: int
     model_version: str
-    def __init__(self, studies: _Optional[_Iterable[_Union[Study, _Mapping]]] = ..., participants: _Optional[_Iterable[_Union[Participant, _Mapping]]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., seed: _Optional[int] = ..., model_version: _Optional[str] = ...) -> None: ...
+    respondent: str
+    def __init__(self, studies: _Optional[_Iterable[_Union[Study, _Mapping]]] = ..., participants: _Optional[_Iterable[_Union[Participant, _Mapping]]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., seed: _Optional[int] = ..., model_version: _Optional[str] = ..., respondent: _Optional[str] = ...) -> None: ...
 
 class Decision(_message.Message):
     __slots__ = ("question", "values", "masses", "reply", "rejections")

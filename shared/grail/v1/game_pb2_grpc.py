@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class GameServiceStub:
-    """Plays behavioural studies on a language model.
+    """Plays behavioural studies on a language model, or on a fitted respondent.
     """
 
     def __init__(self, channel):
@@ -48,7 +48,7 @@ class GameServiceStub:
 
 
 class GameServiceServicer:
-    """Plays behavioural studies on a language model.
+    """Plays behavioural studies on a language model, or on a fitted respondent.
     """
 
     def DescribeSimulator(self, request, context):
@@ -87,7 +87,7 @@ def add_GameServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class GameService:
-    """Plays behavioural studies on a language model.
+    """Plays behavioural studies on a language model, or on a fitted respondent.
     """
 
     @staticmethod

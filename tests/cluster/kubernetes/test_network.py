@@ -14,6 +14,7 @@ ON_KAFKA = ("coordinator", *STAGES, "worker", "learner", "train")
 CALLS = {
     "coordinator": {"action", "persona", "game"},
     "worker": {"retrieval", "action", "predictor", "persona", "game"},
+    "game": {"action"},
     "train": {"coordinator"},
     "check": set(SERVICES),
 }

@@ -27,7 +27,7 @@ MAY_BE_FLAT = {
 
 
 @pytest.fixture(scope="module")
-def drawn(cluster, deployed):
+def drawn(cluster, deployed, respondent):
     """Makes traffic. Gives a function from a query to the series that it draws over that time."""
     start, coordinator, (model, data) = time.time(), cluster.client.coordinator, deployed
     # Training goes on until it is cancelled, so Prometheus sees it however fast the machine is.
@@ -39,6 +39,7 @@ def drawn(cluster, deployed):
     finally:
         coordinator.cancel(training.job_id)
 
+    cluster.client.respondent("survey").ask("levy")
     put(cluster, UNITS, [b"not a unit"], headers=())
     simulation = SimulationJob(model=model, data_id=data, scenarios=["replay"], people=20)
     coordinator.wait(coordinator.submit(simulation, SEED).job_id)
