@@ -36,7 +36,8 @@ def test_the_walk_through_and_the_services_examples_work_as_written(tmp_path):
     assert reader.exit_codes == [0, 0]
     check_free()
 
-    [trained], [uploaded] = replies(walked), replies(examples)
+    [trained], [uploaded, answered] = replies(walked), replies(examples)
+    assert sum(answered["answers"][0]["probabilities"]) == pytest.approx(1)
     assert sum(trained["probabilities"][0]["options"]) == pytest.approx(1)
     assert trained["probabilities"] == uploaded["probabilities"]
     version, chances = re.search(r"^(model-\w+) (\[.*\])$", examples, re.MULTILINE).groups()

@@ -7,12 +7,16 @@ import pytest
 from grail.core.errors import InputError
 from grail.core.metrics import predict
 from grail.core.store import Store
+from grail.examples.studies import load_study
 from grail.features.prompts import situations as prompts
 from grail.logs.dataset import load_dataset, save_dataset
 from grail.logs.reading import load
+from grail.studies.play import Participant, Presentation
+from grail.studies.study import Variant
 from grail.training.recipes import Recipe, fit_policy
 from grail.v1.states_pb2 import Arrays, Batch
 from grail_services.wire.batches import batch_arrays, pack, read_choosers, read_people
+from grail_services.wire.language import play_request, read_trials
 from grail_services.wire.situations import situation, situations
 from tests.worlds import shop, world
 
@@ -122,3 +126,11 @@ def test_true_and_false_are_sent_as_a_log_holds_them():
         Batch(situations=[situation({"member": True}), situation({"member": False})]), tables, CELLS
     )
     assert list(read.tables.people["member"]) == list(tables.people["member"])
+
+
+def test_a_presentation_arrives_with_its_recalled_answers():
+    person = Participant("p", "p", {"party": "Democrat"}, recalled={"sent": "Question: Age?\n\nAnswer: 40"})
+    studies = {"dictator": (study := load_study("dictator-2019"))}
+    condition = {name: next(iter(factor.levels)) for name, factor in study.factors.items()}
+    sent = [Presentation(person, condition, Variant("answers", "dictator", 2019, consistency=True))]
+    assert read_trials(play_request(studies, sent, 0))[1] == sent

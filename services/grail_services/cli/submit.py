@@ -82,14 +82,19 @@ def game(
     versus_pool: games.VersusPool = None,
 ) -> None:
     """As 'grail game', on a fitted model or on the cluster's persona and critic models."""
+    from grail.core.settings import keyword
     from grail.logs.tables import is_readable
+    from grail.studies.study import METHODS
     from grail.v1.coordinator_pb2 import GameJob
+    from grail_services.cli.following import warn
     from grail_services.client.requests import file_id, file_or_example, model_ref, replay_job
 
     if re.fullmatch(DATA, study) or Path(study).is_dir() or is_readable(Path(study)):
         if not model or any([method, pool, personas, mapping, ablation, sensitivity, versus, versus_pool]):
             raise InputError("On a cluster, a replay needs --model, and takes only --people beside it.")
         return submit(partial(replay_job, model=model, data=study, people=people))
+    if any(keyword(one, METHODS) == "answers" for one in method or ()):
+        warn(["--method answers sends people's real answers to the cluster's persona model and its server."])
     is_uploaded = re.fullmatch(DATA, str(pool))
     submit(
         lambda coordinator: GameJob(
