@@ -14,6 +14,7 @@ from grail.outcomes.fitting import fit_predictor, inverse_propensity_weights, su
 from grail.outcomes.inputs import final_states
 from grail.outcomes.predictor import load_predictor, predicted_outcomes
 from grail.outcomes.settings import PredictorSettings
+from tests.causal import trial_worlds
 
 LINEAR = PredictorSettings(model="linear", refits=0)
 
@@ -237,3 +238,13 @@ def test_exposure_is_the_same_alone_as_among_the_inputs_when_a_column_is_absent(
     np.testing.assert_array_equal(
         predictor.exposure(states)[:, :-2], inputs.encode(states)[:, inputs.exposure]
     )
+
+
+def test_refits_resample_clusters_whether_they_are_declared_or_not():
+    data, _ = trial_worlds.clusters(np.random.default_rng(0))
+    undeclared, _ = trial_worlds.clusters(np.random.default_rng(0), declared=False)
+    settings = PredictorSettings(model="linear", refits=3)
+    one, other = (
+        fit_predictor(load(each), settings).regression.linear.coefficients for each in (data, undeclared)
+    )
+    assert len(one) > 1 and one == pytest.approx(other)

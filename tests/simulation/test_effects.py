@@ -41,6 +41,15 @@ def test_the_effect_is_right_whatever_its_form(name):
         assert found.high - found.low < 0.4 * abs(found.truth) + 0.015, found.estimand
 
 
+@pytest.mark.parametrize(
+    "name", ["trial among other items, on which the effect depends", "two shares that act together"]
+)
+def test_the_effect_is_right_where_two_attributes_act_only_together(name):
+    [found] = precise(name, people=600)(seed=0)
+    assert found.low < found.truth < found.high < 2 * found.truth
+    assert not found.checked  # the scenarios lie far from any arms
+
+
 def test_with_declines_the_amount_watched_and_the_share_chosen_are_right():
     for found in precise("declines", people=200)(seed=0):
         assert found.low < found.truth < found.high < 2 * found.truth
@@ -57,7 +66,6 @@ def test_where_the_log_cannot_tell_share_from_amount_the_interval_covers_both():
     [
         ("trial, true effect overstated by a hidden cause", "imprecise"),
         ("trial, no effect and a hidden cause", "contradicted"),
-        ("trial among other items, on which the effect depends", "beyond arms"),
         ("trial of something else, no effect and a hidden cause", "other arms"),
     ],
 )

@@ -15,7 +15,7 @@ from grail.core.randomness import assign_folds, derive_seed, generator
 from grail.features.columns import Columns
 from grail.logs.dataset import Dataset
 from grail.logs.propensities import people_with_blanks, require_complete
-from grail.outcomes.inputs import Inputs, answered, final_batches, numbers
+from grail.outcomes.inputs import Inputs, answered, assigned_together, numbers
 from grail.outcomes.predictor import (
     Baselines,
     ChangeClassifier,
@@ -70,6 +70,7 @@ def supports_outcomes(dataset: Dataset) -> bool:
 
 
 def fit_predictor(dataset: Dataset, settings: PredictorSettings | None = None, seed: int = 0) -> OutcomeModel:
+    """Fits the predictor to the people who have an outcome, with refits on bootstrap samples."""
     if obstacle := outcome_obstacle(dataset):
         raise InputError(obstacle)
     dataset, settings = answered(dataset), settings or PredictorSettings()
@@ -154,10 +155,8 @@ def _survey_weights(dataset: Dataset) -> np.ndarray:
 
 def _clusters(dataset: Dataset) -> np.ndarray:
     """A cluster number for each member. People who were assigned together are resampled together."""
-    column = dataset.description.design.cluster
-    if column is None:
+    if (column := assigned_together(dataset)) is None:
         return np.arange(len(dataset.members))
-    [column] = dataset.description.our_names((column,))
     return pd.factorize(dataset.people[column].iloc[dataset.members], use_na_sentinel=False)[0]
 
 
@@ -166,9 +165,8 @@ def _designs(inputs: Inputs, dataset: Dataset) -> tuple[Terms | None, tuple[np.n
     rows, without_pre = inputs.encode_log(dataset), inputs.encode_log(_without_pre(dataset))
     if not inputs.uses_trajectory:
         return None, (rows, without_pre)
-    parts = [Amounts.of(inputs, states) for states, _ in final_batches(dataset)]
-    amounts = Amounts(np.vstack([one.lengths for one in parts]), np.vstack([one.latest for one in parts]))
-    terms = Terms.fit(inputs, rows, amounts)
+    terms = Terms.fit(inputs, rows, Amounts.of_log(inputs, dataset))
+    amounts = Amounts.of_log(inputs, dataset, terms.item_products(inputs))
     return terms, (terms.encode(inputs, rows, amounts), terms.encode(inputs, without_pre, amounts))
 
 

@@ -12,7 +12,10 @@ from scipy import sparse
 from grail.core.records import ABSENT, States, Tables, batches
 from grail.core.settings import Settings
 from grail.features.columns import Columns
+from grail.logs.audit import undeclared_cluster_column
 from grail.logs.dataset import Dataset
+
+Pairs = tuple[tuple[int, int], ...]  # of columns of the exposure
 
 BATCH = 2048  # people; a batch is as wide as its longest history
 # The categories of one column that are told apart. The time to fit grows with their cube.
@@ -45,6 +48,12 @@ def numbers(dataset: Dataset, column: str) -> np.ndarray:
     # The tables that a model sees hide an outcome_pre that was measured after the treatment.
     people = dataset.tables.people if column == "outcome_pre" else dataset.people
     return people.reindex(columns=[column])[column].to_numpy(float)[dataset.members]
+
+
+def assigned_together(dataset: Dataset) -> str | None:
+    """The column whose groups were assigned to arms whole, as declared or as found."""
+    declared = dataset.description.design.cluster
+    return dataset.description.our_names((declared,))[0] if declared else undeclared_cluster_column(dataset)
 
 
 def answered(dataset: Dataset) -> Dataset:
@@ -131,6 +140,17 @@ class Inputs(Settings):
     def encode_exposure(self, states: States) -> np.ndarray:
         """[B, E] the exposure's columns of `encode`."""
         return self._centred(self._raw_exposure(states, None), states.tables, self.exposure)
+
+    def encode_together(self, states: States, pairs: Pairs) -> np.ndarray:
+        """[B, pairs] the mean over what was chosen of the product of two of an item's centred columns."""
+        if not pairs:
+            return np.zeros((len(states), 0))
+        known, first = self._known.setdefault(states.tables, {}), self.people.width
+        if (key := f"products {pairs}") not in known:
+            items = self._encoded(states.tables, "items")
+            centred = self._centred(items, states.tables, slice(first, first + self.items.width))
+            known[key] = centred[:, np.array(pairs)].prod(axis=2)
+        return np.nan_to_num(_mean_rows(known[key], states.history.item))
 
     def encode_log(self, dataset: Dataset) -> np.ndarray:
         return np.vstack([self.encode(*batch) for batch in final_batches(dataset)])

@@ -203,6 +203,7 @@ class OutcomeModel:
         return Outcomes(prediction, low, high, direction, magnitude)
 
     def expected(self, states: States) -> np.ndarray:
+        """[1 + refits, B] the expected outcome under the main fit, then under each refit."""
         return self._expected(states, None)
 
     def exposure(self, states: States) -> np.ndarray:
@@ -221,7 +222,9 @@ class OutcomeModel:
         """[B, K] the regression's columns."""
         inputs, terms = self.manifest.inputs, self.manifest.terms
         rows = inputs.encode(states, arms)
-        return terms.encode(inputs, rows, Amounts.of(inputs, states)) if terms else rows
+        if terms is None:
+            return rows
+        return terms.encode(inputs, rows, Amounts.of(inputs, states, terms.item_products(inputs)))
 
     def summary(self) -> PredictorSummary:
         fitted, terms = self.manifest, self.manifest.terms

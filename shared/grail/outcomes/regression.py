@@ -125,7 +125,7 @@ class Prior:
         return -(self._log_determinant + self._people * np.log(self.noise)) / 2
 
     def widened(self) -> np.ndarray:
-        """The variances, with every block let in."""
+        """The variances for a refit, in which a block that the main fit left out also has a small one."""
         widths: Counter[str] = Counter()
         for block in self._blocks:
             widths[block.kind] += len(block.columns)
@@ -153,11 +153,11 @@ class Prior:
 def fit_forms(
     design: np.ndarray, target: np.ndarray, weights: np.ndarray, blocks: Sequence[Block], seed: int = 0
 ) -> Linear:
-    """Bayesian linear regression, averaged over the forms that an outcome may take.
+    """Bayesian linear regression, averaged over two model specifications: the forms `share` and `total`.
 
     `weights` [R, N] are the main fit's, then each bootstrap sample's. The main fit leaves out the blocks of
-    columns that the log gives no evidence for. The refits let them all in, as large as they could be without
-    being noticed, so their distance from the main fit covers the choice of form.
+    columns that the log gives no evidence for. The refits include them, as large as they could be without
+    being noticed, so their distance from the main fit covers the choice of specification.
     """
     table, people = np.column_stack([design, target]), weights[0].sum() ** 2 / np.sum(weights[0] ** 2)
     weights = weights * people / weights[0].sum()  # so that they add up to Kish's effective size
@@ -182,6 +182,8 @@ def fit_forms(
 
 @dataclass(frozen=True, eq=False)
 class Neighbours:
+    """KNN regression of the linear model's residuals."""
+
     inputs: np.ndarray
     residuals: np.ndarray
     weights: np.ndarray
@@ -212,6 +214,8 @@ class Neighbours:
 
 @dataclass(frozen=True, eq=False)
 class Trees:
+    """XGBoost regression of the linear model's residuals."""
+
     boosters: list[xgboost.Booster]
 
     @classmethod

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Literal, Self
 
 import numpy as np
@@ -10,15 +11,18 @@ import pandas as pd
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.records import ABSENT, States, row_counts
 from grail.core.settings import Settings
-from grail.outcomes.inputs import Inputs, sources
+from grail.logs.dataset import Dataset
+from grail.outcomes.inputs import Inputs, Pairs, final_batches, sources
 
-Form = Literal["share", "total"]  # whether the outcome follows the mix of what was chosen, or its amount
+# A model specification: whether the outcome follows the mix of what was chosen, or its amount.
+Form = Literal["share", "total"]
 FORMS: tuple[Form, ...] = ("share", "total")
 KNOTS = (0.1, 0.25, 0.4, 0.6, 0.75, 0.9)  # quantiles
 MOST_FLEXIBLE = 24  # columns of the exposure
 WIDE = 20  # categories
 MOST_INTERACTIONS = 300
 PEOPLE_PER_INTERACTION = 4
+MOST_PRODUCTS, PEOPLE_PER_PRODUCT = 40, 20  # pairs of columns
 
 
 Label = tuple[str, str, Form | None, bool]  # of a column: its block's kind, name and form, and if it is free
@@ -28,7 +32,7 @@ Label = tuple[str, str, Form | None, bool]  # of a column: its block's kind, nam
 class Block:
     """Columns whose coefficients are shrunk together."""
 
-    kind: Literal["person", "exposure", "session", "curve", "interaction"]
+    kind: Literal["person", "exposure", "session", "curve", "interaction", "product"]
     columns: np.ndarray
     form: Form | None = None  # the only one that it belongs to
     free: bool = False  # not shrunk
@@ -40,17 +44,24 @@ class Amounts:
 
     lengths: np.ndarray  # [B, 2] the numbers of choices and of declines
     latest: np.ndarray  # [B, E] the exposure of the latest session alone, summed over its choices
+    together: np.ndarray  # [B, pairs] how far the same chosen items have both of two attributes
 
     @classmethod
-    def of(cls, inputs: Inputs, states: States) -> Self:
+    def of(cls, inputs: Inputs, states: States, pairs: Pairs = ()) -> Self:
         history = states.history
         item, offer = (np.where(history.same_session, rows, ABSENT) for rows in (history.item, history.offer))
         means = inputs.encode_exposure(replace(states, history=replace(history, item=item, offer=offer)))
-        return cls(lengths(states), means * row_counts(item != ABSENT)[:, None])
+        latest = means * row_counts(item != ABSENT)[:, None]
+        return cls(lengths(states), latest, inputs.encode_together(states, pairs))
+
+    @classmethod
+    def of_log(cls, inputs: Inputs, dataset: Dataset, pairs: Pairs = ()) -> Self:
+        parts = [vars(cls.of(inputs, states, pairs)).values() for states, _ in final_batches(dataset)]
+        return cls(*map(np.vstack, zip(*parts, strict=True)))
 
 
 class Terms(Settings):
-    """The columns that follow the inputs: lengths, totals, the latest session, curves and interactions."""
+    """The columns after the inputs: lengths, totals, the latest session, curves, interactions, products."""
 
     usual_lengths: tuple[float, float]
     length_range: tuple[int, int]  # of choices, in all but the rarest trajectories
@@ -58,6 +69,7 @@ class Terms(Settings):
     curves: dict[int, tuple[float, ...]] = {}  # noqa: RUF012  # the knots of each column of `_curved`
     moderators: tuple[int, ...] = ()  # columns of the person
     moderated: tuple[int, ...] = ()  # columns of the exposure
+    products: Pairs = ()  # of two attributes that may act only together
 
     @classmethod
     def fit(cls, inputs: Inputs, rows: np.ndarray, amounts: Amounts) -> Self:
@@ -79,6 +91,7 @@ class Terms(Settings):
                 "curves": {int(one): knots for one in candidates if (knots := _knots(curved[:, one]))},
                 "moderators": tuple(_narrowest(names, varies, room).tolist()),
                 "moderated": tuple(moderated),
+                "products": _products(inputs.exposure_sources, moderated, len(rows)),
             }
         )
 
@@ -89,7 +102,8 @@ class Terms(Settings):
     def labels(self, inputs: Inputs) -> list[Label]:
         """A label for each column after the inputs."""
         row = np.zeros((1, len(inputs.centre)))
-        parts = self._parts(inputs, row, Amounts(np.zeros((1, 2)), row[:, inputs.exposure]))
+        together = np.zeros((1, len(self.item_products(inputs))))
+        parts = self._parts(inputs, row, Amounts(np.zeros((1, 2)), row[:, inputs.exposure], together))
         return [label for _, labels in parts for label in labels]
 
     def _parts(
@@ -114,6 +128,19 @@ class Terms(Settings):
         for trait in self.moderators:
             pairs = [(f"{trait_names[trait]} × {named[one][0]}", named[one][1]) for one in which]
             yield traits[:, trait, None] * moderated, [("interaction", *pair, False) for pair in pairs]
+        # Two attributes may act together through the same items, or through the mix of a whole trajectory.
+        together = amounts.together / np.sqrt(self._unit)
+        cases: list[tuple[np.ndarray, Pairs, str, Form | None]] = [
+            (together, self.item_products(inputs), "and", "share"),
+            (together * scaled[:, :1], self.item_products(inputs), "and", "total"),
+            (shares[:, np.array(self.products, int).reshape(-1, 2)].prod(axis=2), self.products, "×", None),
+        ]
+        for columns, products, sign, form in cases:
+            yield columns, [("product", f"{names[a]} {sign} {names[b]}", form, False) for a, b in products]
+
+    def item_products(self, inputs: Inputs) -> Pairs:
+        """The products in which both attributes are the item's own, and not its offer's."""
+        return tuple(pair for pair in self.products if max(pair) < inputs.items.width)
 
     def moderator_names(self, inputs: Inputs) -> list[str]:
         return list(dict.fromkeys(_trait_sources(inputs)[column] for column in self.moderators))
@@ -170,6 +197,14 @@ def _narrowest(names: np.ndarray, allowed: np.ndarray, room: int) -> np.ndarray:
     widths = pd.Series(names[allowed]).value_counts(sort=False).sort_values(kind="stable")
     widths = widths.iloc[np.argsort(widths.index != "outcome_pre", kind="stable")]
     return np.flatnonzero(allowed & np.isin(names, widths.index[widths.cumsum() <= room]))
+
+
+def _products(names: list[str], columns: list[int], people: int) -> Pairs:
+    """Pairs of these columns from different attributes, for as many attributes as there is room for."""
+    pairs = [(one, two) for one, two in combinations(columns, 2) if names[one] != names[two]]
+    joint = np.array([f"{names[one]} × {names[two]}" for one, two in pairs], dtype=str)
+    room = min(MOST_PRODUCTS, people // PEOPLE_PER_PRODUCT)
+    return tuple(pairs[place] for place in _narrowest(joint, np.ones(len(pairs), dtype=bool), room))
 
 
 def _distinct(values: np.ndarray, columns: np.ndarray) -> list[int]:

@@ -104,6 +104,10 @@ DESIGNS = {
         replace(TRIAL, shift=lambda one: 1.8 * (one.pro & one.news).mean(axis=1), noise=0.15),
         (Feed(news=0.1), Feed(pro=3, news=0.1)),
     ),
+    "two shares that act together": Design(
+        World(lambda one: 1.8 * one.share * one.news.mean(axis=1), 1200, noise=0.15),
+        (Feed(news=0.1), Feed(pro=3, news=0.1)),
+    ),
     "trial of something else, no effect and a hidden cause": Design(
         replace(
             NO_EFFECT,
