@@ -5,7 +5,10 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
+from grail import api
+from grail.causal.contrasts import arm_contrasts
 from grail.causal.effects import arm_effects
+from grail.causal.trial import read_trial
 from grail.core.errors import InputError
 from grail.logs.reading import load
 from tests.sections import section
@@ -116,16 +119,36 @@ def test_people_without_an_earlier_answer_are_kept(people):
     assert first["low"] < -1 < first["high"]
 
 
+@pytest.mark.parametrize("also_blank", [0, 0.2])
+def test_an_arm_without_earlier_answers_is_compared_unadjusted(people, also_blank):
+    # Elsewhere it is those with the highest outcomes who lack one, which must not be read into arm a.
+    blank = (people["arm"] == "a") | (people["outcome_post"].rank(pct=True, ascending=False) <= also_blank)
+    results = effects(people.assign(outcome_pre=people["outcome_pre"].mask(blank)))
+    first, means = results["contrasts"][0], people.groupby("arm")["outcome_post"].mean()
+    assert first["estimate"] == pytest.approx(means["b"] - means["a"])
+    assert first["low"] < 1 < first["high"] and not first["adjusted"]
+    assert any("not adjusted for outcome_pre" in warning for warning in results["warnings"])
+    assert not any("no interval" in warning for warning in results["warnings"])
+
+
+def test_the_table_of_effects_leaves_out_small_groups(people, tmp_path):
+    people["site"] = people["site"].mask(people.index < 8, 4)
+    api.effects({"people": people}, tmp_path / "effects.csv", by="site")
+    assert set(pd.read_csv(tmp_path / "effects.csv")["group"]) == {2, 10}
+    with pytest.raises(InputError, match="No contrast has 5 people on each side"):
+        api.effects({"people": people.head(8)})
+
+
 def test_a_small_arm_widens_the_interval_however_large_the_other_is():
     after = np.random.default_rng(0).normal(size=500)
     people = pd.DataFrame({"arm": ["a"] * 497 + ["b"] * 3, "outcome_post": after})
-    [row] = effects(people.rename_axis("person_id"), smallest_group=1)["contrasts"]
+    row = arm_contrasts(read_trial(load({"people": people.rename_axis("person_id")}))).iloc[0]
     assert (row["high"] - row["estimate"]) / row["se"] == pytest.approx(4.3, abs=0.1)  # t on 2 degrees
 
 
 def test_an_arm_of_one_person_has_no_interval(people):
     people.loc[0, "arm"] = "d"
-    table = contrasts(people, smallest_group=1)
+    table = arm_contrasts(read_trial(load({"people": people})))
     assert table["se"].isna().sum() == 3
     assert table["se"].isna().tolist() == (table["treatment"] == "d").tolist()
 

@@ -10,6 +10,7 @@ from grail.causal.effects import ArmEffects, arm_effects
 from grail.causal.off_policy import OffPolicy, TargetPolicy
 from grail.causal.trial import audit_for_effects, read_trial
 from grail.core.errors import InputError
+from grail.core.limits import SMALLEST_GROUP
 from grail.core.lock import locks_out, locks_out_file
 from grail.core.records import Slates, States
 from grail.jobs import job
@@ -140,7 +141,12 @@ def effects(
 
 def _contrasts(dataset: Dataset, by: str | None, reference: str | None, seed: int) -> pd.DataFrame:
     read_trial(dataset, by).require_weights()
-    results = arm_effects(dataset, by, reference, seed, smallest_group=1)  # a table that was asked for
+    results = arm_effects(dataset, by, reference, seed)
+    if not results["contrasts"]:
+        raise InputError(
+            f"No contrast has {SMALLEST_GROUP} people on each side, and a smaller group could identify them. "
+            "Compare larger groups."
+        )
     log.info(_checks(results))
     for warning in results["warnings"]:
         log.warning(warning)

@@ -15,6 +15,7 @@ from grail.core.progress import track
 SMALL = 5  # a block is small if an arm has fewer clusters than this. With no clusters, each person is one.
 MANY = 10  # small blocks, for their spread to give a steady error
 POOL = -1
+UNEVEN_BLANKS = 3.3  # standard errors
 ALARM = 0.05
 # Why a contrast is descriptive
 NOT_RANDOMISED = "not declared random"
@@ -42,6 +43,7 @@ class Contrast(TypedDict):
     n_treatment: int
     n_reference: int
     attrition_p: float
+    adjusted: bool  # for `outcome_pre`
 
 
 class Pair(NamedTuple):
@@ -99,6 +101,7 @@ def _contrast(trial: Trial, pair: Pair, attrition_p: float, unequal: bool) -> Co
         "n_treatment": int(np.sum(difference.side > 0)),
         "n_reference": int(np.sum(difference.side < 0)),
         "attrition_p": attrition_p,
+        "adjusted": difference.adjusted,
     }
 
 
@@ -118,8 +121,8 @@ class Difference:
     side: np.ndarray  # [N] 1 for the treatment, -1 for the reference, and 0 for people who are not compared
     shares: np.ndarray  # of the person's side, so that each side adds up to 1
     within_blocks: bool  # False if no block holds both arms
-    estimator: LinearEstimator | None  # None if the covariates alone tell the two arms apart
-    model: CellModel
+    estimator: LinearEstimator
+    adjusted: bool  # for `outcome_pre`. It is not where that tells the two arms apart.
 
     @classmethod
     def of(cls, people: pd.DataFrame, pair: Pair, assigned: pd.DataFrame, *, adjust: bool) -> Self:
@@ -129,7 +132,7 @@ class Difference:
         side = np.select(arms, [1, -1])
         stratum = people["stratum"].to_numpy()
         shared = np.isin(stratum, np.intersect1d(stratum[side > 0], stratum[side < 0]))
-        assigned = assigned[assigned["group"] == pair.group]
+        everyone, assigned = assigned, assigned[assigned["group"] == pair.group]
         if shared.any():
             side = side * shared
         else:
@@ -146,6 +149,7 @@ class Difference:
         weights = people["weight"].to_numpy(float, copy=True)
         arm_share = np.where(side[compared] > 0, block["treated"], block["untreated"]) / block["clusters"]
         weights[pooled] /= 2 * arm_share.to_numpy()[pooled[compared]]
+        adjust = adjust and _measured_alike(people["before"].isna().to_numpy(), side)
         known = covariates(people["before"]) if adjust else np.empty((len(people), 0))
         # The pool's cells span blocks, and the slopes should still come from within them.
         known[pooled] -= pd.DataFrame(known[pooled]).groupby(stratum[pooled]).transform("mean").to_numpy()
@@ -154,14 +158,14 @@ class Difference:
         sizes = blocks.groupby("part")["weight"].sum()
         shares = np.zeros(len(people))
         shares[compared] = model.shares[compared] * sizes[block["part"]].to_numpy() / sizes.sum()
-        influence = _adjusted(side * shares, model)
+        if (influence := _adjusted(side * shares, model)) is None:
+            return cls.of(people, pair, everyone, adjust=False)
         merged = np.flatnonzero(compared)[block["as_one"]]
         units = _merge(cluster, cluster[merged], stratum[merged])
-        estimator = None if influence is None else LinearEstimator(model, influence, units)
-        return cls(side, shares, bool(shared.any()), estimator, model)
+        return cls(side, shares, bool(shared.any()), LinearEstimator(model, influence, units), adjust)
 
     def estimate(self, outcomes: np.ndarray) -> RobustEstimate:
-        return self.estimator.estimate(outcomes) if self.estimator else RobustEstimate(np.nan)
+        return self.estimator.estimate(outcomes)
 
     def mean(self, values: np.ndarray, side: int) -> float:
         return float((self.shares * (self.side == side)) @ values)
@@ -188,6 +192,14 @@ def covariates(before: pd.Series) -> np.ndarray:
     spread = before.std()
     standard = (before - before.mean()) / (spread if spread > 0 else 1)
     return np.column_stack([standard.fillna(0), before.isna()]).astype(float)
+
+
+def _measured_alike(blank: np.ndarray, side: np.ndarray) -> bool:
+    """Whether both sides have `outcome_pre` about as often. If not, its flag would stand for the arm."""
+    treated, untreated, share = blank[side > 0], blank[side < 0], blank[side != 0].mean()
+    by_chance = np.sqrt(share * (1 - share) * (1 / len(treated) + 1 / len(untreated)))
+    is_even = abs(treated.mean() - untreated.mean()) <= UNEVEN_BLANKS * by_chance
+    return bool(is_even and not treated.all() and not untreated.all())
 
 
 def _adjusted(influence: np.ndarray, model: CellModel) -> np.ndarray | None:
@@ -287,7 +299,9 @@ def _bounds(trial: Trial, pair: Pair) -> list[float]:
 def _less_what_came_before(trial: Trial, pair: Pair) -> pd.Series:
     """Outcomes less the part that `outcome_pre` explains. Those who always stay began alike in both arms."""
     people = trial.analysed
-    slopes = Difference.of(people, pair, trial.assigned, adjust=True).model.slope_influence @ people["after"]
+    if not (difference := Difference.of(people, pair, trial.assigned, adjust=True)).adjusted:
+        return people["after"]
+    slopes = difference.estimator.model.slope_influence @ people["after"]
     return people["after"] - covariates(people["before"]) @ slopes
 
 

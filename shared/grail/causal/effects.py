@@ -66,18 +66,14 @@ class ArmEffects(TypedDict):
 
 
 def arm_effects(
-    dataset: Dataset,
-    by: str | None = None,
-    reference: str | None = None,
-    seed: int = 0,
-    smallest_group: int = SMALLEST_GROUP,
+    dataset: Dataset, by: str | None = None, reference: str | None = None, seed: int = 0
 ) -> ArmEffects:
-    """The contrasts between arms of `smallest_group` people or more, with checks of balance and dropout."""
+    """The contrasts between arms of SMALLEST_GROUP people or more, with checks of balance and dropout."""
     if obstacle := effects_obstacle(dataset):
         raise InputError(obstacle)
     trial = read_trial(dataset, by)
     contrasts = arm_contrasts(trial, reference)
-    too_small = contrasts[["n_treatment", "n_reference"]].min(axis="columns") < smallest_group
+    too_small = contrasts[["n_treatment", "n_reference"]].min(axis="columns") < SMALLEST_GROUP
     shown = contrasts[~too_small]
     shown = shown.join(attrition_bounds(trial, shown))
     results: ArmEffects = {
@@ -92,14 +88,13 @@ def arm_effects(
         "left_out": trial.left_out,
         "contrasts": as_records(shown),
         "balance": balance(trial, dataset.tables.people, seed),
-        "attrition": _attrition(trial, float(contrasts["attrition_p"].min()), smallest_group),
+        "attrition": _attrition(trial, float(contrasts["attrition_p"].min())),
         "warnings": [*_left_out(dataset, trial, shown), *cluster_notes(dataset, trial)],
     }
     results["warnings"] += _doubts(trial, shown, results)
     if too_small.any():
         results["warnings"].append(
-            f"Contrasts with fewer than {smallest_group} people on a side are not shown: "
-            f"{too_small.sum():,}. `grail effects` gives them."
+            f"Contrasts with fewer than {SMALLEST_GROUP} people on a side are not shown: {too_small.sum():,}."
         )
     return results
 
@@ -171,10 +166,10 @@ def cluster_notes(dataset: Dataset, trial: Trial) -> Iterator[str]:
         yield f"'{trial.cluster}' is blank for {blank:,} people. In each arm, they count as one cluster."
 
 
-def _attrition(trial: Trial, p: float, smallest_group: int) -> Attrition:
+def _attrition(trial: Trial, p: float) -> Attrition:
     lost = trial.assigned["lost"]
     arms = lost.groupby(trial.assigned["arm"]).agg(people="size", lost="sum", share="mean").reset_index()
-    shown = arms[arms["people"] >= smallest_group]
+    shown = arms[arms["people"] >= SMALLEST_GROUP]
     return {"arms": shown.to_dict("records"), "lost": int(lost.sum()), "p": p, "uneven": p < ALARM}
 
 
@@ -183,6 +178,8 @@ def _left_out(dataset: Dataset, trial: Trial, contrasts: pd.DataFrame) -> Iterat
         yield f"Left out, with no {what}: {count:,} of the people."
     if "outcome_pre" in dataset.people and "outcome_pre" not in dataset.tables.people:
         yield "outcome_pre was measured after the treatment, so nothing is adjusted for it."
+    if trial.analysed["before"].notna().any() and not contrasts["adjusted"].all():
+        yield "Some contrasts are not adjusted for outcome_pre: it was not measured alike in their two arms."
     sizes = trial.analysed.groupby(["group", "arm"], observed=True).size()
     if any(
         row.n < sizes[row.group, row.treatment] + sizes[row.group, row.reference]

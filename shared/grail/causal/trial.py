@@ -8,11 +8,11 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.features.columns import as_text
-from grail.logs.audit import Audit, audit, undeclared_cluster_column
+from grail.logs.audit import Audit, audit
 from grail.logs.dataset import Dataset
 from grail.logs.findings import Finding
 from grail.logs.tables import column_name
-from grail.outcomes.inputs import numbers
+from grail.outcomes.inputs import assigned_together, numbers
 
 EVERYONE = "all"  # the group, where none was asked for
 NOT_GROUPS = ("arm", "outcome_post")
@@ -73,11 +73,8 @@ def read_trial(dataset: Dataset, by: str | None = None, *, needs_arm: bool = Tru
     description = dataset.description
     people = dataset.people.iloc[dataset.members]
     by = None if by is None else _group_column(dataset, by)
-    within, declared = description.design.randomised_within, description.design.cluster
+    within, cluster = description.design.randomised_within, assigned_together(dataset)
     strata = None if within is None else description.our_names(within)
-    cluster = (
-        undeclared_cluster_column(dataset) if declared is None else description.our_names((declared,))[0]
-    )
     if absent := [column for column in [*(strata or ()), cluster] if column and column not in people]:
         raise InputError(
             f"dataset.toml, [design], names '{absent[0]}', which is not a column of the people table, or is "

@@ -25,7 +25,7 @@ Scenarios = Annotated[
     list[str] | None,
     typer.Option(metavar="FILE", help="Scenarios in TOML, or an example's name. The first is the reference."),
 ]
-ONLY_IN_THE_FILE = ["se", "p", "logged_mean", "difference_low", "difference_high", "mean_weight"]
+ONLY_IN_THE_FILE = ["se", "p", "logged_mean", "difference_low", "difference_high", "mean_weight", "adjusted"]
 ONLY_IN_THE_FILE += ["df", "n_treatment", "n_reference", "blank_propensity", "caveat", "audit_overridden"]
 Simulated = Annotated[
     Path, typer.Argument(metavar="SIMULATED", help="A game's folder, or a long table of answers.")
