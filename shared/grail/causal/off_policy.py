@@ -277,7 +277,11 @@ class Estimators:
         return pd.DataFrame({"estimator": name, **self._row(*terms)} for name, terms in cases.items())
 
     def _row(self, *cases: np.ndarray) -> dict[str, float]:
-        """The estimate is that of the first case, and the interval holds those of all."""
+        """One estimator's row, from each person's term.
+
+        The clipped estimator has two sets of terms, one for each end of the scale. Its estimate comes from
+        the first, and its interval holds both.
+        """
         found, logged = self._mean(cases[0]), self._mean(self.outcomes).value
         return {
             "estimate": found.value,

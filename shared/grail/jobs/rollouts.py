@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import BinaryIO, Self
 
 import numpy as np
 import pandas as pd
-import pyarrow
+import pyarrow as pa
+from pyarrow import parquet
 
 from grail.core.progress import track
 from grail.core.protocols import Policy, Predictor
-from grail.core.records import States, batches
+from grail.core.records import ABSENT, States, batches
 from grail.core.retrieval import Retriever
 from grail.core.store import Store
 from grail.jobs.model import Model
@@ -22,10 +23,23 @@ from grail.simulation.checks import Replayed, SimulatedArms, replay_check
 from grail.simulation.comparison import Compared, ScenarioComparison
 from grail.simulation.exposure import Attribute
 from grail.simulation.recommender import Recommender
-from grail.simulation.rollouts import Population, Rollouts, SlateEnvironment, steps_table, steps_writer
+from grail.simulation.rollouts import Population, Rollouts, SlateEnvironment
 from grail.simulation.scenario import Scenario
 
 ROLLOUTS = "rollouts.parquet"
+SCHEMA = pa.schema(
+    {
+        "scenario": pa.string(),
+        "person_id": pa.string(),
+        "replicate": pa.int64(),
+        "step": pa.int64(),
+        "slate": pa.list_(pa.string()),
+        "item_id": pa.string(),
+        "position": pa.int64(),
+        "probability": pa.float64(),
+        "outcome": pa.float64(),
+    }
+)
 REFIT_PEOPLE = 1000  # on shared draws, so few are enough to show how far a refit moves a mean
 MOST_PEOPLE_REPLAYED = 3000
 MOST_STEPS_REPLAYED = 30
@@ -116,7 +130,7 @@ class Simulation:
                     writer.write_table(steps_table(recommender.scenario.name, fits[0]))
         return comparison.results()
 
-    def steps(self, part: pd.DataFrame) -> Iterator[pyarrow.Table]:
+    def steps(self, part: pd.DataFrame) -> Iterator[pa.Table]:
         """A part's rows of `rollouts.parquet`, a scenario at a time."""
         for index, rows in part[part["fit"] == 0].groupby("scenario"):
             name = self.recommenders[index].scenario.name
@@ -250,3 +264,37 @@ def _replayer(dataset: Dataset, population: Population, most_steps: int) -> Reco
 def _table(measures: np.ndarray, person: np.ndarray, scenario: int) -> pd.DataFrame:
     exposure = pd.DataFrame(measures[:, 1:]).add_prefix("exposure ")
     return exposure.assign(outcome=measures[:, 0], person=person, scenario=scenario)
+
+
+def steps_writer(file: BinaryIO) -> parquet.ParquetWriter:
+    """The writer of `steps_table`s. Probabilities and outcomes seldom recur, so they get no dictionary."""
+    recurring = ["scenario", "person_id", "replicate", "step", "slate.list.element", "item_id", "position"]
+    return parquet.ParquetWriter(file, SCHEMA, use_dictionary=recurring, write_statistics=["scenario"])
+
+
+def steps_table(scenario: str, rollouts: Rollouts) -> pa.Table:
+    """Rollouts as users read them: a row for each step, with ids."""
+    start, actions = rollouts.trajectories.start, rollouts.trajectories.actions
+    taken = actions.taken
+    row, step = taken.nonzero()
+    chosen, slates = actions[taken], rollouts.slates[taken]
+    items, people = (pa.array(table.index) for table in (start.tables.items, start.tables.people))
+    shown = slates != ABSENT
+    offsets = np.append(0, shown.sum(axis=1).cumsum())
+    columns = {
+        "scenario": pa.repeat(scenario, len(row)),
+        "person_id": people.take(start.person[row]),
+        "replicate": rollouts.replicate[row],
+        "step": step + 1,
+        "slate": pa.ListArray.from_arrays(offsets, _ids(items, slates[shown])),
+        "item_id": items.take(pa.array(chosen.item, mask=chosen.declined)),
+        "position": pa.array(chosen.position, mask=chosen.declined),
+        "probability": rollouts.probability[taken],
+        "outcome": rollouts.outcome[row, 0] if rollouts.outcome.size else pa.nulls(len(row)),
+    }
+    return pa.table(columns).cast(SCHEMA)
+
+
+def _ids(ids: pa.Array | pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
+    """The ids of these rows in one piece, as the values of a list must be."""
+    return pa.chunked_array(ids.take(rows)).combine_chunks()

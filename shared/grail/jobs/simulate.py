@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import islice
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NotRequired, Self
 
 import pandas as pd
 
@@ -25,13 +25,14 @@ from grail.logs.audit import AuditRecord, audit
 from grail.logs.dataset import Dataset
 from grail.policies.registry import log_warnings
 from grail.report.page import versions
+from grail.report.results import Provenance
 from grail.simulation.checks import TrialCheck
 from grail.simulation.exposure import item_attributes
 from grail.simulation.recommender import Recommender
 from grail.simulation.report import simulation_report
 from grail.simulation.rollouts import Population
 from grail.simulation.scenario import Scenario
-from grail.simulation.verdict import scenario_verdict
+from grail.simulation.verdict import Findings, SimulationVerdict, scenario_verdict
 
 ENOUGH_PEOPLE = 4000
 BATCH_SIZE = 4000
@@ -51,6 +52,16 @@ MODEL_FACTS = (
 )
 
 log = logging.getLogger(__name__)
+
+
+class SimulationRecord(Findings, Provenance):
+    command: str
+    people: int
+    real_people: int
+    share_trained_on: float | None
+    weighted: bool
+    recommender: str | None
+    verdict: NotRequired[SimulationVerdict]  # added last, from the rest
 
 
 class SimulationRequest(Settings):
@@ -133,18 +144,15 @@ class SimulationSpec(JobSpec):
             self._resources.stream(self.model_version, unit, self.simulation.steps(part))
         return part
 
-    def finish(self, parts: Iterable[pd.DataFrame]) -> dict[str, Any]:
+    def finish(self, parts: Iterable[pd.DataFrame]) -> SimulationRecord:
         self._check_served(self._resources.backbone_revisions(self.model_version, self.data_id))
         main, model, remaining = self.simulation, self._resources.model(self.model_version), iter(parts)
         finished = {name: job.finish(islice(remaining, len(job.plan()))) for name, job in self._jobs.items()}
         log_warnings(main.stages.policy)
-        dataset, outcomes, scenarios = (
-            main.dataset,
-            main.outcomes,
-            [one.scenario for one in main.recommenders],
-        )
-        simulated, known, manifest = finished.get("arms"), model.knows(dataset), model.manifest
-        results = {
+        dataset, outcomes, compared = main.dataset, main.outcomes, finished["scenarios"]
+        simulated, known, manifest = finished.get("arms"), model.knows(dataset), dict(model.manifest)
+        arms = self._check.arms(simulated)
+        results: SimulationRecord = {
             "command": "simulate",
             "data": describe(dataset),
             "audit": self.audit or audit(dataset).enforce(override=True),
@@ -157,20 +165,20 @@ class SimulationSpec(JobSpec):
             "weighted": "weight" in dataset.people,
             "outcome": outcomes.manifest.scale.model_dump() if outcomes else None,
             "predictor": outcomes.summary() if outcomes else None,
-            **finished["scenarios"],
+            "scenarios": compared["scenarios"],
+            "differences": list(self._check.checked(compared, arms, simulated)),
+            "expected_beyond_support": compared["expected_beyond_support"],
             "replay": finished.get("replay"),
             "recommender": self.recommender,
             "seed": self.seed,
             "versions": versions(),
-            "randomised": self._check.arms(simulated),
-            "unknown_arms": self._check.unknown_arms(scenarios),
+            "randomised": arms,
+            "unknown_arms": self._check.unknown_arms([one.scenario for one in main.recommenders]),
         }
-        results["differences"] = list(
-            self._check.checked(finished["scenarios"], results["randomised"], simulated)
-        )
-        return results | {"verdict": scenario_verdict(results)}
+        results["verdict"] = scenario_verdict(results)
+        return results
 
-    def report(self, results: dict[str, Any]) -> str:
+    def report(self, results: SimulationRecord) -> str:
         return simulation_report(results)
 
     @cached_property

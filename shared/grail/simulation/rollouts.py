@@ -1,13 +1,11 @@
-"""Rollouts (the GRAIL paper's Algorithm 1): who is simulated, their sessions, and how those are stored."""
+"""Rollouts (the GRAIL paper's Algorithm 1): who is simulated, and their sessions."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
-from typing import BinaryIO, Self
+from typing import Self
 
 import numpy as np
-import pyarrow as pa
 import safetensors.numpy
-from pyarrow import parquet
 
 from grail.core.errors import InputError
 from grail.core.protocols import Policy, Predictor, Step, Trajectories
@@ -18,19 +16,6 @@ from grail.simulation.keys import Keys
 from grail.simulation.recommender import Recommender
 
 MOST_CELLS = 2_000_000  # people times the steps of their histories, at once
-SCHEMA = pa.schema(
-    {
-        "scenario": pa.string(),
-        "person_id": pa.string(),
-        "replicate": pa.int64(),
-        "step": pa.int64(),
-        "slate": pa.list_(pa.string()),
-        "item_id": pa.string(),
-        "position": pa.int64(),
-        "probability": pa.float64(),
-        "outcome": pa.float64(),
-    }
-)
 
 
 class Population:
@@ -144,6 +129,7 @@ class SlateEnvironment:
     seed: int
 
     def steps(self, policy: Policy, states: States, replicate: np.ndarray) -> Iterator[Step]:
+        """Yields each step of a session from every state, until the horizon or until all have ended."""
         scenario, rows = self.recommender.scenario, np.arange(len(states))
         keys = Keys.of(states, self.seed, replicate, 0)
         for _ in range(scenario.horizon):
@@ -163,11 +149,11 @@ class SlateEnvironment:
                 rows, states, keys = rows[going], states[going], keys[going]
 
     def _choose(self, probabilities: np.ndarray, slates: Slates, keys: Keys) -> np.ndarray:
-        """Draws choices by exponential clocks keyed by item, so that scenarios share a person's noise."""
+        """Samples by Gumbel-max. The noise is keyed by item, so scenarios have common random numbers."""
         items = np.ascontiguousarray(slates.item.T)
         options = np.zeros((len(items) + 1, len(slates.item)), dtype=np.uint64)
         options[:-1] = self.recommender.item_keys[items]
-        for gap in range(1, len(items)):  # each copy of an item on a slate gets a clock of its own
+        for gap in range(1, len(items)):  # each copy of an item on a slate gets noise of its own
             options[gap:-1] += items[gap:] == items[:-gap]
         first = (probabilities / -np.log(keys.uniform("choice", options.T))).argmax(axis=1)
         return np.where(first == len(items), DECLINED, first)
@@ -185,6 +171,7 @@ class Rollouts:
 
     @classmethod
     def of(cls, environment: SlateEnvironment, policy: Policy, start: States, replicate: np.ndarray) -> Self:
+        """Runs a session from each state, and records it."""
         shape = len(start), environment.recommender.scenario.horizon
         actions, probability, shown = History.empty(*shape), np.zeros(shape), []
         # A step holds whole histories, so each is let go before the next.
@@ -200,6 +187,7 @@ class Rollouts:
         return cls(Trajectories(start, actions), replicate, slates, probability, np.zeros((len(start), 0)))
 
     def with_outcomes(self, predictor: Predictor, population: Population) -> Self:
+        """With the predictor's outcome after each session: the last line of Algorithm 1."""
         outcome = population.afterwards(lambda states: predictor.expected(states).T, self.trajectories)
         return replace(self, outcome=outcome)
 
@@ -216,37 +204,3 @@ class Rollouts:
         arrays = {name: np.concatenate([part[name] for part in loaded]) for name in loaded[0]}
         actions = History(*(arrays.pop(field.name) for field in fields(History)))
         return cls(Trajectories(population.starts(arrays.pop("person")), actions), **arrays)
-
-
-def steps_writer(file: BinaryIO) -> parquet.ParquetWriter:
-    """The writer of `steps_table`s. Probabilities and outcomes seldom recur, so they get no dictionary."""
-    recurring = ["scenario", "person_id", "replicate", "step", "slate.list.element", "item_id", "position"]
-    return parquet.ParquetWriter(file, SCHEMA, use_dictionary=recurring, write_statistics=["scenario"])
-
-
-def steps_table(scenario: str, rollouts: Rollouts) -> pa.Table:
-    """Rollouts as users read them: a row for each step, with ids."""
-    start, actions = rollouts.trajectories.start, rollouts.trajectories.actions
-    taken = actions.taken
-    row, step = taken.nonzero()
-    chosen, slates = actions[taken], rollouts.slates[taken]
-    items, people = (pa.array(table.index) for table in (start.tables.items, start.tables.people))
-    shown = slates != ABSENT
-    offsets = np.append(0, shown.sum(axis=1).cumsum())
-    columns = {
-        "scenario": pa.repeat(scenario, len(row)),
-        "person_id": people.take(start.person[row]),
-        "replicate": rollouts.replicate[row],
-        "step": step + 1,
-        "slate": pa.ListArray.from_arrays(offsets, _ids(items, slates[shown])),
-        "item_id": items.take(pa.array(chosen.item, mask=chosen.declined)),
-        "position": pa.array(chosen.position, mask=chosen.declined),
-        "probability": rollouts.probability[taken],
-        "outcome": rollouts.outcome[row, 0] if rollouts.outcome.size else pa.nulls(len(row)),
-    }
-    return pa.table(columns).cast(SCHEMA)
-
-
-def _ids(ids: pa.Array | pa.ChunkedArray, rows: np.ndarray) -> pa.Array:
-    """The ids of these rows in one piece, as the values of a list must be."""
-    return pa.chunked_array(ids.take(rows)).combine_chunks()

@@ -1,6 +1,6 @@
 """What a simulation found, and how far to trust it, in plain words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, TypedDict
 
 from grail.evaluation.verdict import baseline_name, in_words, standing
@@ -38,7 +38,7 @@ class Findings(TypedDict):
     """The part of a simulation's results that the verdict rests on."""
 
     model: dict[str, Any]  # from its manifest, as stored
-    unseen: dict[str, Any]
+    unseen: Mapping[str, Any]  # `Unseen`, of the layer above
     outcome: dict[str, Any] | None  # the `Scale`, as JSON
     predictor: PredictorSummary | None
     scenarios: list[ScenarioResult]
