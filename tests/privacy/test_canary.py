@@ -19,7 +19,7 @@ from tests.worlds import world
 MARK = "canary"  # in every word that fewer than five people have
 NUMBERS = ("987654", "987,654", "1234.56", "1709251237", "00:00:37")  # incomes, and the last step's time
 ROW_TABLES = ("rollouts.parquet", "decisions.csv")  # which the user asked for
-COMMANDS = ("run", "train", "evaluate", "compare", "simulate", "effects", "game")
+COMMANDS = ("run", "train", "evaluate", "compare", "simulate", "effects", "validate", "game")
 SETTINGS = awkward.SETTINGS | {"predictor": {"refits": 2}}
 PEOPLE = 60
 
@@ -95,6 +95,24 @@ class Outputs:
         with awkward.scripted():
             study = awkward.study(self.folder / "study.toml")
             return api.play_game(study, model="any", out=self.folder / "game", method="qa", pool=pool)
+
+    @cached_property
+    def validate(self):
+        people = log()["people"].filter(["person_id", "diary", "income", "town", "interest"])
+        rows = np.arange(len(people))
+        answers = {
+            "mood": np.where(rows == 3, f"{MARK}blue", np.where(rows % 3, "calm", "keen")),
+            "savings": people["income"],
+        }
+        long = people[["person_id"]].assign(
+            **answers, frame=np.where(rows < 2, f"{MARK}test", np.where(rows % 2, "a", "b"))
+        )
+        long = long.melt(["person_id", "frame"], var_name="question", value_name="answer")
+        simulated = long.assign(
+            answer=long.groupby("question")["answer"].transform(lambda one: np.roll(one, 7))
+        )
+        real = {"answers": long[long["person_id"].isin(people["person_id"][:40])], "people": people}
+        return api.validate(simulated, real, self.folder / "validate")
 
     def files(self, command):
         getattr(self, command)

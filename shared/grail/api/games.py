@@ -1,8 +1,8 @@
 """Playing a study or replaying a data set, and planning the real study."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from grail.api.personas import estimate
 from grail.core.errors import InputError
@@ -26,7 +26,7 @@ from grail.personas.critic import ModelCritic
 from grail.report.results import Results, SampleSize, displayed
 from grail.studies.export import DECISIONS, foreign_tables
 from grail.studies.play import Game, GameJob, ModelSimulator
-from grail.studies.power import Pilot, people_needed
+from grail.studies.power import Pilot, Validated, people_needed
 from grail.studies.report import NoValidAnswer
 
 
@@ -118,20 +118,50 @@ def sample_size(
     alpha: float = 0.05,
     sd: float | None = None,
     correlation: float | None = None,
+    validation: str | Path | None = None,
 ) -> Results:
-    """People needed to detect `effect`, given a game's folder or its `results.json`."""
+    """People needed to detect `effect`, given a game's folder or its `results.json`.
+
+    `validation` is the folder of `validate`, which gives the real spread and the people that the simulation
+    saves. That folder may also be given in place of a game's, for a study of two groups.
+    """
+    store, name, stored = _stored_results(results)
+    if stored.get("command") == "validate":
+        game, validation = None, validation or results
+    elif stored.get("kind") == "game":
+        with store.decoding(name):
+            question = _one_of(stored["questions"], question or stored["target"]["question"])
+            game = Pilot.read(stored, question)
+        if validation is None:
+            return SampleSize(
+                {"question": question} | people_needed(game, effect, power, alpha, sd, correlation)
+            )
+    else:
+        raise InputError(f"{results} does not hold a game's results. Give the --out folder of 'grail game'.")
+    store, name, stored = _stored_results(validation)
+    if stored.get("command") != "validate":
+        raise InputError(
+            f"{validation} does not hold a validation. Give the --out folder of 'grail validate'."
+        )
+    with store.decoding(name):
+        question = _one_of(stored["questions"], question or next(iter(stored["questions"])))
+        validated = Validated.read(stored, question)
+    plan = people_needed(pilot := validated.pilot(game), effect, power, alpha, sd, correlation)
+    return SampleSize({"question": question} | validated.with_simulation(plan, pilot))
+
+
+def _stored_results(results: str | Path) -> tuple[Store, str, dict[str, Any]]:
+    """The folder, the file's name and its JSON, from the path of either."""
     folder, _, name = str(results).rpartition("/")
     store, name = (Store(folder or "."), name) if name.endswith(".json") else (Store(results), RESULTS)
     recover(store.location)
-    stored = store.read_manifest(name, FORMAT_VERSION)
-    if stored.get("kind") != "game":
-        raise InputError(f"{results} does not hold a game's results. Give the --out folder of 'grail game'.")
-    with store.decoding(name):
-        question, questions = question or stored["target"]["question"], stored["questions"]
-        if question not in questions:
-            raise InputError(f"There is no question '{question}'. Use one of: {', '.join(questions)}.")
-        pilot = Pilot.read(stored, question)
-    return SampleSize({"question": question} | people_needed(pilot, effect, power, alpha, sd, correlation))
+    return store, name, store.read_manifest(name, FORMAT_VERSION)
+
+
+def _one_of(questions: Collection[str], question: str) -> str:
+    if question not in questions:
+        raise InputError(f"There is no question '{question}'. Use one of: {', '.join(questions)}.")
+    return question
 
 
 def _is_study(source: Data) -> TypeGuard[str | Path]:

@@ -16,6 +16,7 @@ import numpy as np
 from scipy.special import ndtri, stdtr, stdtrit
 
 FEWEST_CLUSTERS = 10  # behind each mean of a correction. Fewer cannot tell its weight.
+FEWEST_EVENTS = 5  # of the rarer kind, behind a share whose correction is to have any weight
 UNSEEN_ERRORS = 2  # a sample may hold none of a good simulation's rare errors, so this many are allowed for
 UNSEEN_SHARE = 3.7  # people: the most, at 95%, that a sample could be expected to hold and yet hold none
 
@@ -66,26 +67,29 @@ class Linearised:
     def __sub__(self, other: Self) -> Self:
         return type(self)(self.value - other.value, self.scores - other.scores, self.sizes + other.sizes)
 
-    def corrected(self, among_real: Self, among_rest: Self) -> Self:
+    def corrected(self, among_real: Self, among_rest: Self, scale: Scale = UNBOUNDED) -> Self:
         """PPI++, from the simulation's value of the same thing among the real people, and among the rest."""
         gap = among_real - among_rest
         spread = gap.scores @ gap.scores
         weight = float(np.clip(self.scores @ gap.scores / spread, 0, 1)) if spread > 0 else 0.0
-        if not weight:
+        events = (
+            self.scores @ self.scores / np.mean(np.power(self.sizes, -2.0)) / (scale.high - scale.low) ** 2
+        )
+        if not weight or (scale.binary and events < FEWEST_EVENTS * len(self.sizes)):
             return self
         # As in a jackknife, each residual is what it would be had its cluster not helped to set the weight.
         residuals = (self.scores - weight * gap.scores) / (1 - gap.scores**2 / spread).clip(min=1e-6)
         # An error that was not seen is taken to be of two of the simulation's standard deviations.
         unseen = UNSEEN_ERRORS * 4 * weight**2 * (among_real.scores @ among_real.scores) / sum(self.sizes)
-        value = self.value - weight * gap.value
+        value, unseen = self.value - weight * gap.value, 0 if scale.binary else unseen
         return replace(
             self, value=value, scores=residuals, weight=weight, uncorrected=self.value, least_variance=unseen
         )
 
     def variance(self, scale: Scale = UNBOUNDED) -> float:
-        variance = float(self.scores @ self.scores)
+        variance = max(float(self.scores @ self.scores), self.least_variance)
         if not scale.binary:
-            return max(variance, self.least_variance)
+            return variance
         # A rare event may not have happened yet, so add Agresti and Caffo's made-up ones.
         inverse, width = 1 / np.array(self.sizes), scale.high - scale.low
         rarity = max(1 - 4 * variance / width**2 / inverse.sum(), 0) if len(inverse) > 1 else 0

@@ -93,11 +93,24 @@ def power(
     correlation: Annotated[
         float | None, typer.Option(help="Of one real person's answers in two conditions, if you know it.")
     ] = None,
+    validation: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR", help="The folder of 'grail validate': the real spread, and people saved."
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Work out how many people the real study needs."""
     plan = api.sample_size(
-        results, effect=effect, question=question, power=power, alpha=alpha, sd=sd, correlation=correlation
+        results,
+        effect=effect,
+        question=question,
+        power=power,
+        alpha=alpha,
+        sd=sd,
+        correlation=correlation,
+        validation=validation,
     )
     if as_json:
         print(json.dumps(plan, indent=1))
@@ -107,6 +120,8 @@ def power(
         f"with power {power:g} at alpha {alpha:g}:"
     )
     print(f"  as the study is designed: {plan['as_designed']:,} people")
+    if plan["with_simulation"]:
+        print(f"    corrected with the simulation: {plan['with_simulation']:,}")
     if plan["conditions"] > 2:
         print(
             f"    with Holm's adjustment for each condition against the first: {plan['as_designed_holm']:,}"

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats.power import TTestIndPower, TTestPower
 
+from grail.causal.prediction_powered import FEWEST_CLUSTERS
 from grail.core.errors import InputError
 from grail.studies.contrasts import drawn_answers, own_variances, survey_weights
 from grail.studies.study import Study
@@ -20,6 +21,11 @@ CAUTION = (
     "Simulated effects are no guide to real ones until they have been checked against people, so the effect "
     "here is the one you gave. The spread, and how far one person's answers agree, can be off too: measure "
     "them in a pilot, and pass them as --sd and --correlation."
+)
+
+VALIDATED = (
+    "The saving holds only if the real people are a random part of {pool:,} simulated ones, and the study is "
+    "analysed with 'grail validate'. It is itself an estimate, which a small pilot gives only roughly."
 )
 
 
@@ -45,6 +51,7 @@ class Plan(Spread, People):
     correlation: float
     conditions: int
     as_designed_holm: int
+    with_simulation: int | None  # in place of `as_designed`, if `grail validate` corrects the real study
     warning: str
 
 
@@ -137,6 +144,63 @@ class Pilot:
         return self.sd
 
 
+@dataclass(frozen=True)
+class Validated:
+    """What `grail validate` found of one question: its real spread, and what the simulation was worth."""
+
+    sd: float | None  # None for a choice
+    share: float  # of a choice, as in `Pilot`
+    pool: int  # simulated people
+    explained: float | None  # the share of the variance that a correction removes, given a vast pool
+    is_of_effects: bool  # whether that was measured on effects, or only on a mean
+    reason: str | None  # why nothing was corrected
+
+    @classmethod
+    def read(cls, results: Mapping[str, Any], name: str) -> Self:
+        """From a results.json as stored. Of several effects, the one that gained least counts."""
+        question = results["questions"][name]
+        rows, pool = question["estimates"], question["simulated_people"]
+        shares = [
+            row["estimate"] for row in rows if row["basis"] == "real" and row["option"] and not row["factor"]
+        ]
+        corrected = [
+            row for row in rows if row["basis"] == "corrected" and row["option"] == rows[0]["option"]
+        ]
+        effects = [row for row in corrected if row["factor"]]
+        gains = [(1 - row["n"] / row["worth"]) / (1 - row["n"] / pool) for row in effects or corrected]
+        return cls(
+            question["sd"],
+            max((min(share, 1 - share) for share in shares), default=0.5),
+            pool,
+            min(max(min(gains), 0), 1) if gains else None,
+            bool(effects),
+            question["correction"]["reason"],
+        )
+
+    def pilot(self, game: Pilot | None) -> Pilot:
+        """The game's design, or else two groups, with the real answers' spread."""
+        pilot = game or Pilot(2, 1, 0, MOST_CORRELATION, 1, 0 if self.sd else None, self.share)
+        if pilot.scale is None:
+            return replace(pilot, share=self.share)
+        return replace(pilot, sd=self.sd, scale=0) if self.sd else pilot
+
+    def with_simulation(self, plan: Plan, pilot: Pilot) -> Plan:
+        """The real people who are worth `as_designed`, as a random part of as many simulated ones again."""
+        # What a simulation knows of a person's level does not help to compare their own two answers.
+        if self.explained is None or (pilot.repeats > 1 and not self.is_of_effects):
+            reason = self.reason or "the real answers held no effect within people to measure its worth on"
+            return {**plan, "warning": f"The simulation saves no people: {reason}."}
+        # n people are worth n / (1 - explained * (1 - n / pool)), and a pool that is all real adds nothing.
+        alone = plan["as_designed"]
+        fewer = (
+            alone * (1 - self.explained) / (1 - self.explained * alone / self.pool)
+            if alone < self.pool
+            else alone
+        )
+        people = min(max(math.ceil(fewer), FEWEST_CLUSTERS * pilot.arms), alone)
+        return {**plan, "with_simulation": people, "warning": VALIDATED.format(pool=self.pool)}
+
+
 def people_needed(
     pilot: Pilot, effect: float, power: float, alpha: float, sd: float | None, correlation: float | None
 ) -> Plan:
@@ -173,6 +237,7 @@ def people_needed(
         **needed(alpha),
         # Each condition against the first, at the strictest level that Holm's adjustment applies.
         "as_designed_holm": needed(alpha / (conditions - 1))["as_designed"],
+        "with_simulation": None,
         "warning": CAUTION,
     }
 

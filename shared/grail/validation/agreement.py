@@ -102,23 +102,33 @@ class Agreement:
         return [*checks, *self._effects()], subgroups
 
     def _gap(self, measure: Measure, part: Callable[[Rows], Rows] = lambda rows: rows) -> Linearised | None:
-        return measure.estimate([part(self._simulated), part(self._real)], self._paired.clusters)
+        simulated, real = (
+            measure.mean(part(rows), self._paired.clusters) for rows in (self._simulated, self._real)
+        )
+        if simulated is None or real is None:
+            return None
+        gap, (low, high, binary) = simulated - real, measure.scale
+        if not binary:
+            return gap
+        # A few people's share may lie near an end by chance, where it seems more precise than it is.
+        theirs, ours = ((one.value - low) * (high - one.value) for one in (simulated, real))
+        return replace(gap, least_variance=gap.variance() + max(theirs - ours, 0) / real.sizes[0])
 
     def _sd(self, measure: Measure) -> float:
         """The real answers' standard deviation, or the simulated ones' if every real answer is the same."""
-        return next(filter(None, (_moments(measure, rows)[1] for rows in (self._real, self._simulated))), 0.0)
+        return next(filter(None, (moments(measure, rows)[1] for rows in (self._real, self._simulated))), 0.0)
 
     def _spread(self, measure: Measure) -> Iterator[Check]:
         """By the delta method, on the logarithm of the ratio."""
-        moments = [_moments(measure, rows) for rows in (self._simulated, self._real)]
-        (_, simulated), (_, real) = moments
+        both = [moments(measure, rows) for rows in (self._simulated, self._real)]
+        (_, simulated), (_, real) = both
         if not real:
             return
         found = Interval(0, 0, 0, 0)  # every simulated answer is the same
         if simulated:
             first, second = (
                 replace(rows, number=((rows.number - mean) / sd) ** 2)
-                for rows, (mean, sd) in zip((self._simulated, self._real), moments, strict=True)
+                for rows, (mean, sd) in zip((self._simulated, self._real), both, strict=True)
             )
             gap = measure.estimate([first, second], self._paired.clusters)
             assert gap
@@ -205,7 +215,7 @@ def _among(marks: np.ndarray) -> Callable[[Rows], Rows]:
     return lambda rows: rows[marks[rows.person]]
 
 
-def _moments(measure: Measure, rows: Rows) -> tuple[float, float]:
+def moments(measure: Measure, rows: Rows) -> tuple[float, float]:
     """The mean and standard deviation of single answers."""
     values = measure.of(rows)
     values, weights = values[~np.isnan(values)], rows.weight[~np.isnan(values)]

@@ -135,7 +135,7 @@ def estimates(paired: Paired, pair: PairedQuestion, pool: np.ndarray | None) -> 
                 measure.estimate(sides, paired.clusters) for sides in (part, among_real, among_rest)
             )
             if alone and among and rest and _can_correct(alone, among, rest):
-                found, people = alone.corrected(among, rest), measure.people(*part)
+                found, people = alone.corrected(among, rest, measure.scale), measure.people(*part)
                 row = _row(pair, contrast, measure, "corrected", found, people)
                 yield {**row, "weight": found.weight, "worth": worth(people, alone, found, measure.scale)}
 

@@ -130,7 +130,7 @@ def read_pair(simulated: Data, real: Data) -> Paired:
     stands_for = origin.sources["source_id"].dropna()
     if stands_for.isin(answers.people.index).sum() <= stands_for.index.isin(answers.people.index).sum():
         stands_for = stands_for.iloc[:0]
-    ids = personas.map(stands_for).fillna(personas).astype("str")
+    ids = personas.map(stands_for).astype("str").fillna(personas)
     own_people = own_people.reindex(personas).set_axis(ids).groupby(level=0).first()
     if (same_people := _same_people(own_people, real_people.reindex(answers.people.index))) is False:
         ids, own_people = "simulated " + ids, own_people.rename(index="simulated {}".format)

@@ -22,9 +22,10 @@ from grail.validation.agreement import (
     Standing,
     SubgroupGap,
     decide,
+    moments,
     subgroup_levels,
 )
-from grail.validation.estimates import EstimateRow, estimates
+from grail.validation.estimates import EstimateRow, Measure, estimates, measures
 from grail.validation.pairing import Paired, PairedQuestion
 from grail.validation.sampling import Obstacle, Sample, by_person, correlation, samples
 
@@ -51,6 +52,7 @@ class QuestionResult(TypedDict):
     text: str
     real_people: int
     simulated_people: int
+    sd: float | None  # of real answers that are numbers
     blank: int  # simulated answers
     off_scale: int
     same_people: bool  # whether the checks keep to those who are in both sources
@@ -160,6 +162,7 @@ def _question(
         "text": pair.question.text,
         "real_people": len(pair.real.people),
         "simulated_people": len(pair.simulated.people),
+        "sd": next((moments(one, pair.real)[1] for one in measures(pair) if _is_mean(one, pair)), None),
         "blank": pair.blank,
         "off_scale": pair.off_scale,
         "same_people": people is not None,
@@ -174,6 +177,10 @@ def _question(
         },
         "estimates": rows,
     }
+
+
+def _is_mean(measure: Measure, pair: PairedQuestion) -> bool:
+    return measure.option is None and not measure.scale.binary and measure.people(pair.real) >= SMALLEST_GROUP
 
 
 def _correlation(paired: Paired, pair: PairedQuestion) -> Estimate | None:
