@@ -11,7 +11,7 @@ import pydantic
 import yaml
 
 import grail.v1
-from grail.studies.questions import QUESTION_TYPES, Question
+from grail.studies.questions import QUESTION_TYPES, StudyQuestion
 from tools.command_reference import commands
 from tools.python_reference import entries
 
@@ -110,7 +110,7 @@ def _files():
     for name, model in FILES.items():
         yield from _settings(f"file {name}", pkgutil.resolve_name(model))
     keys = [key for kind in QUESTION_TYPES.values() for key in kind.model_fields]
-    yield "file study [questions]", [*dict(_settings("any", Question))["any"], *keys]
+    yield "file study [questions]", [*dict(_settings("any", StudyQuestion))["any"], *keys]
 
 
 def _settings(name, model):

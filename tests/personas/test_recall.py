@@ -111,6 +111,14 @@ def test_a_replay_shows_only_the_real_answers_that_the_rule_allows(
     assert max(prompt.count("Question") for prompt in model.scored) == 3
 
 
+def test_a_real_answer_cannot_reach_its_own_prompt_through_a_drawn_one(
+    model, by_words, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("grail.personas.recall.RECALLED", 1)
+    play_game(data(), model="any", method="answers", out=tmp_path)
+    assert {prompt.count("Question") for prompt in model.scored} == {2}
+
+
 def test_a_replay_recalls_another_survey_by_the_same_people(model, by_words, tmp_path):
     design = data() | {"answers": data()["answers"].query("question == 'bus'").assign(answer=None)}
     play_game(design, model="any", method="answers", pool=data(), out=tmp_path)

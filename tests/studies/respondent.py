@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from grail.core.randomness import generator
-from grail.studies.play import Game, GameJob, ModelSimulator, Participant
+from grail.studies.play import Game, GameJob, Participant
+from grail.studies.prompting import ModelSimulator
 from tests.lm.doubles import Scripted
 
 GAP, FRAMING, YEAR, POOL, FRAMING_BY_YEAR = 1.0, 0.8, 0.4, -0.3, 0.2

@@ -15,7 +15,8 @@ from grail.jobs.replay import ReplaySpec
 from grail.jobs.resources import LocalResources
 from grail.logs.answers import load_answers
 from grail.studies.analysis import analyse
-from grail.studies.play import Game, GameJob, Origin
+from grail.studies.origin import Origin
+from grail.studies.play import Game, GameJob
 from grail.studies.questions import Decision
 from grail.studies.study import Design, Study
 from tests.lm.doubles import tiny_model

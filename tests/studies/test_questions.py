@@ -6,8 +6,9 @@ import pytest
 
 from grail.api import play_game
 from grail.core.errors import InputError
-from grail.studies.play import ModelSimulator, Participant, Presentation
-from grail.studies.questions import QUESTION_TYPES, Decision, Prompt, Question
+from grail.studies.play import Participant, Presentation
+from grail.studies.prompting import ModelSimulator
+from grail.studies.questions import QUESTION_TYPES, Decision, Prompt, StudyQuestion
 from grail.studies.study import Study, Variant
 from grail_services.wire import language as wire
 from tests.lm.doubles import Scripted
@@ -15,7 +16,7 @@ from tests.studies.known import saved, study
 from tests.studies.respondent import people
 
 
-class Bet(Question):
+class Bet(StudyQuestion):
     """A made-up type: taking or leaving a bet, summarised as the money staked."""
 
     stake: pydantic.PositiveInt
@@ -24,11 +25,11 @@ class Bet(Question):
     def values(self):
         return ["leave", "take"]
 
-    def prompt(self, text, fill, backwards):
+    def prompt(self, text, fill, reversed_scale):
         return Prompt(f"{fill(text)} It costs ${self.stake}.", "Answer: I", [" pass", " bet"])
 
-    def read(self, decision):
-        cells = super().read(decision)
+    def cells(self, decision):
+        cells = super().cells(decision)
         take = cells["p_take"]
         return cells | {"mean": self.stake * take, "variance": self.stake**2 * take * (1 - take)}
 
@@ -66,7 +67,7 @@ def test_a_new_type_crosses_the_wire(gambler):
     studies, presentations = wire.read_trials(wire.play_request({"bet": Study.parse(BET, "own")}, [sent], 0))
     (decisions,) = ModelSimulator(gambler).play(studies, presentations, 0)
     received = wire.read_result(wire.result_message(studies["bet"], decisions))
-    assert studies["bet"].questions[0].read(received["q"])["mean"] == pytest.approx(6)
+    assert studies["bet"].questions[0].cells(received["q"])["mean"] == pytest.approx(6)
 
 
 def test_an_answer_is_drawn_from_the_valid_mass():

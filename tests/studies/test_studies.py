@@ -6,7 +6,8 @@ from grail.core.errors import InputError
 from grail.examples.studies import load_study
 from grail.jobs.recruiting import recruit
 from grail.personas.critic import ModelCritic
-from grail.studies.play import ModelSimulator, Participant, Presentation
+from grail.studies.play import Participant, Presentation
+from grail.studies.prompting import ModelSimulator
 from grail.studies.study import Design, Study, Variant
 from tests.lm.doubles import Scripted
 from tests.studies.respondent import people

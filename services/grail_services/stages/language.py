@@ -17,7 +17,8 @@ from grail.personas.critic import ModelCritic
 from grail.personas.interview import Interview, ModelBinder, read_interview
 from grail.respondents.drawing import draw_answers
 from grail.studies.fitted import RespondentSimulator
-from grail.studies.play import PEOPLE_PER_UNIT, Decisions, ModelSimulator, Presentation
+from grail.studies.play import PEOPLE_PER_UNIT, Decisions, Presentation
+from grail.studies.prompting import ModelSimulator
 from grail.studies.study import Study
 from grail.v1 import game_pb2, language_pb2, persona_pb2
 from grail_services.client import Client

@@ -25,8 +25,9 @@ from grail.personas.categories import MappingSource
 from grail.personas.critic import ModelCritic
 from grail.report.results import Results, SampleSize, displayed
 from grail.studies.export import DECISIONS, foreign_tables
-from grail.studies.play import Game, GameJob, ModelSimulator
+from grail.studies.play import Game, GameJob
 from grail.studies.power import Pilot, Validated, people_needed
+from grail.studies.prompting import ModelSimulator
 from grail.studies.report import NoValidAnswer
 
 

@@ -283,4 +283,5 @@ def _all_kept(given: Any, validate: pydantic.ValidatorFunctionWrapHandler) -> An
     return kept
 
 
+Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
 NamedOnce = pydantic.WrapValidator(_all_kept)  # for a section whose keys are changed as they are validated

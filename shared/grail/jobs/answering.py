@@ -13,7 +13,7 @@ from grail.respondents.drawing import draw_answers
 from grail.respondents.language import LanguageRespondent
 from grail.respondents.model import RespondentModel
 from grail.studies.fitted import RespondentSimulator
-from grail.studies.play import FITTED, Fitted, Origin
+from grail.studies.origin import FITTED, FittedFacts, Origin
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def fitted_origin(model: Model) -> Origin:
     reads_text = model.respondent.reads_text  # first, since this refuses a model with no respondent
     entry, data = model.manifest["respondent"], model.manifest["data"]
     held = entry["scores"]
-    respondent: Fitted = {
+    respondent: FittedFacts = {
         "family": entry["family"],
         "reads_text": reads_text,
         "data": data["name"],

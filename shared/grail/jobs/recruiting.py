@@ -26,7 +26,8 @@ from grail.personas.bank import read_bank
 from grail.personas.categories import MappingSource, overlaps, read_mapped_pool, refuse_unknown, same_category
 from grail.personas.matching import Matching, match, real_people
 from grail.studies.fitted import as_known, check_scales, find_unseen, refuse_open_questions, unknown_cautions
-from grail.studies.play import DEMOGRAPHICS, Game, Origin, Participant
+from grail.studies.origin import Origin
+from grail.studies.play import DEMOGRAPHICS, Game, Participant
 from grail.studies.report import pooled_balance
 from grail.studies.study import METHODS, WEIGHT, Design, Study
 

@@ -31,7 +31,7 @@ from grail.respondents.drawing import draw_answers
 from grail.respondents.scales import storable
 from grail.studies.export import DECISIONS, data_set_files
 from grail.studies.fitted import unknown_cautions
-from grail.studies.play import Origin, Unseen
+from grail.studies.origin import Origin, Unseen
 from grail.studies.replay import ReplayRecord, decisions_of, replay_report, replay_results, some_people, units
 from grail.studies.report import NoValidAnswer, model_cautions
 
@@ -123,7 +123,7 @@ class Replay:
         self.origin = replace(self.origin, unknown=unseen)
 
     def _remember(self, whole: Answers, real: Answers, pool: Answers) -> None:
-        asked = {one.name: one.text for one in np.take(real.questions, np.unique(real.question))}
+        asked = {one.name: one.text for place, one in enumerate(real.questions) if place in real.question}
         self.is_own = pool.fingerprint == whole.fingerprint
         source = real if self.is_own else other_answers(pool, asked)
         self.memory = Memory(source, asked)

@@ -31,7 +31,8 @@ from grail.lm.settings import Budget, ModelSettings, ModelSource, model_settings
 from grail.logs.dataset import Dataset
 from grail.personas.critic import KNOWN_CASES, ModelCritic
 from grail.personas.interview import Interview, ModelBinder
-from grail.studies.play import GameSimulator, ModelSimulator
+from grail.studies.play import GameSimulator
+from grail.studies.prompting import ModelSimulator
 
 if TYPE_CHECKING:
     from grail.training.pipeline import OpenTransport

@@ -64,8 +64,14 @@ class GameSpec(JobSpec):
             return cls(game=game, model=model, critic=None, warnings=warnings, model_version=model_id)
         facts = resources.simulator_facts(with_critic=game.needs_critic)
         warn(warnings := [*facts.warnings, *game_cautions(game, facts.model)])
-        models = {"model_version": facts.version, "served": facts.served}
-        return cls(game=game, model=facts.model, critic=facts.critic, warnings=warnings, **models)
+        return cls(
+            game=game,
+            model=facts.model,
+            critic=facts.critic,
+            warnings=warnings,
+            model_version=facts.version,
+            served=facts.served,
+        )
 
     @classmethod
     def from_request(cls, request: Mapping[str, Any], resources: Resources) -> Self:

@@ -138,6 +138,7 @@ class ModelCritic:
         self.model = model
 
     def objections(self, turns: Sequence[Turn]) -> list[str | None]:
+        """For each reply, the reason to reject it, or None. Only those that break no rule reach the model."""
         reasons = [broken_rule(turn) for turn in turns]
         verdicts = iter(self._faults([turn for turn, why in zip(turns, reasons, strict=True) if not why]))
         return [reason or next(verdicts) for reason in reasons]

@@ -14,13 +14,12 @@ from grail.core.pretrained import digest
 from grail.core.progress import track
 from grail.core.protocols import Distribution, Persona, exchange
 from grail.core.randomness import derive_seed
-from grail.core.settings import NamedOnce, Settings
+from grail.core.settings import NamedOnce, Settings, Text
 from grail.core.store import Store
 from grail.core.text import column_name
 from grail.lm.answers import LETTER_OPENING, LETTERS, Screened, continuation, draw_replies
 from grail.lm.interface import LanguageModel
 from grail.personas.critic import Choice, Chosen, ModelCritic, choose, stated_options
-from grail.studies.questions import Text
 
 BUILT_IN = Path(__file__).with_name("interview.toml")
 INTERVIEWS = 2  # a persona that cannot get past a question starts again, once
@@ -72,6 +71,7 @@ class ModelBinder:
     checkpoints: Store | None = None  # keeps each question's answers, for an interview that is cut short
 
     def interview(self, persona_ids: Sequence[str], seed: int) -> list[Persona]:
+        """A backstory for each id. It is empty where no attempt got through every question."""
         stories: dict[str, str] = {}
         rejections: dict[str, Counter[str]] = {persona_id: Counter() for persona_id in persona_ids}
         for start in range(INTERVIEWS):
@@ -84,6 +84,7 @@ class ModelBinder:
         ]
 
     def survey(self, personas: Sequence[Persona], seed: int) -> list[Persona]:
+        """The personas with the traits that they lacked: as their stories state them, or else as asked."""
         slots = [
             (index, name)
             for index, persona in enumerate(personas)

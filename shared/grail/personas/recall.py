@@ -89,6 +89,7 @@ class Recalling:
 
     With `own_rows`, the memory holds the replayed data itself, and these are its rows for the design's. A
     person then recalls only what `Answers.seen` allows, and a recalled answer stands in for its drawn one.
+    Where the data has no order, no drawn answer is shown, since it may have recalled the one asked for.
     """
 
     respondent: Respondent
@@ -106,7 +107,9 @@ class Recalling:
             )
             shown = replace(answers, people=answers.people.assign(backstory=stories))
             if self.own_rows is not None:
-                shown = shown.blanked(np.isin(self.own_rows, np.concatenate(recalled)))
+                shown = shown.blanked(
+                    np.isin(self.own_rows, np.concatenate(recalled)) | (not answers.ordered)
+                )
             chances[places] = self.respondent.probabilities(shown, asked)
         return chances
 

@@ -20,9 +20,10 @@ from grail.studies.contrasts import (
     difference,
     regression,
 )
-from grail.studies.play import ANSWER, STEP, Unseen, under
+from grail.studies.origin import Unseen
+from grail.studies.play import ANSWER, STEP, under
 from grail.studies.power import Spread, spread
-from grail.studies.questions import Decision, Question
+from grail.studies.questions import Decision, StudyQuestion
 from grail.studies.study import WEIGHT, Design, Study, Variant
 
 ALPHA = 0.05
@@ -176,7 +177,7 @@ def _by_option(
 class _Target:
     """What variants are compared by: the study's gap, or else its first question's mean or shares."""
 
-    def __init__(self, study: Study, closed: Sequence[Question]) -> None:
+    def __init__(self, study: Study, closed: Sequence[StudyQuestion]) -> None:
         self.study = study
         self.question = next(q for q in closed if not study.gap or q.name == study.gap.question)
         self.outcome = next(iter(self.question.outcomes.values()))
@@ -198,20 +199,20 @@ class _Target:
         return [{"option": option, **contrast(rows, weights, outcome)} for option, outcome in outcomes]
 
 
-def _rows_of(question: Question, decisions: pd.DataFrame) -> pd.DataFrame:
+def _rows_of(question: StudyQuestion, decisions: pd.DataFrame) -> pd.DataFrame:
     """The question's decisions. If they were drawn in order, with each outcome as it was drawn."""
     rows = decisions[decisions["question"] == question.name]
     if STEP not in rows:
         return rows
     certain = pd.DataFrame(
-        [question.read(Decision(one)) for one in np.eye(len(question.values))], question.values
+        [question.cells(Decision(one)) for one in np.eye(len(question.values))], question.values
     )
     return rows.assign(
         **{DRAWN + outcome: rows[ANSWER].map(certain[outcome]) for outcome in question.outcomes.values()}
     )
 
 
-def _question(rows: pd.DataFrame, study: Study, question: Question, unseen: Sequence[Unseen]) -> Summary:
+def _question(rows: pd.DataFrame, study: Study, question: StudyQuestion, unseen: Sequence[Unseen]) -> Summary:
     factors, is_numeric = _factors(study), None in question.outcomes
     is_published = bool(study.human and study.gap and study.gap.question == question.name)
     blind = {(one["name"], one["level"]) for one in unseen if one["question"] == question.name}
@@ -232,7 +233,7 @@ def _question(rows: pd.DataFrame, study: Study, question: Question, unseen: Sequ
     }
 
 
-def _cells(rows: pd.DataFrame, study: Study, question: Question, is_published: bool) -> list[Cell]:
+def _cells(rows: pd.DataFrame, study: Study, question: StudyQuestion, is_published: bool) -> list[Cell]:
     levels = {name: groups for name, groups in study.traits.items() if groups} | _factors(study)
     means = {
         option: contrasts.cell_means(rows, levels, outcome) for option, outcome in question.outcomes.items()
@@ -263,7 +264,7 @@ def _cells(rows: pd.DataFrame, study: Study, question: Question, is_published: b
 def _effects(
     rows: pd.DataFrame,
     factors: Mapping[str, Sequence[Any]],
-    question: Question,
+    question: StudyQuestion,
     within: Weights | None = None,
     unseen: Collection[tuple[str, str | None]] = (),
 ) -> list[Estimate]:
@@ -274,7 +275,7 @@ def _effects(
     ]
 
 
-def _gaps(rows: pd.DataFrame, study: Study, question: Question, beside: Study | None) -> list[Estimate]:
+def _gaps(rows: pd.DataFrame, study: Study, question: StudyQuestion, beside: Study | None) -> list[Estimate]:
     """Each group's gap, and last their unweighted average, for one option after another."""
     if not study.gap:
         return []

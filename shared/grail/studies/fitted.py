@@ -19,8 +19,10 @@ from grail.core.pretrained import digest
 from grail.core.randomness import derive_seed
 from grail.core.text import column_name, fold
 from grail.studies.export import conditions_table, traits_table
-from grail.studies.play import Decisions, Participant, Presentation, Unseen, filler
-from grail.studies.questions import Decision, Question
+from grail.studies.origin import Unseen
+from grail.studies.play import Decisions, Participant, Presentation
+from grail.studies.prompting import filler
+from grail.studies.questions import Decision, StudyQuestion
 from grail.studies.study import Study, Variant, wording
 
 Draw = Callable[[Answers, int], tuple[Answers, np.ndarray]]  # a design and a seed, to answers and chances
@@ -82,7 +84,7 @@ class RespondentSimulator:
         return design, keys[0].get_indexer(keys[1])
 
 
-def _worded(study: Study, presentation: Presentation, question: Question) -> core.Question:
+def _worded(study: Study, presentation: Presentation, question: StudyQuestion) -> core.Question:
     """The question as this person reads it. Its words decide its name, so that batching changes no draw."""
     variant, filled = presentation.variant, filler(study, presentation)
     year = "" if variant.study_year is None else f"The year is {variant.study_year}."

@@ -12,7 +12,7 @@ from grail.core.limits import SMALLEST_GROUP
 from grail.core.randomness import id_keys, uniform
 from grail.lm.interface import ModelFacts
 from grail.report.page import render
-from grail.studies.play import Origin
+from grail.studies.origin import Origin
 from grail.studies.report import Reported, model_label, reported
 
 MOST_LISTED = 12  # options of one question in the report

@@ -27,8 +27,9 @@ from grail.report.page import (
 )
 from grail.studies.analysis import Analysis, Cell, analyse, comparisons, is_clear
 from grail.studies.contrasts import Estimate
-from grail.studies.play import FITTED, Balance, Fitted, Game, Origin, RealAnswers, Unseen
-from grail.studies.questions import Question
+from grail.studies.origin import FITTED, FittedFacts, Origin, RealAnswers, Unseen
+from grail.studies.play import Balance, Game
+from grail.studies.questions import StudyQuestion
 from grail.studies.study import Study, fill
 
 SMALL_MODEL = 20e9  # agreement with people has been published from 24B parameters up
@@ -68,7 +69,7 @@ class Reported(TypedDict):
     kind: str
     title: str
     model: ModelRecord
-    respondent: Fitted | None
+    respondent: FittedFacts | None
     real_answers: RealAnswers | None
     unknown: list[Unseen]
     checked: str  # whether anyone has compared the answers with people's
@@ -131,7 +132,7 @@ def reported(
         "respondent": origin.respondent,
         "real_answers": origin.real_answers,
         "unknown": origin.unknown,
-        "checked": _checked(origin.respondent),
+        "checked": origin.checked,
         "answers": answers,
         "warnings": [*cautions, *_answer_cautions(answers)],
         "spent": spent,
@@ -140,26 +141,8 @@ def reported(
     }
 
 
-def _checked(fitted: Fitted | None) -> str:
-    unchecked = (
-        "Nobody has checked this simulation against people's answers. Until 'grail validate' has, it is no "
-        "guide to what people will do."
-    )
-    if fitted is None:
-        return f"These are a language model's answers. {unchecked}"
-    kind = "made-up" if fitted["synthetic"] else "real"
-    source = f"The model was fitted to {kind} answers, in {fitted['data']}."
-    if (held := fitted["scores"]) is None:
-        return f"{source} It was never scored on held-out people, as 'grail run' would do. {unchecked}"
-    verdict = "lower, and so better" if held["log_loss"] < held["baseline_log_loss"] else "no lower"
-    return (
-        f"{source} On held-out answers there, by {held['people']:,} people, its log-loss was "
-        f"{held['log_loss']:.3f}, against {held['baseline_log_loss']:.3f} for the baseline "
-        f"'{held['baseline']}': {verdict}. That was for single answers, given real ones. {unchecked}"
-    )
-
-
 def model_cautions(model: ModelFacts, methods: Sequence[str], origin: Origin) -> list[str]:
+    """What a reader should know of the model."""
     if fitted := origin.respondent:
         return ["The audit of the model's data failed, and was overridden."] * fitted["audit_overridden"]
     cautions = []
@@ -270,6 +253,7 @@ def pooled_balance(balance: pd.DataFrame) -> list[Balance]:
 
 
 def game_report(results: GameRecord) -> str:
+    """The page, which leads with the differences that are clear after Holm's adjustment."""
     model = model_label(results["model"])
     study = Study.parse(results["studies"][str(results["main"]["study_framing"])], "The study")
     questions = {question.name: question for question in study.questions}
@@ -320,7 +304,7 @@ def _marks(estimates: Sequence[Estimate]) -> list[Mark]:
 
 
 @embedded_wide
-def _distributions(question: Question, cells: Sequence[Cell], model: str, *, width: float) -> Figure:
+def _distributions(question: StudyQuestion, cells: Sequence[Cell], model: str, *, width: float) -> Figure:
     """The question type's own plot, with a legend of the cells and room for its labels."""
     across, figure = (2 if width == WIDE else 1), Figure((width, 1))
     question.plot(axes := figure.subplots(), [cell["distribution"] or [] for cell in cells])

@@ -15,9 +15,9 @@ import pydantic
 
 from grail.core import limits
 from grail.core.errors import InputError
-from grail.core.settings import NamedOnce, Settings, as_text
+from grail.core.settings import NamedOnce, Settings, Text, as_text
 from grail.core.text import as_spelt_in, column_name, fold
-from grail.studies.questions import UPPER, AnyQuestion, Name, Paraphrases, Question, Text
+from grail.studies.questions import UPPER, AnyQuestion, Name, Paraphrases, StudyQuestion
 
 METHODS = ("qa", "bio", "portray", "deepbind", "answers")
 ABLATIONS = ("Neither", "Consistency", "Year", "Both")
@@ -200,7 +200,7 @@ class Study(Settings):
         return max(len(self.paraphrases), *(len(question.paraphrases) for question in self.questions))
 
 
-def _templates(question: Question, paraphrase: int) -> list[str]:
+def _templates(question: StudyQuestion, paraphrase: int) -> list[str]:
     text = wording(question.text, question.paraphrases, paraphrase)
     return [text, question.instructions or "", *question.templates()]
 
@@ -266,13 +266,16 @@ class Design:
         return list(dict.fromkeys(years))
 
     def crossed(self) -> list[Variant]:
+        """Each study's framing with each one's year."""
         pairs = itertools.product(self.studies, self.years)
         return [replace(self.main, study_framing=framing, study_year=year) for framing, year in pairs]
 
     def by_method(self) -> dict[str, Variant]:
+        """The main variant under each method of binding a persona."""
         return {method: replace(self.main, method=method) for method in self.methods}
 
     def ablated(self) -> dict[str, Variant]:
+        """Temporal grounding and consistency filtering, each off and on."""
         settings = itertools.product([None, self.study.year], [False, True])
         variants = {
             name: replace(self.main, study_year=year, consistency=consistency)
@@ -281,6 +284,7 @@ class Design:
         return variants if self.ablation else {}
 
     def reworded(self) -> dict[str, Variant]:
+        """Each paraphrase, and the reversed scale."""
         numbers = range(1, self.study.paraphrase_count + 1)
         variants = {f"Paraphrase {number}": replace(self.main, paraphrase=number) for number in numbers}
         variants["Scale reversed"] = replace(self.main, scale="reversed")

@@ -1,4 +1,4 @@
-"""What every question type has. A type is a registered subclass of `Question`, in a file of this folder."""
+"""What every question type has. Each is a registered `StudyQuestion`, in a file of this folder."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +11,7 @@ import pydantic
 from grail.core import answers, limits
 from grail.core.randomness import sample
 from grail.core.registry import Registry
-from grail.core.settings import Settings, respelt
+from grail.core.settings import Settings, Text, respelt
 from grail.core.text import column_name, fold
 
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ def _checked_name(typed: str) -> str:
 
 
 Name = Annotated[str, pydantic.AfterValidator(_checked_name)]
-Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
 Paraphrases = Annotated[list[Text], pydantic.Field(max_length=limits.MOST_PARAPHRASES)]
 Fill = Callable[[str], str]  # puts one person's traits and condition into a template
 Cells = dict[str, float | str | None]  # of one row of decisions.csv
@@ -55,7 +54,7 @@ class Decision:
     rejections: dict[str, int] = field(default_factory=dict)
 
 
-class Question(Settings):
+class StudyQuestion(Settings):
     """A `[[questions]]` section. A subclass adds its keys and their validators, `values` and `prompt`.
 
     The other methods suit a choice among `values`, and a type overrides those that do not suit it.
@@ -73,8 +72,8 @@ class Question(Settings):
         """The possible answers. An open question has none."""
         return []
 
-    def prompt(self, text: str, fill: Fill, backwards: bool) -> Prompt:
-        """`text` is the question's own or a paraphrase. `backwards` asks for the scale to be reversed."""
+    def prompt(self, text: str, fill: Fill, reversed_scale: bool) -> Prompt:
+        """The wording, from `text`, which may be a paraphrase. A reversed scale runs the other way."""
         raise NotImplementedError
 
     def closed(self, text: str, fill: Fill) -> answers.Question:
@@ -90,7 +89,8 @@ class Question(Settings):
     def reversed_templates(self) -> list[str]:
         return []
 
-    def read(self, decision: Decision) -> Cells:
+    def cells(self, decision: Decision) -> Cells:
+        """Reads a decision into its cells of decisions.csv."""
         total = decision.masses.sum()
         shares = decision.masses / (total if total > 0 else np.nan)
         cells = {f"p_{value}": share for value, share in zip(self.values, shares, strict=True)}
@@ -104,7 +104,7 @@ class Question(Settings):
 
     @property
     def outcomes(self) -> dict[str | None, str]:
-        """The columns of `read` that are summarised and tested: each option's, or `mean` under None."""
+        """The cells that are summarised and tested: each option's, or `mean` under None."""
         return {value: f"p_{value}" for value in self.values}
 
     def plot(self, axes: "Axes", distributions: Sequence[Sequence[float]]) -> None:
@@ -116,7 +116,7 @@ class Question(Settings):
         axes.set(xlabel="Answer", ylabel="Probability")
 
 
-QUESTION_TYPES = Registry[Question]("QUESTION_TYPES", "question type", __name__)
+QUESTION_TYPES = Registry[StudyQuestion]("QUESTION_TYPES", "question type", __name__)
 
 
 def _typed(section: Any) -> Any:
@@ -136,5 +136,5 @@ def _typed(section: Any) -> Any:
     return kinds[0].model_validate({key: value for key, value in section.items() if key not in foreign})
 
 
-Section = NewType("Section", Question)  # no class, or `Settings` would refuse a subclass's keys
+Section = NewType("Section", StudyQuestion)  # no class, or `Settings` would refuse a subclass's keys
 AnyQuestion = Annotated[Section, pydantic.BeforeValidator(_typed), pydantic.SerializeAsAny()]

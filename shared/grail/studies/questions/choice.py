@@ -3,12 +3,13 @@
 import pydantic
 
 from grail.core.limits import MOST_CHOICE_OPTIONS
+from grail.core.settings import Text
 from grail.lm.answers import LETTER_OPENING, LETTERS, lettered
-from grail.studies.questions import QUESTION_TYPES, Fill, Prompt, Question, Text
+from grail.studies.questions import QUESTION_TYPES, Fill, Prompt, StudyQuestion
 
 
 @QUESTION_TYPES.register("choice")
-class Choice(Question):
+class Choice(StudyQuestion):
     marks = ("options",)
     options: list[Text] = pydantic.Field(max_length=MOST_CHOICE_OPTIONS)
 
@@ -23,8 +24,8 @@ class Choice(Question):
     def values(self) -> list[str]:
         return self.options
 
-    def prompt(self, text: str, fill: Fill, backwards: bool) -> Prompt:
-        step = -1 if backwards else 1
+    def prompt(self, text: str, fill: Fill, reversed_scale: bool) -> Prompt:
+        step = -1 if reversed_scale else 1
         listed = lettered([fill(option) for option in self.options[::step]])
         return Prompt(f"{fill(text)}\n{listed}", LETTER_OPENING, list(LETTERS[: len(self.options)])[::step])
 

@@ -2,16 +2,16 @@
 
 import json
 
-from grail.studies.questions import QUESTION_TYPES, Cells, Decision, Fill, Prompt, Question
+from grail.studies.questions import QUESTION_TYPES, Cells, Decision, Fill, Prompt, StudyQuestion
 
 
 @QUESTION_TYPES.register("free_text")
-class FreeText(Question):
+class FreeText(StudyQuestion):
     marks = ("free_text",)
     free_text: bool = False
 
-    def prompt(self, text: str, fill: Fill, backwards: bool) -> Prompt:
+    def prompt(self, text: str, fill: Fill, reversed_scale: bool) -> Prompt:
         return Prompt(fill(text))
 
-    def read(self, decision: Decision) -> Cells:
+    def cells(self, decision: Decision) -> Cells:
         return {"reply": decision.reply, "rejections": json.dumps(decision.rejections)}

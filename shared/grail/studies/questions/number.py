@@ -8,14 +8,15 @@ import pydantic
 
 from grail.core import answers
 from grail.core.limits import MOST_NUMBERS
-from grail.studies.questions import QUESTION_TYPES, Cells, Decision, Fill, Prompt, Question, Text
+from grail.core.settings import Text
+from grail.studies.questions import QUESTION_TYPES, Cells, Decision, Fill, Prompt, StudyQuestion
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @QUESTION_TYPES.register("number")
-class Number(Question):
+class Number(StudyQuestion):
     marks = ("min", "max")
     min: int
     max: int
@@ -37,19 +38,19 @@ class Number(Question):
     def values(self) -> list[str]:
         return [str(value) for value in range(self.min, self.max + 1)]
 
-    def prompt(self, text: str, fill: Fill, backwards: bool) -> Prompt:
+    def prompt(self, text: str, fill: Fill, reversed_scale: bool) -> Prompt:
         """Reversed, the ends swap their meanings. With no meanings, the range is only named from the top."""
         start, first, last = self.answer_start, str(self.min), str(self.max)
-        if backwards and self.reversed_text:
+        if reversed_scale and self.reversed_text:
             text, start = self.reversed_text, self.reversed_answer_start
         if self.low:
-            low, high = (self.high, self.low) if backwards else (self.low, self.high)
+            low, high = (self.high, self.low) if reversed_scale else (self.low, self.high)
             first, last = f"{first} ({low})", f"{last} ({high})"
-        elif backwards and not self.reversed_text:
+        elif reversed_scale and not self.reversed_text:
             first, last = last, first
         opening = f"Answer: {fill(start)}".rstrip()
         space = "" if opening[-1] in "$€£¥(" else " "
-        step = -1 if backwards and (self.reversed_text or self.low) else 1
+        step = -1 if reversed_scale and (self.reversed_text or self.low) else 1
         scale = fill(f"Give a whole number from {first} to {last}.")
         return Prompt(f"{fill(text)} {scale}", opening, [space + one for one in self.values[::step]], True)
 
@@ -65,8 +66,8 @@ class Number(Question):
     def reversed_templates(self) -> list[str]:
         return [self.reversed_text or "", self.reversed_answer_start]
 
-    def read(self, decision: Decision) -> Cells:
-        cells, numbers = super().read(decision), np.array(self.values, dtype=float)
+    def cells(self, decision: Decision) -> Cells:
+        cells, numbers = super().cells(decision), np.array(self.values, dtype=float)
         shares = np.array([cells[f"p_{value}"] for value in self.values])
         return cells | {"mean": (mean := shares @ numbers), "variance": shares @ (numbers - mean) ** 2}
 
