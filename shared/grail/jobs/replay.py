@@ -29,7 +29,7 @@ from grail.personas.matching import match
 from grail.personas.recall import Memory, Recalling, other_answers
 from grail.respondents.drawing import draw_answers
 from grail.respondents.scales import storable
-from grail.studies.export import DECISIONS, data_set_files
+from grail.studies.export import CHANCES, DECISIONS, chances_table, data_set_files
 from grail.studies.fitted import unknown_cautions
 from grail.studies.origin import Origin, Unseen
 from grail.studies.replay import ReplayRecord, decisions_of, replay_report, replay_results, some_people, units
@@ -82,11 +82,20 @@ class Replay:
         return units(self.design, ROWS_PER_UNIT["text" if self.origin.reads_text else "names"])
 
     def draw(self, unit: int, respondent: Respondent) -> pd.DataFrame:
-        """One unit's decisions, in the order of its rows."""
+        """One unit's decisions, in the order of its rows, with any chances that rest on no drawn answer.
+
+        One draw says little of a person, so `validate` corrects with those chances. A language model would
+        take twice as long to give them.
+        """
         rows = self.units[unit]
         if self.memory:
             respondent = Recalling(respondent, self.memory, rows if self.is_own else None)
-        return decisions_of(*draw_answers(respondent, self.design.subset(rows), self.seed))
+        design = self.design.subset(rows)
+        decisions = decisions_of(*draw_answers(respondent, design, self.seed))
+        if self.origin.reads_text:
+            return decisions
+        chances = pd.DataFrame(respondent.probabilities(design, np.arange(len(design))))
+        return decisions.join(chances.rename(columns=lambda place: f"chance_{place + 1}"))
 
     def _on_scale(self, whole: AnswerSet, real: AnswerSet) -> AnswerSet:
         """`real` on scales that tell a model nothing of how people answered, and hold no rare answer."""
@@ -215,6 +224,9 @@ class ReplaySpec(JobSpec):
         replay, design = self._replay, self._replay.design
         table = pd.concat(parts).set_axis(np.concatenate(replay.units)).sort_index()
         people = design.people.drop(columns="backstory") if self.method == "deepbind" else design.people
+        people = people.assign(**design.listed.filter(["weight"]).reindex(people.index))
+        chances = table.filter(like="chance_")
+        table = table.drop(columns=list(chances))
         drawn = replace(design, people=people).answered(
             np.arange(len(design)), table.pop("option").to_numpy()
         )
@@ -231,9 +243,11 @@ class ReplaySpec(JobSpec):
         decisions = pd.concat(
             [drawn.table().drop(columns=["answer", *table], errors="ignore"), table], axis=1
         )
-        files = data_set_files(drawn, sources, design.description) | {DECISIONS: csv_bytes(decisions)}
-        for name, content in files.items():
+        files = data_set_files(drawn, sources, replay.origin, design.description)
+        for name, content in (files | {DECISIONS: csv_bytes(decisions)}).items():
             self._draft.write_bytes(name, content)
+        if not chances.empty:
+            self._draft.write_table(CHANCES, chances_table(design, chances))
         return results
 
     def report(self, results: ReplayRecord) -> str:

@@ -26,7 +26,8 @@ from grail.logs.tables import Table, csv_bytes
 
 KEYS = ["person_id", "question", "answer"]
 PLACEHOLDER = r"(?<![{$])\{([\w -]+)\}"
-NEVER_SEEN = ("outcome_post", "weight", "propensity")
+SEEN_BY_MODEL = "seen_by_model"  # in a game's answers: whether the real answer had reached its model
+NEVER_SEEN = ("outcome_post", "weight", "propensity", SEEN_BY_MODEL)
 COPIED = 0.9  # repeated rows that agree this often are copies, and not a question that was asked again
 
 
@@ -309,7 +310,8 @@ def _with_placeholders(questions: list[Question], columns: set[str]) -> tuple[li
 def _left_out(
     table: Table, unused: list[str], questions: list[str], description: Description
 ) -> Iterator[Finding]:
-    if unused := [name for name in unused if name not in description.our_names(description.roles.after)]:
+    expected = (*description.our_names(description.roles.after), SEEN_BY_MODEL)
+    if unused := [name for name in unused if name not in expected]:
         yield Finding(
             "unused_columns",
             "note",

@@ -1,21 +1,23 @@
 """A game's drawn answers as a data set, which `audit`, `run` and `validate` read."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from grail.core.answers import DESIGN, Answers
 from grail.core.store import Store
 from grail.core.text import column_name
-from grail.logs.answers import NEVER_SEEN, AnswerSet, answer_files
+from grail.logs.answers import NEVER_SEEN, SEEN_BY_MODEL, AnswerSet, answer_files
 from grail.logs.description import Description
 from grail.logs.tables import csv_bytes, stem_of
-from grail.studies.play import ANSWER, STEP, Game, Participant, decisions_for_users, under
+from grail.studies.play import ANSWER, STEP, Game, Origin, Participant, decisions_for_users, under
 from grail.studies.study import Study, fill
 
-DECISIONS, SOURCES = "decisions.csv", "sources.csv"
+DECISIONS, SOURCES, CHANCES = "decisions.csv", "sources.csv", "chances.parquet"
 DATA_SET = ("answers.csv", "questions.csv", "people.csv", "dataset.toml", SOURCES)
 TAKEN = ("answer", "payoff", *DESIGN, *NEVER_SEEN)  # columns that are no conditions in a data set
 
@@ -54,11 +56,11 @@ def game_files(game: Game, table: pd.DataFrame) -> dict[str, bytes]:
         }
         for one in people
     )
-    return data_set_files(answers, sources) | {DECISIONS: csv_bytes(decisions_for_users(table))}
+    return data_set_files(answers, sources, game.origin) | {DECISIONS: csv_bytes(decisions_for_users(table))}
 
 
 def data_set_files(
-    answers: Answers, sources: pd.DataFrame, description: Description | None = None
+    answers: Answers, sources: pd.DataFrame, origin: Origin, description: Description | None = None
 ) -> dict[str, bytes]:
     """The data set, marked as synthetic so that no later report takes it for people's answers."""
     described = (description or Description()).model_copy(update={"synthetic": True})
@@ -67,11 +69,27 @@ def data_set_files(
         answers.questions,
         answers.people,
         answers.rows,
-        answers.conditions,
+        answers.conditions.assign(**_seen_by_model(answers, sources, origin)),
     )
     people = {"people.csv": csv_bytes(answers.people.reset_index())}  # even with no traits, as it is a pool
     files = people | answer_files(AnswerSet(*parts, description=described))
     return files | {SOURCES: csv_bytes(sources.astype({"used": "boolean"}).astype({"used": "Int64"}))}
+
+
+def _seen_by_model(answers: Answers, sources: pd.DataFrame, origin: Origin) -> dict[str, np.ndarray]:
+    """A column that marks rows whose real answers the model had, if any, so that a copy of the table tells."""
+    names = set(map(column_name, origin.real_answers["questions"] if origin.real_answers else ()))
+    is_known = np.array([column_name(one.name) in names for one in answers.questions])[answers.question]
+    real = sources.dropna(subset="source_id").set_index("person_id")["used"]
+    seen = real.map({True: "yes", False: "no"}).fillna("unknown").reindex(answers.people.index, fill_value="no")
+    marks = np.where(is_known, seen.to_numpy()[answers.person], "no")
+    return {SEEN_BY_MODEL: marks} if (marks != "no").any() else {}
+
+
+def chances_table(design: Answers, chances: pd.DataFrame) -> pd.DataFrame:
+    """A row for each of answers.csv: its `options` as a JSON list, and in numbered columns their chances."""
+    options = pd.Categorical([json.dumps(one.options) for one in design.questions])[design.question]
+    return design.keys()[["person_id", "question"]].assign(options=options).join(chances)
 
 
 def foreign_tables(out: Store) -> list[str]:
