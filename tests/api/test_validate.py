@@ -2,13 +2,14 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from grail import api
 from grail.core.errors import AuditError, InputError
 from tests.studies import test_fitted
-from tests.validation.worlds import obstacles, validated, world
+from tests.validation.worlds import estimate, obstacles, validated, world
 
 
 @pytest.fixture(scope="module")
@@ -64,11 +65,70 @@ def test_a_model_corrects_only_with_answers_that_it_was_not_fitted_to(tmp_path, 
 
     api.train(part(0, 80), tmp_path / "model", respondent="logit")
     api.play_game(data, model=tmp_path / "model", out=tmp_path / "game")
-    for source in (tmp_path / "game", tmp_path / "game/answers.csv"):
+    copy = pd.read_csv(tmp_path / "game/answers.csv")
+    for source in (tmp_path / "game", tmp_path / "game/answers.csv", copy):
         assert obstacles(validated(source, part(10, 80))) == ["fitted"]
-    mixed = validated(tmp_path / "game", part(40, 150))["questions"]["q"]
+    mixed = validated(tmp_path / "game", part(40, 150))["questions"]["Q"]
     assert {row["n"] for row in mixed["estimates"] if row["basis"] == "corrected"} == {70}
 
     monkeypatch.setenv("GRAIL_KEY", "another key, which is not the one of the model")
     api.play_game(data, model=tmp_path / "model", out=tmp_path / "keyless")
-    assert obstacles(validated(tmp_path / "keyless", part(80, 150))) == ["unknown"]
+    for source in (tmp_path / "keyless", pd.read_csv(tmp_path / "keyless/answers.csv")):
+        assert obstacles(validated(source, part(80, 150))) == ["unknown"]
+
+
+@pytest.fixture(scope="module")
+def replayed(tmp_path_factory):
+    """A replay's folder and everyone's real answers, half of whose variance a trait explains."""
+    folder, draws = tmp_path_factory.mktemp("replayed"), np.random.default_rng(0)
+
+    def survey(prefix, count):
+        ids, level = [f"{prefix}{number}" for number in range(count)], draws.normal(size=count)
+        answer = np.round(5 + level + draws.normal(size=count)).clip(0, 10)
+        people = pd.DataFrame(
+            {"person_id": ids, "level": level, "shift": draws.choice(["day", "night"], count)}
+        )
+        return {
+            "answers": pd.DataFrame({"person_id": ids, "question": "Q", "answer": answer}),
+            "people": people,
+        }
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("grail.report.page._address", lambda draw: "")
+        api.train(survey("earlier", 400), folder / "model", respondent="logit")
+        data = survey("new", 1500)
+        data["people"]["weight"], data["answers"]["frame"] = [1, 2] * 750, draws.choice(["a", "b"], 1500)
+        api.play_game(data, model=folder / "model", out=folder / "game")
+    return folder / "game", data["answers"], data["people"]
+
+
+def test_a_replay_corrects_by_its_chances_and_keeps_its_weights(replayed):
+    game, answers, people = replayed
+    pilot = {"answers": answers[:300], "people": people[:300]}
+    results, by_draws = (
+        validated(game, pilot),
+        validated({"answers": game / "answers.csv", "people": people}, pilot),
+    )
+    corrected = estimate(results, "corrected", question="Q")
+    assert corrected["low"] < 5 < corrected["high"]
+    assert estimate(by_draws, "corrected", question="Q")["worth"] < 420 < corrected["worth"] < 560
+    assert "not fitted to every level of 'frame'" in str(results["verdict"]["cautions"])
+
+
+def test_a_games_table_brings_its_peoples_traits_to_the_balance_test(replayed):
+    game, answers, people = replayed
+    volunteers = answers[people["shift"] == "night"][:100]
+    assert obstacles(validated(game / "answers.csv", volunteers)) == ["unbalanced"]
+
+
+def test_power_takes_a_replay_and_any_spelling_of_its_question(replayed):
+    plan = api.sample_size(replayed[0], effect=0.5, question="q")
+    assert (plan["question"], plan["sd"]) == ("Q", pytest.approx(2**0.5, abs=0.15))
+
+
+def test_a_trait_that_tells_the_answer_does_not_stop_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("grail.report.page._address", lambda draw: "")
+    one = world(people=300)
+    real = one.real(range(100), people=one.people.assign(before=one.truth["answer"] + 0.01))
+    results = api.validate(one.simulated, real, tmp_path)
+    assert "answer_leak" in str(results["audit"]) and obstacles(results) == [None]

@@ -90,11 +90,14 @@ def numbered(table):
     return table.assign(person_id=table["person_id"].str[1:].astype(int) + 1)
 
 
-def test_ids_that_only_coincide_correct_nothing():
+def test_ids_that_may_coincide_get_a_caution_and_those_that_do_correct_nothing():
     other = world(seed=1, people=100)
     simulated, strangers = numbered(WORLD.simulated), numbered(other.truth)
-    assert found(simulated, strangers)[0].obstacle == "ids"
-    assert found(simulated, numbered(WORLD.truth[:100]))[0].obstacle is None
+    results = validated(simulated, strangers)
+    assert "numbered in a row" in str(results["verdict"]["cautions"])
+    real, corrected = (estimate(results, basis)[["low", "high"]].tolist() for basis in ("real", "corrected"))
+    assert corrected == pytest.approx(real, abs=0.03)
+    assert "numbered in a row" not in str(validated(simulated, numbered(WORLD.truth[:100]))["verdict"])
     described = {"answers": WORLD.simulated, "people": WORLD.people}
     results = validated(described, other.real(range(100)))
     assert (obstacles(results), results["shared_people"]) == (["other people"], 0)

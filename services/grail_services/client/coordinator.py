@@ -56,12 +56,12 @@ class Coordinator:
         path = Path(path)
         folder = path.parent if path.name == "answers.csv" else path
         # A game's records of whose real answers are behind its own, without which a correction could be wrong
-        records = [folder / name for name in (RESULTS, "sources.csv") if (folder / name).is_file()]
-        if path.is_dir():
-            files = _local([*find_files(path).values(), *records])
-            return self._upload(pb.INPUT_KIND_FOLDER, files, path.resolve().name)
-        if records:
-            return self._upload(pb.INPUT_KIND_FOLDER, _local([path, *records]), path.stem)
+        records = [
+            folder / name for name in (RESULTS, "sources.csv", "chances.parquet") if (folder / name).is_file()
+        ]
+        if path.is_dir() or records:
+            files = _local([*find_files(folder).values(), *records])
+            return self._upload(pb.INPUT_KIND_FOLDER, files, folder.resolve().name)
         return self._upload(pb.INPUT_KIND_FILE, _local([path]))
 
     def deploy(self, model: str, data_id: str = "", name: str = "") -> pb.DeployResponse:

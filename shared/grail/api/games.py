@@ -8,6 +8,7 @@ from grail.api.personas import estimate
 from grail.core.errors import InputError
 from grail.core.lock import locks_out, recover
 from grail.core.store import Store
+from grail.core.text import column_name
 from grail.examples.studies import built_in_studies
 from grail.jobs.answering import untuned
 from grail.jobs.job import FORMAT_VERSION, REPORTED, RESULTS, replies_folder, reserve, warn
@@ -129,10 +130,13 @@ def sample_size(
     store, name, stored = _stored_results(results)
     if stored.get("command") == "validate":
         game, validation = None, validation or results
-    elif stored.get("kind") == "game":
+    elif stored.get("kind") in ("game", "replay"):
         with store.decoding(name):
-            question = _one_of(stored["questions"], question or stored["target"]["question"])
-            game = Pilot.read(stored, question)
+            is_study = stored["kind"] == "game"
+            question = _one_of(
+                stored["questions"], question or (stored["target"]["question"] if is_study else None)
+            )
+            game = Pilot.read(stored, question) if is_study else Pilot.of_replay(stored, question)
         if validation is None:
             return SampleSize(
                 {"question": question} | people_needed(game, effect, power, alpha, sd, correlation)
@@ -145,7 +149,7 @@ def sample_size(
             f"{validation} does not hold a validation. Give the --out folder of 'grail validate'."
         )
     with store.decoding(name):
-        question = _one_of(stored["questions"], question or next(iter(stored["questions"])))
+        question = _one_of(stored["questions"], question)
         validated = Validated.read(stored, question)
     plan = people_needed(pilot := validated.pilot(game), effect, power, alpha, sd, correlation)
     return SampleSize({"question": question} | validated.with_simulation(plan, pilot))
@@ -159,10 +163,16 @@ def _stored_results(results: str | Path) -> tuple[Store, str, dict[str, Any]]:
     return store, name, store.read_manifest(name, FORMAT_VERSION)
 
 
-def _one_of(questions: Collection[str], question: str) -> str:
-    if question not in questions:
-        raise InputError(f"There is no question '{question}'. Use one of: {', '.join(questions)}.")
-    return question
+def _one_of(questions: Collection[str], question: str | None) -> str:
+    """The question as these spell it, since a study's names are in lower case. By default, the only one."""
+    spelt, listed = {column_name(one): one for one in questions}, ", ".join(questions)[:500]
+    if question is None and len(questions) != 1:
+        raise InputError(f"Give --question, as one of: {listed}.")
+    if question is None or question in questions:
+        return question or next(iter(questions))
+    if column_name(question) not in spelt:
+        raise InputError(f"There is no question '{question}'. Use one of: {listed}.")
+    return spelt[column_name(question)]
 
 
 def _is_study(source: Data) -> TypeGuard[str | Path]:

@@ -86,7 +86,9 @@ def game(
 def power(
     results: Annotated[str, typer.Argument(metavar="RESULTS", help="A game's folder, or its results.json.")],
     effect: Annotated[float, typer.Option(help="The smallest effect of interest, in the answer's units.")],
-    question: Annotated[str | None, typer.Option(help="Default: the study's main question.")] = None,
+    question: Annotated[
+        str | None, typer.Option(help="Default: the study's main question, or the only one.")
+    ] = None,
     power: Annotated[float, typer.Option(help="The chance of detecting the effect.")] = 0.8,
     alpha: Annotated[float, typer.Option(help="The two-sided significance level.")] = 0.05,
     sd: Annotated[float | None, typer.Option(help="The spread of real answers, if you know it.")] = None,
@@ -150,7 +152,10 @@ def _print_study(results: "GameRecord") -> None:
         for one in cell["shares"] or [cell]:
             print(_line(f"{label}, '{one['option']}'" if cell["shares"] else label, one))
     _print_comparisons(results)
-    print(f"Intervals are those of a study of {results['people']:,} people who each give one answer.")
+    print(
+        f"Intervals are those of a study of {results['people']:,} people who each give one answer. They "
+        "leave out the model's own error."
+    )
 
 
 def _print_comparisons(results: "GameRecord") -> None:

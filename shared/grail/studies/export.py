@@ -14,7 +14,8 @@ from grail.core.text import column_name
 from grail.logs.answers import NEVER_SEEN, SEEN_BY_MODEL, AnswerSet, answer_files
 from grail.logs.description import Description
 from grail.logs.tables import csv_bytes, stem_of
-from grail.studies.play import ANSWER, STEP, Game, Origin, Participant, decisions_for_users, under
+from grail.studies.origin import Origin
+from grail.studies.play import ANSWER, STEP, Game, Participant, decisions_for_users, under
 from grail.studies.study import Study, fill
 
 DECISIONS, SOURCES, CHANCES = "decisions.csv", "sources.csv", "chances.parquet"
@@ -77,11 +78,13 @@ def data_set_files(
 
 
 def _seen_by_model(answers: Answers, sources: pd.DataFrame, origin: Origin) -> dict[str, np.ndarray]:
-    """A column that marks rows whose real answers the model had, if any, so that a copy of the table tells."""
+    """A column that marks any rows whose real answers the model had, so that a copy of the table tells."""
     names = set(map(column_name, origin.real_answers["questions"] if origin.real_answers else ()))
     is_known = np.array([column_name(one.name) in names for one in answers.questions])[answers.question]
     real = sources.dropna(subset="source_id").set_index("person_id")["used"]
-    seen = real.map({True: "yes", False: "no"}).fillna("unknown").reindex(answers.people.index, fill_value="no")
+    seen = (
+        real.map({True: "yes", False: "no"}).fillna("unknown").reindex(answers.people.index, fill_value="no")
+    )
     marks = np.where(is_known, seen.to_numpy()[answers.person], "no")
     return {SEEN_BY_MODEL: marks} if (marks != "no").any() else {}
 

@@ -27,6 +27,7 @@ VALIDATED = (
     "The saving holds only if the real people are a random part of {pool:,} simulated ones, and the study is "
     "analysed with 'grail validate'. It is itself an estimate, which a small pilot gives only roughly."
 )
+NO_SAVING = "The simulation saves no people: it tells too little of them, or its {pool:,} people are too few."
 
 
 class Spread(TypedDict):
@@ -117,6 +118,14 @@ class Pilot:
             max((min(share, 1 - share) for share in shares), default=0.5),
         )
 
+    @classmethod
+    def of_replay(cls, results: Mapping[str, Any], name: str) -> Self:
+        """For two groups, from the spread of a replay's draws over all of its conditions."""
+        drawn = results["questions"][name]
+        is_choice = drawn["sd"] is None or len(drawn["shares"]) <= 2
+        share = max(min(share, 1 - share) for share in drawn["shares"].values())
+        return cls(2, 1, drawn["sd"] or 0, MOST_CORRELATION, 1, None if is_choice else 0, share)
+
     def corrected(self, effect: float, sd: float | None, correlation: float | None) -> Self:
         """The pilot with what the user knows of real answers in place of the simulation's."""
         sd = self._usable_sd(effect) if sd is None else sd
@@ -198,7 +207,8 @@ class Validated:
             else alone
         )
         people = min(max(math.ceil(fewer), FEWEST_CLUSTERS * pilot.arms), alone)
-        return {**plan, "with_simulation": people, "warning": VALIDATED.format(pool=self.pool)}
+        warning = VALIDATED if people < alone else NO_SAVING
+        return {**plan, "with_simulation": people, "warning": warning.format(pool=self.pool)}
 
 
 def people_needed(

@@ -119,8 +119,9 @@ def estimates(paired: Paired, pair: PairedQuestion, pool: np.ndarray | None) -> 
         )
         if pool is not None:
             part = [rows.of(pool) for rows in real]
-            among_real = [rows.of(theirs.person) for rows, theirs in zip(simulated, part, strict=True)]
-            among_rest = [rows.of(np.setdiff1d(pool, pair.real.person)) for rows in simulated]
+            predicted = contrast.sides(pair.predicted) if contrast else [pair.predicted]
+            among_real = [rows.of(theirs.person) for rows, theirs in zip(predicted, part, strict=True)]
+            among_rest = [rows.of(np.setdiff1d(pool, pair.real.person)) for rows in predicted]
         for measure in own[:1] if contrast and pair.question.numeric else own:
             cases: tuple[tuple[Basis, list[Rows], np.ndarray], ...] = (
                 ("simulated", simulated, paired.simulated_clusters),
@@ -146,7 +147,7 @@ def known(number: float) -> float | None:
 
 
 def _is_option(place: int) -> Callable[[Rows], np.ndarray]:
-    return lambda rows: (rows.option == place).astype(float)
+    return lambda rows: rows.chances[:, place] if rows.chances.size else (rows.option == place).astype(float)
 
 
 def _can_correct(alone: Linearised, among_real: Linearised, among_rest: Linearised) -> bool:

@@ -3,6 +3,7 @@
 Simulated answers may come from any tool, so nothing about them is refused that can be counted and reported.
 """
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,15 +21,26 @@ from grail.core.store import Store
 from grail.core.text import column_name, fold
 from grail.evaluation.levels import people_levels
 from grail.logs import reading, values
-from grail.logs.answers import KEYS, AnswerSet, load_answers
+from grail.logs.answers import KEYS, SEEN_BY_MODEL, AnswerSet, load_answers
 from grail.logs.findings import quoted
 from grail.logs.missing import MISSING_NUMBERS
 from grail.logs.questions import read_declared
 from grail.logs.reading import Data
 from grail.logs.tables import Table, read_table
 
-SOURCES, RESULTS = "sources.csv", "results.json"  # in a game's folder
-NOT_CONDITIONS = {*KEYS, *DESIGN, "replicate", "draw", "sample", "run", "seed", "payoff", "weight"}
+SOURCES, RESULTS, CHANCES = "sources.csv", "results.json", "chances.parquet"  # in a game's folder
+NOT_CONDITIONS = {
+    *KEYS,
+    *DESIGN,
+    "replicate",
+    "draw",
+    "sample",
+    "run",
+    "seed",
+    "payoff",
+    "weight",
+    SEEN_BY_MODEL,
+}
 MOST_LEVELS = 20  # of a condition. Numbers with more values are cut in three ranges.
 NUMBERED = r"^(-?\d+(?:\.\d+)?)\s*[-–:=()]\D*$"  # as in "4 - Agree"
 QUOTES = "\"'“”*` "
@@ -45,6 +57,7 @@ class Rows:
     option: np.ndarray  # UNKNOWN for a number beyond a scale that was not declared
     occasion: np.ndarray  # the same for a person's answers under the same conditions, in either source
     levels: np.ndarray  # [N, factors] UNKNOWN where the source lacks the factor
+    chances: np.ndarray  # [N, options] if these rows are a model's expectations, and otherwise [N, 0]
 
     def __getitem__(self, rows: np.ndarray) -> Self:
         return type(self)(*(array[rows] for array in vars(self).values()))
@@ -67,6 +80,7 @@ class PairedQuestion:
     scale: Scale
     real: Rows
     simulated: Rows
+    predicted: Rows  # what corrects: a replay's expectations, or else the simulated answers themselves
     asked: np.ndarray  # the simulated people who were asked it, with a usable answer or not
     blank: int  # simulated answers
     off_scale: int
@@ -79,7 +93,9 @@ class Origin:
     sources: pd.DataFrame  # by person_id: `source_id`, and `used`, which is 1, 0, or NaN for unknown
     questions: frozenset[str] = frozenset()  # the real ones that its model was fitted to, or was shown
     fingerprint: str | None = None  # of the data set that held those
-    is_game: bool = False
+    folder: Path | None = None
+    has_chances: bool = False
+    unseen: frozenset[str] = frozenset()  # conditions of which its model does not know every level
 
     @classmethod
     def of(cls, simulated: Data) -> Self:
@@ -98,7 +114,35 @@ class Origin:
             sources = table.cells.assign(used=values.numbers(table, "used")).set_index("person_id")
         with Store(folder).decoding(RESULTS):
             seen = results["real_answers"] or {"questions": (), "fingerprint": None}
-            return cls(sources, frozenset(map(column_name, seen["questions"])), seen["fingerprint"], True)
+            by_names = bool(results["respondent"]) and not results["respondent"]["reads_text"]
+            return cls(
+                sources,
+                frozenset(map(column_name, seen["questions"])),
+                seen["fingerprint"],
+                folder,
+                has_chances=results["kind"] == "replay" and by_names,
+                unseen=frozenset(one["name"] for one in results["unknown"] if one["kind"] == "condition"),
+            )
+
+    @property
+    def is_game(self) -> bool:
+        return self.folder is not None
+
+    def with_marks(self, cells: pd.DataFrame, personas: pd.Series) -> Self:
+        """A copy of a game's table, away from its folder, still marks the answers that its model had."""
+        if self.is_game or SEEN_BY_MODEL not in cells:
+            return self
+        marks = cells[SEEN_BY_MODEL].map({"yes": 1, "unknown": 0.5}).astype(float).fillna(0)
+        used = marks.groupby(personas).max().replace(0.5, np.nan)
+        questions = frozenset(map(column_name, cells["question"][marks > 0].dropna().unique()))
+        return replace(self, sources=self.sources.reindex(used.index).assign(used=used), questions=questions)
+
+    def chances(self, personas: pd.Series) -> pd.DataFrame | None:
+        """A replay's chances for each row of its table, unless those rows have been changed since."""
+        if not (self.folder and self.has_chances and (self.folder / CHANCES).is_file()):
+            return None
+        chances = Store(self.folder).read_table(CHANCES)
+        return chances if np.array_equal(chances["person_id"], personas) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,8 +169,9 @@ class Paired:
 def read_pair(simulated: Data, real: Data) -> Paired:
     answers, origin = load_answers(real), Origin.of(simulated)
     real_people = answers.listed.filter([*answers.people, "weight"])
-    table, own_people, name = _read_simulated(simulated, answers)
+    table, own_people, name = _read_simulated(origin.folder or simulated, answers)
     personas = values.ids(table, "person_id")
+    origin, chances = origin.with_marks(table.cells, personas), origin.chances(personas)
     stands_for = origin.sources["source_id"].dropna()
     if stands_for.isin(answers.people.index).sum() <= stands_for.index.isin(answers.people.index).sum():
         stands_for = stands_for.iloc[:0]
@@ -154,11 +199,18 @@ def read_pair(simulated: Data, real: Data) -> Paired:
     levels[count:, [one not in conditions for one in factors]] = UNKNOWN
 
     number = answers.rows["number"].to_numpy()
-    real_rows = Rows(
-        real_person, weights[real_person], number, answers.option, occasion[:count], levels[:count]
+    numbers = np.append(number, person * np.nan)  # the simulated ones are read question by question
+    options, no_chances = np.append(answers.option, person * 0), np.empty((len(both), 0))
+    rows = Rows(both_people, weights[both_people], numbers, options, occasion, levels, no_chances)
+    is_theirs = np.arange(len(both)) < count
+    questions = list(
+        _questions(answers, rows[is_theirs], table, rows[~is_theirs], chances, _declared_ends(real))
     )
-    rows = Rows(person, weights[person], person * np.nan, person * 0, occasion[count:], levels[count:])
-    questions = list(_questions(answers, real_rows, table, rows, _declared_ends(real)))
+    notes = list(_notes(answers, table, questions, {*conditions}, {*own_people}))
+    if origin.has_chances and chances is None:
+        notes.append(
+            f"The replay's {CHANCES} is gone or no longer fits its rows, so corrections use the draws."
+        )
     real_links = [
         (real_person, answers.rows.get("group")),
         (np.arange(len(everyone)), _declared(answers, traits)),
@@ -180,7 +232,7 @@ def read_pair(simulated: Data, real: Data) -> Paired:
         clusters=_components(len(everyone), real_links + own_links),
         factors={one: list(level.categories) for one, level in factors.items()},
         questions=questions,
-        notes=list(_notes(answers, table, questions, {*conditions}, {*own_people})),
+        notes=notes,
     )
 
 
@@ -298,7 +350,12 @@ def _conditions(table: Table, answers: AnswerSet, people: pd.DataFrame) -> pd.Da
 
 
 def _questions(
-    answers: AnswerSet, real: Rows, table: Table, simulated: Rows, ends: Mapping[str, tuple[float, float]]
+    answers: AnswerSet,
+    real: Rows,
+    table: Table,
+    simulated: Rows,
+    chances: pd.DataFrame | None,
+    ends: Mapping[str, tuple[float, float]],
 ) -> Iterator[PairedQuestion]:
     asked, table = table.cells.groupby("question").indices, table.only(["person_id", "answer"])
     answered = pd.Series(answers.question).groupby(answers.question).indices
@@ -312,15 +369,33 @@ def _questions(
         personas = own.cells["person_id"].to_numpy()
         draws = pd.Series(usable).groupby([personas, rows.occasion]).transform("sum").to_numpy()
         rows = replace(rows, weight=rows.weight / draws.clip(min=1), number=number, option=option)
+        predicted = (
+            rows
+            if chances is None
+            else _expected(question, scale, own, rows, chances.iloc[asked[question.name]])
+        )
         yield PairedQuestion(
             question,
             scale,
             real=theirs[(theirs.option != UNKNOWN) & (theirs.weight > 0)],
             simulated=rows[usable & (rows.weight > 0)],
+            predicted=predicted[usable & (rows.weight > 0)],
             asked=rows[rows.weight > 0].people,
             blank=int(blank.sum()),
             off_scale=int(np.sum(~usable & ~blank)),
         )
+
+
+def _expected(question: Question, scale: Scale, table: Table, rows: Rows, chances: pd.DataFrame) -> Rows:
+    """The rows with their expected numbers, and their chances of the real question's options."""
+    labels = pd.DataFrame({"answer": json.loads(chances["options"].iloc[0])}, dtype="str")
+    option, number, _ = _read(question, scale, replace(table, cells=labels))
+    own = chances.filter(like="chance_").to_numpy()[:, : len(labels)]
+    numbered = own @ ~np.isnan(number)
+    expected = own @ np.nan_to_num(number) / np.where(numbered > 0, numbered, np.nan)
+    shares = own @ (option[:, None] == np.arange(len(question.options)))
+    # Rounded, so that people whom the model cannot tell apart do not differ by rounding errors.
+    return replace(rows, number=expected.round(9), chances=shares.round(9))
 
 
 def _scale(question: Question, ends: tuple[float, float] | None) -> Scale:

@@ -27,7 +27,7 @@ from grail.validation.agreement import (
 )
 from grail.validation.estimates import EstimateRow, Measure, estimates, measures
 from grail.validation.pairing import Paired, PairedQuestion
-from grail.validation.sampling import Obstacle, Sample, by_person, correlation, samples
+from grail.validation.sampling import Obstacle, Sample, by_person, correlation, ids_may_coincide, samples
 
 ESTIMATES = "estimates.csv"
 NOT_INDEPENDENT = ("fitted", "copied")
@@ -168,7 +168,7 @@ def _question(
         "same_people": people is not None,
         "checks": checks,
         "subgroups": subgroups,
-        "correlation": None if sample.obstacle == "ids" else _correlation(paired, pair),
+        "correlation": _correlation(paired, pair),
         "correction": {
             "obstacle": sample.obstacle,
             "reason": sample.reason,
@@ -265,9 +265,20 @@ def _cautions(paired: Paired, questions: list[QuestionResult]) -> Iterator[str]:
         )
     if any(one["same_people"] for one in questions):
         yield "Real people who are no random part are compared with their own simulated answers alone."
-    if any(one["correction"]["obstacle"] in ("few", "other people", "ids") for one in questions):
+    if any(one["correction"]["obstacle"] in ("few", "other people") for one in questions):
         yield "Where real and simulated people are not the same, a gap may come from who they are."
     if corrected and not paired.traits[paired.is_simulated & ~paired.is_real].notna().any(axis=None):
         yield "The other simulated people have no traits, so balance was tested on their answers alone."
+    if corrected and ids_may_coincide(paired):
+        yield (
+            "The real people are numbered in a row, and neither a trait nor an answer shows that the "
+            "simulated ones with those numbers are the same people. If they are not, a corrected estimate "
+            "speaks only for those whom the real ones were drawn from."
+        )
+    if unseen := sorted(paired.origin.unseen & set(paired.factors)):
+        yield (
+            f"The model was not fitted to every level of {quoted(unseen)}, so a simulated effect near 0 does "
+            "not show that there is none."
+        )
     if corrected and not paired.origin.is_game:
         yield "Corrections assume that the simulator never saw these answers. If it did, add --no-correct."

@@ -27,15 +27,11 @@ LINKED = 2.33  # standard errors of the correlation between an id's real and sim
 OWN_ANSWERS = "their simulated answers"
 
 Obstacle = Literal[
-    "asked", "other people", "ids", "few", "everyone", "weights", "fitted", "unknown", "copied", "unbalanced"
+    "asked", "other people", "few", "everyone", "weights", "fitted", "unknown", "copied", "unbalanced"
 ]
 REASONS: dict[Obstacle, str] = {
     "asked": "no correction was asked for",
     "other people": "the same ids have other traits in the two sources, so they are not the same people",
-    "ids": (
-        "the real people are numbered in a row, and nothing shows that the simulated ones with those numbers "
-        "are the same people. If they are, give both sources a trait that they share"
-    ),
     "few": f"fewer than {FEWEST_CLUSTERS} real people, or groups of them, are among the simulated ones",
     "everyone": "nearly every simulated person or group has a real answer, so the simulation adds nothing",
     "weights": "only some of the simulated people have a survey weight",
@@ -68,8 +64,6 @@ def samples(paired: Paired, *, correct: bool = True) -> list[Sample]:
     overall: Obstacle | None = None
     if copied >= max(sum(one.obstacle is None for one in found), 1):
         overall = "copied"  # the others are those in which a copy does not show
-    elif _ids_may_coincide(paired):
-        overall = "ids"
     elif not correct:
         overall = "asked"
     elif not paired.weights_known:
@@ -94,8 +88,9 @@ def correlation(both: pd.DataFrame) -> float:
 
 def _sample(paired: Paired, pair: PairedQuestion) -> Sample:
     origin, real = paired.origin, np.intersect1d(pair.real.people, pair.asked)
-    used = paired.used if column_name(pair.question.name) in origin.questions else np.zeros(len(paired.used))
-    if origin.fingerprint == paired.real.fingerprint:
+    is_known = column_name(pair.question.name) in origin.questions
+    used = paired.used if is_known else np.zeros(len(paired.used))
+    if is_fitted := is_known and origin.fingerprint == paired.real.fingerprint:
         used = paired.is_real.astype(float)
     pool, part = pair.asked[used[pair.asked] == 0], real[used[real] == 0]
 
@@ -104,8 +99,7 @@ def _sample(paired: Paired, pair: PairedQuestion) -> Sample:
 
     obstacles: dict[Obstacle, bool] = {
         "other people": paired.same_people is False,
-        "fitted": are_few(part)
-        and bool(np.any(used[real] == 1) or origin.fingerprint == paired.real.fingerprint),
+        "fitted": are_few(part) and bool(is_fitted or np.any(used[real] == 1)),
         "unknown": are_few(part) and bool(np.isnan(used[real]).any()),
         "few": are_few(part),
         "copied": not are_few(part) and _is_copied(replace(pair, real=pair.real.of(part))),
@@ -136,7 +130,7 @@ def _given(rows: Rows) -> pd.DataFrame:
     return pd.DataFrame({"occasion": rows.occasion, "answer": answer})
 
 
-def _ids_may_coincide(paired: Paired) -> bool:
+def ids_may_coincide(paired: Paired) -> bool:
     """Two sources that each number their people from 1 share ids by accident."""
     numbers = pd.to_numeric(paired.traits.index[paired.is_real].to_series(), errors="coerce")
     if paired.same_people or numbers.isna().any() or numbers.max() > 1.25 * len(numbers) + 1:
@@ -214,7 +208,7 @@ class BalanceTest:
 
     def _answers(self, pair: PairedQuestion, sample: Sample) -> np.ndarray:
         """[P, K] the rank of each person's simulated answer, how extreme it is, and their options' shares."""
-        rows, own = pair.simulated.of(sample.pool), measures(pair)
+        rows, own = pair.predicted.of(sample.pool), measures(pair)
         means = [rows.by_person(one.of(rows)) for one in (own[:1] if pair.question.numeric else own)]
         main, *shares = (one.reindex(range(len(self._traits))) for one in means or [pd.Series(dtype=float)])
         return np.column_stack([rank := main.rank(pct=True), (rank - 0.5).abs(), *shares])
