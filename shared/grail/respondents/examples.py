@@ -22,7 +22,8 @@ from grail.respondents.inputs import Inputs
 
 BATCH = 4096  # rows that are encoded at once
 HIDDEN = 0.02  # the chance that an example lacks one trait or condition, and again that it lacks all traits
-FORGOTTEN = 0.06  # the share of people some of whose earlier answers are hidden
+FORGOTTEN = 0.04  # the share of people some of whose earlier answers are hidden
+BLIND = 0.3  # the share of later answers that are also learnt with all of them hidden
 INNER_FOLDS, MOST_FITTED = 5, 3
 ENOUGH_HELD_OUT = 4000  # answers, at which no further inner fold is fitted
 SAMPLE = 4000  # examples that a fixed sample of a survey has, if its people are fewer
@@ -70,8 +71,12 @@ class Examples:
             )
             encoded[:, inputs.answers.start :] = (given @ inputs.block)[answers.person[first]].toarray()
         else:
-            example, first = np.arange(len(rows)), rows
-            encoded = _encoded(inputs, _forgetful(answers, seed), rows)
+            blind = _blind(answers, seed)
+            encoded = np.vstack(
+                [_encoded(inputs, _forgetful(answers, seed), rows), _encoded(inputs, answers.blanked(), blind)]
+            )
+            first = rows = np.r_[rows, blind]
+            example = np.arange(len(rows))
         targets = sparse.csr_array(
             (np.ones(len(rows), bool), (example, rows)), shape=(len(first), len(answers))
         )
@@ -190,17 +195,24 @@ def log_losses(logits: np.ndarray, option: np.ndarray) -> np.ndarray:
 
 
 def _encoded(inputs: Inputs, answers: Answers, rows: np.ndarray) -> np.ndarray:
-    encoded = np.empty((len(rows), inputs.encode(answers, rows[:1]).shape[1]), dtype=np.float32)
+    encoded = np.empty((len(rows), inputs.encode(answers, np.zeros(1, int)).shape[1]), dtype=np.float32)
     for part in batches(len(rows)):
         encoded[part] = inputs.encode(answers, rows[part])
     return encoded
+
+
+def _blind(answers: Answers, seed: int) -> np.ndarray:
+    """Later rows to learn a second time, with no answer seen. Otherwise only first steps would teach that."""
+    start, end = (edge[answers.known] for edge in answers.spans)
+    drawn = generator(seed, "blind").random(len(start)) < BLIND
+    return answers.known[drawn & (end > start) & answers.ordered]
 
 
 def _forgetful(answers: Answers, seed: int) -> Answers:
     """With some answers hidden from the rows that follow. With no order, everybody's are, to any degree."""
     random, units = generator(seed, "forgotten"), answers.unit.max() + 1
     if answers.ordered:
-        share = np.where(random.random(units) < FORGOTTEN, random.uniform(0, 2, units), 0)
+        share = np.where(random.random(units) < FORGOTTEN, random.random(units), 0)
     else:
         share = random.uniform(-0.3, 1, units)
     hidden = (random.random(len(answers)) < share[answers.unit]) & (answers.option != UNKNOWN)
