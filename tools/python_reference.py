@@ -44,7 +44,8 @@ PUBLIC = {
     "grail.simulation.recommender": "Recommender Recommender.slates Recommender.probabilities",
     "grail_services.client": """
         answer_situation Client.respondent Client.respondent().ask Client.respondent().predict
-        Client.respondent().describe situation Cluster Client Client.policy Client.policy().predict Client.retriever
+        Client.respondent().describe
+        situation Cluster Client Client.policy Client.policy().predict Client.retriever
         Client.retriever().rank Client.discriminator Client.discriminator().score Client.predictor
         Client.predictor().outcomes Client.binder Client.simulator Client.close Client.coordinator.*
     """,
