@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
@@ -81,9 +81,7 @@ def study(path):
 def scripted(model=None):
     """Stands in for every language model that the API opens."""
     model = model or Scripted(lambda prompt, answer: 0.01 + (len(prompt) + sum(answer.encode())) % 7 / 50)
-    with ExitStack() as patches:
-        for name in ("games", "personas", "models"):
-            patches.enter_context(mock.patch(f"grail.api.{name}.open_model", lambda *_: model))
+    with mock.patch("grail.jobs.resources.open_model", lambda *_: model):
         yield model
 
 

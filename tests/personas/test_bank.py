@@ -6,6 +6,7 @@ import pytest
 from grail.api import generate_personas, survey_personas
 from grail.core.errors import GrailError, InputError
 from grail.jobs.resources import DEFAULT_CRITIC
+from grail.lm.backends import open_model
 from grail.personas.bank import read_bank
 from grail.personas.interview import read_interview
 from tests.lm.doubles import Scripted, completion, serving
@@ -163,7 +164,12 @@ def test_an_empty_interview_file_is_refused(tmp_path):
 
 
 def on_server(url, monkeypatch, out):
-    monkeypatch.setattr("grail.jobs.resources.open_model", lambda *_: Scripted())
+    monkeypatch.setattr(
+        "grail.jobs.resources.open_model",
+        lambda settings, *more: (
+            Scripted() if settings.name == DEFAULT_CRITIC else open_model(settings, *more)
+        ),
+    )
     model = {"name": "served", "backend": "openai", "base_url": url, "samples": 1}
     return generate_personas(model=model, count=1, attempts=1, out=out)
 

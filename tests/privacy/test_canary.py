@@ -18,7 +18,8 @@ from tests.worlds import world
 
 MARK = "canary"  # in every word that fewer than five people have
 NUMBERS = ("987654", "987,654", "1234.56", "1709251237", "00:00:37")  # incomes, and the last step's time
-ROW_TABLES = ("rollouts.parquet", "decisions.csv")  # which the user asked for
+# Tables that the user asked for
+ROW_TABLES = ("rollouts.parquet", "decisions.csv", "answers.csv", "people.csv", "sources.csv")
 COMMANDS = ("run", "train", "evaluate", "compare", "simulate", "effects", "validate", "game")
 SETTINGS = awkward.SETTINGS | {"predictor": {"refits": 2}}
 PEOPLE = 60

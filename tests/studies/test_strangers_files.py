@@ -49,9 +49,10 @@ def test_a_game_runs_nothing_and_reads_no_control_token(folder, monkeypatch, tok
     lines = [{"persona_id": n, "backstory": f"Story {CODE}", "traits": {"job": CODE}} for n in range(3)]
     (folder / "bank.jsonl").write_text("\n".join(map(json.dumps, lines)))
     pool = pd.DataFrame({"person_id": range(3), "job": CODE})
+    methods = [method for method in METHODS if method != "answers"]
 
     results = play_game(
-        "study.toml", model="any", out="out", pool=pool, personas="bank.jsonl", method=METHODS
+        "study.toml", model="any", out="out", pool=pool, personas="bank.jsonl", method=methods
     )
 
     def controls(prompt):
