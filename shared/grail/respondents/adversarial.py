@@ -36,6 +36,7 @@ DISCRIMINATOR_UPDATES, POLICY_UPDATES = 20, 4  # on each step's answers
 DISCRIMINATOR_PENALTY = 1e-4
 WARM_UP = 3  # steps in which only the discriminator learns
 MOST_GRADIENT_NORM = 10
+FEW_LEFT = 0.05  # of the people or groups. Later turns are not played, as each costs a pass for few answers.
 
 
 class AdversarialSettings(NetworkSettings):
@@ -225,6 +226,12 @@ def _play(inputs: Inputs, answers: Answers, encoded: np.ndarray) -> _Play:
 
 def _batches(answers: Answers, size: int, seed: int) -> Iterator[Answers]:
     """Whole people or groups, about `size` answers at a time, pass after pass."""
+    if answers.ordered:
+        turns = waves(answers, seed)
+        playing = [len(np.unique(answers.unit[rows])) for rows in turns]
+        answers = answers.subset(
+            np.concatenate(turns[: sum(left >= FEW_LEFT * playing[0] for left in playing)])
+        )
     unit, random = pd.factorize(answers.unit)[0], generator(seed, "adversarial")
     count = int(np.clip(len(answers) // size, 1, unit.max() + 1))
     while True:
