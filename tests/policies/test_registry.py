@@ -74,6 +74,12 @@ def test_a_family_is_one_class_with_its_settings_and_storage(tmp_path, monkeypat
         load_policy(Store(tmp_path))
 
 
+def test_a_family_whose_chances_are_no_distribution_cannot_win_a_comparison(tmp_path, monkeypatch):
+    monkeypatch.setattr(UniformPolicy, "probabilities", lambda _, states, slates: 0.9 * slates.allowed(False))
+    with pytest.raises(InputError, match="policy uniform must give chances that sum to 1"):
+        api.compare(LOG, "uniform", tmp_path)
+
+
 def test_opening_a_small_policy_imports_no_other_family(tmp_path):
     save_policy(UniformPolicy(False), Store(tmp_path))
     program = (

@@ -8,7 +8,8 @@ from grail import api
 from grail.core.metrics import predict
 from grail.core.store import Store
 from grail.logs.reading import load
-from grail.policies.registry import notes_of, save_policy
+from grail.policies.notes import notes_of
+from grail.policies.registry import save_policy
 from grail.training.recipes import Recipe, fit_policy
 from tests.policies.small_worlds import drinks, toy_model
 

@@ -9,7 +9,7 @@ from grail.core import weights
 from grail.core.metrics import predict, score_in_pieces
 from grail.features.encoder import Encoder
 from grail.logs.reading import load
-from grail.training.gail import DiscriminatorTrainer, Rollouts
+from grail.training.gail import DiscriminatorTrainer, PolicyOutputs
 from grail.training.networks import untrained_discriminator
 from grail.training.recipes import Recipe, fit_policy
 from tests.worlds import shop
@@ -30,8 +30,10 @@ class InMemory:
         self._versions[version] = weights
 
     def request(self, batch, version, *, with_reference):
-        rollouts = Rollouts(self._score(batch, version), self._score(batch, 0) if with_reference else None)
-        self._answers[batch.step] = rollouts, self._trainer.step(batch, rollouts)
+        outputs = PolicyOutputs(
+            self._score(batch, version), self._score(batch, 0) if with_reference else None
+        )
+        self._answers[batch.step] = outputs, self._trainer.step(batch, outputs)
         self._states[batch.step + 1] = copy.deepcopy(self._trainer.optimiser.state())
         self.lags.append(batch.step - version)
 

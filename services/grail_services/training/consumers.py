@@ -12,7 +12,7 @@ from grail.features.encoder import Encoder, Encoding
 from grail.jobs.scenarios import training_environment
 from grail.jobs.train import TrainingSpec
 from grail.logs.dataset import load_dataset, load_tables
-from grail.training.gail import Batch, DiscriminatorTrainer, Rollouts
+from grail.training.gail import Batch, DiscriminatorTrainer, PolicyOutputs
 from grail.training.networks import untrained_discriminator
 from grail.training.settings import Training
 from grail.v1.events_pb2 import Signal
@@ -23,7 +23,7 @@ from grail_services.jobs.resources import OPEN_JOBS, Connections
 from grail_services.process import Process
 from grail_services.storage.ids import DATA, snapshot_version
 from grail_services.storage.store import TrainerStore
-from grail_services.training.transport import pack_rewards, pack_rollouts, read_batch, read_rollouts, step_key
+from grail_services.training.transport import pack_outputs, pack_rewards, read_batch, read_outputs, step_key
 
 OPEN_DISCRIMINATORS = 12
 
@@ -109,7 +109,7 @@ class RolloutConsumer(StepConsumer):
         if message.with_reference:
             reference = policy(0).probabilities(*logged) if message.version else chances
         steps = batch.roll_out(current, None if batch.starts is None else self._environment(message.job_id))
-        message.collected.CopyFrom(pack_rollouts(Rollouts(chances, reference, steps)))
+        message.collected.CopyFrom(pack_outputs(PolicyOutputs(chances, reference, steps)))
         return SCORED if job.settings.uses_discriminator else REWARDS
 
     def _make_environment(self, job_id: str) -> Environment | None:
@@ -133,7 +133,7 @@ class RewardConsumer(StepConsumer):
 
     def _add_to(self, message: Signal, batch: Batch, job: TrainingJob) -> Topic:
         try:
-            rollouts = read_rollouts(message, job.tables)
+            outputs = read_outputs(message, job.tables)
         except (InputError, KeyError) as error:
             raise Malformed("It has not been scored.") from error
         store, key = self._trainer_store(message), step_key(message)
@@ -141,7 +141,7 @@ class RewardConsumer(StepConsumer):
         trainer = held if held and message.step else self._untrained(store, batch, job)
         if message.step not in (0, ready_for):
             trainer.optimiser.restore(store.discriminator(message.step))
-        message.verdict.CopyFrom(pack_rewards(trainer.step(batch, rollouts)))
+        message.verdict.CopyFrom(pack_rewards(trainer.step(batch, outputs)))
         store.write_discriminator(message.step + 1, trainer.optimiser.state())
         self._held[key] = trainer, message.step + 1
         if len(self._held) > OPEN_DISCRIMINATORS:

@@ -14,7 +14,7 @@ from grail.core.records import Choices, NamedArrays, Tables, branch, nest
 from grail.features.encoder import Encoding
 from grail.jobs.train import TrainingSpec
 from grail.policies.registry import save_policy
-from grail.training.gail import Batch, Rewards, Rollouts
+from grail.training.gail import Batch, PolicyOutputs, Rewards
 from grail.training.settings import Training
 from grail.v1.events_pb2 import Signal, Unit
 from grail.v1.states_pb2 import Arrays
@@ -145,9 +145,9 @@ class KafkaTransport:
         message.with_reference = with_reference
         self._job.ask(message)
 
-    def receive(self, step: int) -> tuple[Rollouts, Rewards | None]:
+    def receive(self, step: int) -> tuple[PolicyOutputs, Rewards | None]:
         message = self._job.answer(self._trainer, step)
-        return read_rollouts(message, self._job.tables), read_rewards(message)
+        return read_outputs(message, self._job.tables), read_rewards(message)
 
     def report(self, step: int, measures: Mapping[str, float]) -> None:
         self._measure({"step": step, **measures})
@@ -185,20 +185,20 @@ def read_batch(message: Signal, tables: Tables) -> Batch:
     return Batch(message.step, choices, float(arrays["penalty"]), states, int(arrays["first_replicate"]))
 
 
-def pack_rollouts(rollouts: Rollouts) -> Arrays:
+def pack_outputs(outputs: PolicyOutputs) -> Arrays:
     steps = {
         str(number): {"rows": step.rows, "probabilities": step.probabilities, **_choice_arrays(step.choices)}
-        for number, step in enumerate(rollouts.steps)
+        for number, step in enumerate(outputs.steps)
     }
-    arrays = {"probabilities": rollouts.probabilities, "steps": np.array(len(steps)), **nest(**steps)}
-    return pack(arrays if rollouts.reference is None else arrays | {"reference": rollouts.reference})
+    arrays = {"probabilities": outputs.probabilities, "steps": np.array(len(steps)), **nest(**steps)}
+    return pack(arrays if outputs.reference is None else arrays | {"reference": outputs.reference})
 
 
-def read_rollouts(message: Signal, tables: Tables) -> Rollouts:
+def read_outputs(message: Signal, tables: Tables) -> PolicyOutputs:
     arrays = unpack(message.collected)
     packed = (branch(arrays, str(number)) for number in range(arrays["steps"]))
     steps = [Step(step["rows"], _choices(step, tables), step["probabilities"]) for step in packed]
-    return Rollouts(arrays["probabilities"], arrays.get("reference"), steps)
+    return PolicyOutputs(arrays["probabilities"], arrays.get("reference"), steps)
 
 
 def pack_rewards(rewards: Rewards) -> Arrays:

@@ -32,7 +32,7 @@ from grail.logs.tables import check_free, write_csv
 from grail.logs.whole import audit_whole, has_log, load_whole
 from grail.outcomes.predictor import predicted_outcomes
 from grail.policies.baselines import UniformPolicy
-from grail.policies.registry import log_warnings, note_warnings, notes_of, pooled
+from grail.policies.notes import log_warnings, note_warnings, notes_of, pooled
 from grail.report.choices import run_report
 from grail.report.results import Results, ScoresRecord
 

@@ -163,7 +163,7 @@ class States:
 
 @dataclass(frozen=True, eq=False)
 class Choices:
-    """Slates with what was chosen from them. Only training and evaluation see `chosen`."""
+    """Logged slates with what was chosen from them. Only training and evaluation see `chosen`."""
 
     states: States
     slates: Slates

@@ -16,8 +16,9 @@ def log_probabilities(logits: torch.Tensor, allowed: np.ndarray) -> torch.Tensor
 
 
 def probabilities(logits: torch.Tensor, allowed: np.ndarray) -> np.ndarray:
-    """With the options on the first axis, since a softmax over a short last one is several times slower."""
+    """[B, K] the softmax of the logits over the `allowed` choices."""
     scores = np.where(allowed, logits.detach().cpu().double().numpy(), CLOSED)
+    # Transposed, since a softmax over a short last axis is several times slower.
     return torch.from_numpy(scores.T.copy()).softmax(dim=0).numpy().T.copy()
 
 

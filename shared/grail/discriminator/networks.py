@@ -59,6 +59,7 @@ class CompactDiscriminator:
         }
 
     def human_logits(self, states: States, slates: Slates) -> torch.Tensor:
+        """[B, M + 1] the log odds that a person made each choice, centred within its slate."""
         features = self.encoder(states, slates)
         _, memory = self._memory(features.sequence)
         scores = self._scorer.forward(features, torch.cat([features.context, memory[0]], dim=1))

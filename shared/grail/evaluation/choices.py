@@ -24,7 +24,8 @@ from grail.evaluation.measures import (
 )
 from grail.evaluation.verdict import POSITION, SIMPLE, Verdict, verdict
 from grail.logs.splits import ByPeople
-from grail.policies.registry import Notes, TrainingRecord
+from grail.policies.notes import Notes
+from grail.policies.registry import TrainingRecord
 
 PAIRED = ("log_loss", "top_1")
 NOT_SUBGROUPS = ("outcome_post", "weight")

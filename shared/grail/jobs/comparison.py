@@ -25,7 +25,8 @@ from grail.lm.settings import SERVERS, Budget
 from grail.logs.dataset import Dataset
 from grail.logs.splits import UNTESTED, Split
 from grail.policies import silicon
-from grail.policies.registry import POLICIES, notes_of
+from grail.policies.notes import notes_of
+from grail.policies.registry import POLICIES
 from grail.report.results import ComparisonRecord, Header, OpinionScores
 from grail.training.recipes import PROMPTED, Recipe
 

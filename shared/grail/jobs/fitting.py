@@ -34,7 +34,8 @@ from grail.logs.audit import AuditRecord
 from grail.logs.dataset import Dataset
 from grail.logs.splits import UNTESTED, Split, SplitRecord, last_time
 from grail.outcomes.fitting import fit_predictor, supports_outcomes
-from grail.policies.registry import Fitted, note_warnings, notes_of, pooled, save_policy
+from grail.policies.notes import note_warnings, notes_of, pooled
+from grail.policies.registry import Fitted, save_policy
 from grail.policies.trees import TreeSettings
 from grail.report.page import versions
 from grail.report.results import DataRecord, Header, ScoresRecord

@@ -23,7 +23,7 @@ from grail.jobs.scenarios import chosen_scenarios
 from grail.jobs.spec import JOBS, AsGiven, JobSpec, Unchecked
 from grail.logs.audit import AuditRecord, audit
 from grail.logs.dataset import Dataset
-from grail.policies.registry import log_warnings
+from grail.policies.notes import log_warnings
 from grail.report.page import versions
 from grail.report.results import Provenance
 from grail.simulation.checks import TrialCheck

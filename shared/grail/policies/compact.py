@@ -30,6 +30,7 @@ class CompactPolicy(Family):
         return cls(encoder, widths, choices.can_decline, seed)
 
     def logits(self, states: States, slates: Slates) -> torch.Tensor:
+        """[B, M + 1] z of Algorithm 1: a score for each option, and last for declining."""
         features = self.encoder(states, slates)
         return self._scorer.forward(features, features.context)
 

@@ -37,6 +37,7 @@ class LanguagePolicy(TunableModel, Family):
         return encode_prompts(self.model, asked, self.settings.prompt_tokens)
 
     def logits(self, states: States, slates: Slates) -> torch.Tensor:
+        """[B, M + 1] z of Algorithm 1: the logit of each choice's label, as the prompt's next token."""
         renderer, width = self.model.renderer, slates.item.shape[1]
         labels = renderer.labels(int(slates.sizes.max()) + self.can_decline)
         candidates = [renderer.encode_answer(f" {label}")[0] for label in labels]

@@ -17,7 +17,8 @@ from grail.core.settings import Settings
 from grail.core.store import Store
 from grail.features.embeddings import Documents, TextFeatures, Vectors, fit_vectors, load_vectors
 from grail.policies.baselines import Calibration, PositionPolicy, UniformPolicy
-from grail.policies.registry import POLICIES, Context, Family, FitNotes, load_policy, save_policy
+from grail.policies.notes import FitNotes
+from grail.policies.registry import POLICIES, Context, Family, load_policy, save_policy
 
 QUERIES_AT_ONCE = 1024
 

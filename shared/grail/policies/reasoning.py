@@ -14,7 +14,7 @@ from grail.core.records import ABSENT, Choices, History, Slates, States
 from grail.core.settings import Settings
 from grail.features.prompts import ANSWER_START, INSTRUCTION, Situation, situations
 from grail.lm.interface import LanguageModel, Sampling
-from grail.policies.registry import FitNotes, Reply, Trace
+from grail.policies.notes import FitNotes, Reply, Trace
 from grail.policies.silicon import batch_size, by_column, labels, smoothed, write_prompt
 
 THOUGHT_CHARACTERS = 200
@@ -124,6 +124,7 @@ class ReasoningPolicy:
         return [replace(situation, thoughts=thoughts) for situation, thoughts in seen]
 
     def prompt(self, instruction: str, situation: Situation) -> str:
+        """The text that the model continues, which ends by opening its thought."""
         reply_tokens = self.settings.completion_tokens + CLOSING_TOKENS
         instruction = f"{instruction} {THINK_FIRST}"
         return write_prompt(self.model, instruction, situation, OPENING, self.prompt_tokens, reply_tokens)

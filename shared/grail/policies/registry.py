@@ -1,9 +1,8 @@
 """Policy families: the base class by which one is fitted and stored, and the registry that finds it."""
 
 import copy
-import logging
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self, TypedDict
 
@@ -12,6 +11,7 @@ import pydantic
 
 from grail.core import settings
 from grail.core.errors import InputError
+from grail.core.metrics import checked
 from grail.core.protocols import Policy, StoredPolicy, TrainableDiscriminator
 from grail.core.records import Choices, Slates, States
 from grail.core.registry import Registry
@@ -23,14 +23,10 @@ from grail.policies.unordered import as_stored
 
 FORMAT_VERSION = 2
 MANIFEST = "policy.json"
-SHOWN_TRACES = 10
-LITTLE_MASS = 0.5
 
 POLICIES = Registry["Family"]("POLICIES", "policy", "grail.policies", "grail.training")
 # What a family's fit may give in its own place: `grail` gives a compact network or a language model.
 BACKBONES = Registry["Family"]("BACKBONES", "backbone", "grail.policies")
-
-log = logging.getLogger(__name__)
 
 
 class LanguageSettings(TuningSettings):
@@ -161,86 +157,5 @@ class OwnPolicy(Family):
         return key.hex
 
     def probabilities(self, states: States, slates: Slates) -> np.ndarray:
-        chances = np.asarray(self.policy.probabilities(states, slates), dtype=float)
-        allowed, source = slates.allowed(self.can_decline), f"{type(self.policy).__name__}.probabilities"
-        if chances.shape != allowed.shape:
-            raise InputError(
-                f"{source} gave the shape {chances.shape}, and not {allowed.shape}. Give a row for each "
-                "slate, with a column for each option and a last one for declining."
-            )
-        if not (chances >= 0).all() or chances[~allowed].any() or abs(chances.sum(axis=1) - 1).max() > 1e-4:
-            raise InputError(
-                f"{source} must give chances that sum to 1 in each row, with 0 wherever "
-                f"slates.allowed({self.can_decline}) is false."
-            )
-        return chances / chances.sum(axis=1, keepdims=True)
-
-
-class Reply(TypedDict):
-    thought: str
-    answer: str  # one token
-    option: int | None  # None where the answer is no option's label
-
-
-class Trace(TypedDict):
-    """A prompt, and what a reasoning policy replied to it."""
-
-    prompt: str
-    replies: list[Reply]
-
-
-class FitNotes(TypedDict, total=False):
-    """What a policy's `notes` method tells of its work, if it has one."""
-
-    prompts: int  # whose labels were scored
-    valid_mass: float  # their probability on the labels, summed
-    replies: int  # that were sampled
-    unparsed: int  # of those, the ones that named no option
-    chosen: dict[str, float]  # settings that it chose on held-out people
-    traces: list[Trace]
-
-
-class Notes(TypedDict):
-    """The `FitNotes` of several fits of one policy."""
-
-    prompts: int
-    valid_mass: float
-    replies: int
-    unparsed: int
-    chosen: list[dict[str, float]]
-    traces: list[Trace]
-
-
-def notes_of(policy: Any, choices: Choices | None = None) -> FitNotes:
-    """A policy's notes, with no trace of a real person. With `choices`, a made-up person's are added."""
-    notes: FitNotes = policy.notes() if hasattr(policy, "notes") else {}
-    has_traces = choices and hasattr(policy, "sample_traces")
-    return {**notes, "traces": policy.sample_traces(choices) if has_traces else []}
-
-
-def pooled(notes: Iterable[FitNotes]) -> Notes:
-    notes = list(notes)
-    return Notes(
-        prompts=sum(note.get("prompts", 0) for note in notes),
-        valid_mass=sum(note.get("valid_mass", 0) for note in notes),
-        replies=sum(note.get("replies", 0) for note in notes),
-        unparsed=sum(note.get("unparsed", 0) for note in notes),
-        chosen=[note["chosen"] for note in notes if "chosen" in note],
-        traces=[trace for note in notes for trace in note.get("traces", [])][:SHOWN_TRACES],
-    )
-
-
-def note_warnings(name: str, notes: FitNotes | Notes) -> list[str]:
-    if notes.get("unparsed"):
-        return [
-            f"{notes['unparsed']:,} of {notes['replies']:,} replies of {name} named no option. They are left "
-            "out of its probabilities."
-        ]
-    if notes.get("prompts") and (mass := notes["valid_mass"] / notes["prompts"]) < LITTLE_MASS:
-        return [f"{name} puts only {mass:.0%} of its probability on the labels, and that is rescaled."]
-    return []
-
-
-def log_warnings(policy: Policy) -> None:
-    for warning in note_warnings("the policy", notes_of(policy)):
-        log.warning("Warning: %s", warning)
+        chances, allowed = self.policy.probabilities(states, slates), slates.allowed(self.can_decline)
+        return checked(chances, allowed, type(self.policy).__name__)

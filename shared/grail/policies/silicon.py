@@ -21,7 +21,8 @@ from grail.lm.answers import LETTERS, shares
 from grail.lm.backends import open_model
 from grail.lm.interface import LanguageModel, TokenModel
 from grail.lm.settings import SERVERS, Budget, ModelSettings
-from grail.policies.registry import POLICIES, Context, Family, FitNotes
+from grail.policies.notes import FitNotes
+from grail.policies.registry import POLICIES, Context, Family
 
 if TYPE_CHECKING:
     from grail.lm.local import TransformersModel

@@ -19,7 +19,8 @@ from grail.core.settings import Settings
 from grail.core.store import Store
 from grail.features.embeddings import Documents, TextFeatures, Vectors, fit_vectors, load_vectors
 from grail.policies.baselines import Calibration
-from grail.policies.registry import POLICIES, Context, Family, FitNotes
+from grail.policies.notes import FitNotes
+from grail.policies.registry import POLICIES, Context, Family
 
 FIXED = {"subsample": 0.8, "colsample_bytree": 0.7, "lambda": 0.7, "alpha": 0.1, "max_bin": 32}
 

@@ -7,10 +7,16 @@ is Equation 1 of the GRAIL paper, where a is a choice from the slate that is sho
 
 `Trainer.step` is lines 1 to 3 of the paper's Algorithm 2: score a batch with π; update D, and turn it into
 rewards and GRPO's group advantages; update π on PPO's clipped ratio. A slate has few options, and one pass
-scores them all (Algorithm 1), so every expectation over π is an exact sum, and nothing is sampled. On logged
-states the next state does not depend on π's choice, so GAE is used only on simulated sessions (rollouts.py).
+scores them all (Algorithm 1), so every expectation over π is an exact sum, and nothing is sampled. A state
+holds the person and their earlier choices, and both networks read it.
 
-Axes: B slates; K choices, which are the widest slate's options and then declining; A sessions under way.
+By default (`grail`), π's loss is the clipped ratio alone. `grpo` swaps D's reward for accuracy and adds the
+KL and entropy terms, and `supervised` has only cross-entropy. All add a penalty on the size of the weights.
+
+On logged states the next state does not depend on π's choice, so there GAE adds nothing. `gae` and
+`rollout_advantages` serve training on simulated sessions: rollouts.py, and respondents/adversarial.py.
+
+Axes: B slates; K choices, which are the widest slate's options and then declining; S sessions under way.
 """
 
 from collections.abc import Iterator, Sequence
@@ -44,7 +50,7 @@ class Batch:
 
     step: int
     choices: Choices
-    penalty: float  # the weight of regularisation at this step
+    penalty: float  # the factor on each network's `penalty()`, the size of its weights. It falls by step.
     starts: States | None = None  # where simulated sessions begin, in training that has them
     first_replicate: int = 0  # keys those sessions' draws
 
@@ -57,8 +63,8 @@ class Batch:
 
 
 @dataclass(frozen=True, eq=False)
-class Rollouts:
-    """What the policy does with a batch, before it is updated."""
+class PolicyOutputs:
+    """The policy's probabilities on a batch, and any sessions that it played, before it is updated."""
 
     probabilities: np.ndarray  # [B, K] π_old on the logged slates
     reference: np.ndarray | None = None  # [B, K] the untrained policy's, for the KL term
@@ -70,7 +76,7 @@ class Rewards:
     """The discriminator's reward for every choice that the policy could have made."""
 
     logged: np.ndarray  # [B, K]
-    steps: Sequence[np.ndarray]  # [A, K] each. Zero where D is a half, so a long session earns nothing.
+    steps: Sequence[np.ndarray]  # [S, K] each. Zero where D is a half, so a long session earns nothing.
     loss: float  # the discriminator's
     accuracy: float  # a half where it cannot tell people from the policy
 
@@ -105,6 +111,9 @@ def gail_reward(logits_BK: torch.Tensor) -> torch.Tensor:
     As 1 − D = 1 / (1 + eˣ), r = softplus(x). The best D is p / (p + π), where p is the chance that a person
     makes the choice, and then r = log(1 + p / π). So a choice earns more the more π neglects it, and the
     rewards are level, with nothing left to learn, just when π = p.
+
+    The default discriminator centres its logits within each slate, so x reaches log(p / π) only up to a
+    shift. The rewards keep their order, and are still level just when π = p.
     """
     return softplus(logits_BK)
 
@@ -120,35 +129,37 @@ def group_advantages(rewards_BK: np.ndarray, policy_BK: np.ndarray) -> np.ndarra
 class Earned(NamedTuple):
     """The reward of one step of simulated sessions."""
 
-    sessions: np.ndarray  # [A] which are under way, counted from 0
-    expected: np.ndarray  # [A] over π
-    drawn: np.ndarray  # [A] for the choice that was drawn
+    sessions: np.ndarray  # [S] which are under way, counted from 0
+    expected: np.ndarray  # [S] over π
+    drawn: np.ndarray  # [S] for the choice that was drawn
 
 
 def gae(
-    steps: Sequence[Earned], values: Sequence[np.ndarray], gamma: float, decay: float
+    steps: Sequence[Earned], values: Sequence[np.ndarray], gamma: float, gae_lambda: float
 ) -> list[np.ndarray]:
-    """[A] for each step: generalised advantage estimation (GAE) of the rewards that follow the drawn choice.
+    """[S] for each step: generalised advantage estimation (GAE) of the rewards that follow the drawn choice.
 
-    A step's own reward needs no estimate, so `values` [A] predict only the later ones. `decay` is λ.
+    A step's own reward needs no estimate, so `values` [S] predict only the later ones.
     """
     count = len(steps[0].sessions)
     returns, advantages = np.zeros(count), []  # the next step's λ-return, or zero once a session has ended
-    for (sessions, expected_A, drawn_A), value_A in reversed(list(zip(steps, values, strict=True))):
-        advantages.append(later_A := returns[sessions] - value_A)
+    for (sessions, expected_S, drawn_S), value_S in reversed(list(zip(steps, values, strict=True))):
+        advantages.append(later_S := returns[sessions] - value_S)
         returns = np.zeros(count)
-        returns[sessions] = expected_A + gamma * value_A + decay * (drawn_A - expected_A + gamma * later_A)
+        returns[sessions] = (
+            expected_S + gamma * value_S + gae_lambda * (drawn_S - expected_S + gamma * later_S)
+        )
     return advantages[::-1]
 
 
 def rollout_advantages(
-    rewards_AK: np.ndarray, policy_AK: np.ndarray, drawn_AK: np.ndarray, later_A: np.ndarray
+    rewards_SK: np.ndarray, policy_SK: np.ndarray, drawn_SK: np.ndarray, later_S: np.ndarray
 ) -> np.ndarray:
-    """[A, K] the group advantages, with the discounted GAE `later_A` added at the mask of drawn choices.
+    """[S, K] the group advantages, with the discounted GAE `later_S` added at the mask of drawn choices.
 
     Only the drawn choice's future is seen. Dividing it by its chance makes the exact sum over π sample it.
     """
-    return group_advantages(rewards_AK, policy_AK) + drawn_AK * (later_A / policy_AK[drawn_AK])[:, None]
+    return group_advantages(rewards_SK, policy_SK) + drawn_SK * (later_S / policy_SK[drawn_SK])[:, None]
 
 
 def clipped_surrogate(
@@ -203,14 +214,14 @@ class DiscriminatorTrainer:
         self._appendix = settings.discriminator_objective == "appendix-c6"
         self._undecided = 0.5 if self._appendix else np.log(2)  # the reward where D is a half
 
-    def step(self, batch: Batch, rollouts: Rollouts) -> Rewards:
+    def step(self, batch: Batch, outputs: PolicyOutputs) -> Rewards:
         """Learns from the logged slates, and then rewards them and the simulated sessions."""
-        choices, policy_BK = batch.choices, rollouts.probabilities
+        choices, policy_BK = batch.choices, outputs.probabilities
         loss = self.learn(choices, policy_BK, batch.penalty)
         rewards_BK = self.rewards(choices)
         looks_human_BK = rewards_BK > self._undecided
         right_B = (choices.one_hot * looks_human_BK + policy_BK * ~looks_human_BK).sum(axis=1) / 2
-        simulated = [self.rewards(step.choices) - self._undecided for step in rollouts.steps]
+        simulated = [self.rewards(step.choices) - self._undecided for step in outputs.steps]
         return Rewards(rewards_BK, simulated, loss, float(right_B.mean()))
 
     @explaining_failures()
@@ -254,10 +265,10 @@ class Trainer:
 
     def step(self, number: int) -> dict[str, float]:
         """One training step, and its measures. It depends on `number` and `state()` alone."""
-        batch, teacher = self.batch(number), self.discriminator_trainer
-        rollouts, logits_BK = self.collect(batch)
-        rewards = self._group.gather(teacher.step(batch, rollouts) if teacher else None)[0]  # the leader's
-        return self.learn(batch, rollouts, rewards, logits_BK)
+        batch = self.batch(number)
+        outputs, logits_BK = self.collect(batch)
+        rewards = self.discriminator_trainer.step(batch, outputs) if self.discriminator_trainer else None
+        return self.learn(batch, outputs, self._group.gather(rewards)[0], logits_BK)  # the leader's rewards
 
     def batch(self, number: int) -> Batch:
         """Line 1, people's half: logged states, slates and choices."""
@@ -265,7 +276,7 @@ class Trainer:
         choices = self._kept[index] if self._kept else self.choices[self._epoch[index]]
         return Batch(number, choices, self.settings.penalty(number) / len(self.choices))
 
-    def collect(self, batch: Batch) -> tuple[Rollouts, torch.Tensor | None]:
+    def collect(self, batch: Batch) -> tuple[PolicyOutputs, torch.Tensor | None]:
         """Line 1, the policy's half. Logits that fit in memory are kept, which spares the update a pass."""
         if self.settings.kl and not self.references:
             for index in track(range(self.batch_count), "Scoring the reference policy"):
@@ -278,13 +289,19 @@ class Trainer:
             batch.choices,
         )
         reference_BK = self.references.get(str(batch.step % self.batch_count))
-        return Rollouts(policy_BK, reference_BK, batch.roll_out(self.policy, self.environment)), logits_BK
+        return PolicyOutputs(
+            policy_BK, reference_BK, batch.roll_out(self.policy, self.environment)
+        ), logits_BK
 
     def learn(
-        self, batch: Batch, rollouts: Rollouts, rewards: Rewards | None, logits_BK: torch.Tensor | None = None
+        self,
+        batch: Batch,
+        outputs: PolicyOutputs,
+        rewards: Rewards | None,
+        logits_BK: torch.Tensor | None = None,
     ) -> dict[str, float]:
         """The advantages of line 2, and the update of line 3."""
-        settings, choices, policy_BK = self.settings, batch.choices, rollouts.probabilities
+        settings, choices, policy_BK = self.settings, batch.choices, outputs.probabilities
         rewards_BK, measures = settings.accuracy_weight * choices.one_hot, {}
         if rewards:
             rewards_BK = rewards_BK + (1 - settings.accuracy_weight) * rewards.logged
@@ -295,7 +312,7 @@ class Trainer:
         advantages_BK = group_advantages(rewards_BK, policy_BK)
         if settings.reward_weight:
             measures["no_gradient_share"] = float(np.mean((policy_BK * advantages_BK**2).sum(axis=1) < FLAT))
-        past = Experience(choices, policy_BK, advantages_BK, rollouts.reference if settings.kl else None)
+        past = Experience(choices, policy_BK, advantages_BK, outputs.reference if settings.kl else None)
         for _ in range(settings.updates_per_batch):  # in the first, ρ is 1 unless π_old is stale
             self.optimiser.step(self._losses(past, logits_BK), batch.penalty)
             logits_BK = None
@@ -312,6 +329,7 @@ class Trainer:
         return dict(self._average) or weights.get_weights(self.policy.network)
 
     def state(self) -> NamedArrays:
+        """For a checkpoint, which stores the discriminator under `adversary`."""
         return nest(
             policy=self.optimiser.state(),
             adversary=self.discriminator_trainer.optimiser.state() if self.discriminator_trainer else {},

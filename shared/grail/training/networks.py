@@ -15,7 +15,7 @@ import torch
 
 from grail.core import weights
 from grail.core.errors import GrailError, InputError
-from grail.core.metrics import inner_folds, log_losses, predict
+from grail.core.metrics import batch_size, inner_folds, log_losses, predict, score_in_pieces
 from grail.core.pretrained import check_permitted
 from grail.core.progress import track
 from grail.core.protocols import Policy, TrainableDiscriminator, TrainablePolicy
@@ -214,8 +214,8 @@ def _fit_here(
         chosen_step=progress.chosen_step,
         checks=progress.checks,
     )
-    teacher = main.discriminator_trainer
-    return Fitted(main.policy, record, warnings, teacher.discriminator if teacher else None)
+    discriminator = main.discriminator_trainer.discriminator if main.discriminator_trainer else None
+    return Fitted(main.policy, record, warnings, discriminator)
 
 
 def _fit_in_processes(choices: Choices, context: TrainingContext, encoder: Encoder) -> Fitted:
@@ -274,7 +274,9 @@ def _held_out_loss(splits: Sequence[ValidationSplit], group: ProcessGroup) -> fl
     losses = []
     for split in splits:
         with _averaged(split.trainer):
-            chances = group.map(partial(predict, split.trainer.policy), split.held_out)
+            policy = split.trainer.policy
+            score = partial(score_in_pieces, policy, size=batch_size(policy, split.held_out))
+            chances = group.map(score, split.held_out)
         losses.append(log_losses(chances, split.held_out.chosen))
     loss = float(np.concatenate(losses).mean())
     if not np.isfinite(loss):

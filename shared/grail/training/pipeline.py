@@ -11,7 +11,7 @@ from grail.core import weights
 from grail.core.protocols import TrainablePolicy
 from grail.core.records import Choices, NamedArrays
 from grail.features.encoder import Encoding
-from grail.training.gail import Batch, Rewards, Rollouts, Trainer, kl_divergence
+from grail.training.gail import Batch, PolicyOutputs, Rewards, Trainer, kl_divergence
 from grail.training.settings import Training
 
 
@@ -24,7 +24,7 @@ class Transport(Protocol):
 
     def request(self, batch: Batch, version: int, *, with_reference: bool) -> None: ...
 
-    def receive(self, step: int) -> tuple[Rollouts, Rewards | None]:
+    def receive(self, step: int) -> tuple[PolicyOutputs, Rewards | None]:
         """Waits for the answer to that step's request."""
         ...
 
@@ -56,17 +56,17 @@ class Pipeline:
     def step(self, number: int) -> dict[str, float]:
         if self._requested is None:
             self._advance(number)
-        batch, (rollouts, rewards) = self._trainer.batch(number), self.transport.receive(number)
+        batch, (outputs, rewards) = self._trainer.batch(number), self.transport.receive(number)
         # The reference never changes, so only the first epoch asks for it.
         references, key = self._trainer.references, str(number % self._trainer.batch_count)
-        if rollouts.reference is not None:
-            references[key] = rollouts.reference
-        rollouts = replace(rollouts, reference=references[key])
-        measures = self._trainer.learn(batch, rollouts, rewards)
+        if outputs.reference is not None:
+            references[key] = outputs.reference
+        outputs = replace(outputs, reference=references[key])
+        measures = self._trainer.learn(batch, outputs, rewards)
         self._advance(number + 1)
         staleness = min(number, self.transport.max_staleness)
         self.transport.report(
-            number + 1, _metrics(batch.choices, rollouts, rewards) | {"staleness": staleness}
+            number + 1, _metrics(batch.choices, outputs, rewards) | {"staleness": staleness}
         )
         return measures
 
@@ -85,9 +85,9 @@ class Pipeline:
             self._requested = step + 1
 
 
-def _metrics(choices: Choices, rollouts: Rollouts, rewards: Rewards | None) -> dict[str, float]:
+def _metrics(choices: Choices, outputs: PolicyOutputs, rewards: Rewards | None) -> dict[str, float]:
     """For the dashboards. Without a discriminator, the reward is the match with people."""
-    chances = rollouts.probabilities
+    chances = outputs.probabilities
     matches = choices.one_hot[np.arange(len(choices)), chances.argmax(axis=1)]
     metrics = {
         "reward": float((chances * (rewards.logged if rewards else choices.one_hot)).sum(axis=1).mean()),
@@ -95,6 +95,6 @@ def _metrics(choices: Choices, rollouts: Rollouts, rewards: Rewards | None) -> d
         "confidence": float(chances.max(axis=1).mean()),
         "agreement": float(matches.mean()),
     }
-    if rollouts.reference is not None:
-        metrics["kl"] = kl_divergence(chances, rollouts.reference)
+    if outputs.reference is not None:
+        metrics["kl"] = kl_divergence(chances, outputs.reference)
     return metrics | ({"discriminator_accuracy": rewards.accuracy} if rewards else {})

@@ -13,7 +13,16 @@ from grail.core.protocols import Environment, Step, TrainableDiscriminator, Trai
 from grail.core.randomness import generator
 from grail.core.records import Choices, NamedArrays, branch, nest
 from grail.features.encoder import Encoder
-from grail.training.gail import Batch, Earned, Experience, Rewards, Rollouts, Trainer, gae, rollout_advantages
+from grail.training.gail import (
+    Batch,
+    Earned,
+    Experience,
+    PolicyOutputs,
+    Rewards,
+    Trainer,
+    gae,
+    rollout_advantages,
+)
 from grail.training.optimiser import Optimiser
 from grail.training.settings import Training
 
@@ -65,7 +74,7 @@ class RolloutTrainer(Trainer):
         value: ValueBaseline,
         reward: Callable[[Choices], np.ndarray] | None = None,
     ) -> None:
-        """`reward` gives [A, K], and replaces the discriminator's in simulated sessions."""
+        """`reward` gives [S, K], and replaces the discriminator's in simulated sessions."""
         super().__init__(policy, discriminator, choices, settings, seed)
         self.environment, self._value, self._reward = environment, value, reward
         self._value_optimiser = Optimiser(value, VALUE_LEARNING_RATE, settings.max_gradient_norm)
@@ -82,15 +91,19 @@ class RolloutTrainer(Trainer):
         return replace(super().batch(number), starts=self._starts[rows], first_replicate=number * count)
 
     def learn(
-        self, batch: Batch, rollouts: Rollouts, rewards: Rewards | None, logits_BK: torch.Tensor | None = None
+        self,
+        batch: Batch,
+        outputs: PolicyOutputs,
+        rewards: Rewards | None,
+        logits_BK: torch.Tensor | None = None,
     ) -> dict[str, float]:
         if self._reward:
-            earned: Sequence[np.ndarray] = [self._reward(step.choices) for step in rollouts.steps]
+            earned: Sequence[np.ndarray] = [self._reward(step.choices) for step in outputs.steps]
         else:
             assert rewards, "Recipe allows rollouts only with a discriminator"
             earned = rewards.steps
-        self._simulated, value_loss = self._experience(rollouts.steps, earned)
-        return super().learn(batch, rollouts, rewards, logits_BK) | {"value_loss": value_loss}
+        self._simulated, value_loss = self._experience(outputs.steps, earned)
+        return super().learn(batch, outputs, rewards, logits_BK) | {"value_loss": value_loss}
 
     def state(self) -> NamedArrays:
         return super().state() | nest(value=self._value_optimiser.state())
@@ -106,16 +119,16 @@ class RolloutTrainer(Trainer):
         gamma = self.settings.gamma
         values = [self._value(step.choices, number) for number, step in enumerate(steps)]
         earned = [
-            Earned(step.rows, (step.probabilities * reward_AK).sum(axis=1), reward_AK[step.choices.one_hot])
-            for step, reward_AK in zip(steps, rewards, strict=True)
+            Earned(step.rows, (step.probabilities * reward_SK).sum(axis=1), reward_SK[step.choices.one_hot])
+            for step, reward_SK in zip(steps, rewards, strict=True)
         ]
         later = gae(earned, [value.detach().numpy() for value in values], gamma, self.settings.gae_lambda)
         experience = []
-        for step, reward_AK, later_A in zip(steps, rewards, later, strict=True):
-            advantages_AK = rollout_advantages(
-                reward_AK, step.probabilities, step.choices.one_hot, gamma * later_A
+        for step, reward_SK, later_S in zip(steps, rewards, later, strict=True):
+            advantages_SK = rollout_advantages(
+                reward_SK, step.probabilities, step.choices.one_hot, gamma * later_S
             )
-            experience.append(Experience(step.choices, step.probabilities, advantages_AK))
+            experience.append(Experience(step.choices, step.probabilities, advantages_SK))
         value = torch.cat(values)
         target = value.detach() + value.new_tensor(np.concatenate(later))
         return experience, self._value_optimiser.step([(value - target).square().mean()])
