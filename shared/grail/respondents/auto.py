@@ -11,6 +11,7 @@ from grail.core.answers import Answers, Respondent, Unknown
 from grail.core.progress import track
 from grail.core.settings import Settings
 from grail.core.store import Store
+from grail.respondents.effects import restoring_slopes, scale_places
 from grail.respondents.examples import Batch, Examples, Supervised, batches, read_inputs, write_inputs
 from grail.respondents.family import RESPONDENTS, RespondentFamily
 from grail.respondents.inputs import Inputs
@@ -51,6 +52,7 @@ class Auto(RespondentFamily):
     shares: Shares  # the baseline, kept for reports
     models: dict[str, Supervised]
     pool: np.ndarray  # [kinds, members]
+    slopes: np.ndarray  # [kinds, Q, conditions] that restore shrunken effects
     dependence: float = 1.0  # the factor on known answers
 
     @classmethod
@@ -65,33 +67,61 @@ class Auto(RespondentFamily):
                 np.vstack([one.logits(held.inputs, held.example, held.question) for one, held in checked])
             )
             models[name] = MEMBERS[name].refit(examples, tuned, own.get(name), seed)
-        pool = _fit_pool(examples.inputs, logits, [held for _, held in folds])
-        auto = cls(examples.inputs, Shares.fit(answers, None, seed), models, pool)
-        if not (examples.inputs.survey and settings.match_correlations):
-            return auto
-        strength = drawn_strength(examples, auto._logits, seed)
-        return replace(auto, dependence=float(np.clip(strength**-ELASTICITY, 1, MOST_DEPENDENCE)))
+        inputs = examples.inputs
+        slopes = np.zeros((len(KINDS), len(inputs.sizes), inputs.stated.stop - inputs.stated.start))
+        auto = cls(
+            inputs,
+            Shares.fit(answers, None, seed),
+            models,
+            _fit_pool(inputs, logits, [held for _, held in folds]),
+            slopes,
+        )
+        if inputs.survey and settings.match_correlations:
+            strength = drawn_strength(examples, auto._logits, seed)
+            auto = replace(auto, dependence=float(np.clip(strength**-ELASTICITY, 1, MOST_DEPENDENCE)))
+        if slopes.size:
+            slopes[0] = auto._restoring_slopes(examples.blind(), 0)
+            slopes[1] = auto._restoring_slopes(examples.sample(seed), 1)
+        return auto
 
     def probabilities(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
         chances, circumstances = np.zeros((len(rows), self.inputs.sizes.max())), self.inputs.circumstances
         for part in batches(len(rows)):
             new = circumstances.cell(answers, rows[part]) < 0 if circumstances.cells else False
-            logits = self._logits(self.inputs.encode(answers, rows[part]), answers.question[rows[part]], new)
-            chances[part] = special.softmax(logits, axis=1)
+            encoded, question = self.inputs.encode(answers, rows[part]), answers.question[rows[part]]
+            chances[part] = special.softmax(self._logits(encoded, question, new=new), axis=1)
         return chances
 
     def _logits(
-        self, encoded: np.ndarray, question: np.ndarray, new: np.ndarray | bool = False
+        self,
+        encoded: np.ndarray,
+        question: np.ndarray,
+        example: np.ndarray | None = None,
+        new: np.ndarray | bool = False,
     ) -> np.ndarray:
+        """[N, K]. By default each answer has an example of its own. `new` marks those under a new cell."""
+        inputs, example = self.inputs, np.arange(len(encoded)) if example is None else example
         stretched = encoded.copy()
-        stretched[:, self.inputs.answers] *= self.dependence
+        stretched[:, inputs.answers] *= self.dependence
         logits = [
-            model.logits(encoded if name == "trees" else stretched, np.arange(len(encoded)), question)
+            model.logits(encoded if name == "trees" else stretched, example, question)
             for name, model in self.models.items()
         ]
-        base, moves = _moves(self.inputs, logits, question)
-        weights = self.pool[np.where(new, KINDS.index("new conditions"), _kinds(self.inputs, encoded))]
-        return np.asarray(base + np.einsum("nm,mnk->nk", weights, moves))
+        base, moves = _moves(inputs, logits, question)
+        kind = np.where(new, KINDS.index("new conditions"), _kinds(inputs, encoded)[example])
+        restored = (encoded[example, inputs.stated] * self.slopes[kind, question]).sum(axis=1, keepdims=True)
+        return np.asarray(
+            base + np.einsum("nm,mnk->nk", self.pool[kind], moves) + restored * scale_places(inputs, question)
+        )
+
+    def _restoring_slopes(self, batch: Batch, kind: int) -> np.ndarray:
+        rows = (_kinds(self.inputs, batch.inputs) == kind)[batch.example]
+        example, question, option = batch.example[rows], batch.question[rows], batch.option[rows]
+        stated, logits = (
+            batch.inputs[example, self.inputs.stated],
+            self._logits(batch.inputs, question, example),
+        )
+        return restoring_slopes(self.inputs, stated, logits, question, option, batch.repeats)
 
     def unknown(self, answers: Answers) -> list[Unknown]:
         return self.inputs.circumstances.unknown(answers)
@@ -110,7 +140,10 @@ class Auto(RespondentFamily):
 
     def save(self, store: Store) -> None:
         write_inputs(store, self.inputs)
-        store.write_arrays("pool.safetensors", {"pool": self.pool, "dependence": np.array([self.dependence])})
+        store.write_arrays(
+            "pool.safetensors",
+            {"pool": self.pool, "slopes": self.slopes, "dependence": np.array([self.dependence])},
+        )
         self.shares.save(store)
         for model in self.models.values():
             model.write(store)
@@ -121,7 +154,14 @@ class Auto(RespondentFamily):
         models = {name: family.read(store, inputs) for name, family in MEMBERS.items()}
         with store.decoding("pool.safetensors"):
             arrays = store.read_arrays("pool.safetensors")
-            return cls(inputs, Shares.load(store), models, arrays["pool"], float(arrays["dependence"][0]))
+            return cls(
+                inputs,
+                Shares.load(store),
+                models,
+                arrays["pool"],
+                arrays["slopes"],
+                float(arrays["dependence"][0]),
+            )
 
 
 def _kinds(inputs: Inputs, encoded: np.ndarray) -> np.ndarray:

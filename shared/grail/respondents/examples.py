@@ -71,9 +71,12 @@ class Examples:
             )
             encoded[:, inputs.answers.start :] = (given @ inputs.block)[answers.person[first]].toarray()
         else:
-            blind = _blind(answers, seed)
+            blind = _learnt_twice(answers, seed)
             encoded = np.vstack(
-                [_encoded(inputs, _forgetful(answers, seed), rows), _encoded(inputs, answers.blanked(), blind)]
+                [
+                    _encoded(inputs, _forgetful(answers, seed), rows),
+                    _encoded(inputs, answers.blanked(), blind),
+                ]
             )
             first = rows = np.r_[rows, blind]
             example = np.arange(len(rows))
@@ -120,6 +123,16 @@ class Examples:
         copies = int(np.clip(SAMPLE // len(self), 1, MOST_COPIES)) if self.inputs.survey else 1
         batch = self.batch(np.tile(self.chosen, copies), generator(seed, "sample"))
         return replace(batch, repeats=max(len(batch.row) / self.targets[self.chosen].nnz, 1))
+
+    def blind(self) -> Batch:
+        """Every answer of the data set once, with no other seen."""
+        answers, rows = self.answers, self.answers.known
+        if self.inputs.survey:
+            (example, rows), encoded = self.targets.nonzero(), self.encoded.copy()
+            encoded[:, self.inputs.answers.start :] = 0
+        else:
+            example, encoded = np.arange(len(rows)), _encoded(self.inputs, answers.blanked(), rows)
+        return Batch(encoded, example, answers.question[rows], answers.option[rows], rows)
 
 
 class Supervised(RespondentFamily):
@@ -201,7 +214,7 @@ def _encoded(inputs: Inputs, answers: Answers, rows: np.ndarray) -> np.ndarray:
     return encoded
 
 
-def _blind(answers: Answers, seed: int) -> np.ndarray:
+def _learnt_twice(answers: Answers, seed: int) -> np.ndarray:
     """Later rows to learn a second time, with no answer seen. Otherwise only first steps would teach that."""
     start, end = (edge[answers.known] for edge in answers.spans)
     drawn = generator(seed, "blind").random(len(start)) < BLIND

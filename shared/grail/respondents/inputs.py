@@ -87,6 +87,11 @@ class Inputs(Settings):
         return slice(self.traits.stop, len(self.circumstances.sources))
 
     @cached_property
+    def stated(self) -> slice:
+        """The conditions as the data gives them, without what is derived from them."""
+        return slice(self.traits.stop, self.traits.stop + len(self.circumstances.conditions.sources))
+
+    @cached_property
     def answers(self) -> slice:
         """The scores in the first block of answers."""
         return slice(self.conditions.stop, self.conditions.stop + len(self.score_question))
