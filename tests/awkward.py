@@ -13,6 +13,7 @@ import pandas as pd
 import tomli_w
 
 from grail import api
+from grail.examples.survey import example_survey
 from grail.simulation.scenario import Scenario
 from tests.lm.doubles import Scripted
 from tests.worlds import world
@@ -46,6 +47,16 @@ def log(seed=0, people=60):
         for name in (table, "events"):
             data[name][column] = data[name][column].replace(renamed)
     return data
+
+
+def survey(seed=0):
+    data = example_survey(seed, 60).data
+    answers = data["answers"].replace(
+        {"question": {"levy": SCRIPT}, "frame": {"fee": LEVELS[0], "tax": LEVELS[2]}}
+    )
+    people = data["people"].replace({"area": dict(zip(["centre", "suburb", "village"], LEVELS, strict=True))})
+    questions = data["questions"].replace({"question": {"levy": SCRIPT}})
+    return {"answers": answers, "people": people, "questions": questions, "description": {"name": TITLE}}
 
 
 def pool():
@@ -110,6 +121,17 @@ class Made:
         return api.compare(data, {TITLE: {"policy": "logit"}}, self.folder / "compare", folds=2)
 
     @cached_property
+    def answers(self):
+        """With `auto`, whose report has every section."""
+        quick = {"auto": {"network": {"width": 8, "most_passes": 1}}}
+        return api.run(survey(), self.folder / "answers", folds=2, respondents=quick)
+
+    @cached_property
+    def respondents(self):
+        named = {TITLE: {"respondent": "shares"}}
+        return api.compare(survey(), named, self.folder / "respondents", hold_out="area")
+
+    @cached_property
     def simulate(self):
         scenarios = [Scenario(name=name, description=TITLE, horizon=2) for name in (LEVELS[0], SCRIPT)]
         return api.simulate(self.model, log(), self.folder / "simulate", scenario=scenarios, people=60)
@@ -156,4 +178,4 @@ class Made:
 
 
 made = Made()
-REPORTS = ["run", "evaluate", "compare", "simulate", "game"]
+REPORTS = ["run", "respondents", "evaluate", "compare", "simulate", "game"]

@@ -20,7 +20,19 @@ MARK = "canary"  # in every word that fewer than five people have
 NUMBERS = ("987654", "987,654", "1234.56", "1709251237", "00:00:37")  # incomes, and the last step's time
 # Tables that the user asked for
 ROW_TABLES = ("rollouts.parquet", "decisions.csv", "answers.csv", "people.csv", "sources.csv")
-COMMANDS = ("run", "train", "evaluate", "compare", "simulate", "effects", "validate", "game")
+COMMANDS = (
+    "run",
+    "train",
+    "evaluate",
+    "compare",
+    "simulate",
+    "effects",
+    "validate",
+    "game",
+    "run_answers",
+    "evaluate_answers",
+    "compare_answers",
+)
 SETTINGS = awkward.SETTINGS | {"predictor": {"refits": 2}}
 PEOPLE = 60
 
@@ -49,8 +61,27 @@ def log(seed=0):
     return data | {"people": people.head(PEOPLE - 1), "events": events}  # the audit remarks on the last
 
 
+def survey(seed=0):
+    """The same people, with rare answers, a rare condition, and a question that few were asked."""
+    people, row = (
+        log(seed)["people"].drop(columns=["outcome_pre", "outcome_post", "arm"]),
+        np.arange(PEOPLE - 1),
+    )
+    given = {
+        "pet": np.where(row < 3, f"{MARK}iguana", np.where(row % 3, "cat", "dog")),
+        "savings": [987654.0, 1234.56, *(row[2:] * 10.5)],
+        "mood": row % 5,
+    }
+    asked = people[["person_id"]].assign(frame=np.where(row < 4, f"{MARK}frame", np.where(row % 2, "a", "b")))
+    answers = [
+        asked.assign(question=name, answer=np.array(cells).astype(str)) for name, cells in given.items()
+    ]
+    few = asked.head(3).assign(question="illness", answer=[f"{MARK}itis", "none", "none"])
+    return {"answers": pd.concat([*answers, few], ignore_index=True), "people": people}
+
+
 def secrets():
-    tables = [log(seed)[name] for seed in (0, 1) for name in ("people", "events")]
+    tables = [log(seed)[name] for seed in (0, 1) for name in ("people", "events")] + [survey()["answers"]]
     cells = pd.concat([cells.astype("str") for table in tables for _, cells in table.items()])
     return cells[cells.str.contains(MARK)].unique()
 
@@ -77,6 +108,22 @@ class Outputs:
     @cached_property
     def compare(self):
         return api.compare(log(), ["most-frequent"], self.folder / "compare", folds=2)
+
+    @cached_property
+    def run_answers(self):
+        quick = {"auto": {"network": {"width": 8, "most_passes": 1}}}
+        return api.run(survey(), self.folder / "run_answers", folds=2, respondents=quick)
+
+    @cached_property
+    def evaluate_answers(self):
+        assert self.run_answers
+        others = survey(1)
+        others["answers"] = others["answers"].query("question != 'illness'")
+        return api.evaluate(self.folder / "run_answers", others, self.folder / "evaluate_answers")
+
+    @cached_property
+    def compare_answers(self):
+        return api.compare(survey(), "shares", self.folder / "compare_answers", hold_out="interest")
 
     @cached_property
     def simulate(self):

@@ -59,7 +59,7 @@ class Effect(TypedDict):
     people: int  # under `level`
     deviation: float  # the standard deviation of the real outcome
     real: Estimate
-    predicted: dict[str, Estimate]
+    predicted: dict[str, Estimate]  # for these fits, whose own uncertainty is left out
     error: dict[str, Estimate]  # predicted minus real
 
 
@@ -173,7 +173,9 @@ class Scorer:
                 "distance": self._distance(gaps),
                 "correlation": correlation,
                 "spread": spread,
-                "subgroup_error": self._mean_distance(list(distances[name].values())),
+                "subgroup_error": self._mean_distance(
+                    [one for by, one in distances[name].items() if by != self._held_out]
+                ),
                 "effect_error": effect_errors.get(name),
                 "minus": {
                     other: {key: self.units.estimate(draws[name][key] - theirs[key]) for key in theirs}

@@ -212,11 +212,8 @@ def _without_members(recipes: Mapping[str, RespondentRecipe]) -> dict[str, Respo
     """Those that need a fit of their own. One fit of `auto` gives its members too."""
     from grail.respondents.auto import MEMBERS, Auto  # slow to import
 
-    pooled = (
-        {SHARES, *MEMBERS}
-        if any(one.source is Auto and not one.settings for one in recipes.values())
-        else set()
-    )
+    pools = [one for one in recipes.values() if one.source is Auto]
+    pooled = {SHARES, *MEMBERS} - {name for one in pools for name in one.settings} if pools else set()
     return {
         name: one
         for index, (name, one) in enumerate(recipes.items())
