@@ -15,6 +15,7 @@ import tomli_w
 from grail import api
 from grail.examples.survey import example_survey
 from grail.simulation.scenario import Scenario
+from tests.cheap_models import quick_auto
 from tests.lm.doubles import Scripted
 from tests.worlds import world
 
@@ -123,8 +124,8 @@ class Made:
     @cached_property
     def answers(self):
         """With `auto`, whose report has every section."""
-        quick = {"auto": {"network": {"width": 8, "most_passes": 1}}}
-        return api.run(survey(), self.folder / "answers", folds=2, respondents=quick)
+        with quick_auto() as settings:
+            return api.run(survey(), self.folder / "answers", **settings)
 
     @cached_property
     def respondents(self):

@@ -1,5 +1,8 @@
 """One small made-up log, and a model of it for each policy that needs no language model."""
 
+from contextlib import contextmanager
+from unittest import mock
+
 import numpy as np
 
 from grail import api
@@ -47,3 +50,10 @@ def open_cheap_models(whole, policies):
         model = models[path.name] = api.Model(whole)
         model.policy, model.manifest["policy"] = load_policy(Store(path)), path.name
     return models
+
+
+@contextmanager
+def quick_auto():
+    """Settings for a `run` of the respondent `auto`, with one inner fold and few examples while they last."""
+    with mock.patch.multiple("grail.respondents.examples", ENOUGH_HELD_OUT=1, MOST_COPIES=2):
+        yield {"folds": 2, "respondents": {"auto": {"network": {"width": 8, "most_passes": 1}}}}

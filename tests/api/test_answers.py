@@ -18,7 +18,7 @@ from grail.logs.dataset import load_dataset, save_dataset
 from grail.logs.whole import load_whole
 from grail.respondents import auto
 from grail.respondents.family import RESPONDENTS, RespondentFamily
-from tests.cheap_models import priced_world
+from tests.cheap_models import priced_world, quick_auto
 from tests.lm.doubles import tiny_model
 
 ASKED = ["bus_lanes", "parking", "listens", "levy"]
@@ -37,7 +37,9 @@ def survey(seed=0, people=60):
 
 def games(groups=24):
     """Pairs who play three rounds under one of four payoffs."""
-    rows = pd.MultiIndex.from_product([range(groups), "ab", [1, 2, 3]], names=["group", "seat", "round"])
+    rows = pd.MultiIndex.from_product(
+        [range(groups), ["a", "b"], [1, 2, 3]], names=["group", "seat", "round"]
+    )
     table = rows.to_frame(index=False).assign(question="move", prize=lambda rows: rows["group"] % 4)
     moves = np.random.default_rng(0).choice(["cooperate", "defect"], len(table))
     return table.assign(person_id=table["group"].astype("str") + table.pop("seat"), answer=moves)
@@ -71,10 +73,8 @@ def trained(tmp_path_factory):
 def test_run_fits_auto_once_a_fold_and_scores_its_members(tmp_path, monkeypatch):
     fits, fit = [], auto.Examples.of
     monkeypatch.setattr(auto.Examples, "of", lambda *given: fits.append(given) or fit(*given))
-    monkeypatch.setattr("grail.respondents.examples.ENOUGH_HELD_OUT", 1)  # one inner fold
-    monkeypatch.setattr("grail.respondents.examples.MOST_COPIES", 2)
-    quick = {"auto": {"network": {"width": 8, "most_passes": 1}}}
-    results = api.run(survey(people=300), tmp_path, folds=2, respondents=quick)
+    with quick_auto() as settings:
+        results = api.run(survey(people=300), tmp_path, **settings)
     answers, model = results["answers"], api.Model(tmp_path)
     given, blind = (answers[view]["respondents"] for view in ("given_answers", "no_answers"))
     assert len(fits) == 3 and list(given) == ["uniform", "shares", "logit", "trees", "network", "auto"]
@@ -148,6 +148,24 @@ def test_every_option_of_every_row_is_predicted_as_it_is_spelt(trained, tmp_path
     assert ("frame", "new") in {(one["name"], one["cause"]) for one in table.attrs["unknown"]}
     with pytest.raises(InputError, match="never seen"):
         api.predict(trained, example_survey(1, 5).data, what="answers")
+
+
+def test_an_answer_that_training_never_met_is_scored_and_predicted(tmp_path):
+    def pets(name, *kinds):
+        ids = [f"{name}{row}" for row in range(20)]
+        return pd.DataFrame({"person_id": ids, "question": "pet", "answer": np.resize(kinds, 20)})
+
+    model, others = (
+        api.train(pets("a", "cat", "dog"), tmp_path / "model", respondent="shares"),
+        pets("b", "cat", "eel"),
+    )
+    table = api.predict(model, others, what="answers")
+    assert set(table["answer"]) == {"cat", "dog", "eel"} and table.attrs["unknown"][0]["name"] == "pet"
+    answers = api.evaluate(model, others, tmp_path / "out")["answers"]
+    loss = answers["given_answers"]["respondents"]["shares"]["log_loss"]["value"]
+    assert answers["answers"] == 20 and loss == pytest.approx(
+        -np.log(table.merge(others)["probability"]).mean()
+    )
 
 
 def test_a_model_knows_whose_answers_it_was_fitted_to(trained, tmp_path):

@@ -14,6 +14,7 @@ from grail import api
 from grail.core.randomness import id_keys
 from grail.simulation.scenario import Scenario
 from tests import awkward
+from tests.cheap_models import quick_auto
 from tests.worlds import world
 
 MARK = "canary"  # in every word that fewer than five people have
@@ -111,8 +112,8 @@ class Outputs:
 
     @cached_property
     def run_answers(self):
-        quick = {"auto": {"network": {"width": 8, "most_passes": 1}}}
-        return api.run(survey(), self.folder / "run_answers", folds=2, respondents=quick)
+        with quick_auto() as settings:
+            return api.run(survey(), self.folder / "run_answers", **settings)
 
     @cached_property
     def evaluate_answers(self):

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from grail.core.answers import Answers, Respondent
+from grail.core.answers import UNKNOWN, Answers, Question, Respondent
 from grail.core.errors import InputError
 from grail.core.pretrained import digest, pretrained_revisions
 from grail.core.privacy import TrainingPeople
@@ -20,7 +20,9 @@ from grail.core.records import batches
 from grail.core.store import Store
 from grail.jobs.config import Config
 from grail.jobs.model import RESPONDENT, SHARES, HeldOut, RespondentEntry
+from grail.logs.answers import load_answers
 from grail.logs.dataset import Dataset
+from grail.logs.reading import Data
 from grail.respondents.family import RESPONDENTS, RespondentFamily
 from grail.respondents.model import RespondentModel, fit_respondent
 
@@ -207,9 +209,23 @@ def option_chances(respondent: Respondent, answers: Answers, rows: np.ndarray) -
     return np.concatenate(parts)
 
 
-def predicted_answers(respondent: RespondentModel, answers: Answers) -> pd.DataFrame:
+def fixed_scales(respondent: RespondentModel) -> list[Question]:
+    """The scales that other data must keep to. One that was taken from answers lacks their rare values."""
+    return [question for question in respondent.questions if question.declared or question.edges]
+
+
+def predicted_answers(respondent: RespondentModel, data: Data) -> pd.DataFrame:
     """Every option of every row with its chance. `attrs["unknown"]` lists what the model has not met."""
-    answers = respondent.on_scale(answers)
+    read, fixed = load_answers(data, respondent.questions), fixed_scales(respondent)
+    is_off = read.rows["answer"].notna().to_numpy() & (read.option == UNKNOWN)
+    if wider := {read.questions[place].name for place in np.unique(read.question[is_off])}:
+        read = load_answers(
+            data, [one for one in respondent.questions if one in fixed or one.name not in wider]
+        )
+    for remark in read.remarks:
+        if remark.severity == "error":
+            log.warning("Warning: %s", remark.message)
+    answers = respondent.on_scale(read)
     unknown = respondent.unknown(answers)
     for one in unknown:
         log.warning("Note: %s", one["message"])
