@@ -6,12 +6,13 @@ COMPILE ?= 1
 PROTOS_OUT ?= shared
 IMAGE ?= grail
 TARGET ?= cpu
+ANSWERS := build/demo-answers
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 
 # Without cached bytecode, each process takes twice as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install install-servers demo demo-game demo-cluster test test-browser test-cluster bench bench-gpu bench-scale lint protos image
+.PHONY: install install-servers demo demo-answers demo-game demo-cluster test test-browser test-cluster bench bench-gpu bench-scale lint protos image
 
 install: .venv/installed
 
@@ -31,6 +32,15 @@ demo: install
 	$(BIN)/grail run build/demo/data --out build/demo/run --overwrite
 	$(BIN)/grail simulate build/demo/run build/demo/data --scenario example-world \
 		--out build/demo/simulation --overwrite
+
+demo-answers: install
+	$(BIN)/grail import example-survey --out $(ANSWERS)/earlier --overwrite
+	$(BIN)/grail import example-survey --out $(ANSWERS)/study --people 2000 --pilot 200 --overwrite
+	$(BIN)/grail init $(ANSWERS)/study/pilot --overwrite
+	$(BIN)/grail train $(ANSWERS)/earlier --respondent logit --out $(ANSWERS)/model --overwrite
+	$(BIN)/grail game $(ANSWERS)/study/everyone --model $(ANSWERS)/model --out $(ANSWERS)/simulated --overwrite
+	$(BIN)/grail validate $(ANSWERS)/simulated $(ANSWERS)/study/pilot --out $(ANSWERS)/checked --overwrite
+	$(BIN)/grail power $(ANSWERS)/checked --question levy --effect 0.3
 
 demo-game: install
 	$(BIN)/grail personas generate --model HuggingFaceTB/SmolLM2-135M --count 6 --answer-tokens 32 \

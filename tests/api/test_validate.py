@@ -112,6 +112,10 @@ def test_a_replay_corrects_by_its_chances_and_keeps_its_weights(replayed):
     corrected = estimate(results, "corrected", question="Q")
     assert corrected["low"] < 5 < corrected["high"]
     assert estimate(by_draws, "corrected", question="Q")["worth"] < 420 < corrected["worth"] < 560
+    assert pd.read_csv(game / "people.csv", dtype=str)["weight"].value_counts().to_dict() == {
+        "1": 750,
+        "2": 750,
+    }
     assert "not fitted to every level of 'frame'" in str(results["verdict"]["cautions"])
 
 

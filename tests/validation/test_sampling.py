@@ -125,3 +125,23 @@ def test_people_who_chose_their_own_condition_get_no_corrected_effect():
     real = WORLD.truth.assign(frame=np.where(WORLD.simulated["answer"] > 0.5, "loss", "gain"))[:200]
     rows = validated(simulated, real)["questions"]["q0"]["estimates"]
     assert [row["contrast"] for row in rows if row["basis"] == "corrected"] == [""]
+
+
+def test_an_undeclared_scale_is_not_cut_down_to_what_a_few_real_people_gave():
+    level = WORLD.simulated["answer"]
+    colours = WORLD.simulated.assign(answer=np.select([level > 1, level > 0.5], ["green", "red"], "blue"))
+    results = validated(colours, WORLD.truth[:100].assign(answer=["red", "blue"] * 50))
+    assert estimate(results, "simulated", "share:green")["estimate"] == pytest.approx((level > 1).mean())
+    assert estimate(results, "real", "share:green")["estimate"] == 0
+    results = validated(WORLD.simulated.assign(answer=1 * (level > 2)), WORLD.truth[:100].assign(answer=0))
+    assert estimate(results, "corrected")[["low", "high"]].tolist() == pytest.approx([0, 0.04], abs=0.005)
+
+
+def test_an_arm_that_is_listed_for_everyone_is_corrected():
+    one = world(effect=0.5)
+    real = {
+        "answers": one.truth.drop(columns="frame")[:200],
+        "people": one.people.assign(arm=one.truth["frame"]),
+    }
+    found = estimate(validated(one.simulated.drop(columns="frame"), real), "corrected", "arm: loss - gain")
+    assert found["low"] < 0.5 < found["high"] and found["worth"] > 250

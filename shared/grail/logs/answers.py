@@ -115,8 +115,15 @@ def answer_files(answers: Answers, payoff: np.ndarray | None = None) -> dict[str
     }
     files = {"answers.csv": table, "questions.csv": declared_table(questions)}
     files |= {"people.csv": answers.people.reset_index()} if len(answers.people.columns) else {}
-    written = {name: csv_bytes(frame) for name, frame in files.items()}
+    written = {name: csv_bytes(_plainly(frame)) for name, frame in files.items()}
     return written | {"dataset.toml": tomli_w.dumps(description).encode()}
+
+
+def _plainly(table: pd.DataFrame) -> pd.DataFrame:
+    """With columns of whole numbers as integers, so that 42 is not written as 42.0."""
+    numbers = table.select_dtypes(float).fillna(0)
+    is_whole = ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()
+    return table.astype(dict.fromkeys(numbers.columns[is_whole], "Int64"))
 
 
 def placeholders(texts: Iterable[str]) -> set[str]:

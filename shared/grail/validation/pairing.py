@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array, csgraph
 
-from grail.causal.prediction_powered import Scale
+from grail.causal.prediction_powered import SHARE, Scale
 from grail.core.answers import DESIGN, UNKNOWN, Question
 from grail.core.errors import InputError
+from grail.core.limits import SMALLEST_GROUP
 from grail.core.progress import track
 from grail.core.store import Store
 from grail.core.text import column_name, fold
@@ -188,7 +189,9 @@ def read_pair(simulated: Data, real: Data) -> Paired:
     is_real, is_simulated = (np.bincount(one, minlength=len(everyone)) > 0 for one in (real_person, person))
     weights, weights_known = _weights(traits, is_real, is_simulated)
 
-    conditions = _conditions(table, answers, own_people.reindex(ids).set_axis(table.cells.index))
+    arms = answers.listed.filter(["arm"]).reindex(ids).dropna(axis="columns")  # if listed for everyone
+    by_row = own_people.reindex(ids).set_axis(table.cells.index)
+    conditions = _conditions(table, answers, by_row.combine_first(arms.set_axis(table.cells.index)))
     both = pd.concat([answers.conditions.join(answers.rows.filter(["round", "step"])), conditions])
     both_people = np.append(real_person, person)
     keys = both[list(conditions)].assign(person_id=both_people)
@@ -363,8 +366,16 @@ def _questions(
         if question.name not in asked or place not in answered:
             continue
         own, theirs = table.part(asked[question.name]), real[answered[place]]
+        question = _with_own_labels(question, own)
         scale, rows = _scale(question, ends.get(question.name)), simulated[asked[question.name]]
         option, number, blank = _read(question, scale, own)
+        if (
+            scale == Scale()
+            and set(question.values) <= {0, 1}
+            and question.numeric
+            and not np.any(abs(number - 0.5) > 0.5)
+        ):
+            scale = SHARE
         usable = (option != UNKNOWN) | ~np.isnan(number)
         personas = own.cells["person_id"].to_numpy()
         draws = pd.Series(usable).groupby([personas, rows.occasion]).transform("sum").to_numpy()
@@ -384,6 +395,24 @@ def _questions(
             blank=int(blank.sum()),
             off_scale=int(np.sum(~usable & ~blank)),
         )
+
+
+def _with_own_labels(question: Question, table: Table) -> Question:
+    """With the labels that many simulated people gave, since a few real ones may have missed an option."""
+    if question.declared or question.numeric:
+        return question
+    labels = _respelt(table.cells["answer"].str.strip(QUOTES), pd.Series(question.options))
+    people = table.cells["person_id"].groupby(labels).nunique()
+    common = people[people >= SMALLEST_GROUP].nlargest(MOST_LEVELS).index
+    new = [
+        label
+        for label in common[pd.to_numeric(common, errors="coerce").isna()]
+        if label and label not in question.options and label.lower() not in MISSING_NUMBERS
+    ]
+    if not labels.isin(question.options).any():  # then it is another scale, or another language
+        return question
+    places = (*question.values, *[None] * len(new)) if question.values else ()
+    return replace(question, options=(*question.options, *new), values=places)
 
 
 def _expected(question: Question, scale: Scale, table: Table, rows: Rows, chances: pd.DataFrame) -> Rows:
