@@ -17,7 +17,7 @@ def standings(results):
 
 def test_too_few_people_are_not_agreement_and_enough_are():
     good = world(people=3000, bias=0, spread=1)
-    few, many = (validated(good.simulated, good.real(range(count))) for count in (30, 2000))
+    few, many = (validated(good.simulated, good.real(range(100, end))) for end in (130, 2100))
     assert set(standings(few).values()) == {"undecided"} and few["verdict"]["standing"] == "undecided"
     assert set(standings(many).values()) == {"agrees"} and many["verdict"]["standing"] == "agrees"
 
