@@ -9,7 +9,7 @@ The weight minimises the variance, so a useless simulation costs almost nothing,
 bias. The two sets of people are disjoint, so the variance is right however large a part the real ones are.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -54,6 +54,7 @@ class Linearised:
     weight: float = 0.0  # on the simulation, once corrected
     uncorrected: float | None = None  # the value before that
     least_variance: float = 0.0
+    reliance: float = 0.0  # the weight squared, and less as far as the simulation varies less than people
 
     @classmethod
     def mean(cls, values: np.ndarray, weights: np.ndarray, cluster: np.ndarray, clusters: int) -> Self:
@@ -82,9 +83,9 @@ class Linearised:
         # An error that was not seen is taken to be of two of the simulation's standard deviations.
         unseen = UNSEEN_ERRORS * 4 * weight**2 * (among_real.scores @ among_real.scores) / sum(self.sizes)
         value, unseen = self.value - weight * gap.value, 0 if scale.binary else unseen
-        return replace(
-            self, value=value, scores=residuals, weight=weight, uncorrected=self.value, least_variance=unseen
-        )
+        relative_spread = among_real.scores @ among_real.scores / (self.scores @ self.scores)
+        reliance = weight**2 * min(float(relative_spread), 1)
+        return type(self)(value, residuals, self.sizes, weight, self.value, unseen, reliance)
 
     def variance(self, scale: Scale = UNBOUNDED) -> float:
         variance = max(float(self.scores @ self.scores), self.least_variance)
@@ -93,7 +94,7 @@ class Linearised:
         # A rare event may not have happened yet, so add Agresti and Caffo's made-up ones.
         inverse, width = 1 / np.array(self.sizes), scale.high - scale.low
         rarity = max(1 - 4 * variance / width**2 / inverse.sum(), 0) if len(inverse) > 1 else 0
-        return variance + (rarity + UNSEEN_ERRORS * self.weight**2) * width**2 * (inverse @ inverse)
+        return variance + (rarity + UNSEEN_ERRORS * self.reliance) * width**2 * (inverse @ inverse)
 
     def interval(self, scale: Scale = UNBOUNDED, alpha: float = 0.05) -> Interval:
         """Wilson's interval for a share. Otherwise Student's, allowing for skew and heavy tails."""
