@@ -431,7 +431,7 @@ def _scale(question: Question, ends: tuple[float, float] | None) -> Scale:
     """Numbers whose scale was not declared may go beyond those that real people happened to give."""
     numbers = np.unique(question.numbers[~np.isnan(question.numbers)])
     if len(numbers) == 2 and not question.edges and (question.declared or not question.numeric):
-        return Scale(*numbers.tolist(), binary=True)
+        return Scale(float(numbers[0]), float(numbers[1]), binary=True)
     if ends:
         return Scale(*ends)
     if len(numbers) and question.declared and not question.edges:

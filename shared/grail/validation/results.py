@@ -236,7 +236,7 @@ def _standings(
             "mean": f" A typical one is off by {np.median(np.abs(values)):.2f} standard deviations.",
             "spread": f" A typical one is {np.median(values):.2f} times the real one.",
         }
-        tally = "{agrees:,} agree, {differs:,} differ, {undecided:,} undecided".format_map(counts)
+        tally = f"{counts['agrees']:,} agree, {counts['differs']:,} differ, {counts['undecided']:,} undecided"
         yield f"{PLURALS[aspect]}: {tally}.{typical.get(aspect, '')}"
     if found := [one["correlation"]["value"] for one in questions if one["correlation"]]:
         yield f"A person's simulated and real answers correlate {np.mean(found):z.2f}, on average."
