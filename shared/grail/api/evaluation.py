@@ -22,7 +22,7 @@ from grail.jobs import job
 from grail.jobs.answers import evaluate_respondents
 from grail.jobs.fitting import result_header
 from grail.jobs.model import BASELINES, Manifest, Model, PolicyEntries, Unseen, tell_unseen
-from grail.jobs.respondents import fixed_scales, predicted_answers
+from grail.jobs.respondents import predicted_answers
 from grail.logs.dataset import Dataset
 from grail.logs.findings import Finding
 from grail.logs.reading import Data, holds, load
@@ -75,7 +75,7 @@ def evaluate(
         raise InputError("Give at least one model to evaluate.")
     first, held = opened[0], holds(data)
     reads_answers = "answers" in held and (first.has("respondent") or held == {"answers"})
-    dataset = load_whole(data, fixed_scales(first.respondent)) if reads_answers else load(data)
+    dataset = load_whole(data, first.respondent.questions) if reads_answers else load(data)
     reads_log = not reads_answers or (has_log(dataset) and first.manifest["stages"] != ["respondent"])
     named = _named(opened, [model.manifest.get("policy", "model") for model in opened], BASELINES)
     later = ByTime.after(_trained_until(named), dataset, test_from) if split == "time" else None

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from grail.core.answers import UNKNOWN, Answers, Question, Respondent
+from grail.core.answers import Answers, Question, Respondent
 from grail.core.errors import InputError
 from grail.core.pretrained import digest, pretrained_revisions
 from grail.core.privacy import TrainingPeople
@@ -22,6 +22,7 @@ from grail.jobs.config import Config
 from grail.jobs.model import RESPONDENT, SHARES, HeldOut, RespondentEntry
 from grail.logs.answers import load_answers
 from grail.logs.dataset import Dataset
+from grail.logs.findings import quoted
 from grail.logs.reading import Data
 from grail.respondents.family import RESPONDENTS, RespondentFamily
 from grail.respondents.model import RespondentModel, fit_respondent
@@ -178,6 +179,9 @@ def save_respondent(
     """Fits to all the answers, and stores the respondent with the shares and the keyed ids of its people."""
     log.info("Fitting %s to all %s answers", recipe.name, f"{len(answers.known):,}")
     fitted = fit_respondent(answers, recipe.source, recipe.settings, seed, work / recipe.key())
+    known = {question.name for question in fitted.questions}
+    if left_out := [question.name for question in answers.questions if question.name not in known]:
+        log.warning("Warning: left out of the model, since too few people answered: %s.", quoted(left_out))
     fitted.save(out / RESPONDENT)
     if "shares" not in fitted.members and fitted.name != "shares":
         fit_respondent(answers, "shares", None, seed).save(out / SHARES)
@@ -209,23 +213,16 @@ def option_chances(respondent: Respondent, answers: Answers, rows: np.ndarray) -
     return np.concatenate(parts)
 
 
-def fixed_scales(respondent: RespondentModel) -> list[Question]:
-    """The scales that other data must keep to. One that was taken from answers lacks their rare values."""
-    return [question for question in respondent.questions if question.declared or question.edges]
-
-
 def predicted_answers(respondent: RespondentModel, data: Data) -> pd.DataFrame:
     """Every option of every row with its chance. `attrs["unknown"]` lists what the model has not met."""
-    read, fixed = load_answers(data, respondent.questions), fixed_scales(respondent)
-    is_off = read.rows["answer"].notna().to_numpy() & (read.option == UNKNOWN)
-    if wider := {read.questions[place].name for place in np.unique(read.question[is_off])}:
-        read = load_answers(
-            data, [one for one in respondent.questions if one in fixed or one.name not in wider]
-        )
-    for remark in read.remarks:
-        if remark.severity == "error":
+    given = load_answers(data, respondent.questions)
+    if given.unscaled:
+        respondent.check_known([Question(name, ()) for name in given.unscaled])
+        raise InputError(f"'{given.unscaled[0]}' has no options. List them in a questions table.")
+    for remark in given.remarks:
+        if remark.severity == "error" or remark.check == "open_questions":
             log.warning("Warning: %s", remark.message)
-    answers = respondent.on_scale(read)
+    answers = respondent.for_prediction(given)
     unknown = respondent.unknown(answers)
     for one in unknown:
         log.warning("Note: %s", one["message"])
@@ -234,5 +231,8 @@ def predicted_answers(respondent: RespondentModel, data: Data) -> pd.DataFrame:
     table = answers.keys().iloc[row].reset_index(drop=True)
     table["answer"] = spelt.take((answers.sizes.cumsum() - answers.sizes)[answers.question[row]] + option)
     table["probability"] = option_chances(respondent, answers, np.arange(len(answers)))
+    if answers.keys().duplicated().any():  # only its conditions tell a repeated question's rows apart
+        conditions = answers.conditions.rename(columns={"probability": "probability_condition"})
+        table = table.join(conditions.iloc[row].reset_index(drop=True))
     table.attrs["unknown"] = unknown
     return table

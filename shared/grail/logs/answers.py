@@ -11,7 +11,13 @@ import tomli_w
 
 from grail.core.answers import DESIGN, UNKNOWN, Answers, Question
 from grail.core.errors import InputError
-from grail.core.limits import MOST_ANSWER_COLUMNS, MOST_ANSWER_ROWS, MOST_SURVEY_QUESTIONS, SMALLEST_GROUP
+from grail.core.limits import (
+    MOST_ANSWER_COLUMNS,
+    MOST_ANSWER_ROWS,
+    MOST_NUMBERS,
+    MOST_SURVEY_QUESTIONS,
+    SMALLEST_GROUP,
+)
 from grail.core.progress import track
 from grail.core.text import column_name, fold
 from grail.logs import findings, reading, values
@@ -39,6 +45,7 @@ class AnswerSet(Answers):
     remarks: tuple[Finding, ...] = ()  # for the audit
     # Everyone whom the data set lists, with `weight` and `arm`, whether or not they were asked anything.
     listed: pd.DataFrame = field(default_factory=pd.DataFrame)
+    unscaled: tuple[str, ...] = ()  # questions of a long table that are left out, with no answer and no scale
 
 
 def load_answers(data: Data | Answers, scales: Sequence[Question] = ()) -> AnswerSet:
@@ -78,6 +85,7 @@ def load_answers(data: Data | Answers, scales: Sequence[Question] = ()) -> Answe
     remarks += findings.odd_categories("answers", conditions, categorical, ids)
     if "arm" in people and "arm" not in conditions:
         conditions["arm"] = people.pop("arm").reindex(ids).array
+    people, conditions, ids_left_out = _without_ids(people, conditions)
     check_shape(table.name, len(answered), len(conditions.columns))
     long = pd.concat([ids, _design(table, parts["design"]), conditions], axis="columns").loc[answered.index]
     long = long.assign(question=answered["question"].array, answer=answered["answer"].array)
@@ -87,12 +95,14 @@ def load_answers(data: Data | Answers, scales: Sequence[Question] = ()) -> Answe
     remarks += [
         *findings.bookkeeping(tables.values()),
         *_left_out(table, parts["unused"], left_out, description),
+        *ids_left_out,
         *unfilled,
         *_off_the_scale(long, answered["is_off"].to_numpy(), file),
         *_duplicates(long, file, is_long),
     ]
     answers = AnswerSet.of(long, questions, people, description.name or name)
-    return replace(answers, description=description, remarks=tuple(remarks), listed=listed)
+    unscaled = tuple(name for name in left_out if is_long and columns[name].cells.isna().all())
+    return replace(answers, description=description, remarks=tuple(remarks), listed=listed, unscaled=unscaled)
 
 
 def answer_files(answers: Answers, payoff: np.ndarray | None = None) -> dict[str, bytes]:
@@ -240,6 +250,8 @@ def _read_questions(
         if question is None:
             left_out += [name] * (name in columns)
             continue
+        if not question.declared and is_off.any():
+            question, is_off = _widened(question, column, answers, is_off)
         if column_name(name) in description.roles.categorical and not question.edges:
             question = replace(question, values=())
         questions.append(question)
@@ -250,6 +262,37 @@ def _read_questions(
             "question its options, or its min and max, in a questions table."
         )
     return questions, pd.concat(answered), left_out
+
+
+def _widened(
+    question: Question, column: Column, answers: pd.Series, is_off: pd.Series
+) -> tuple[Question, pd.Series]:
+    """Another data set's undeclared scale with the rare answers that it lacks, and the answers still off it.
+
+    Those are codes for no answer, or are so many that the scale must be a different one.
+    """
+    numbers = pd.to_numeric(answers, errors="coerce").where(lambda one: np.isfinite(one) & question.numeric)
+    is_new = is_off & ~numbers.isin(values.undeclared(column.table, column.name, numbers))
+    new = numbers[is_new].groupby(answers[is_new]).first()
+    if question.edges or 2 * is_off.sum() > answers.count() or len(new) > MOST_NUMBERS:
+        return question, is_off
+    placed = question.values and (*question.values, *(None if np.isnan(one) else float(one) for one in new))
+    return replace(question, options=(*question.options, *new.index), values=placed), is_off & ~is_new
+
+
+def _without_ids(
+    people: pd.DataFrame, conditions: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame, list[Finding]]:
+    """Less any column of people's ids, such as a partner's, which models and reports would quote."""
+
+    def holds_ids(cells: pd.Series) -> bool:
+        is_id = pd.Series(cells.dropna().unique()).isin(people.index)
+        return cells.dtype != float and is_id.mean() > 0.5
+
+    traits, others = ([name for name in one if holds_ids(one[name])] for one in (people, conditions))
+    message = f"No model sees {quoted([*traits, *others])}, since the values are people's ids."
+    remarks = [Finding("unused_columns", "note", message)] if traits or others else []
+    return people.drop(columns=traits), conditions.drop(columns=others), remarks
 
 
 def _design(table: Table, names: list[str]) -> pd.DataFrame:

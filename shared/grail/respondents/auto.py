@@ -124,7 +124,7 @@ class Auto(RespondentFamily):
         return restoring_slopes(self.inputs, stated, logits, question, option, batch.repeats)
 
     def unknown(self, answers: Answers) -> list[Unknown]:
-        return self.inputs.circumstances.unknown(answers)
+        return self.inputs.unknown(answers)
 
     @property
     def members(self) -> Mapping[str, Respondent]:

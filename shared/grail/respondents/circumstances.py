@@ -59,7 +59,7 @@ class Centred(Settings):
             for name, ends in self.ranges.items()
             if name in table and pd.api.types.is_float_dtype(table[name])
         }
-        encoded = self.columns.encode(table.assign(**within))
+        encoded = self.columns.encode(pd.DataFrame({**table, **within}, table.index))
         centred = encoded - np.array(self.means, dtype=np.float32)
         for name in self.columns.names:
             own = self.sources == name
@@ -112,9 +112,12 @@ class Gap(Settings):
     smaller: str
     least: float  # the smallest gap above zero in training
 
-    def logs(self, table: pd.DataFrame) -> pd.Series:
+    def sizes(self, table: pd.DataFrame) -> pd.Series:
         pair = table.reindex(columns=[self.larger, self.smaller]).apply(pd.to_numeric, errors="coerce")
-        gap = pair[self.larger] - pair[self.smaller]
+        return pair[self.larger] - pair[self.smaller]
+
+    def logs(self, table: pd.DataFrame) -> pd.Series:
+        gap = self.sizes(table)
         return np.log(gap.mask(gap <= 0, self.least / 4))
 
 
@@ -200,7 +203,17 @@ class Circumstances(Settings):
 
     def unknown(self, answers: Answers) -> list[Unknown]:
         conditions = _labelled(answers.conditions, self.labels)
-        return [*self.conditions.unknown(conditions), *self.traits.unknown(answers.people)]
+        found = self.conditions.unknown(conditions)
+        for gap in self.gaps:  # such as payoffs that make another game, though each is within its range
+            if gap.smaller not in self.times and (share := float((gap.sizes(conditions) <= 0).mean())):
+                message = (
+                    f"The condition '{gap.larger}' was always above '{gap.smaller}' in training, and here is "
+                    "not always. The model has learnt nothing of that case."
+                )
+                found.append(
+                    Unknown(kind="condition", name=gap.larger, cause="beyond", share=share, message=message)
+                )
+        return [*found, *self.traits.unknown(answers.people)]
 
     def _cell(self, conditions: pd.DataFrame) -> np.ndarray:
         numbers = conditions.reindex(columns=list(self.cell_columns)).apply(pd.to_numeric, errors="coerce")
@@ -231,7 +244,8 @@ def shared_range(cells: pd.Series, person: np.ndarray) -> tuple[float, float]:
 
 
 def _labelled(conditions: pd.DataFrame, labels: tuple[str, ...]) -> pd.DataFrame:
-    return conditions.assign(**{name: as_text(conditions[name]) for name in labels if name in conditions})
+    texts = {name: as_text(conditions[name]) for name in labels if name in conditions}
+    return pd.DataFrame({**conditions, **texts}, conditions.index) if texts else conditions
 
 
 def _is_label(fixed: pd.DataFrame, name: str) -> bool:

@@ -25,6 +25,7 @@ HIDDEN = 0.02  # the chance that an example lacks one trait or condition, and ag
 FORGOTTEN = 0.04  # the share of people some of whose earlier answers are hidden
 BLIND = 0.3  # the share of later answers that are also learnt with all of them hidden
 INNER_FOLDS, MOST_FITTED = 5, 3
+FEWEST_PEOPLE = 2 * SMALLEST_GROUP
 ENOUGH_HELD_OUT = 4000  # answers, at which no further inner fold is fitted
 SAMPLE = 4000  # examples that a fixed sample of a survey has, if its people are fewer
 MOST_COPIES = 8
@@ -66,9 +67,9 @@ class Examples:
             encoded = _encoded(inputs, answers.blanked(), first)
             option = inputs.starts[answers.question[rows]] + answers.option[rows]
             shape = len(answers.people), inputs.block.shape[0]
-            given = sparse.csr_array(
-                (np.ones(len(rows), np.float32), (answers.person[rows], option)), shape=shape
-            )
+            times = answers.rows.iloc[rows].groupby(["person", "question"])["option"].transform("size")
+            weight = 1 / times.to_numpy(np.float32)
+            given = sparse.csr_array((weight, (answers.person[rows], option)), shape=shape)
             encoded[:, inputs.answers.start :] = (given @ inputs.block)[answers.person[first]].toarray()
         else:
             blind = _learnt_twice(answers, seed)
@@ -89,12 +90,18 @@ class Examples:
         return len(self.chosen)
 
     def inner_folds(self, seed: int) -> list[tuple[Self, Self]]:
-        """Parts to fit to and to hold out, with people and groups whole. Large data needs only one pair."""
+        """Parts to fit to and to hold out, with people and groups whole. Large data needs only one pair.
+
+        Where changing partners link everybody into a few sessions, only people stay whole. These folds choose
+        how closely to fit, and no score is reported from them.
+        """
         clusters, cluster = np.unique(self.answers.clusters[self.person], return_inverse=True)
-        if len(clusters) < 2 * SMALLEST_GROUP:
+        if len(clusters) < FEWEST_PEOPLE:
+            clusters, cluster = np.unique(self.person, return_inverse=True)
+        if len(clusters) < FEWEST_PEOPLE:
             raise InputError(
-                f"This model needs answers from at least {2 * SMALLEST_GROUP} people, or groups that share "
-                f"nobody, and there are {len(clusters)}. The respondent 'shares' needs fewer."
+                f"This model needs answers from at least {FEWEST_PEOPLE} people, and has {len(clusters)} to "
+                "be fitted to, not counting any who are held out. --respondent shares needs fewer."
             )
         fold = assign_folds(self.answers.people.index[clusters], INNER_FOLDS, seed)[cluster]
         needed = min(-(-ENOUGH_HELD_OUT * INNER_FOLDS // self.targets.nnz), MOST_FITTED)
@@ -179,7 +186,7 @@ class Supervised(RespondentFamily):
         return chances
 
     def unknown(self, answers: Answers) -> list[Unknown]:
-        return self.inputs.circumstances.unknown(answers)
+        return self.inputs.unknown(answers)
 
     def save(self, store: Store) -> None:
         write_inputs(store, self.inputs)

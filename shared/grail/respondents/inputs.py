@@ -13,11 +13,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from grail.core.answers import Answers, Question
+from grail.core.answers import Answers, Question, Unknown
 from grail.core.settings import Settings
 from grail.respondents.circumstances import Circumstances
 
 FEW_QUESTIONS = 20  # up to which the order of answers is modelled, even if no question is repeated
+FEW_REPEATS = 0.1  # of the rows, up to which many questions still make a survey
 FEW_OPTIONS = 600  # in all, up to which each option of an ordered scale gets a score of its own
 WINDOW = 100  # earlier answers, and as many more as there are questions
 LAST = 4  # the columns that sum up the latest answers to the same question
@@ -26,7 +27,7 @@ LAST = 4  # the columns that sum up the latest answers to the same question
 class Inputs(Settings):
     """The encoding. Its columns are the traits, the conditions, and then the answers that may be seen.
 
-    In a `survey`, each question is asked once, and the answers are one block of S scores and Q flags.
+    In a `survey`, (nearly) each question is asked once, and answers are one block of S scores and Q flags.
     Otherwise there are blocks for the person's latest answer to each question, the one before and their mean,
     likewise for the others in their group, and then the conditions under which they were given.
     """
@@ -39,7 +40,9 @@ class Inputs(Settings):
 
     @classmethod
     def fit(cls, answers: Answers) -> Self:
-        repeats = answers.rows.duplicated(["person", "question"]).any()
+        # A sequence has an example for each answer, and so needs Q times the memory of a survey.
+        allowed = FEW_REPEATS if len(answers.questions) > FEW_QUESTIONS else 0
+        repeats = answers.rows.duplicated(["person", "question"]).mean() > allowed
         timed = "round" in answers.rows or (answers.ordered and len(answers.questions) <= FEW_QUESTIONS)
         survey = not (repeats or timed)
         return cls(
@@ -110,6 +113,17 @@ class Inputs(Settings):
         )
         blocks = [seen.mean(seen.own)] if self.survey else seen.history()
         return np.hstack([traits, self.circumstances.of_rows(answers, rows), *blocks], dtype=np.float32)
+
+    def unknown(self, answers: Answers) -> list[Unknown]:
+        """What of `answers` is not as in training: traits, conditions, and the columns that order them."""
+        found, needed = (
+            self.circumstances.unknown(answers),
+            [*self.circumstances.times, *["group"] * self.groups],
+        )
+        for name in (name for name in needed if name not in answers.rows):
+            message = f"The model was fitted with a column '{name}', which is missing, and counts as unknown."
+            found.append(Unknown(kind="condition", name=name, cause="absent", share=1.0, message=message))
+        return found
 
     def padded(self, values: np.ndarray, example: np.ndarray, question: np.ndarray) -> np.ndarray:
         """From [E, T] to [B, K]: the values of one question's options for each row, and minus infinity."""

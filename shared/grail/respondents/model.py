@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +12,14 @@ from grail.core.answers import UNKNOWN, Answers, Question, Respondent, Unknown
 from grail.core.errors import InputError
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.store import Store
-from grail.features.columns import as_text
+from grail.features.columns import POOL, as_text
 from grail.respondents.family import RESPONDENTS, RespondentFamily
 from grail.respondents.scales import joined, matched, storable
 
 MANIFEST = "respondent.json"
 FORMAT_VERSION = 1
 DEFAULT = "auto"
+MUCH_LEFT_OFF = 0.05  # of a question's answers
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,7 @@ class RespondentModel:
     questions: tuple[Question, ...]
     rare: tuple[float, ...]  # for each question, the chance of an answer that is not among its options
     levels: Mapping[str, Mapping[str, list[str]]]  # for each question, the conditions that it was met under
+    incomplete: tuple[str, ...] = ()  # questions with too much left off their scale for it to be ignored
     _maps: dict[Question, np.ndarray] = field(default_factory=dict, repr=False)
 
     @property
@@ -58,6 +61,30 @@ class RespondentModel:
         asked = [answers.questions[place] for place in np.unique(answers.question)]
         self.check_known(asked)
         return answers.on_scales([joined(own.get(one.name), one) for one in answers.questions])
+
+    def for_prediction(self, answers: Answers) -> Answers:
+        """As `on_scale`, but a few people's answer adds no option, as its own prediction would give it away.
+
+        An `incomplete` scale gets POOL instead, or a small pilot's commonest answer would seem certain.
+        """
+        own, questions = {question.name: question for question in self.questions}, []
+        answers = self.on_scale(answers)
+        people = answers.rows.groupby(["question", "option"])["person"].nunique()
+        for place, given in enumerate(answers.questions):
+            question = given
+            if given.name in own and not given.declared:
+                shared = [people.get((place, k), 0) >= SMALLEST_GROUP for k in range(len(given.options))]
+                kept = (self._options(given) != UNKNOWN) | shared
+                question = replace(
+                    given,
+                    options=tuple(compress(given.options, kept)),
+                    values=tuple(compress(given.values, kept)),
+                )
+            if given.name in self.incomplete and not given.declared and POOL not in question.options:
+                values = question.values and (*question.values, None)
+                question = replace(question, options=(*question.options, POOL), values=values)
+            questions.append(question)
+        return answers.on_scales(questions)
 
     def check_known(self, questions: list[Question]) -> None:
         names = [question.name for question in self.questions]
@@ -97,11 +124,23 @@ class RespondentModel:
                 (options == UNKNOWN).sum(),
                 set(range(len(own[question.name].options))) - set(options),
             )
-            if new or lacking:
+            is_off = answers.rows["answer"].iloc[rows].notna() & (answers.option[rows] == UNKNOWN)
+            if question.name in self.incomplete:
+                message = (
+                    f"Answers to '{question.name}' that fewer than {SMALLEST_GROUP} people gave were not "
+                    "stored, so the model cannot tell them apart or draw them. List its options in a "
+                    "questions table, and train again."
+                )
+            elif new or lacking:
                 message = (
                     f"The scale of '{question.name}' is not the model's: {new} of its options are new or too "
                     f"rare to have been stored, and it lacks {len(lacking)} of the model's."
                 )
+            elif is_off.any():
+                message = f"Some answers to '{question.name}' are off its scale, and count as unknown."
+            else:
+                message = ""
+            if message:
                 found.append(
                     Unknown(kind="question", name=question.name, cause="new", share=share, message=message)
                 )
@@ -126,6 +165,7 @@ class RespondentModel:
             "questions": questions,
             "rare": self.rare,
             "levels": self.levels,
+            "incomplete": self.incomplete,
         }
         store.write_json(MANIFEST, {"format_version": FORMAT_VERSION, **manifest})
 
@@ -135,13 +175,14 @@ class RespondentModel:
         manifest = store.read_manifest(MANIFEST, FORMAT_VERSION)
         with store.decoding(MANIFEST):
             name, rare, levels = manifest["family"], tuple(manifest["rare"]), manifest["levels"]
+            incomplete = tuple(manifest.get("incomplete", ()))
             questions = tuple(
                 Question(
                     **{key: tuple(value) if isinstance(value, list) else value for key, value in one.items()}
                 )
                 for one in manifest["questions"]
             )
-        return cls(name, RESPONDENTS[name].load(store, **options), questions, rare, levels)
+        return cls(name, RESPONDENTS[name].load(store, **options), questions, rare, levels, incomplete)
 
     def _options(self, question: Question) -> np.ndarray:
         """The model's option for each of this question's, or UNKNOWN."""
@@ -193,8 +234,20 @@ def fit_respondent(
         raise InputError(f"No question has answers from {SMALLEST_GROUP} people, so there is nothing to fit.")
     kept = answers.subset(np.array([bool(one) for one in scales])[answers.question]).on_scales(questions)
     fitted = chosen.fit(replace(kept, questions=questions), parsed, seed, work)
+    rare = tuple(rare for _, rare in filter(None, scales))
     return RespondentModel(
-        name, fitted, questions, tuple(rare for _, rare in filter(None, scales)), _levels(kept)
+        name, fitted, questions, rare, _levels(kept), () if chosen.reads_text else _incomplete(kept)
+    )
+
+
+def _incomplete(answers: Answers) -> tuple[str, ...]:
+    """The questions whose stored scale lacks many of their answers, or all but one option."""
+    given = answers.rows[answers.rows["answer"].notna()]
+    shares = (given["option"] == UNKNOWN).groupby(given["question"]).mean()
+    return tuple(
+        question.name
+        for question, share in zip(np.take(answers.questions, shares.index), shares, strict=True)
+        if not question.declared and share > (MUCH_LEFT_OFF if len(question.options) > 1 else 0)
     )
 
 

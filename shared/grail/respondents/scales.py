@@ -1,5 +1,6 @@
 """What a model may keep of a question's scale, and matching that to another data set's."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -10,23 +11,28 @@ from grail.core.answers import UNKNOWN, Answers, Question
 from grail.core.limits import MOST_NUMBERS, SMALLEST_GROUP
 from grail.core.text import fold
 
+HIGHEST_RATING = 10
+
 
 def storable(answers: Answers, place: int) -> tuple[Question, float] | None:
     """A question as a model may hold it, and the chance of an answer that is left off its scale.
 
     A scale that was taken from the answers keeps only what SMALLEST_GROUP people gave. Of whole numbers, it
-    keeps all that lie between the ends which that many people reach.
+    keeps all that lie between the ends which that many people reach. Bins stay, and so do the points of a
+    rating scale, such as 7 or "Strongly agree", which tell no more of anybody than a declared scale would.
     """
     question, rows = answers.questions[place], answers.known[answers.question[answers.known] == place]
     option, person = answers.option[rows], answers.person[rows]
     if len(np.unique(person)) < SMALLEST_GROUP:
         return None
-    if question.declared or question.edges:
+    if question.declared:
         return question, 0.5 / (len(rows) + 1)
     people = pd.Series(person).groupby(option).nunique().reindex(range(len(question.options)), fill_value=0)
-    kept = {question.options[k]: question.numbers[k] for k in np.flatnonzero(people >= SMALLEST_GROUP)}
+    is_kept = (people >= SMALLEST_GROUP) | (np.isfinite(question.numbers) & _is_impersonal(question))
+    kept = {question.options[k]: question.numbers[k] for k in np.flatnonzero(is_kept)}
     if (
         question.numeric
+        and not _is_impersonal(question)
         and (ends := pd.Series(question.numbers[option]).groupby(person).agg(["min", "max"]).dropna()).size
     ):
         low, high = (
@@ -41,6 +47,14 @@ def storable(answers: Answers, place: int) -> tuple[Question, float] | None:
     scale = _scale(question, kept)
     left_off = (scale.read(answers.rows["answer"].iloc[rows])[0] == UNKNOWN).sum()
     return scale, float(f"{(left_off + 0.5) / (len(rows) + 1):.1g}")
+
+
+def _is_impersonal(question: Question) -> bool:
+    """Whether the options that have numbers are bins, small ratings, or the words of a known scale."""
+    if question.numeric:
+        return bool(question.edges or np.nanmax(np.abs(question.numbers)) <= HIGHEST_RATING)
+    placed = itertools.compress(question.options, np.isfinite(question.numbers))
+    return not any(map(str.isdigit, "".join(placed)))
 
 
 def _scale(question: Question, numbers: Mapping[str, float]) -> Question:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from grail.core import answers as core
-from grail.core.answers import Answers, Unknown
+from grail.core.answers import DESIGN, Answers, Unknown
 from grail.core.errors import InputError
 from grail.core.pretrained import digest
 from grail.core.randomness import derive_seed
@@ -137,7 +137,8 @@ def find_unseen(
     everyone = traits.index.to_frame(index=False).assign(question=questions[0].name, answer=None)
 
     def found(rows: pd.DataFrame, kind: str) -> list[Unknown]:
-        return [one for one in unknown(Answers.of(rows, questions, traits)) if one["kind"] == kind]
+        every = unknown(Answers.of(rows, questions, traits))  # of rows that stand for no time or group
+        return [one for one in every if one["kind"] == kind and one["name"] not in DESIGN]
 
     unseen = []
     for question, (name, factor) in itertools.product(questions, study.factors.items()):
