@@ -83,6 +83,10 @@ def test_nothing_is_shown_of_fewer_than_five_people():
         ("room <big>", [1, 2])
     ]
     assert "room &lt;big&gt;" in self_play_section(found)
+    cooperates = np.repeat([[True], [False]], [10, 2], axis=0).repeat(3, axis=1)
+    real = moves(cooperates, room=["big"] * 10 + ["secret"] * 2)
+    [total] = compare_drawn(real, real.option[None])["shares"]
+    assert (total["people"], total["options"]["cooperate"]["real"]["value"]) == (20, 1)
     given = ["a"] * 20 + ["b"] * 6 + ["secret"] * 2
     table = pd.DataFrame({"person_id": map(str, range(28)), "question": "q", "answer": given})
     real = Answers.of(table, [Question("q", ("a", "b", "secret"), declared=False)])

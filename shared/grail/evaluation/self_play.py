@@ -85,8 +85,9 @@ def compare_drawn(real: Answers, drawn: np.ndarray, seed: int = 0) -> SelfPlay:
     rows = np.flatnonzero((real.option != UNKNOWN) & (drawn != UNKNOWN).all(axis=0))
     by_question = pd.Series(rows).groupby(real.question[rows]).indices.values()
     asked = [_Asked(real, rows[own], drawn[:, rows[own]]) for own in by_question]
-    asked = [one for one in asked if one.people() >= SMALLEST_GROUP]
     cell = _cells(real) if "round" in real.rows else None
+    asked = asked if cell is None else [_without_remainder(one, cell) for one in asked]
+    asked = [one for one in asked if one.people() >= SMALLEST_GROUP]
     return SelfPlay(
         replicates=len(drawn),
         shares=[_shares(one) for one in asked],
@@ -196,8 +197,18 @@ def _cells(answers: Answers) -> pd.Categorical:
     return pd.Categorical(names, names.loc[fixed.sort_values(naming).index].unique())
 
 
+def _without_remainder(asked: _Asked, cell: pd.Categorical) -> _Asked:
+    """Drops the rows that the course leaves out, if they are so few people's that a total would tell."""
+    rows = asked.answers.rows.iloc[asked.rows]
+    people = rows.groupby([cell.codes[asked.rows], "round"])["person"].transform("nunique")
+    shown = people.to_numpy() >= SMALLEST_GROUP
+    if asked.people(~shown) >= SMALLEST_GROUP:
+        return asked
+    return _Asked(asked.answers, asked.rows[shown], asked.drawn[:, shown])
+
+
 def _course(asked: _Asked, cell: pd.Categorical) -> Iterator[Course]:
-    """Cells and rounds of too few people are left out, and no total is given from which they would follow."""
+    """The question's course, if it has one. Cells and rounds of too few people are left out."""
     time = asked.answers.rows["round"].to_numpy(float)[asked.rows]
     if len(np.unique(time)) < 2 or not (measure := asked.measure()):
         return

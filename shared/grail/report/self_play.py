@@ -35,7 +35,7 @@ def course(course: Course, *, width: float) -> Figure:
         rounds, levels = cell["rounds"], cell["levels"]
         real, low, high = np.array(
             [[one["real"][key] for key in ("value", "low", "high")] for one in levels], float
-        ).T  # type: ignore[literal-required]
+        ).T
         axes.fill_between(rounds, low, high, color=COLOURS[1], alpha=0.2, linewidth=0)
         axes.plot(rounds, real, ".-", color=COLOURS[1], markersize=4, label="People")
         axes.plot(

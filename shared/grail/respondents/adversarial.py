@@ -57,7 +57,7 @@ class AdversarialSettings(NetworkSettings):
 class Adversarial(Network):
     """It is stored as the network is. The discriminator is not kept."""
 
-    settings_type = AdversarialSettings
+    settings_type = AdversarialSettings  # type: ignore[assignment]
 
     @classmethod
     def fit(

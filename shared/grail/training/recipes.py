@@ -119,7 +119,9 @@ def refit(
         # A sample holds people twice, so it cannot hold any out to choose its own number of steps.
         settings, steps = Training(**training["settings"]), training["chosen_step"]
         shortened = {"steps": steps, "last_penalty": settings.penalty(max(steps - 1, 0)), "trials": 0}
-        recipe = recipe.model_copy(update={"training": Training(**training["settings"] | shortened)})
+        recipe = recipe.model_copy(
+            update={"training": Training.model_validate(training["settings"] | shortened)}
+        )
     people, person = np.unique(choices.states.person, return_inverse=True)
     for index in track(range(count), "Refitting to resampled people"):
         drawn = generator(seed, "refit", index).integers(len(people), size=len(people))
