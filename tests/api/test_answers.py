@@ -111,6 +111,15 @@ def test_nothing_that_is_tested_is_fitted_to(data, hold_out, apart, resampled, t
     assert "Spy" in set(pd.read_csv(tmp_path / "tables.csv")["method"])
 
 
+def test_four_sessions_of_changing_partners_make_four_folds(tmp_path):
+    sessions = games().assign(group=lambda rows: rows["group"] % 4)
+    answers = api.compare(sessions, "shares", tmp_path)["answers"]
+    assert (
+        answers["split"]["folds"] == answers["units"] == 4
+        and "number only 4" in answers["verdict"]["reasons"][-1]
+    )
+
+
 def test_with_no_language_it_claims_nothing_of_new_questions(tmp_path):
     results = api.run(survey(), tmp_path, hold_out="questions", **QUICK)
     answers = results["answers"]

@@ -229,7 +229,7 @@ def _compare(
         fits[name] = {
             "policy": manifest.get("policy", name),
             "backbone": manifest.get("backbone"),
-            "training": [manifest["training"]] if manifest.get("training") else [],
+            "training": [training] if (training := manifest.get("training")) else [],
             "warnings": [*note_warnings(name, notes), *manifest.get("warnings", [])],
             "notes": notes,
         }

@@ -148,9 +148,9 @@ def train(
         rollouts=rollouts,
         **sections(steps, all_weights, unregularised),
     )
-    training = fitted.manifest.get("training") or {"checks": []}
-    losses = {check["step"]: check.get("held_out_log_loss") for check in training["checks"]}
-    if losses.get(0):
+    training = fitted.manifest.get("training")
+    losses = {one["step"]: one.get("held_out_log_loss") for one in training["checks"]} if training else {}
+    if training and losses.get(0):
         step = training["chosen_step"]
         print(f"Log-loss on held-out people: {losses[0]:.3f} untrained, {losses[step]:.3f} at step {step}.")
     print(f"Wrote {out}: {', '.join(fitted.manifest['stages'])}")

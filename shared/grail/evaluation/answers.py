@@ -15,7 +15,7 @@ from scipy import sparse, stats
 from grail.core.answers import Answers
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.metrics import SMALLEST
-from grail.evaluation.levels import MISSING, OTHER, is_identifier, people_levels
+from grail.evaluation.levels import MISSING, MOST_LEVELS, OTHER, is_identifier, people_levels
 from grail.evaluation.measures import (
     BINS,
     PEOPLE_AT_ONCE,
@@ -313,8 +313,10 @@ class Scorer:
         return self.units.estimate(correlation, -1, 1), self.units.estimate(spread, 0)
 
     def _levels(self, name: str, cells: pd.Series, bins: int) -> pd.Categorical:
-        most = {"most": MOST_HELD_OUT} if name == self._held_out else {}
-        return people_levels(cells, bins, self._answers.person, **most)
+        return people_levels(cells, bins, self._answers.person, self._most_levels(name))
+
+    def _most_levels(self, name: str) -> int:
+        return MOST_HELD_OUT if name == self._held_out else MOST_LEVELS
 
     @cached_property
     def _traits(self) -> dict[str, pd.Categorical]:
@@ -325,7 +327,7 @@ class Scorer:
         is_number = answers.people.dtypes.map(pd.api.types.is_numeric_dtype)
         for name in sorted(answers.people, key=lambda name: (name != self._held_out, is_number[name])):
             if len(found) < MOST_TRAITS and not is_identifier(cells := answers.people[name]):
-                level = people_levels(cells, 3, **({"most": MOST_HELD_OUT} if name == self._held_out else {}))
+                level = people_levels(cells, 3, most=self._most_levels(name))
                 found |= {name: level[answers.person]} if len(level.categories) > 1 else {}
         return {name: level for name, level in found.items() if len(level.categories) > 1}
 

@@ -78,8 +78,10 @@ class RespondentFolds:
         )
         self._main, self._names = next(iter(recipes)), list(recipes)
         is_slow = any(recipe.backbone for recipe in recipes.values())
-        count = folds or (DEFAULT_FOLDS if is_slow or len(answers.known) < MANY_ANSWERS else FEWER_FOLDS)
-        self._split = AnswerFolds.of(answers, hold_out, count, seed)
+        count = DEFAULT_FOLDS if is_slow or len(answers.known) < MANY_ANSWERS else FEWER_FOLDS
+        if hold_out == "people":  # changing partners may link everyone in a session
+            count = max(min(count, len(np.unique(answers.clusters[answers.person[answers.known]]))), 2)
+        self._split = AnswerFolds.of(answers, hold_out, count if folds is None else folds, seed)
         self.split = self._split.describe()
         self._is_named = self._split.count == 1
         fold = np.where(answers.option == UNKNOWN, UNTESTED, self._split.fold)

@@ -307,7 +307,7 @@ class Model(Displayed):
         stages = pd.DataFrame(
             {"stage": stage, "fitted": self.has(stage), "needs": NEEDS[stage]} for stage in NEEDS
         )
-        checks = (self.manifest.get("training") or {}).get("checks")
+        checks = training.get("checks") if (training := self.manifest.get("training")) else None
         return {"stages": stages} | ({"training": pd.DataFrame(checks)} if checks else {})
 
     def _load_policy(self, store: Store) -> Policy:

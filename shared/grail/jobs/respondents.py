@@ -130,7 +130,7 @@ class RespondentRecipe:
             # A copy, so that one fold cannot leak into another.
             fitted = (own := copy.deepcopy(own)).fit(answers)
             own = fitted if hasattr(fitted, "probabilities") else own
-        return own  # type: ignore[no-any-return]
+        return own
 
     @property
     def _kind(self) -> type:

@@ -56,7 +56,9 @@ def effects(answers: AnswerScores) -> Figure:
     axes.set(
         xlabel="Real effect, in standard deviations", ylabel="Predicted effect", title="Effects of conditions"
     )
-    axes.legend(reverse=True)
+    ends = [*axes.get_xlim(), *axes.get_ylim()]
+    axes.set(xlim=(min(ends), max(ends)), ylim=(min(ends), max(ends)))
+    figure.legend(loc="outside lower center", ncols=2, reverse=True)
     return figure
 
 
