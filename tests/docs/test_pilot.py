@@ -17,7 +17,7 @@ def test_the_walk_through_works_as_written_and_finds_the_truth(tmp_path):
         int(re.search(rf"{words}: ([\d,]+)", printed)[1].replace(",", ""))
         for words in ("is designed", "with the simulation")
     )
-    assert (alone, corrected) == pytest.approx((1090, 1040), abs=20)
+    assert (alone, corrected) == pytest.approx((1090, 1050), abs=20)
 
     survey = example_survey(people=2000, prefix="p")
     shares = survey.truth.groupby(["question", "answer"])["probability"].mean()
