@@ -138,7 +138,8 @@ def find_unseen(
 
     def found(rows: pd.DataFrame, kind: str) -> list[Unknown]:
         every = unknown(Answers.of(rows, questions, traits))  # of rows that stand for no time or group
-        return [one for one in every if one["kind"] == kind and one["name"] not in DESIGN]
+        ignored = DESIGN if kind == "condition" else ()
+        return [one for one in every if one["kind"] == kind and one["name"] not in ignored]
 
     unseen = []
     for question, (name, factor) in itertools.product(questions, study.factors.items()):
