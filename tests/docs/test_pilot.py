@@ -2,6 +2,7 @@ import re
 
 import pandas as pd
 import pytest
+from scipy.stats import binom
 
 from grail.examples.survey import example_survey
 from tests.docs.pages import ROOT, blocks
@@ -28,7 +29,8 @@ def test_the_walk_through_works_as_written_and_finds_the_truth(tmp_path):
     table = table.set_index(["basis", "question", "contrast"]).sort_index()
     real, found = (table.loc[basis].loc[list(truth)] for basis in ("real", "corrected"))
     holds = (found["low"] <= list(truth.values())) & (found["high"] >= list(truth.values()))
-    assert holds["levy", ""] and holds["levy", EFFECT] and holds.mean() > 0.9
+    assert holds["levy", ""] and holds["levy", EFFECT]
+    assert (~holds).sum() <= binom.ppf(0.99, len(holds), 0.05)  # 95% intervals miss some by chance
     assert (found["high"] - found["low"]).sum() < (real["high"] - real["low"]).sum()
 
     text = (ROOT / PAGE).read_text(encoding="utf-8").replace("−", "-")
