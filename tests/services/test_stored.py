@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from grail.core.errors import InputError, NotFound, Unsupported
 from grail.core.store import Store
 from grail.jobs.resources import LocalResources
+from grail.jobs.simulate import SimulationSpec
 from grail.logs.dataset import load_dataset
 from grail_services.client import Client
-from grail_services.jobs.resources import ClusterJob, Connections
+from grail_services.jobs.resources import ClusterJob, ClusterResources, Connections
 from grail_services.settings import Cluster
 from grail_services.storage.store import ClusterStore
 from tests.compatibility.store import STORED
@@ -55,3 +57,21 @@ def test_its_simulation_runs_to_the_end_on_its_deployed_model(connections, tmp_p
     }
     results = spec.model_copy(update=inputs).run_locally(resources, Store(tmp_path))
     assert results["people"] == 6 and not results["audit"]["overridden"]
+
+
+@pytest.mark.parametrize(
+    ("model", "scenario", "error", "message"),
+    [
+        ("nobody", "horizon = 3", NotFound, "^No model is deployed as 'nobody'"),
+        ("default", 'retriever = "custom"', Unsupported, "no code of yours"),
+        ("default", "horizn = 3", InputError, r"^mine\.toml.*Did you mean 'horizon'"),
+    ],
+)
+def test_a_refused_request_keeps_its_kind_of_error_and_names_no_path(
+    connections, tmp_path, model, scenario, error, message
+):
+    (tmp_path / "mine.toml").write_text(f"[[scenario]]\n{scenario}")
+    request = {"model": model, "scenarios": [connections.storage.uploads.add_file(tmp_path)]}
+    resources = ClusterResources(connections)
+    with pytest.raises(error, match=message), resources.reading_files():
+        SimulationSpec.from_request(request, resources)

@@ -298,7 +298,8 @@ def without_prefix(folder: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(re.sub(rf"{re.escape(str(folder))}/({FILE}/)?", "", str(error))) from error
+        error.args = (re.sub(rf"{re.escape(str(folder))}/({FILE}/)?", "", str(error)),)
+        raise  # as itself, since its class decides its status and whether it is tried again
 
 
 def _content_id(kind: str, folder: Path, name: str = "") -> str:

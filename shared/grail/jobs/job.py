@@ -33,7 +33,8 @@ log = logging.getLogger(__name__)
 class Job(Protocol[Result]):
     """Work in units, each of which gives a table, its part. A `JobSpec` is one that can be stored."""
 
-    description: str
+    @property
+    def description(self) -> str: ...
 
     def plan(self) -> Sequence[str]:
         """Ids of the units. They are the same every time, and fit for a file name."""

@@ -47,9 +47,9 @@ class JobSpec(pydantic.BaseModel):
     model_version: str = ""  # the fitted model, or the language models, that it runs on
     served: list[str] = []  # the revisions behind names whose weights GRAIL cannot read
 
-    _resources: Resources
-    _work: Store
-    _out: Store
+    _resources: Resources = pydantic.PrivateAttr(init=False)
+    _work: Store = pydantic.PrivateAttr(init=False)
+    _out: Store = pydantic.PrivateAttr(init=False)
 
     @classmethod
     def from_request(cls, request: Mapping[str, Any], resources: Resources) -> Self:
