@@ -111,7 +111,9 @@ def test_the_audit_stops_only_the_estimates_that_a_leak_bears_on(draws, caplog):
     assert estimates(leaky, override_audit=True)["audit_overridden"].all()
 
 
-def test_a_table_that_was_asked_for_keeps_its_small_arms(draws):
+def test_the_table_leaves_out_small_arms_and_says_so(draws, caplog):
     data, _ = worlds.binary(draws)
     data["people"].loc[:2, "arm"] = "pilot"
-    assert effects(data)["n_treatment"].tolist()[1:] == [3, 3]
+    table = effects(data)
+    assert len(table) == 1 and "pilot" not in table.to_csv()
+    assert "fewer than 5 people on a side are not shown: 2" in caplog.text

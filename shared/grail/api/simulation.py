@@ -95,8 +95,8 @@ def validate(
         if isinstance(source, str | Path) and Path(source).resolve() == Path(out).resolve():
             raise InputError(f"{out} is one of the inputs. Choose another --out.")
     resources = LocalResources(job.replies_folder(folder))
-    ids = {"simulated_id": resources.add_once(simulated), "real_id": resources.add_once(real)}
-    spec = ValidationSpec(**ids, correct=correct, override_audit=override_audit)
+    first, second = resources.add_once(simulated), resources.add_once(real)
+    spec = ValidationSpec(simulated_id=first, real_id=second, correct=correct, override_audit=override_audit)
     return displayed(spec.run_locally(resources, folder))
 
 

@@ -63,7 +63,8 @@ class Linearised:
         value = float(values[0] + shares @ (values - values[0]))  # exact if they are all equal
         leverage = np.bincount(cluster, shares, clusters)
         scores = np.bincount(cluster, shares * (values - value), clusters)
-        return cls(value, scores / np.sqrt((1 - leverage).clip(min=1e-12)), (1 / (leverage @ leverage),))
+        size = 1 / float(leverage @ leverage)
+        return cls(value, scores / np.sqrt((1 - leverage).clip(min=1e-12)), (size,))
 
     def __sub__(self, other: Self) -> Self:
         return type(self)(self.value - other.value, self.scores - other.scores, self.sizes + other.sizes)

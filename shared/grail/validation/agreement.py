@@ -133,7 +133,8 @@ class Agreement:
             gap = measure.estimate([first, second], self._paired.clusters)
             assert gap
             *logs, p = replace(gap, value=2 * np.log(simulated / real)).interval(UNBOUNDED)
-            found = Interval(*np.exp(np.array(logs) / 2), p)
+            ratio, low, high = np.exp(np.array(logs) / 2)
+            found = Interval(ratio, low, high, p)
         yield _check("spread", "", found, 1 / SPREAD_MARGIN, SPREAD_MARGIN)
 
     def _shares(self) -> Iterator[Measure]:
