@@ -46,8 +46,17 @@ def simulate(
     """As 'grail simulate'."""
     from grail_services.client.requests import simulation_job
 
-    asked = {"people": people, "batch_size": batch_size, "override_audit": override_audit}
-    submit(partial(simulation_job, model=model, data=data, scenario=scenario or (), **asked))
+    submit(
+        partial(
+            simulation_job,
+            model=model,
+            data=data,
+            scenario=scenario or (),
+            people=people,
+            batch_size=batch_size,
+            override_audit=override_audit,
+        )
+    )
 
 
 @app.command()

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from grail.core.answers import Respondent
+from grail.core.answers import Answers, Respondent
 from grail.core.errors import InputError, NotFound, Unsupported
 from grail.jobs.model import RESPONDENT, unseen
 from grail.jobs.spec import JOBS, JobSpec
@@ -235,7 +235,7 @@ def tried_deployment(name: str, data_id: str, connections: Connections) -> tuple
 
 def _try_respondent(respondent: RespondentModel, served: Respondent, dataset: Dataset) -> list[str]:
     known = [question.name for question in respondent.questions]
-    answers = dataset.answers
+    answers: Answers | None = dataset.answers
     if answers is None or not (asked := answers.keys()["question"].isin(known).to_numpy()).any():
         raise InputError(f"{dataset.name} has none of the model's questions. Deploy it with one that has.")
     answers = respondent.on_scale(answers.subset(asked))

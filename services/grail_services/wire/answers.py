@@ -114,7 +114,8 @@ def read_situations(
         raise InputError("This model's people played rounds, which only a table can describe. Send one.")
     if not all(one.asked for one in situations):
         raise InputError("Ask each person a question.")
-    rows, conditions, asked = [], [], []
+    rows: list[tuple[str, str, str | None, int]] = []
+    conditions, asked = [], []
     for person, one in enumerate(situations):
         for step, answer in enumerate((*one.history, *one.asked)):
             is_asked = step >= len(one.history)
