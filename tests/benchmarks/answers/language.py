@@ -54,7 +54,7 @@ def estimate(values, person, treated=None):
 
 
 def partisans(answers):
-    """The decisions of those who state a party, since only they can meet their own."""
+    """The decisions of those who state a party, since the others seldom meet their own."""
     states = answers.people["states_a_party"].astype(float).to_numpy()[answers.person] == 1
     return answers.subset(states & answers.conditions["partner_party"].isin([OWN, OTHER]).to_numpy())
 
@@ -79,10 +79,9 @@ def log_loss(name, respondent, shares, answers, smallest):
     parts = {"all": rows, "first": rows[is_first], "later": rows[~is_first]}
     parts["smallest sample"] = rows[answers.people.index.isin(smallest)[answers.person]]
     for part, kept in parts.items():
+        losses = f"{ours[kept].mean():.3f}, shares {theirs[kept].mean():.3f}"
         difference = estimate((ours - theirs)[kept], answers.person[kept])
-        print(
-            f"{name}, {part} ({len(kept)}): {ours[kept].mean():.3f}, shares {theirs[kept].mean():.3f}, {difference}"
-        )
+        print(f"{name}, {part} ({len(kept)}): {losses}, difference {difference}")
 
 
 def party_gaps(name, respondent, answers):
