@@ -17,13 +17,12 @@ import statsmodels.api as sm
 
 from grail import api
 from grail.core.randomness import generator
-from grail.core.store import Store
 from grail.lm.backends import open_model
 from grail.lm.settings import model_settings
 from grail.logs.answers import load_answers
 from grail.personas.bank import read_bank
 from grail.respondents.language import LanguageRespondent, LanguageRespondentSettings
-from grail.respondents.model import MANIFEST, RespondentModel, fit_respondent
+from grail.respondents.model import fit_respondent
 from tests.conftest import REAL_DATA
 
 MODEL = LanguageRespondentSettings().model
@@ -104,12 +103,11 @@ def with_backstories(answers, bank):
 
 
 def tuned_model(training, out):
-    store = Store(out / "tuned")
-    if not store.exists(MANIFEST):
+    if not (out / "tuned" / "model.json").exists():
         start = time.process_time()
-        fit_respondent(training, "language", work=Store(out / "work")).save(store)
+        api.train(training, out / "tuned", model=MODEL)
         print(f"Tuning took {(time.process_time() - start) / 60:.0f} minutes of processor time.")
-    return RespondentModel.load(store)
+    return api.Model(out / "tuned").respondent
 
 
 def play(out):
