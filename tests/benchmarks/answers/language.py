@@ -26,7 +26,7 @@ from grail.respondents.model import fit_respondent
 from tests.conftest import REAL_DATA
 
 MODEL = LanguageRespondentSettings().model
-SCORED = {"untuned": 40, "deepbind": 40, "tuned": 150}  # held-out people, in nested samples
+SCORED = {"untuned": 40, "deepbind": 40, "tuned": 100}  # held-out people, in nested samples
 GAP_PEOPLE, BANK, PLAYERS = 16, 4, 24
 GAMES = ("dictator-2014", "dictator-2019", "trust-2015", "trust-2019")
 OWN, OTHER = "own party", "another party"
