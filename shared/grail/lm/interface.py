@@ -102,6 +102,9 @@ class TokenModel(ABC):
     def read(self, readings: Sequence[Reading]) -> list[np.ndarray]:
         """For each reading, [branches, candidates] log probabilities under the whole vocabulary."""
 
+    @abstractmethod
+    def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]: ...
+
     def plain(self, text: str) -> str:
         return self.renderer.plain(text)
 

@@ -325,7 +325,7 @@ def _train(
     if work and work.exists(checkpoint):
         restore_training(tunable.network, adam, state := work.read_arrays(checkpoint))
         log.info("Resuming training from step %d", done := int(state["done"]))
-    usual = np.mean([len(step.rows) for step in steps])  # so that every answer weighs the same
+    usual = float(np.mean([len(step.rows) for step in steps]))  # so that every answer weighs the same
     with meter("Tuning") as show, explaining_failures():
         for number, step in enumerate(steps[done:], done + 1):
             warm = min(number / np.ceil(WARMUP * len(steps)), 1)
