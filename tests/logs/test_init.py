@@ -11,7 +11,8 @@ from grail import api
 from grail.cli import app
 from grail.core.errors import InputError
 from grail.examples.world import example_world
-from grail.logs.reading import load
+from grail.logs.reading import load, read_pool
+from grail.logs.whole import load_whole
 from tests.worlds import save, shop
 
 SURVEY = {"person_id": "id", "outcome_pre": "support_pre", "outcome_post": "support_post", "arm": "Condition"}
@@ -129,6 +130,33 @@ def test_what_cannot_be_guessed_is_asked_for(tmp_path):
     path = tmp_path / "dataset.toml"
     path.write_text(path.read_text().replace('# item_id = ""', r'item_id = "the\u001b\"thing"'))
     assert len(load(tmp_path).tables.items) == 3
+
+
+@pytest.mark.parametrize("tables", [["people"], ["people", "events", "items"]], ids=["trial", "log"])
+@pytest.mark.parametrize("is_named", [False, True], ids=["drafted", "named"])
+def test_people_in_a_file_called_answers_are_still_people(plain, tmp_path, tables, is_named):
+    data = {name: plain[name] for name in tables}
+    (save(data, tmp_path) / "people.csv").rename(tmp_path / "answers.csv")
+    if is_named:
+        save({"description": {"files": {"people": "answers.csv"}}}, tmp_path)
+    else:
+        assert drafted(tmp_path)[0]["files"] == {"people": "answers.csv"}
+    whole = load_whole(tmp_path)
+    assert whole.answers is None
+    assert_same(whole, load(data))
+
+
+def test_wide_answers_serve_as_a_pool_with_their_weights(tmp_path):
+    (tmp_path / "answers.csv").write_text("id,q1,wgt\na,1,0.5\nb,2,1.5\nc,2,1\n")
+    assert drafted(tmp_path)[1].people["weight"].tolist() == [0.5, 1.5, 1]
+    assert list(read_pool(tmp_path).cells) == ["person_id", "q1", "weight"]
+    assert [question.name for question in load_whole(tmp_path).answers.questions] == ["q1"]
+
+
+def test_long_answers_are_no_table_of_people(tmp_path):
+    (tmp_path / "answers.csv").write_text("person_id,question,answer\na,q1,1\nb,q1,2\n")
+    with pytest.raises(InputError, match="holds answers"):
+        load(tmp_path)
 
 
 def test_an_earlier_description_stays_unless_asked(tmp_path):

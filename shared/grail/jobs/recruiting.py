@@ -19,7 +19,7 @@ from grail.examples.studies import load_study
 from grail.jobs.answering import fitted_origin, fitted_to
 from grail.jobs.model import Model
 from grail.logs.answers import NEVER_SEEN, load_answers
-from grail.logs.reading import Data, holds, read_pool
+from grail.logs.reading import Data, answers_are_people, find_files, holds, read_pool
 from grail.logs.tables import Table, TableSource
 from grail.logs.values import numbers
 from grail.personas.bank import read_bank
@@ -75,7 +75,8 @@ def prepare_game(
         if pool is None or versus_pool is not None or "answers" not in holds(pool):
             raise InputError("The method answers needs one --pool: a data set that holds people's answers.")
         real = load_answers(pool)
-    sources = [_people_of(pool, real)] if versus_pool is None else [_people_of(pool, real), versus_pool]
+    first = _people_of(pool, real, all_traits=bool(fitted))
+    sources = [first] if versus_pool is None else [first, versus_pool]
     if is_anonymous := pool is None and not origin.reads_text:
         sources, people = [_anonymous(design.study, ANONYMOUS if people is None else people)], None
     among = None if real is None else set(real.people.index[real.person[real.known]])
@@ -130,16 +131,21 @@ def _check_playable(design: Design, fitted: Model) -> None:
         check_scales(study, respondent.questions)
 
 
-def _people_of(pool: Data | Answers | None, real: Answers | None) -> TableSource | None:
-    """A table of participants or a folder with one, which keeps weights, or else a data set's people."""
+def _people_of(pool: Data | Answers | None, real: Answers | None, *, all_traits: bool) -> TableSource | None:
+    """A table of participants or a folder with one, which keeps weights, or else a data set's people.
+
+    Wide answers are such a table, unless every column would be taken for a trait or the answers are recalled.
+    """
     if pool is None or (real is None and isinstance(pool, pd.DataFrame)):
         return pool
-    if isinstance(pool, str | Path):
-        is_table = (
-            "people" in holds(pool) or "answers" not in holds(pool) if Path(pool).is_dir() else real is None
-        )
-        if is_table:
+    if isinstance(pool, str | Path) and Path(pool).is_dir():
+        files = find_files(Path(pool))
+        if "people" in files or "answers" not in files:
             return pool
+        if real is None and not all_traits and answers_are_people(files):
+            return pool
+    elif isinstance(pool, str | Path) and real is None:
+        return pool
     return (load_answers(pool) if real is None else real).people.reset_index()
 
 

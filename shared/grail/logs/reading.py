@@ -98,6 +98,14 @@ def answer_sources(data: Data) -> tuple[Mapping[str, Any], str]:
     return sources, name
 
 
+def answers_are_people(sources: Mapping[str, Any]) -> bool:
+    """Whether the answers have one row for each person, and so serve for the people that are not given."""
+    if sources.get("people") is not None or sources.get("answers") is None:
+        return False
+    cells = read_tables(sources, ["answers"])[0]["answers"].cells
+    return not {"question", "answer"} <= set(cells) and cells["person_id"].is_unique
+
+
 def find_files(folder: Path) -> dict[str, Path]:
     if not folder.is_dir():
         problem = "is a file" if folder.exists() else "does not exist"
@@ -148,6 +156,8 @@ def _named_files(description: Path) -> dict[str, Path]:
 def _assemble(sources: Mapping[str, Any], name: str) -> Dataset:
     tables, description = read_tables(sources, REQUIRED)
     if "events" not in tables and "people" not in tables:
+        if answers_are_people(sources):
+            return _assemble({**sources, "people": sources["answers"], "answers": None}, name)
         if sources.get("answers") is not None:
             raise InputError(
                 f"{name} holds answers, and this needs a log of choices: events.csv or people.csv."
@@ -343,6 +353,8 @@ def read_pool(source: TableSource, id_column: str | None = None) -> Table:
     description, name = Description(), "the pool"
     if not isinstance(source, pd.DataFrame) and (folder := Path(source)).is_dir():
         files = find_files(folder)
+        if answers_are_people(files):
+            files["people"] = files["answers"]
         if "people" not in files:
             raise InputError(f"{folder} has no people.csv. Give a table with person_id and traits.")
         if "description" in files:

@@ -26,6 +26,7 @@ TRAITS = (
 )
 CONDITIONS = r"group|cond|treat(ed)?|fram(e|ing)|version|vignette|stimulus"
 SURVEY_TOOLS = {"Qualtrics", "SurveyMonkey", "Google Forms"}
+RESPONSE_IDS = ("responseid", "respondentid", "v1")  # the last is from older Qualtrics exports
 FEWEST_ON_A_SCALE = 3  # columns with the same few values, for a table to look like a questionnaire
 
 
@@ -40,7 +41,15 @@ def recognise(folder: Path) -> Export:
     )
     free = [table for table in free if table is not questions]
     answers = named.get("answers") or next(filter(_long_columns, free), None)
-    if answers is None and "events" not in named and not any(map(guesses.could_be_events, free)):
+    has_events = "events" in named or any(map(guesses.could_be_events, free))
+    if answers and not questions and (has_events or guesses.guess_outcomes(answers)):
+        # Whatever it is called, a table of a log's or a trial's people is theirs, if they have no other.
+        is_people = not _long_columns(answers) and "people" not in named and _person_column(answers)
+        if is_people:
+            log = guesses.recognise(folder, left, Export(unused=dict(found.unused)))
+            if log.tables.get("people") is answers:
+                return log
+    if answers is None and not has_events:
         wide = [table for table in free if _is_wide(table, questions)]
         answers = max(
             wide,
@@ -110,10 +119,9 @@ def _person_column(table: Table, long: tuple[str, ...] = ()) -> dict[str, str]:
     unique = [name for name in cells if cells[name].is_unique and not cells[name].hasnans]
     ids += [name for name in unique if re.fullmatch("(.*_)?id", name)]
     ids += [name for name in unique if name in table.bookkeeping and "Google Forms" in table.platforms]
+    ids += [name for name in unique if name == "v1" and "Qualtrics" in table.platforms]
     # A recruiter's id could identify the person, so any other goes first.
-    ids.sort(
-        key=lambda name: name in table.bookkeeping and squashed(name) not in ("responseid", "respondentid")
-    )
+    ids.sort(key=lambda name: name in table.bookkeeping and squashed(name) not in RESPONSE_IDS)
     return {"person_id": ids[0]} if ids else {}
 
 

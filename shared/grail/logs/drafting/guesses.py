@@ -222,6 +222,8 @@ def guess_columns(files: Export) -> Parts:
         for part in ("arm", "study", "weight"):
             _by_name(part, people, parts)
         parts |= guess_outcomes(people)
+    elif "answers" in files.tables and "answer" not in parts:
+        _by_name("weight", files.tables["answers"], parts)
     if items := files.tables.get("items"):
         _by_name("title", items, parts)
     return parts
