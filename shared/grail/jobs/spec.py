@@ -94,8 +94,11 @@ class JobSpec(pydantic.BaseModel):
 
     def run_locally(self, resources: LocalResources, out: Store) -> Any:
         """Runs it in this process, from where an earlier call stopped, and saves its results in `out`."""
-        job = self.open(resources, work_folder(out, {type(self).__name__: self.parts_identity()}), out)
+        job = self._open_locally(resources, out)
         return job.save(run_job(job, job._work, recheck=resources.recommender is not None))
+
+    def _open_locally(self, resources: LocalResources, out: Store) -> Self:
+        return self.open(resources, work_folder(out, {type(self).__name__: self.parts_identity()}), out)
 
     @property
     def _draft(self) -> Store:

@@ -17,7 +17,7 @@ from grail.jobs.fitting import fit_model, supported_stages
 from grail.jobs.identity import recipe_revisions
 from grail.jobs.job import WORK
 from grail.jobs.model import MANIFEST, Model
-from grail.jobs.resources import Resources
+from grail.jobs.resources import LocalResources, Resources
 from grail.jobs.respondents import RespondentRecipe
 from grail.jobs.spec import JOBS, AsGiven, JobSpec, Unchecked
 from grail.logs.audit import AuditRecord
@@ -111,3 +111,8 @@ class TrainingSpec(JobSpec):
     def save(self, results: Model) -> Model:
         self._out.remove(WORK)
         return results
+
+    def run_locally(self, resources: LocalResources, out: Store) -> Model:
+        """Stores no part, so that no write can fail once the earlier model has been replaced."""
+        job = self._open_locally(resources, out)
+        return job.save(job.finish([job.run(UNIT, job._work / UNIT)]))
