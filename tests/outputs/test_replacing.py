@@ -159,7 +159,7 @@ def test_a_full_disk_in_the_midst_of_the_rollouts_loses_no_work(given, tmp_path,
     assert contents(tmp_path) == before
     with caplog.at_level("INFO", "grail"):
         CALLS["simulate"](given, out=tmp_path, overwrite=True)
-    assert "1 of 1 units were already done" in caplog.text
+    assert "2 of 2 units were already done" in caplog.text  # the replay, and the scenario
 
 
 def test_a_folder_of_the_users_own_is_not_taken_for_unfinished_work(tmp_path):

@@ -100,14 +100,14 @@ def test_every_csv_keeps_its_ids_and_holds_no_formula(tmp_path):
     columns = 0
     for path in paths:
         table = as_text(path)
-        ids = table.filter(["person_id", "persona_id", *["item_id"] * (path.parent == tmp_path)])
+        ids = table.filter(["person_id", "source_id", "persona_id", *["item_id"] * (path.parent == tmp_path)])
         for name in ids:
             assert set(IDS) <= set(ids[name]), (path, name)
             assert read_table(path, "", [name]).cells[name].tolist() == ids[name].tolist()
             columns += 1
         cells = pd.Series(table.drop(columns=ids.columns).to_numpy().ravel(), dtype="str")
         assert pd.to_numeric(cells[cells.str.match("[-+=@]")], errors="coerce").notna().all(), path
-    assert columns == 11
+    assert columns == 15
     assert set(load(tmp_path / "imported").person_ids) == set(IDS)
     assert f"'{FORMULA}" in as_text(tmp_path / "effects.csv")[["treatment", "reference"]].to_numpy()
 
