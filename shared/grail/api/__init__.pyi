@@ -18,4 +18,4 @@ from .personas import match_personas as match_personas
 from .personas import survey_personas as survey_personas
 from .simulation import effects as effects
 from .simulation import simulate as simulate
-from .simulation import validate as validate
+from .validation import validate as validate

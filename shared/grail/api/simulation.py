@@ -19,7 +19,6 @@ from grail.jobs.resources import LocalResources
 from grail.jobs.rollouts import ROLLOUTS
 from grail.jobs.scenarios import ScenarioSource, chosen_scenarios, custom_retriever
 from grail.jobs.simulate import SimulationSpec
-from grail.jobs.validation import ValidationSpec
 from grail.logs.dataset import Dataset
 from grail.logs.reading import Data, load
 from grail.logs.tables import check_free, write_csv
@@ -30,7 +29,6 @@ from grail.retrieval.settings import RetrievalSettings
 from grail.simulation.keys import Keys
 from grail.simulation.recommender import Recommender
 from grail.simulation.scenario import Scenario
-from grail.validation.results import ESTIMATES
 
 log = logging.getLogger(__name__)
 
@@ -71,32 +69,6 @@ def simulate(
         recommender=recommender if isinstance(recommender, str | None) else "a Python function",
         recommender_revision=recommender_revision(recommender),
     )
-    return displayed(spec.run_locally(resources, folder))
-
-
-@locks_out
-def validate(
-    simulated: Data,
-    real: Data,
-    out: str | Path,
-    *,
-    correct: bool = True,
-    override_audit: bool = False,
-    overwrite: bool = False,
-) -> Results:
-    """Checks simulated answers against real ones. Writes `estimates.csv`, `report.html` and `results.json`.
-
-    `simulated` is a game's folder or a long table, and `real` a data set of answers. Where the real people
-    are a random part of the simulated ones, their answers also correct the simulation, unless `correct` is
-    off: turn it off if you know that they are not, or that another tool was fitted to those answers.
-    """
-    folder = job.reserve(out, [*job.REPORTED, ESTIMATES], overwrite=overwrite)
-    for source in (simulated, real):
-        if isinstance(source, str | Path) and Path(source).resolve() == Path(out).resolve():
-            raise InputError(f"{out} is one of the inputs. Choose another --out.")
-    resources = LocalResources(job.replies_folder(folder))
-    first, second = resources.add_once(simulated), resources.add_once(real)
-    spec = ValidationSpec(simulated_id=first, real_id=second, correct=correct, override_audit=override_audit)
     return displayed(spec.run_locally(resources, folder))
 
 

@@ -1,20 +1,21 @@
 """The revisions of the models that a job uses, which keep it from resuming on other models."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from grail.core.pretrained import Sightings, digest, pretrained_revisions
 from grail.core.store import Store
 from grail.features.embeddings import DEFAULT_MODEL, titles
-from grail.jobs.config import Config
 from grail.jobs.model import Model
 from grail.lm.backends import probe, revision_of
 from grail.lm.settings import SERVERS, Budget
 from grail.logs.dataset import Dataset
-from grail.training.recipes import Recipe
+
+if TYPE_CHECKING:  # it imports PyTorch, which a job that fits nothing does without
+    from grail.training.recipes import Recipe
 
 
 def recipe_revisions(
-    recipe: Recipe, dataset: Dataset, replies: Store, budget: Budget | None = None
+    recipe: "Recipe", dataset: Dataset, replies: Store, budget: Budget | None = None
 ) -> dict[str, str | None]:
     """Of every pretrained model that fitting may load or ask. `replies` keeps what is known of a server."""
     revisions = pretrained_revisions(pretrained_names(recipe, dataset))
@@ -24,7 +25,7 @@ def recipe_revisions(
     return revisions | {"silicon": revision_of(settings, replies, budget).identity()}
 
 
-def pretrained_names(recipe: Recipe, dataset: Dataset) -> list[str | None]:
+def pretrained_names(recipe: "Recipe", dataset: Dataset) -> list[str | None]:
     """The models that fitting may load in this process."""
     names = [recipe.model]
     if recipe.family.language_model == "prompted":
@@ -32,7 +33,7 @@ def pretrained_names(recipe: Recipe, dataset: Dataset) -> list[str | None]:
         names = [None if settings.backend in SERVERS else settings.name]
     if _has_titles(dataset):
         names.append(recipe.embedding_model)
-        names.append(recipe.retrieval.embedding_model if isinstance(recipe, Config) else None)
+        names.append(recipe.retrieval.embedding_model if hasattr(recipe, "retrieval") else None)
     if recipe.training.discriminator == "text":
         names.append(recipe.training.discriminator_model)
     return names
