@@ -23,6 +23,7 @@ from grail.respondents.trees import Trees
 
 MEMBERS: dict[str, type[Supervised]] = {"logit": Logit, "trees": Trees, "network": Network}
 KINDS = ("no answer known", "some answers known", "new conditions")
+IN_NEW_CELLS = {"logit": 0.25, "network": 0.75}
 PRIOR = 0.3  # the standard deviation of a member's weight about an equal share
 ELASTICITY = 0.75  # of the factor on known answers, to the strength of drawn correlations
 MOST_DEPENDENCE = 1.2
@@ -39,8 +40,8 @@ class Auto(RespondentFamily):
     """A logarithmic pool. Each member moves the question's log shares, and the moves are weighted and added.
 
     The weights need not sum to one, so the pool also mends members that are too sure, or too shy. Under a new
-    cell of numeric conditions the logit answers alone. The others can tell cells apart by any accident of
-    their numbers, and people held out from known cells cannot show that.
+    cell of numeric conditions they are fixed, and leave out the trees. Those cannot go between cells, and
+    people held out from known cells cannot show that.
 
     Shrinkage suits prediction, but weakens the correlations between drawn answers. So in a survey, known
     answers count for a little more, by how far trial draws fall short. The log-loss hardly feels it.
@@ -199,4 +200,4 @@ def _fit_pool(inputs: Inputs, logits: list[np.ndarray], held_out: list[Batch]) -
         ).x
         for rows in (kind == 0, kind == 1)
     ]
-    return np.array([*pool, [name == "logit" for name in MEMBERS]])
+    return np.array([*pool, [IN_NEW_CELLS.get(name, 0) for name in MEMBERS]])

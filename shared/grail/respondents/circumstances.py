@@ -168,15 +168,20 @@ class Circumstances(Settings):
 
     @cached_property
     def stakes(self) -> list[Gap]:
-        """The gaps between conditions, if they are enough to be taken as ratios."""
+        """The gaps between conditions, where they form a chain and so can be taken as ratios."""
         gaps = [gap for gap in self.gaps if gap.smaller not in self.times]
-        return gaps if len(gaps) > 2 else []
+        ends = [name for gap in gaps for name in (gap.larger, gap.smaller)]
+        return [gap for gap in gaps if ends.count(gap.larger) + ends.count(gap.smaller) > 2]
 
     def of_people(self, answers: Answers, people: np.ndarray) -> np.ndarray:
         return self.traits.encode(answers.people.iloc[people])
 
     def stated(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
-        """The conditions as the data gives them. Stakes in another unit speak through their ratios alone."""
+        """The conditions as the data gives them.
+
+        Stakes speak through their ratios alone if they are in another unit, or come in cells. A few payoff
+        tables cannot tell the size of the stakes from the laboratory that paid them.
+        """
         table = _labelled(answers.conditions.iloc[rows], self.labels)
         encoded, ranges = self.conditions.encode(table), self.conditions.ranges
         if names := [
@@ -184,7 +189,7 @@ class Circumstances(Settings):
         ]:
             numbers = table.reindex(columns=names).apply(pd.to_numeric, errors="coerce")
             within = np.any([numbers[name].between(*ranges[name]) for name in names], axis=0)
-            encoded[np.ix_(~within, np.isin(self.conditions.sources, names))] = 0
+            encoded[np.ix_(~within | bool(self.cells), np.isin(self.conditions.sources, names))] = 0
         return encoded
 
     def of_rows(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
@@ -272,4 +277,9 @@ def _gaps(conditions: pd.DataFrame, times: pd.DataFrame, person: np.ndarray) -> 
             and (least := shared_range(gap[gap > 0], person[gap.index[gap > 0]])[0])
         ):
             gaps.append(Gap(larger=larger, smaller=smaller, least=least))
-    return tuple(gaps)
+    # A gap that spans another number is the sum of two that are kept, and would only be more to overfit.
+    pairs = {(gap.larger, gap.smaller) for gap in gaps}
+    spanned = {
+        (high, low) for high, middle in pairs for upper, low in pairs if upper == middle and low not in times
+    }
+    return tuple(gap for gap in gaps if (gap.larger, gap.smaller) not in spanned)

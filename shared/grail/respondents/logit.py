@@ -4,7 +4,9 @@ On an ordered scale it is an adjacent-categories logit: an input moves the answe
 its ends. Where there are few questions, it may also favour one option, as a habit does.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,9 +21,12 @@ from grail.respondents.links import Links
 
 LINK_PRIOR = 0.3  # for a weight between two answers, as a share of the slope that each has alone
 PRIORS = np.array([0.02, 0.06, 0.18])  # the standard deviations to try for a weight
-CONDITION_PRIOR = 0.25  # not tuned: people who are held out say nothing of conditions that are
+SLOPE_PRIOR, CELL_PRIOR = 1.0, 0.25  # for a numeric condition, and for what is peculiar to a cell
 CLEAR_GAIN = 2.0  # in log-likelihood, for a question to get a prior of its own
 ITERATIONS = 25
+MOST_WHITENED = 2**25  # scores times terms squared
+
+Transform = Callable[[torch.Tensor], torch.Tensor]
 
 
 @RESPONDENTS.register("logit")
@@ -78,8 +83,10 @@ class _Fit:
         self.terms = torch.from_numpy(_terms(inputs, self.batch.inputs))
         answered = np.bincount(self.batch.question, minlength=len(inputs.sizes)) / self.batch.repeats
         self.counts = np.exp(inputs.log_shares) * answered.repeat(inputs.sizes)  # [T]
-        self.curvature = np.outer(self.terms.square().mean(0).numpy(), inputs.scores.power(2).T @ self.counts)
-        self.linked = np.zeros_like(self.curvature)  # added to each weight's prior variance
+        self.information = inputs.scores.power(2).T @ self.counts
+        self.linked = np.zeros(
+            (self.terms.shape[1], len(self.information))
+        )  # added to each weight's prior variance
         if inputs.survey:
             links = Links.of(examples)
             self.linked[inputs.answers] = (LINK_PRIOR * links.correlation / links.spread) ** 2
@@ -88,25 +95,23 @@ class _Fit:
     def under(self, priors: np.ndarray, start: Logit | None) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients and intercepts, given [Q] standard deviations."""
         inputs = self.inputs
-        prior = np.where(
-            _of_conditions(inputs, len(self.linked))[:, None], CONDITION_PRIOR, priors[inputs.score_question]
-        )
+        fixed = _fixed_priors(inputs, len(self.linked))[:, None]
+        prior = np.where(fixed > 0, fixed, priors[inputs.score_question])
         precision = torch.tensor(1 / (prior**2 + self.linked)).float()
-        # Each weight is in units of its rough standard error, or L-BFGS would take far more steps.
-        units = [
-            torch.tensor(one).float().rsqrt() for one in (self.curvature + precision.numpy(), self.counts + 1)
-        ]
-        begun = (start.coefficients, start.intercepts) if start else (0.0, 0.0)
-        weights = [
-            (torch.tensor(one) / unit).requires_grad_() for one, unit in zip(begun, units, strict=True)
-        ]
+        to_coefficients, from_coefficients = self._whitening(precision)
+        unit = torch.tensor(self.counts + 1).float().rsqrt()
+        begun = (
+            (start.coefficients, start.intercepts) if start else (np.zeros(prior.shape), np.zeros(len(unit)))
+        )
+        weights = [from_coefficients(torch.tensor(begun[0]).float()), torch.tensor(begun[1]).float() / unit]
+        weights = [one.contiguous().requires_grad_() for one in weights]
         optimiser = torch.optim.LBFGS(
             weights, max_iter=ITERATIONS, history_size=8, tolerance_change=0.05, line_search_fn="strong_wolfe"
         )
 
         def loss() -> torch.Tensor:
             optimiser.zero_grad()
-            coefficients, intercepts = weights[0] * units[0], weights[1] * units[1]
+            coefficients, intercepts = to_coefficients(weights[0]), weights[1] * unit
             losses = self.likelihood.losses(
                 self.likelihood(self.terms @ coefficients) + intercepts, self.batch
             )
@@ -115,7 +120,24 @@ class _Fit:
             return total.detach()
 
         optimiser.step(loss)
-        return (weights[0] * units[0]).detach().numpy(), (weights[1] * units[1]).detach().numpy()
+        return to_coefficients(weights[0]).detach().contiguous().numpy(), (weights[1] * unit).detach().numpy()
+
+    def _whitening(self, precision: torch.Tensor) -> tuple[Transform, Transform]:
+        """To coefficients from units in which the loss is about round, and back.
+
+        Cells and their conditions are collinear, and only the prior tells them apart. L-BFGS would stop long
+        before it felt that, so there the units allow for the terms' correlations too.
+        """
+        information = torch.tensor(self.information).float()  # [S]
+        if not self.inputs.circumstances.cells or precision.numel() * len(precision) > MOST_WHITENED:
+            unit = (self.terms.square().mean(0)[:, None] * information + precision).rsqrt()
+            return (lambda weights: weights * unit), (lambda coefficients: coefficients / unit)
+        moments = self.terms.double().T @ self.terms.double() / len(self.terms)
+        root = torch.linalg.cholesky(
+            moments * information[:, None, None] + precision.T.diag_embed(), upper=True
+        )
+        inverse = root.inverse().float()  # [S, terms, terms]
+        return partial(torch.einsum, "sij,js->is", inverse), partial(torch.einsum, "sij,js->is", root.float())
 
 
 def _terms(inputs: Inputs, encoded: np.ndarray) -> np.ndarray:
@@ -133,14 +155,21 @@ def _terms(inputs: Inputs, encoded: np.ndarray) -> np.ndarray:
     return np.hstack([encoded, last[:, :1] * encoded[:, inputs.traits], crossed])
 
 
-def _of_conditions(inputs: Inputs, terms: int) -> np.ndarray:
-    """[terms] whether each is a condition's, where conditions come in cells."""
-    marked = np.zeros(terms, dtype=bool)
-    if inputs.circumstances.cells:
-        marked[inputs.conditions] = True
-        crossed = 0 if inputs.survey else LAST if inputs.groups else LAST - 2
-        marked[terms - crossed * (inputs.conditions.stop - inputs.conditions.start) :] = True
-    return marked
+def _fixed_priors(inputs: Inputs, terms: int) -> np.ndarray:
+    """[terms] the standard deviations of conditions' weights, where conditions come in cells, and otherwise 0.
+
+    They are not tuned, since people who are held out say nothing of cells that are.
+    """
+    priors, circumstances = np.zeros(terms), inputs.circumstances
+    if circumstances.cells:
+        own = np.full(inputs.conditions.stop - inputs.conditions.start, CELL_PRIOR)
+        own[: len(circumstances.conditions.columns.numbers)] = SLOPE_PRIOR
+        own[len(circumstances.conditions.sources) : -len(circumstances.cells)] = SLOPE_PRIOR
+        priors[inputs.conditions] = own
+        if not inputs.survey:  # a first answer has only the conditions to go by
+            crossed = np.r_[own, np.full(len(own) * (LAST - 1 if inputs.groups else 1), CELL_PRIOR)]
+            priors[terms - len(crossed) :] = crossed
+    return priors
 
 
 def _best_priors(losses: np.ndarray) -> np.ndarray:
