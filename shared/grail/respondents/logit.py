@@ -156,7 +156,7 @@ def _terms(inputs: Inputs, encoded: np.ndarray) -> np.ndarray:
 
 
 def _fixed_priors(inputs: Inputs, terms: int) -> np.ndarray:
-    """[terms] the standard deviations of conditions' weights, where conditions come in cells, and otherwise 0.
+    """[terms] the standard deviations of conditions' weights if those come in cells, and otherwise 0.
 
     They are not tuned, since people who are held out say nothing of cells that are.
     """
