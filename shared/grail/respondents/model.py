@@ -176,12 +176,7 @@ class RespondentModel:
         with store.decoding(MANIFEST):
             name, rare, levels = manifest["family"], tuple(manifest["rare"]), manifest["levels"]
             incomplete = tuple(manifest.get("incomplete", ()))
-            questions = tuple(
-                Question(
-                    **{key: tuple(value) if isinstance(value, list) else value for key, value in one.items()}
-                )
-                for one in manifest["questions"]
-            )
+            questions = tuple(Question(**_with_tuples(one)) for one in manifest["questions"])
         return cls(name, RESPONDENTS[name].load(store, **options), questions, rare, levels, incomplete)
 
     def _options(self, question: Question) -> np.ndarray:
@@ -240,13 +235,18 @@ def fit_respondent(
     )
 
 
+def _with_tuples(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()}
+
+
 def _incomplete(answers: Answers) -> tuple[str, ...]:
     """The questions whose stored scale lacks many of their answers, or all but one option."""
     given = answers.rows[answers.rows["answer"].notna()]
     shares = (given["option"] == UNKNOWN).groupby(given["question"]).mean()
+    asked = [answers.questions[place] for place in shares.index]
     return tuple(
         question.name
-        for question, share in zip(np.take(answers.questions, shares.index), shares, strict=True)
+        for question, share in zip(asked, shares, strict=True)
         if not question.declared and share > (MUCH_LEFT_OFF if len(question.options) > 1 else 0)
     )
 
