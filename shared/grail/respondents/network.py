@@ -34,7 +34,7 @@ class NetworkSettings(Settings):
     width: int = pydantic.Field(default=96, ge=1, le=4096)
     dropout: float | None = pydantic.Field(default=None, ge=0, lt=1)  # 0.5 in a survey, and otherwise 0.2
     learning_rate: float = pydantic.Field(default=0.004, gt=0)
-    shrinkage: float = pydantic.Field(default=1.0, ge=0)  # a factor on the weight decay, which falls as data grows
+    shrinkage: float = pydantic.Field(default=1.0, ge=0)  # scales the weight decay, which falls with data
     most_passes: int = pydantic.Field(default=200, ge=1)
 
 
