@@ -123,7 +123,8 @@ def test_the_command_writes_contrasts_or_estimates_and_keeps_earlier_results(tmp
     out = tmp_path / "effects.csv"
 
     def run(*options):
-        return CliRunner().invoke(app, [str(tmp_path), "--out", str(out), *options], catch_exceptions=False)
+        words = ["effects", str(tmp_path), "--out", str(out), *options]
+        return CliRunner().invoke(app, words, catch_exceptions=False)
 
     assert "leans_for" in run("--by", "interest").stdout
     assert out.read_text().startswith("group,treatment,reference,estimate,se,low,high,n,p,p_holm,basis,")

@@ -95,7 +95,7 @@ def replayed(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("grail.report.page._address", lambda draw: "")
-        api.train(survey("earlier", 400), folder / "model", respondent="logit")
+        api.train(survey("earlier", 2000), folder / "model", respondent="logit")
         data = survey("new", 1500)
         data["people"]["weight"], data["answers"]["frame"] = [1, 2] * 750, draws.choice(["a", "b"], 1500)
         api.play_game(data, model=folder / "model", out=folder / "game")
@@ -128,6 +128,7 @@ def test_a_games_table_brings_its_peoples_traits_to_the_balance_test(replayed):
 def test_power_takes_a_replay_and_any_spelling_of_its_question(replayed):
     plan = api.sample_size(replayed[0], effect=0.5, question="q")
     assert (plan["question"], plan["sd"]) == ("Q", pytest.approx(2**0.5, abs=0.15))
+    assert plan["sd"] == pytest.approx(pd.read_csv(replayed[0] / "answers.csv")["answer"].std(), abs=0.02)
 
 
 def test_a_trait_that_tells_the_answer_does_not_stop_it(tmp_path, monkeypatch):
