@@ -15,6 +15,7 @@ from grail.outcomes import predictor as predictors
 from grail.personas import bank
 from grail.policies import registry as policies
 from grail.report.results import displayed
+from grail.respondents import model as respondents
 from grail.retrieval import learned
 from tests.compatibility.store import STORED, answers
 
@@ -26,6 +27,7 @@ WRITERS = {
     f"run/model/discriminator/{discriminators.MANIFEST}": discriminators,
     f"run/model/retriever/{learned.MANIFEST}": learned,
     f"run/model/predictor/{predictors.MANIFEST}": predictors,
+    f"respondents/logit/respondent/{respondents.MANIFEST}": respondents,
     "personas.jsonl": bank,
 }
 each_folder = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -47,8 +49,10 @@ def test_the_rest_of_a_stored_run_opens(folder):
     for policy in [*fitted.refits, *map(fitted.baseline, model.BASELINES)]:
         np.testing.assert_allclose(policy.probabilities(choices.states, choices.slates).sum(axis=1), 1, 1e-5)
     assert fitted.discriminator.human_logits(choices.states, choices.slates).isfinite().all()
-    for kind in ("run", "game"):
-        assert len(displayed(json.loads((folder / kind / job.RESULTS).read_text())).to_frame())
+    paths = list(folder.glob(f"*/{job.RESULTS}"))
+    assert {"run", "game"} <= {path.parent.name for path in paths}
+    for path in paths:
+        assert len(displayed(json.loads(path.read_text())).to_frame())
 
 
 @pytest.mark.parametrize("folder", FOLDERS[:-1], ids=lambda folder: folder.name)
@@ -60,7 +64,7 @@ def test_a_model_of_an_earlier_format_simulates_with_its_refits(folder, tmp_path
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_the_format_that_is_written_today_is_among_the_stored(name):
-    firsts = [json.JSONDecoder().raw_decode((folder / name).read_text())[0] for folder in FOLDERS]
+    firsts = [json.JSONDecoder().raw_decode(path.read_text())[0] for path in STORED.glob(f"*/{name}")]
     assert WRITERS[name].FORMAT_VERSION in [first["format_version"] for first in firsts], (
         "Run: python -m tests.compatibility.store"
     )
