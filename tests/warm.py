@@ -20,12 +20,13 @@ LIBRARIES = [
 ]
 # What the command and the services set before they import these libraries, which read it only then.
 QUIET = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error"}
+READ_AT_START = ("HF_", "TRANSFORMERS_", "PYTHONIOENCODING")
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(LIBRARIES)
 
 
 def read_on_import(environment):
-    names = {name for name in environment if name.startswith(("HF_", "TRANSFORMERS_"))} - set(QUIET)
+    names = {name for name in environment if name.startswith(READ_AT_START)} - set(QUIET)
     return {name: environment[name] for name in names}
 
 
@@ -33,7 +34,7 @@ USUAL = read_on_import(os.environ)
 
 
 def start(*arguments, stdout=os.devnull, stderr=os.devnull, env=None):
-    """Its output is added to the files given. With other settings for the hub, it starts from nothing."""
+    """Its output is added to the files given. With another hub or encoding, it starts from nothing."""
     words, env = list(map(str, arguments)), dict(env or os.environ)
     if read_on_import(env) == USUAL:
         return Forked(words, str(stdout), str(stderr), env)
