@@ -54,7 +54,7 @@ demo-cluster: install
 	$(BIN)/python -m tools.demo_cluster build/demo-cluster
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-browser: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest tests/browser

@@ -1,3 +1,4 @@
+from collections import Counter
 from pathlib import Path
 from unittest import mock
 
@@ -7,8 +8,19 @@ from grail.core.runtime import collect_less_often
 from tests import warm
 
 REAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+WALK_THROUGHS = ("test_auditor", "test_readme", "test_pilot", "test_experimenter")
 
 collect_less_often()
+
+
+def pytest_collection_modifyitems(config, items):
+    """Orders files as xdist does, by their number of tests, but starts with the walk-throughs.
+
+    Each of those is one long test, and would otherwise keep one worker busy after the rest had finished.
+    """
+    if not config.getoption("loadscopereorder", True):
+        tests = Counter(item.path for item in items)
+        items.sort(key=lambda item: (item.path.stem not in WALK_THROUGHS, -tests[item.path]))
 
 
 @pytest.fixture(scope="session", autouse=True)
