@@ -1,8 +1,9 @@
 """A language model as a respondent: its transcripts, its scoring, and its tuning on a tiny random model."""
 
 import json
+import re
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pandas as pd
@@ -14,15 +15,16 @@ from grail.core.errors import InputError
 from grail.core.store import Store
 from grail.lm.fast.decoder import Decoder
 from grail.lm.local import TransformersModel
-from grail.respondents import language
+from grail.respondents import distillation, language
 from grail.respondents.language import LanguageRespondent, without_rare_values
 from grail.respondents.model import RespondentModel, fit_respondent
+from grail.respondents.shares import Shares
 from grail.respondents.transcripts import Transcripts, scale_of
 from tests.lm.doubles import Scripted, tiny_model
 
 GIFT = Question("gift", tuple(map(str, range(11))), tuple(range(11)), text="Your gift to a {partner}?")
 DRINK = Question("drink", ("tea", "coffee"), text="Which drink?")
-SETTINGS = {"tokens": 4000, "learning_rate": 0.02, "precision": "float32"}
+SETTINGS = {"tokens": 4000, "learning_rate": 0.02, "precision": "float32", "batch_answers": 8}
 
 
 def gifts(people=40, ordered=True):
@@ -67,7 +69,19 @@ def test_a_transcript_extends_the_last_and_lists_what_the_text_lacks():
         "Question: Your gift to a old Answer: {age}?",
         "Answer (0 to 10):",
     ]
-    assert second == f"{first} 10\nQuestion: (room size: 2.5) Which drink?\n(A) tea\n(B) coffee\nAnswer: ("
+    assert (
+        second == f"{first} 10\nQuestion: Which drink?\n(A) tea\n(B) coffee\nWith room size: 2.5.\nAnswer: ("
+    )
+
+
+def test_a_repeated_question_gives_only_its_conditions():
+    table = pd.DataFrame({"person_id": "a", "question": "gift", "step": [1, 2, 3, 4], "answer": "1"})
+    table = table.assign(partner=["friend", "rival", "rival", "rival"], room=["hot", "hot", "hot", None])
+    assert Transcripts(Answers.of(table, [GIFT]), 4000).write(3).split("\nAnswer (0 to 10): 1\n")[1:] == [
+        "Question: The same, with partner: rival; room: hot.",
+        "Question: The same again.",
+        "Question: The same, with partner: rival; room: unknown.",
+    ]
 
 
 @pytest.mark.parametrize("ordered", [True, False])
@@ -104,15 +118,89 @@ def test_tuning_learns_the_effect_of_a_condition_and_tells_one_from_ten(tuned):
 
 def test_what_is_trained_is_what_is_scored_and_a_person_is_read_once(adapted, monkeypatch):
     answers, fitted, read = gifts(1), adapted.fitted, []
-    step = language._Step(answers, Transcripts(answers, 4000), np.arange(2))
-    before, given = step.tokens(fitted.model)
-    fitted.model.log_likelihood(before, given)  # after which the probes are done
+    step = distillation.Step(answers, np.arange(2), 4000)
+    before, labels = step.tokens(fitted.model)
+    fitted.model.log_likelihoods(before, labels)  # after which the probes are done
     plain = Decoder.read
     monkeypatch.setattr(Decoder, "read", lambda *all: read.append(len(all[2])) or plain(*all))
-    likelihood = fitted.model.log_likelihood(before, given).item()
-    assert read == [len(before[1]) + len(given[1]) - 1]
-    scored = fitted.masses(answers, step.rows)[step.rows, answers.option]
-    assert np.log(scored).sum() == pytest.approx(likelihood, abs=1e-3)
+    trained = fitted.model.log_likelihoods(before, labels).detach().numpy()
+    assert read == [step.cost(fitted.model)] and read[0] <= len(before[1]) + 3  # " 1" and " " may be forks
+    assert np.log(fitted.masses(answers, step.rows)) == pytest.approx(trained, abs=1e-3)
+    assert step.loss(fitted.model).item() == pytest.approx(-trained[step.rows, answers.option].sum())
+
+
+class Echo:
+    """A teacher whose chances tell what it was given: the answers that it saw, and the conditions."""
+
+    def probabilities(self, answers, rows):
+        place, seen = answers.seen(rows)
+        counts = np.ones((len(rows), 11))
+        np.add.at(counts, (place, answers.option[seen]), 1)
+        counts[:, 5] += (answers.conditions["partner"] == "friend").to_numpy()[rows]
+        counts[:, 6] += (answers.conditions["room"] == "hot").to_numpy()[rows]
+        counts[:, 7] += answers.people["town"].notna().to_numpy()[answers.person[rows]]
+        return counts / counts.sum(axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("design", ["step", "none", "pairs"])
+def test_the_teacher_sees_what_the_transcript_shows_and_no_more(design, adapted, monkeypatch):
+    random, ids = np.random.default_rng(0), np.repeat(np.arange(10), 8)
+    table = pd.DataFrame(
+        {"person_id": ids.astype(str), "question": "gift", "answer": random.choice(["2", "3"], 80)}
+    )
+    table = table.assign(
+        partner=random.choice(["friend", "rival"], 80), room=np.where(ids < 4, "hot", "cold")
+    )
+    times = np.tile(np.arange(8.0), 10)
+    table = table.assign(
+        **{"step": {"step": times}, "none": {}, "pairs": {"round": times, "group": ids // 2}}[design]
+    )
+    answers = Answers.of(table, [GIFT], pd.DataFrame({"town": "Leeds"}, index=table["person_id"].unique()))
+    monkeypatch.setattr(distillation.Auto, "fit", lambda *_: Echo())
+    settings, model = (
+        language.LanguageRespondentSettings(tokens=1200, history_characters=300),
+        adapted.fitted.model,
+    )
+    steps, real_weight = distillation.plan(model, answers, settings, 0)
+    assert 0 < real_weight < 1 and sum(len(step.changed) for step in steps) > 4
+    for step in steps:
+        texts = [model.renderer.decode(prompt) for prompt in step.tokens(model)[0]]
+        for text, chances in zip(texts, step.taught, strict=True):
+            asked = text.rsplit("Question", 1)[0] if text.endswith("again.\nAnswer (0 to 10):") else text
+            partner, room = (re.findall(values, asked)[-1] for values in ("friend|rival", "hot|cold"))
+            stated = [
+                text.count(": 2\n"),
+                text.count(": 3\n"),
+                0,
+                partner == "friend",
+                room == "hot",
+                "Leeds" in text,
+            ]
+            if design == "pairs":  # the other player's conditions are written too
+                stated, chances = stated[:2], chances[:4]
+            assert chances[2:8] / chances[0] - 1 == pytest.approx(np.array(stated, float))
+            assert not ("hot" in text and "cold" in text)  # nobody ever changed rooms
+        assert texts[len(step.rows) - 1].count("Answer") < 8  # so some answers were left out
+
+
+def test_a_small_budget_learns_an_effect_from_people_whom_it_never_reads(monkeypatch):
+    """The effect is reversed among those who are read, so only the teacher can have taught it."""
+    answers, settings = gifts(2000), {"weights": "all", "tokens": 5000, "batch_answers": 4}
+    steps = distillation._steps(answers, language.LanguageRespondentSettings(**settings), 0)
+    read = np.concatenate([step.rows for step in islice(steps, 80)])
+    monkeypatch.setattr(distillation, "Auto", Shares)  # which is as right here, and far quicker
+    model = fit(answers.answered(read, 11 - answers.option[read]), **settings)
+    assert model.fitted.training.answers <= len(read) and 0 < model.fitted.training.real_weight < 0.1
+    asked = gifts(4)
+    chances = model.probabilities(asked.blanked(), np.arange(8))
+    assert (chances[np.arange(8), asked.option] > chances[np.arange(8), 11 - asked.option]).all()
+
+
+def test_real_answers_are_the_targets_if_everyone_is_covered_or_people_are_few(tuned, caplog):
+    assert tuned.fitted.training.real_weight == 1
+    with caplog.at_level("INFO", "grail"):
+        training = fit(gifts(9), tokens=1).fitted.training
+    assert (training.people, training.real_weight) == (4, 1) and "real answers alone" in caplog.text
 
 
 def test_untuned_numbers_end_where_the_model_would_end_them():
@@ -161,7 +249,7 @@ def test_rare_values_are_rounded_or_left_out_of_training():
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(adapted, tmp_path, monkeypatch):
-    answers, calls, plain = gifts(8, ordered=False), [], TransformersModel.log_likelihood
+    answers, calls, plain = gifts(8, ordered=False), [], TransformersModel.log_likelihoods
 
     def interrupted(*given):
         calls.append(None)
@@ -170,7 +258,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(adapted, tmp_path, monke
         return plain(*given)
 
     monkeypatch.setattr(language, "CHECKPOINT_STEPS", 2)
-    monkeypatch.setattr(TransformersModel, "log_likelihood", interrupted)
+    monkeypatch.setattr(TransformersModel, "log_likelihoods", interrupted)
     with pytest.raises(KeyboardInterrupt):
         fit(answers, Store(tmp_path))
     resumed = fit(answers, Store(tmp_path))
@@ -179,10 +267,11 @@ def test_an_interrupted_run_resumes_to_the_same_weights(adapted, tmp_path, monke
     assert all(torch.equal(*pair) for pair in pairs)
 
 
-def test_the_budget_bounds_the_answers_that_are_trained_on(adapted):
+def test_the_budget_bounds_the_answers_that_are_trained_on(adapted, monkeypatch):
     def planned(tokens):
-        settings = language.LanguageRespondentSettings(tokens=tokens)
-        return [len(step.rows) for step in language._plan(adapted.fitted.model, gifts(), settings, 0)]
+        settings = language.LanguageRespondentSettings(tokens=tokens, batch_answers=8)
+        return [len(step.rows) for step in distillation.plan(adapted.fitted.model, gifts(), settings, 0)[0]]
 
+    monkeypatch.setattr(distillation, "Auto", Shares)
     assert planned(1) == [8] and 1 < len(planned(500)) < len(planned(1000)) < 20
     assert planned(10**6) == [8] * 20  # everyone, twice

@@ -130,13 +130,18 @@ class TransformersModel(TokenModel):
             return self._some_logits(self._passes.last_states(prompts), candidates)
         return self._own(prompts, candidates)
 
-    def log_likelihood(self, prompts: Sequence[Tokens], answers: Sequence[Tokens]) -> torch.Tensor:
-        """Of all the answers, each after its prompt. Text that they share is read once."""
-        pairs = zip(prompts, answers, strict=True)
-        before = [[*prompt, *answer[:end]] for prompt, answer in pairs for end in range(len(answer))]
-        logits = self.next_token_logits(before, None)
-        tokens = torch.tensor([token for answer in answers for token in answer], device=logits.device)
-        return -torch.nn.functional.cross_entropy(logits, tokens, reduction="sum")
+    def log_likelihoods(self, prompts: Sequence[Tokens], answers: Sequence[Sequence[Tokens]]) -> torch.Tensor:
+        """[B, A] of each prompt's answers, with gradients. Zero on padding. Shared text is read once."""
+        width, forks, cells = max(map(len, answers)), dict[tuple[int, tuple[int, ...]], int](), []
+        for row, own in enumerate(answers):
+            for column, answer in enumerate(own):
+                for end, token in enumerate(answer):
+                    fork = forks.setdefault((row, tuple(answer[:end])), len(forks))
+                    cells.append((row * width + column, fork, token))
+        logits = self.next_token_logits([[*prompts[row], *begun] for row, begun in forks], None)
+        cell, at, tokens = torch.tensor(cells, device=logits.device).T
+        sums = logits.new_zeros(len(prompts) * width).index_add(0, cell, logits.log_softmax(-1)[at, tokens])
+        return sums.view(-1, width)
 
     def _groups(self, prompts: Sequence[list[int]]) -> list[list[int]]:
         """Indices, sorted so that prompts which start alike are read together."""

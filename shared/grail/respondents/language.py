@@ -1,7 +1,7 @@
 """A language model as a respondent, prompted as it is or fine-tuned on people's answers.
 
-An option's chance is that of its label after the person's transcript. Tuning maximises the likelihood of
-the real answers' tokens, which brings the model's whole distribution of answers towards the people's.
+An option's chance is that of its label after the person's transcript. Tuning brings those chances towards a
+distribution of answers for each row, which `distillation` gives.
 """
 
 import logging
@@ -18,29 +18,23 @@ from grail.core.errors import GrailError, InputError
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.pretrained import digest, pretrained_revision
 from grail.core.progress import meter, track
-from grail.core.randomness import derive_seed, generator
+from grail.core.randomness import derive_seed
 from grail.core.records import batches
 from grail.core.store import Store
 from grail.core.untrusted import check_weights
-from grail.lm.answers import ROLE, shares
-from grail.lm.interface import LanguageModel, TokenModel, prompted_as
+from grail.lm.answers import shares
+from grail.lm.interface import LanguageModel, prompted_as
 from grail.lm.settings import TuningSettings
 from grail.respondents.family import RESPONDENTS, RespondentFamily
-from grail.respondents.transcripts import (
-    BACKSTORY,
-    TRANSCRIPT_FORMAT,
-    Scale,
-    Transcripts,
-    placeholders,
-)
+from grail.respondents.transcripts import BACKSTORY, TRANSCRIPT_FORMAT, Transcripts
 
 if TYPE_CHECKING:
     from grail.lm.tuning import TunableModel
+    from grail.respondents.distillation import Step
 
 HISTORY = 4000  # characters of earlier answers in a transcript
-LEARNING_RATES = {"lora": 5e-4, "all": 2e-5}
+LEARNING_RATES = {"lora": 1e-3, "all": 2e-5}
 WARMUP = 0.05  # of the steps
-UNORDERED_ANSWERS = 24  # of one person in a pass, so that a long survey does not spend the budget on a few
 CHECKPOINT_STEPS = 20
 ROWS_AT_ONCE = 128
 SMOOTHING = 0.5  # sampled replies added to each option, so that one never drawn is not called impossible
@@ -50,9 +44,9 @@ log = logging.getLogger(__name__)
 
 class LanguageRespondentSettings(TuningSettings):
     model: str = Field(default="HuggingFaceTB/SmolLM2-135M", min_length=1)
-    tokens: PositiveInt = 160_000  # the budget of training, which draws people until it is spent
+    tokens: PositiveInt = 75_000  # the budget of training, which draws people until it is spent
     epochs: PositiveInt = 2  # at most, where the budget covers everyone
-    batch_answers: PositiveInt = 8  # at least, in a step
+    batch_answers: PositiveInt = 4  # at least, in a step
     learning_rate: PositiveFloat | None = None  # unset: by `weights`
     history_characters: PositiveInt = HISTORY
 
@@ -65,6 +59,7 @@ class Training(BaseModel, frozen=True):
     chat: bool
     people: int
     answers: int
+    real_weight: float = Field(default=1, ge=0, le=1)  # in a target. The rest is the teacher's.
     questions: dict[str, str]  # each one's text
     traits: dict[str, tuple[str, ...] | None]  # each one's values, or None for numbers
     conditions: dict[str, tuple[str, ...] | None]
@@ -85,11 +80,12 @@ class LanguageRespondent(RespondentFamily):
     @classmethod
     def fit(cls, answers: Answers, settings: Any, seed: int, work: Store | None = None) -> Self:
         from grail.lm.tuning import TunableModel  # slow to import, and a served model does without
+        from grail.respondents.distillation import plan
 
         tunable = TunableModel(settings.model, settings, derive_seed(seed, "adapter"))
         shown = without_rare_values(answers)
-        steps = list(_plan(tunable.model, shown, settings, seed))
-        used = pd.concat(pd.DataFrame({"person": step.people, "question": step.questions}) for step in steps)
+        steps, real_weight = plan(tunable.model, shown, settings, seed)
+        used = pd.concat(step.answers.rows.iloc[step.rows] for step in steps)
         asked = [answers.questions[place] for place in np.unique(used["question"])]
         training = Training(
             transcript_format=TRANSCRIPT_FORMAT,
@@ -97,6 +93,7 @@ class LanguageRespondent(RespondentFamily):
             chat=tunable.model.is_tuned,
             people=used["person"].nunique(),
             answers=len(used),
+            real_weight=real_weight,
             questions={one.name: one.text for one in asked},
             traits=_values(shown.people),
             conditions=_values(shown.conditions),
@@ -192,13 +189,10 @@ class LanguageRespondent(RespondentFamily):
         return cls(model, training, tunable)
 
     def _ask(self, transcripts: Transcripts, rows: np.ndarray, whole_numbers: bool) -> np.ndarray:
-        prompts, scales = (
-            [_prompt(self.model, transcripts, row) for row in rows],
-            map(transcripts.scale, rows),
-        )
+        prompts, scales = [transcripts.prompt(self.model, row) for row in rows], map(transcripts.scale, rows)
         seeds = [derive_seed(0, prompt) for prompt in prompts]
         if self.training:
-            return shares(self.model, prompts, [_ended(scale) for scale in scales], seeds)
+            return shares(self.model, prompts, [one.distinct_labels for one in scales], seeds)
         return shares(self.model, prompts, [one.labels for one in scales], seeds, whole_numbers=whole_numbers)
 
     def _worded(self, answers: Answers, rows: np.ndarray) -> Answers:
@@ -240,74 +234,9 @@ def without_rare_values(answers: Answers) -> Answers:
     return replace(answers, people=people, conditions=conditions)
 
 
-@dataclass(frozen=True)
-class _Step:
-    """The rows of one step of training. Their tokens are made again when needed, since all would not fit."""
-
-    answers: Answers
-    transcripts: Transcripts
-    rows: np.ndarray
-
-    @property
-    def people(self) -> np.ndarray:
-        return self.answers.person[self.rows]
-
-    @property
-    def questions(self) -> np.ndarray:
-        return self.answers.question[self.rows]
-
-    def tokens(self, model: TokenModel) -> tuple[list[list[int]], list[tuple[int, ...]]]:
-        """Each row's prompt, and its answer as scoring spells it."""
-        prompts = [_prompt(model, self.transcripts, row) for row in self.rows]
-        given = [[_ended(self.transcripts.scale(row))[self.answers.option[row]]] for row in self.rows]
-        spelt = [model.renderer.encode_answers(*pair)[0] for pair in zip(prompts, given, strict=True)]
-        return model.renderer.encode_all(prompts), spelt
-
-
-def _plan(
-    model: TokenModel, answers: Answers, settings: LanguageRespondentSettings, seed: int
-) -> Iterator[_Step]:
-    """Steps of whole people in a random order, until the budget is spent. Shared text counts once."""
-    from grail.lm.fast.decoder import TokenTree
-
-    spent = 0
-    for epoch in range(settings.epochs):
-        draws = generator(seed, "language", epoch)
-        varied = _varied(answers, draws)
-        transcripts, known = Transcripts(varied, settings.history_characters), varied.known
-        own = [known[places] for places in pd.Series(known).groupby(varied.person[known]).indices.values()]
-        rows: list[int] = []
-        for count, person in enumerate(draws.permutation(len(own)), 1):
-            rows += own[person].tolist()
-            if len(rows) < settings.batch_answers and count < len(own):
-                continue
-            yield (step := _Step(varied, transcripts, np.array(rows)))
-            tree, rows = TokenTree(), []
-            for prompt, answer in zip(*step.tokens(model), strict=True):
-                tree.add([*prompt, *answer])
-            if (spent := spent + len(tree)) >= settings.tokens:
-                return
-
-
-def _varied(answers: Answers, draws: np.random.Generator) -> Answers:
-    """One epoch's view of the answers, so that the model learns to answer from any part of what is known.
-
-    Each person keeps a random share of their traits. Answers that have no order get a random one.
-    """
-    people = answers.people
-    named = people.columns.isin([name for one in answers.questions for name in placeholders(one)])
-    people = people.where(named | (draws.random(people.shape) < draws.random((len(people), 1))))
-    if answers.ordered:
-        return replace(answers, people=people)
-    step = pd.Series(draws.random(len(answers))).where(answers.option >= 0).groupby(answers.person).rank()
-    table = answers.table().assign(step=step.fillna(0))
-    varied = Answers.of(table, answers.questions, people)
-    return varied.blanked(np.flatnonzero(varied.rows["step"] > UNORDERED_ANSWERS))
-
-
 def _train(
     tunable: "TunableModel",
-    steps: list[_Step],
+    steps: list["Step"],
     settings: LanguageRespondentSettings,
     work: Store | None,
     checkpoint: str,
@@ -330,7 +259,7 @@ def _train(
         for number, step in enumerate(steps[done:], done + 1):
             warm = min(number / np.ceil(WARMUP * len(steps)), 1)
             adam.param_groups[0]["lr"] = float(rate * warm * (1 - (number - 1) / len(steps)))
-            loss = -tunable.model.log_likelihood(*step.tokens(tunable.model)) / usual
+            loss = step.loss(tunable.model) / usual
             loss.backward()
             if not torch.nn.utils.clip_grad_norm_(parameters, 1).isfinite():
                 raise GrailError(DIVERGED)
@@ -342,18 +271,6 @@ def _train(
                     checkpoint, {**training_state(tunable.network, adam), "done": np.array(number)}
                 )
             show(number - done, len(steps) - done)
-
-
-def _prompt(model: LanguageModel, transcripts: Transcripts, row: int) -> str:
-    transcript, opening = transcripts.write(row), transcripts.scale(row).opening
-    return (
-        model.frame(ROLE, transcript, opening) if model.is_tuned else model.plain(f"{transcript}\n{opening}")
-    )
-
-
-def _ended(scale: Scale) -> list[str]:
-    """The labels as tuning teaches them. A number ends its line, which tells 1 from 10."""
-    return [label + "\n" * scale.whole_numbers for label in scale.labels]
 
 
 def _values(table: pd.DataFrame) -> dict[str, tuple[str, ...] | None]:

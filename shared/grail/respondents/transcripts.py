@@ -7,7 +7,7 @@ person's next answer extends that of their last, and both are read in one pass.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -15,7 +15,8 @@ import pandas as pd
 
 from grail.core.answers import Answers, Question
 from grail.core.text import column_name
-from grail.lm.answers import LETTER_OPENING, LETTERS, lettered
+from grail.lm.answers import LETTER_OPENING, LETTERS, ROLE, lettered
+from grail.lm.interface import LanguageModel
 
 TRANSCRIPT_FORMAT = 1  # the version of the words below. A tuned model has learnt them, and so records it.
 HEADING = "The answers of one participant in a study."
@@ -32,6 +33,12 @@ class Scale:
     labels: tuple[str, ...]  # what follows them, for each option
     meanings: tuple[str, ...]
     whole_numbers: bool
+
+    @cached_property
+    def distinct_labels(self) -> list[str]:
+        """The labels as tuning teaches them. One that begins another ends its line, which tells 1 from 10."""
+        begun = {label[:end] for label in self.labels for end in range(len(label))}
+        return [label + "\n" * (label in begun) for label in self.labels]
 
     def answer(self, option: int) -> str:
         label, meaning = self.labels[option], self.meanings[option]
@@ -72,13 +79,28 @@ class Transcripts:
     def __init__(self, answers: Answers, history: int) -> None:
         self._answers, self._history = answers, history
         self._traits, self._wording = cache(self._read_traits), cache(self._word)
+        self._conditions = cache(self._read_conditions)
         self._rounds = answers.rows["round"].to_numpy() if "round" in answers.rows else None
 
     def scale(self, row: int) -> Scale:
         return scale_of(self._answers.questions[self._answers.question[row]])
 
+    def prompt(self, model: LanguageModel, row: int) -> str:
+        """The transcript and the opening of its answer, in a chat template if the model has one."""
+        transcript, opening = self.write(row), self.scale(row).opening
+        if model.is_tuned:
+            return model.frame(ROLE, transcript, opening)
+        return model.plain(f"{transcript}\n{opening}")
+
     def write(self, row: int) -> str:
         """Up to the row's question and options. The opening of its answer is to follow on a new line."""
+        traits = dict(self._traits(self._answers.person[row]))
+        backstory = traits.pop(BACKSTORY, "")
+        about = f"About me: {_listed(traits)}." if traits else ""
+        return "\n".join(filter(None, [HEADING, backstory, about, *self._turns(self.shown(row), row)]))
+
+    def shown(self, row: int) -> np.ndarray:
+        """The rows whose answers are in this one's transcript, in its order."""
         answers, person = self._answers, self._answers.person[row]
         seen = answers.seen(np.array([row]))[1]
         # Of moves made at once, the person's own comes first, since it ends their last transcript.
@@ -87,11 +109,7 @@ class Transcripts:
         # The oldest go half a history at a time, so that successive transcripts still start alike.
         half = self._history / 2
         dropped = np.ceil(max(lengths[-1] - self._history, 0) / half) * half
-        turns = self._turns(seen[lengths.searchsorted(dropped) :], row)
-        traits = dict(self._traits(person))
-        backstory = traits.pop(BACKSTORY, "")
-        about = f"About me: {_listed(traits)}." if traits else ""
-        return "\n".join(filter(None, [HEADING, backstory, about, *turns]))
+        return seen[lengths.searchsorted(dropped) :]
 
     def _turns(self, seen: np.ndarray, asked: int) -> list[str]:
         """A text for each answer that is seen, and then the question that is asked."""
@@ -100,24 +118,31 @@ class Transcripts:
         for row in [*seen, asked]:
             player = players.setdefault(answers.person[row], len(players) + 1)
             wording, scale, option = self._wording(row), self.scale(row), answers.option[row]
+            is_same = last is not None and wording == self._wording(last)
             if player > 1:
-                question = "" if wording == last else f" was asked: {wording} They"
+                question = "" if is_same else f" was asked: {wording} They"
                 turns.append(f"Player {player}{question} answered: {scale.meanings[option]}")
                 continue
             when = "" if self._rounds is None else f" (round {_text(self._rounds[row])})"
-            question = "The same again." if wording == last else wording
+            question = "The same again." if is_same else self._asked_after(last, row)
             answer = "" if row == asked else f"\n{scale.answer(option)}"
             turns.append(f"Question{when}: {question}{answer}")
-            last = wording
+            last = row
         return turns
 
+    def _asked_after(self, last: int | None, row: int) -> str:
+        """The row's wording, or only its conditions if they are all that sets it apart from the last."""
+        if last is None or self._answers.question[last] != self._answers.question[row]:
+            return self._wording(row)
+        now = self._conditions(row)
+        gone = {name: "unknown" for name in self._conditions(last) if name not in now}
+        return f"The same, with {_listed(now | gone)}."
+
     def _word(self, row: int) -> str:
-        """The question's text with its conditions, those that the text lacks, and its options."""
+        """The question's text with its conditions, its options, and the conditions that the text lacks."""
         answers = self._answers
         question = answers.questions[answers.question[row]]
-        conditions = {
-            str(name): _text(value) for name, value in answers.conditions.iloc[row].dropna().items()
-        }
+        conditions = self._conditions(row)
         stated = self._traits(answers.person[row]) | conditions
         values, named = {column_name(name): value for name, value in stated.items()}, placeholders(question)
 
@@ -128,7 +153,12 @@ class Transcripts:
 
         text = PLACEHOLDER.sub(filled, question.text.strip()) or _text(question.name)
         lacking = {name: value for name, value in conditions.items() if column_name(name) not in named}
-        return (f"({_listed(lacking)}) " if lacking else "") + text + scale_of(question).listing
+        return text + scale_of(question).listing + (f"\nWith {_listed(lacking)}." if lacking else "")
+
+    def _read_conditions(self, row: int) -> dict[str, str]:
+        return {
+            str(name): _text(value) for name, value in self._answers.conditions.iloc[row].dropna().items()
+        }
 
     def _read_traits(self, person: int) -> dict[str, str]:
         """Fractions keep two digits, since a model reads no more into them and each costs a token."""

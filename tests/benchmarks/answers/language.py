@@ -27,7 +27,7 @@ from tests.conftest import REAL_DATA
 
 MODEL = LanguageRespondentSettings().model
 SCORED = {"untuned": 40, "deepbind": 40, "tuned": 100}  # held-out people, in nested samples
-GAP_PEOPLE, BANK, PLAYERS = 16, 4, 24
+GAP_PEOPLE, BANK, PLAYERS = 16, 4, 12
 GAMES = ("dictator-2014", "dictator-2019", "trust-2015", "trust-2019")
 OWN, OTHER = "own party", "another party"
 
