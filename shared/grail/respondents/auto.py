@@ -9,10 +9,11 @@ from scipy import optimize, special
 
 from grail.core.answers import Answers, Respondent, Unknown
 from grail.core.progress import track
+from grail.core.records import batches
 from grail.core.settings import Settings
 from grail.core.store import Store
 from grail.respondents.effects import restoring_slopes, scale_places
-from grail.respondents.examples import Batch, Examples, Supervised, batches, read_inputs, write_inputs
+from grail.respondents.examples import BATCH, Batch, Examples, Supervised, read_inputs, write_inputs
 from grail.respondents.family import RESPONDENTS, RespondentFamily
 from grail.respondents.inputs import Inputs
 from grail.respondents.links import drawn_strength
@@ -87,7 +88,7 @@ class Auto(RespondentFamily):
 
     def probabilities(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
         chances, circumstances = np.zeros((len(rows), self.inputs.sizes.max())), self.inputs.circumstances
-        for part in batches(len(rows)):
+        for part in batches(len(rows), BATCH):
             new = circumstances.cell(answers, rows[part]) < 0 if circumstances.cells else False
             encoded, question = self.inputs.encode(answers, rows[part]), answers.question[rows[part]]
             chances[part] = special.softmax(self._logits(encoded, question, new=new), axis=1)

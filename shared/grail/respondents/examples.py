@@ -5,7 +5,6 @@ So examples hide those at random. E stands for the number of examples, and N for
 """
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -16,6 +15,7 @@ from grail.core.answers import UNKNOWN, Answers, Unknown
 from grail.core.errors import InputError
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.randomness import assign_folds, generator
+from grail.core.records import batches
 from grail.core.store import Store
 from grail.respondents.family import RespondentFamily
 from grail.respondents.inputs import Inputs
@@ -179,7 +179,7 @@ class Supervised(RespondentFamily):
 
     def probabilities(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
         chances = np.zeros((len(rows), self.inputs.sizes.max()))
-        for part in batches(len(rows)):
+        for part in batches(len(rows), BATCH):
             encoded = self.inputs.encode(answers, rows[part])
             logits = self.logits(encoded, np.arange(len(encoded)), answers.question[rows[part]])
             chances[part] = special.softmax(logits.astype(float), axis=1)
@@ -206,17 +206,13 @@ def read_inputs(store: Store) -> Inputs:
         return Inputs.model_validate(store.read_json("inputs.json"))
 
 
-def batches(count: int) -> Iterator[slice]:
-    return (slice(start, start + BATCH) for start in range(0, count, BATCH))
-
-
 def log_losses(logits: np.ndarray, option: np.ndarray) -> np.ndarray:
     return special.logsumexp(logits, axis=1) - logits[np.arange(len(option)), option]
 
 
 def _encoded(inputs: Inputs, answers: Answers, rows: np.ndarray) -> np.ndarray:
     encoded = np.empty((len(rows), inputs.encode(answers, np.zeros(1, int)).shape[1]), dtype=np.float32)
-    for part in batches(len(rows)):
+    for part in batches(len(rows), BATCH):
         encoded[part] = inputs.encode(answers, rows[part])
     return encoded
 
