@@ -1,4 +1,4 @@
-"""Writes the last section of docs/commands.md from the command line itself.
+"""Writes the last section of docs/reference/commands.md from the command line itself.
 
 python -m tools.command_reference
 """
@@ -14,7 +14,7 @@ import typer.main
 from grail import cli
 from grail_services import cli as cluster
 
-PAGE = Path(__file__).resolve().parents[1] / "docs/commands.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/reference/commands.md"
 HEADING = "## Every command\n"
 SHARED_BY = 4  # commands, from which a flag is explained only once
 TABLE = "| argument | meaning |\n| --- | --- |\n"

@@ -1,4 +1,4 @@
-"""Writes docs/reference.md from the docstrings of the public names. It reads the source, and imports none.
+"""Writes docs/reference/python.md from the public names' docstrings. It reads the source, and imports none.
 
 python -m tools.python_reference
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import griffe
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGE = ROOT / "docs/reference.md"
+PAGE = ROOT / "docs/reference/python.md"
 WIDTH = 100  # of a signature's lines
 
 # The public names of each module, which the next release promises to keep. `f().x` is a member of what `f`
@@ -59,11 +59,13 @@ PUBLIC = {
 INTRODUCTION = """\
 # Python reference
 
-The public names, from their docstrings. Any other is internal, and [may move](compatibility.md).
-`f().x` is a member of what `f` returns. A member that several results share is given once.
+This page lists GRAIL's public Python names, with their docstrings. Any other name is internal, and
+[may move](compatibility.md). `f().x` means the member `x` of what `f` returns. A member that several
+results share is listed once.
 
-[Python](python.md) shows how to use the results, and the [protos](../protos/grail/v1) describe the
-messages of `grail.v1`. `python -m tools.python_reference` writes this page.
+[Use GRAIL from Python](../how-to/use-python.md) shows how to work with the results. The
+[protos](../../protos/grail/v1) describe the messages of `grail.v1`.
+`python -m tools.python_reference` writes this page.
 """
 
 

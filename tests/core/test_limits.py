@@ -127,7 +127,7 @@ def test_people_are_counted_before_their_decisions_are_made():
 
 
 def test_the_page_gives_every_limit_as_it_is():
-    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
     rows = re.finditer(r"\| ([\d,]+)(?: ([MG]iB))? \| `([A-Z_]+)` \|", page)
     stated = {row[3]: int(row[1].replace(",", "")) * UNITS[row[2]] for row in rows}
     assert stated == {name: value for name, value in vars(limits).items() if name.isupper()}
