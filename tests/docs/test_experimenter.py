@@ -7,7 +7,7 @@ from tests.docs.reader import Reader
 
 
 def test_the_walk_through_works_as_written(tmp_path):
-    printed = Reader(tmp_path).follow(blocks("docs/experimenter.md"))
+    printed = Reader(tmp_path).follow(blocks("docs/walk-throughs/experimenter.md"))
     matched = pd.read_csv(tmp_path / "matched.csv", index_col="person_id")["persona_id"].to_dict()
     assert matched == {"p1": "nurse", "p2": "welder", "p3": "grocer", "p4": "farmer"}
     decisions = pd.read_csv(tmp_path / "pilot/decisions.csv")
