@@ -9,7 +9,7 @@ from tests.docs.pages import blocks
 def test_the_walk_through_works_as_written(tmp_path, monkeypatch, capsys):
     """Its commands run in this process, since starting each would take longer than its work."""
     monkeypatch.chdir(tmp_path)
-    for block in blocks("docs/modeller.md"):
+    for block in blocks("docs/walk-throughs/modeller.md"):
         if block.saved_as:
             (tmp_path / block.saved_as).write_text(block.text)
         else:

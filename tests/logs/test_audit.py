@@ -79,7 +79,7 @@ def test_the_wage_log_passes_with_a_warning(grail, real_data):
     assert warning["message"].startswith("8 slates appear to leak")
 
 
-UNDECIDABLE = {"a price effect of 8 in a one-item feed"}  # docs/audit.md gives it as a limit
+UNDECIDABLE = {"a price effect of 8 in a one-item feed"}  # docs/methods/audit.md gives it as a limit
 
 
 @pytest.mark.parametrize("name", LEAKY)

@@ -31,7 +31,7 @@ POOL = "pool.json"
 
 
 class AutoSettings(Settings):
-    """[auto]. docs/auto.md explains each."""
+    """[auto]. docs/reference/policies.md explains each."""
 
     members: tuple[str, ...] | None = pydantic.Field(None, min_length=1)  # unset: every `pooled` family
     also: tuple[str, ...] = ()

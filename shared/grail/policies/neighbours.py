@@ -24,7 +24,7 @@ QUERIES_AT_ONCE = 1024
 
 
 class NeighbourSettings(Settings):
-    """[knn]. docs/compare.md explains each."""
+    """[knn]. docs/reference/policies.md explains each."""
 
     features: TextFeatures = "tfidf"
     k: tuple[PositiveInt, ...] = Field(default=(1, 2, 3, 4, 5, 10, 25, 50), min_length=1)

@@ -32,7 +32,7 @@ Key = tuple[str, ...]
 
 
 class ReasoningSettings(Settings):
-    """[reasoning]. docs/compare.md explains each."""
+    """[reasoning]. docs/reference/policies.md explains each."""
 
     reward: Literal["discriminator", "accuracy", "mixture"] = "discriminator"
     completion_tokens: PositiveInt = 128

@@ -26,7 +26,7 @@ FIXED = {"subsample": 0.8, "colsample_bytree": 0.7, "lambda": 0.7, "alpha": 0.1,
 
 
 class TreeSettings(Settings):
-    """[xgboost]. docs/compare.md explains each."""
+    """[xgboost]. docs/reference/policies.md explains each."""
 
     features: TextFeatures = "tfidf"
     objective: Literal["pairwise", "multi-class"] = "pairwise"

@@ -28,7 +28,7 @@ MOST_CELLS = 100_000_000  # open choices times inputs, in one fit
 
 
 class BoostingSettings(Settings):
-    """[trees]. docs/auto.md explains each."""
+    """[trees]. docs/reference/policies.md explains each."""
 
     depth: PositiveInt = 5
     learning_rate: PositiveFloat = 0.3

@@ -46,7 +46,7 @@ Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 
 
 class Training(Settings):
-    """[training]. A policy and its backbone change these defaults. docs/policies.md explains each."""
+    """[training]. A policy and its backbone change these defaults. See docs/reference/policies.md."""
 
     steps: NonNegativeInt = 300
     batch_size: PositiveInt = 512

@@ -50,7 +50,7 @@ class Tastes:
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
-    """docs/logits.md explains the columns."""
+    """docs/how-to/specify-a-logit.md explains the columns."""
 
     table: pd.DataFrame  # by term
     covariances: sparse.csr_array  # of the table's estimates. Past the first few hundred, it is diagonal.

@@ -13,7 +13,7 @@ DECLINING = "declining"  # its name among the alternatives
 
 
 class UtilitySettings(Settings):
-    """[utility]. docs/logits.md explains each. What is unset is chosen from the data."""
+    """[utility]. docs/how-to/specify-a-logit.md explains each. What is unset is chosen from the data."""
 
     # With any of these four, the utility holds only what they list.
     constants: Names | None = None  # items
