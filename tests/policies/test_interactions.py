@@ -11,6 +11,7 @@ from grail.core.metrics import predict
 from grail.core.store import Store
 from grail.logs.reading import load
 from grail.policies.registry import load_policy, save_policy
+from grail.policies.utility import terms
 from tests.policies.tastes import fit, market
 from tests.simulation.markets import ask, fitted, rows_of
 
@@ -36,6 +37,16 @@ def divided_market():
     events = events_of(draws, utility, ["a", "b", "c"], price=price, colour=np.where(is_red, "red", "blue"))
     people = {"person_id": IDS, "job": np.where(is_student, "student", "other").ravel(), "age": age.ravel()}
     return {"events": events, "people": pd.DataFrame(people)}, utility, taste, is_student
+
+
+def test_flags_give_the_same_fit_whether_they_are_held_sparsely_or_densely(monkeypatch):
+    choices, found = load(divided_market()[0]).choices(), []
+    for cells in (0, np.inf):
+        monkeypatch.setattr(terms, "MOST_DENSE_FLAGS", cells)
+        policy = fit("conditional-logit", choices)
+        assert any(term.level and term.by for term in policy.terms)
+        found.append(predict(policy, choices))
+    np.testing.assert_allclose(*found, atol=1e-6)
 
 
 def test_a_what_if_for_some_people_follows_their_own_taste():

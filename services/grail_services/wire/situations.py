@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, pairwise
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -25,6 +27,9 @@ from grail.v1.states_pb2 import Action, Attribute, Option, Situation
 
 Cells = dict[str, float | str | None]
 Described = str | Mapping[str, Any]  # an item's id, or `item_id` with `position` and any attributes
+Shown = tuple[int, int, int]  # an option's row of the items, its row of the offers, and its position
+NO_OPTION = ABSENT, ABSENT, 0
+TEXT = pd.StringDtype("python", np.nan)  # "str", without the fixed cost of each call to Arrow
 
 
 def situation(
@@ -71,111 +76,140 @@ class SituationReader:
     """Turns situations into a batch, with the columns that the log has.
 
     Each situation gets rows of its own, so that what it says of an item changes no other's answer.
-    With `whole_catalogue`, items are the log's rows instead, which retrieval needs.
+    With `whole_catalogue`, items are the log's rows instead, which retrieval needs. It gathers plain lists,
+    and makes each array once, since a call to NumPy or pandas costs more than reading an option does.
     """
 
     def __init__(self, log: Tables, *, whole_catalogue: bool = False) -> None:
         self._log, self._whole_catalogue = log, whole_catalogue
-        # pandas is slow to say these for each attribute.
-        self._of_people, self._of_offers = _numeric(log.people), _numeric(log.offers)
-        self._of_options = self._of_offers | _numeric(log.items) | self._of_offers
+        self._schema = _schemas.get(log) or _schemas.setdefault(log, _Schema(log))
         self._item_rows: dict[tuple[int, str], int] = {}
         self._items: list[Cells] = []
         self._offers: list[Cells] = []
 
     def read(self, situations: Sequence[Situation]) -> tuple[States, Slates]:
-        count = len(situations)
-        history = History.empty(count, max(1, *(len(one.history) for one in situations)))
-        slates, behind, chosen = [], list[Slates](), list[int]()
-        rows = np.full(history.item.shape, ABSENT)
+        count, length = len(situations), max(1, *(len(one.history) for one in situations))
+        actions = np.full((count, length, 6), (ABSENT, ABSENT, 0, False, False, ABSENT))
+        slates, behind, chosen = [], list[list[Shown]](), list[int]()
         for row, situation in enumerate(situations):
             for column, action in enumerate(situation.history, start=-len(situation.history)):
-                at = row, column
+                taken, place, declined = NO_OPTION, ABSENT, not action.HasField("chosen")
                 if action.slate:
-                    rows[at] = len(behind)
+                    place = len(behind)
                     behind.append(self._slate(row, action.slate))
-                    chosen.append(_column_of(action, behind[-1]))
-                    history.put(at, History.of_choice(behind[-1], np.array(chosen[-1:]))[0, 0])
-                elif action.HasField("chosen"):
-                    history.item[at], history.offer[at] = self._option(row, action.chosen)
-                    history.position[at] = action.chosen.position
-                history.same_session[at] = not action.in_earlier_session
-                history.declined[at] = not action.HasField("chosen")
+                    chosen.append(DECLINED if declined else _column_of(action, behind[-1]))
+                    taken = NO_OPTION if declined else behind[-1][chosen[-1]]
+                elif not declined:
+                    taken = self._option(row, action.chosen, 0)
+                actions[row, column] = *taken, declined, not action.in_earlier_session, place
             slates.append(self._slate(row, situation.slate))
-        trail = (
-            SlateTrail(PackedSlates.of(Slates.stacked(behind), np.array(chosen)), rows) if behind else None
-        )
-        log = self._log
-        people = _table([_cells(one.person, "a person", self._of_people) for one in situations], log.people)
-        people.index = pd.Index(map(str, range(count)), dtype="str", name="person_id")
-        tables = Tables(people, self._item_table(), _table(self._offers, log.offers), log.scale)
-        return States(tables, np.arange(count), history, trail), Slates.stacked(slates)
+        item, offer, position, is_declined, same_session, rows = actions.transpose(2, 0, 1).copy()
+        history = History(item, offer, position, is_declined.astype(bool), same_session.astype(bool))
+        trail = SlateTrail(PackedSlates.of(_padded(behind), np.array(chosen)), rows) if behind else None
+        log, schema = self._log, self._schema
+        described = [_cells(one.person, "a person", schema.of_people) for one in situations]
+        people = _table(described, schema.of_people, log.people, _ids(map(str, range(count)), "person_id"))
+        offers = _table(self._offers, schema.of_offers, log.offers, pd.RangeIndex(len(self._offers)))
+        tables = Tables(people, self._item_table(), offers, log.scale)
+        return States(tables, np.arange(count), history, trail), _padded(slates)
 
-    def _slate(self, situation: int, options: Sequence[Option]) -> Slates:
-        """[1, M]. With no options, it is one column of padding."""
-        cells = [
-            (*self._option(situation, option), option.position or place)
-            for place, option in enumerate(options, start=1)
-        ]
-        slate = Slates(*np.array(cells or [(ABSENT, ABSENT, 0)]).T[:, None])
-        if (np.diff(slate.position) <= 0).any():
+    def _slate(self, situation: int, options: Sequence[Option]) -> list[Shown]:
+        slate = [self._option(situation, option, place) for place, option in enumerate(options, start=1)]
+        if any(one[2] >= following[2] for one, following in pairwise(slate)):
             raise InputError("The positions of a slate must rise. List its options in the order shown.")
         return slate
 
-    def _option(self, situation: int, option: Option) -> tuple[int, int]:
-        log = self._log
-        if not option.item_id or option.position > MAX_POSITION:
+    def _option(self, situation: int, option: Option, place: int) -> Shown:
+        """`place` is the position of an option that gives none."""
+        schema, item_id, position, offer = self._schema, option.item_id, option.position, ABSENT
+        if not item_id or position > MAX_POSITION:
             raise InputError(f"Each option needs an item_id, and a position of at most {MAX_POSITION:,}.")
-        cells = _cells(option.attributes, "an option", self._of_options)
-        offered = {name: cells.pop(name) for name in self._of_offers if name in cells}
-        if (latest := log.latest_counts) is not None and not offered.keys() >= set(RUNNING_COUNTS):
-            offered = _latest_counts(latest, option.item_id) | offered
-        offer = len(self._offers) if offered else ABSENT
-        self._offers += [offered] if offered else []
+        cells = _cells(option.attributes, "an option", schema.of_options)
+        if offered := schema.counts(item_id) | {
+            name: cells.pop(name) for name in schema.of_offers if name in cells
+        }:
+            offer = len(self._offers)
+            self._offers.append(offered)
         if self._whole_catalogue:
-            if option.item_id not in log.items.index:
-                raise InputError(f"The log's catalogue has no item '{option.item_id[:80]}'.")
-            return log.items.index.get_loc(option.item_id), offer
-        item = self._item_rows.setdefault((situation, option.item_id), len(self._items))
+            if item_id not in schema.item_rows:
+                raise InputError(f"The log's catalogue has no item '{item_id[:80]}'.")
+            return schema.item_rows[item_id], offer, position or place
+        item = self._item_rows.setdefault((situation, item_id), len(self._items))
         if item == len(self._items):
-            self._items.append({})
+            self._items.append(schema.item(item_id))
         self._items[item] |= cells
-        return item, offer
+        return item, offer, position or place
 
     def _item_table(self) -> pd.DataFrame:
         if self._whole_catalogue:
             return self._log.items
-        ids = pd.Index([item_id for _, item_id in self._item_rows], dtype="str", name="item_id")
-        known = self._log.items.reindex(ids).reset_index(drop=True)
-        columns = {name: cells.tolist() for name, cells in known.items()}
-        rows = [
-            {name: columns[name][row] for name in columns} | given for row, given in enumerate(self._items)
-        ]
-        return _table(rows, self._log.items).set_axis(ids)
+        ids = _ids((item_id for _, item_id in self._item_rows), "item_id")
+        return _table(self._items, self._schema.of_items, self._log.items, ids)
 
 
-def _latest_counts(latest: pd.DataFrame, item_id: str) -> Cells:
-    """Those of an item that has never been shown are zero."""
-    known = item_id in latest.index
-    counts = latest.to_numpy()[latest.index.get_loc(item_id)].tolist() if known else [0.0] * latest.shape[1]
-    return dict(zip(RUNNING_COUNTS, counts, strict=True))
+class _Schema:
+    """What a reader needs of a log, in plain dictionaries, since pandas is slow to look up one cell."""
+
+    def __init__(self, log: Tables) -> None:
+        self.of_people, self.of_items, self.of_offers = map(_numeric, (log.people, log.items, log.offers))
+        self.of_options = self.of_offers | self.of_items | self.of_offers
+        self.item_rows = _rows(log.items)
+        self._item_columns = {str(name): cells.to_numpy() for name, cells in log.items.items()}
+        latest = log.latest_counts
+        self._counts = None if latest is None else (_rows(latest), latest.to_numpy())
+
+    def item(self, item_id: str) -> Cells:
+        """What the catalogue says of it."""
+        row = self.item_rows.get(item_id)
+        return {} if row is None else {name: cells[row] for name, cells in self._item_columns.items()}
+
+    def counts(self, item_id: str) -> Cells:
+        """Its latest running counts, if the log has any. Those of an item that was never shown are zero."""
+        if self._counts is None:
+            return {}
+        rows, counts = self._counts
+        if item_id not in rows:
+            return dict.fromkeys(RUNNING_COUNTS, 0.0)
+        return dict(zip(RUNNING_COUNTS, counts[rows[item_id]].tolist(), strict=True))
 
 
-def _column_of(action: Action, slate: Slates) -> int:
+_schemas: WeakKeyDictionary[Tables, _Schema] = WeakKeyDictionary()
+
+
+def _column_of(action: Action, slate: list[Shown]) -> int:
     """Where in its own slate an action's choice is."""
-    if not action.HasField("chosen"):
-        return DECLINED
-    for column, (option, position) in enumerate(zip(action.slate, slate.position[0], strict=True)):
-        if option.item_id == action.chosen.item_id and action.chosen.position in (0, position):
+    item_id, wanted = action.chosen.item_id, action.chosen.position
+    for column, (option, (_, _, position)) in enumerate(zip(action.slate, slate, strict=True)):
+        if wanted in (0, position) and option.item_id == item_id:
             return column
-    raise InputError(
-        f"The history's choice '{action.chosen.item_id[:80]}' is not in its slate. Check its id and position."
-    )
+    raise InputError(f"The history's choice '{item_id[:80]}' is not in its slate. Check its id and position.")
 
 
-def _table(rows: Sequence[Cells], like: pd.DataFrame) -> pd.DataFrame:
-    columns = {name: pd.array([row.get(name) for row in rows], dtype=like[name].dtype) for name in like}
-    return pd.DataFrame(columns, index=pd.RangeIndex(len(rows)))
+def _padded(slates: list[list[Shown]]) -> Slates:
+    """Where no slate has an option, it is one column of padding."""
+    width = max(1, *map(len, slates))
+    cells = chain.from_iterable(one for slate in slates for one in slate + [NO_OPTION] * (width - len(slate)))
+    return Slates(*np.fromiter(cells, np.int32).reshape(-1, width, 3).transpose(2, 0, 1).copy())
+
+
+def _ids(ids: Iterable[str], name: str) -> pd.Index:
+    return pd.Index(list(ids), dtype=TEXT, name=name)
+
+
+def _table(
+    rows: Sequence[Cells], numeric: Mapping[str, bool], like: pd.DataFrame, index: pd.Index
+) -> pd.DataFrame:
+    columns = {}
+    for place, (name, is_number) in enumerate(numeric.items()):
+        cells = [row.get(name) for row in rows]
+        columns[place] = np.array(cells, dtype=float) if is_number else pd.array(cells, dtype=TEXT)
+    table = pd.DataFrame(columns, index=index, copy=False)
+    table.columns = like.columns  # which is far quicker than making them again from their names
+    return table
+
+
+def _rows(table: pd.DataFrame) -> dict[str, int]:
+    return {name: row for row, name in enumerate(table.index.to_numpy())}
 
 
 def _numeric(table: pd.DataFrame) -> dict[str, bool]:
@@ -186,8 +220,7 @@ def _numeric(table: pd.DataFrame) -> dict[str, bool]:
 def _cells(attributes: Iterable[Attribute], whose: str, numeric: Mapping[str, bool]) -> Cells:
     cells: Cells = {}
     for attribute in attributes:
-        name = attribute.name if attribute.name in numeric else column_name(attribute.name)
-        if name not in numeric:
+        if (name := attribute.name) not in numeric and (name := column_name(name)) not in numeric:
             known = ", ".join(numeric) or "none"
             raise InputError(
                 f"'{attribute.name[:80]}' is not an attribute of {whose} in this log. It has: {known}."
@@ -198,16 +231,16 @@ def _cells(attributes: Iterable[Attribute], whose: str, numeric: Mapping[str, bo
 
 def attribute_value(attribute: Attribute, *, is_number: bool) -> float | str | None:
     if attribute.HasField("number"):
-        if math.isinf(attribute.number):
+        if math.isinf(number := attribute.number):
             raise InputError(f"'{attribute.name}' is infinite. Give a number, or leave it out.")
-        if math.isnan(attribute.number):
+        if math.isnan(number):
             return None
-        return attribute.number if is_number else str(attribute.number).removesuffix(".0")
-    if is_number and attribute.text.strip():
+        return number if is_number else str(number).removesuffix(".0")
+    if (text := attribute.text.strip()) and is_number:
         raise InputError(
             f"'{attribute.name}' is a number in this log. Give it as `number`, and not as `text`."
         )
-    return attribute.text.strip() or None
+    return text or None
 
 
 def _slate(tables: Tables, slates: Slates, row: int) -> list[Option]:

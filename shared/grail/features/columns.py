@@ -1,6 +1,7 @@
 """Attribute columns and items as numbers, with encodings that are fitted once and stored as JSON."""
 
 from collections.abc import Collection
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import sparse
 
 from grail.core.errors import InputError
 from grail.core.limits import SMALLEST_GROUP
-from grail.core.records import Slates, batches
+from grail.core.records import ABSENT, Slates, batches
 from grail.core.settings import Settings
 from grail.features.embeddings import embed, titles
 
@@ -122,26 +123,25 @@ class Columns(Settings):
 
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         """[N, width]. An absent column counts as missing, and an unseen category as a rare one."""
-        table = table.reindex(columns=self.names)
         # By column, since filling one column of a wide array touches all of its memory.
         encoded, start = np.zeros((len(table), self.width), np.float32, order="F"), len(self.numbers)
         for column, number in enumerate(self.numbers):
-            encoded[:, column] = number.encode(table[number.name])
+            encoded[:, column] = number.encode(_cells(table, number.name))
         for name, values in self.categories.items():
-            place = _places(table[name], values[:-1] if name in self.pooled else values)
-            if name in self.pooled:
-                place[(place < 0) & table[name].notna().to_numpy()] = len(values) - 1
-            encoded[place >= 0, start + place[place >= 0]] = 1
+            flagged, other = (values[:-1], len(values) - 1) if name in self.pooled else (values, ABSENT)
+            place = _places(_cells(table, name), flagged, other)
+            rows = np.flatnonzero(place >= 0)
+            encoded[rows, start + place[rows]] = 1
             start += len(values)
-        encoded[:, start:] = table[list(self.sometimes_missing)].isna().to_numpy()
+        for column, name in enumerate(self.sometimes_missing, start):
+            encoded[:, column] = pd.isna(_cells(table, name).array)
         return np.ascontiguousarray(encoded)
 
     def tail_codes(self, table: pd.DataFrame) -> np.ndarray:
         """[N, columns with a tail] each value's number, counted from 1 through all the tails, or 0."""
-        table = table.reindex(columns=list(self.tail))
-        codes, start = np.zeros(table.shape, dtype=np.int64), 1
+        codes, start = np.zeros((len(table), len(self.tail)), dtype=np.int64), 1
         for column, (name, values) in enumerate(self.tail.items()):
-            place = _places(table[name], values)
+            place = _places(_cells(table, name), values)
             codes[:, column] = np.where(place < 0, 0, start + place)
             start += len(values)
         return codes
@@ -180,16 +180,15 @@ class Titles(Settings):
         return self.model_copy(update={"kept": dict(zip(texts, map(tuple, encoded), strict=True))})
 
     def encode(self, texts: pd.Series) -> np.ndarray:
-        encoded = np.zeros((len(texts), len(self.directions)))
-        is_kept = texts.isin(list(self.kept)).to_numpy()
-        if is_kept.any():
-            encoded[is_kept] = [self.kept[text] for text in texts[is_kept]]
-        new = np.flatnonzero(texts.notna() & ~is_kept)
-        if len(new):
-            vectors = embed(texts.iloc[new].tolist(), self.model)
+        codes, words = as_words(texts)
+        encoded = np.zeros((len(words) + 1, len(self.directions)))  # the last row is for no title
+        if known := [code for code, word in enumerate(words) if word in self.kept]:
+            encoded[known] = [self.kept[words[code]] for code in known]
+        if new := [code for code, word in enumerate(words) if word not in self.kept]:
+            vectors = embed([words[code] for code in new], self.model)
             for rows in batches(len(new), 10_000):
                 encoded[new[rows]] = (vectors[rows] - self.mean) @ np.array(self.directions).T
-        return encoded
+        return np.asarray(encoded[codes])
 
 
 class ItemEncoding(Settings):
@@ -230,8 +229,9 @@ class ItemEncoding(Settings):
         codes = self.columns.tail_codes(items)
         if not self.more_staples:
             return codes
-        place = pd.Index(self.known[self.staples :][: self.more_staples]).get_indexer(items.index)
-        return np.column_stack([codes, np.where(place < 0, 0, sum(self.columns.tail_widths) + 1 + place)])
+        place = self._slots(items) - self.staples
+        is_staple = (place > 0) & (place <= self.more_staples)
+        return np.column_stack([codes, np.where(is_staple, sum(self.columns.tail_widths) + place, 0)])
 
     @property
     def widths(self) -> tuple[int, int, int]:
@@ -243,14 +243,22 @@ class ItemEncoding(Settings):
         attributes = self.columns.encode(items)
         # Halved, a number varies about as much as a flag, and the penalty treats both alike.
         attributes[:, : len(self.columns.numbers)] /= 2
-        slot = pd.Index(self.known, dtype="str").get_indexer(items.index) + 1
+        slot = self._slots(items)
         title = self.titles.encode(titles(items)) if self.titles else np.zeros((len(items), 0))
         staple = slot[:, None] == np.arange(1, self.staples + 1)
         return with_absent(np.hstack([attributes, title, staple], dtype=np.float32)), np.append(slot, 0)
 
+    def _slots(self, items: pd.DataFrame) -> np.ndarray:
+        places = self._known_places
+        return np.array([places.get(one, ABSENT) for one in np.asarray(items.index)], dtype=np.int64) + 1
+
+    @cached_property
+    def _known_places(self) -> dict[str, int]:
+        return _numbered(self.known)
+
 
 def with_absent(vectors: np.ndarray) -> np.ndarray:
-    return np.pad(vectors.astype(np.float32), ((0, 1), (0, 0)))
+    return np.concatenate([vectors, np.zeros((1, vectors.shape[1]))], dtype=np.float32)
 
 
 def as_numbers(cells: pd.Series) -> pd.Series:
@@ -272,9 +280,27 @@ def as_text(cells: pd.Series) -> pd.Series:
     return text.str.removesuffix(".0") if pd.api.types.is_float_dtype(cells) else text
 
 
-def _places(cells: pd.Series, values: tuple[str, ...]) -> np.ndarray:
-    codes, distinct = pd.factorize(cells)
-    return np.append(pd.Index(values, dtype="str").get_indexer(as_text(pd.Series(distinct))), -1)[codes]
+def as_words(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """A code for each cell, or ABSENT for a missing one, and each code's word as `as_text` spells it."""
+    codes, distinct = cells.array.factorize()
+    if cells.dtype == "str":
+        return codes, np.asarray(distinct).tolist()
+    merged, words = pd.factorize(as_text(pd.Series(distinct)))  # 1 and "1" are one word
+    return np.append(merged, ABSENT)[codes], np.asarray(words).tolist()
+
+
+def _cells(table: pd.DataFrame, name: str) -> pd.Series:
+    return table[name] if name in table else pd.Series(np.nan, table.index)
+
+
+def _numbered(values: tuple[str, ...]) -> dict[str, int]:
+    return {value: place for place, value in enumerate(values)}
+
+
+def _places(cells: pd.Series, values: tuple[str, ...], other: int = ABSENT) -> np.ndarray:
+    """Each cell's place among the values: `other` for any other word, and ABSENT for a missing cell."""
+    (codes, words), places = as_words(cells), _numbered(values)
+    return np.asarray(np.array([*(places.get(word, other) for word in words), ABSENT])[codes])
 
 
 def _people(person: np.ndarray) -> int:

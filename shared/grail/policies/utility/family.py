@@ -19,7 +19,7 @@ from grail.policies.utility.estimates import Estimates, Tastes, as_reported, tab
 from grail.policies.utility.likelihood import Likelihood, Sample
 from grail.policies.utility.plain import PlainLikelihood, problems
 from grail.policies.utility.specification import specify
-from grail.policies.utility.terms import Design, Options, Term
+from grail.policies.utility.terms import Design, Options, Term, TermGroup
 
 ARRAYS, ARRAYS_FILE = {"parameters", "covariance", "variances"}, "utility.safetensors"
 MOST_REFITTED = 120  # terms. A richer family keeps the conditional logit's coefficients for the rest.
@@ -129,12 +129,15 @@ class RandomUtility(Family):
         """The latest is kept, and shared with the draws, which are asked about one batch in turn."""
         latest = self._latest.get("design")
         if not latest or latest[0] is not states or latest[1] is not slates:
-            design = Design(self.terms, Options(states.tables, states.person, slates, self.can_decline))
+            design = self.design_of(Options(states.tables, states.person, slates, self.can_decline))
             if not self._latest:  # it has no draws
                 return design
             latest = self._latest["design"] = states, slates, design
         found: Design = latest[2]
         return found
+
+    def design_of(self, options: Options) -> Design:
+        return Design(self.terms, options, self._groups)
 
     def draws(self, count: int, seed: int) -> list[Self]:
         """The model with parameters from their sampling distribution, for the interval of any result."""
@@ -187,6 +190,10 @@ class RandomUtility(Family):
         if policy.parameters.shape != (policy.own + len(policy.terms),):
             raise store.damaged(ARRAYS_FILE, f"it does not belong with {cls.file}")
         return policy
+
+    @cached_property
+    def _groups(self) -> list[TermGroup]:
+        return TermGroup.all_of(self.terms)
 
     @cached_property
     def _latest(self) -> dict[str, Any]:

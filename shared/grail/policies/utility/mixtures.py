@@ -113,12 +113,13 @@ class Mixture(RandomUtility):
         if len(used):
             options = Options(tables, earlier.person[used], earlier.slates[used], self.can_decline)
             chosen = earlier.chosen[used] % options.allowed.shape[1]
-            for slates, columns, utilities in self._utilities(Design(self.terms, options)):
+            for slates, columns, utilities in self._utilities(self.design_of(options)):
                 taken = np.searchsorted(columns, chosen[slates]).clip(max=len(columns) - 1)
                 own = utilities[taken, np.arange(len(slates))]
                 logs[slates] = own - np.log(np.exp(utilities, out=utilities).sum(axis=0))
             logs[~options.allowed[np.arange(len(used)), chosen]] = 0  # a decline, which this model never saw
-        whose = sparse.csr_array((np.ones(len(state), np.float32), (state, place)), (len(rows), len(used)))
+        starts = np.searchsorted(state, np.arange(len(rows) + 1))
+        whose = sparse.csr_array((np.ones(len(state), np.float32), place, starts), (len(rows), len(used)))
         return np.asarray(whose @ logs)
 
     def _utilities(self, design: Design) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

@@ -3,8 +3,8 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any, Literal, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,12 +12,13 @@ import pandas as pd
 from scipy import sparse
 
 from grail.core.records import ABSENT, Slates, Tables
-from grail.features.columns import FURTHEST, as_numbers, as_text
+from grail.features.columns import FURTHEST, as_numbers, as_words
 from grail.policies.utility.settings import DECLINING
 
 ID = "item_id"
 NOTHING = -2  # as a row of a table: that of declining, where every attribute is zero
 CELLS_AT_ONCE = 2**20
+MOST_DENSE_FLAGS = 2**15  # cells. Up to here, making a sparse array costs more than it saves.
 
 Kind = Literal["constant", "attribute", "level", "missing", "trait", "position", "control", "interaction"]
 Source = Literal["items", "offers", "people", "positions"]
@@ -87,7 +88,12 @@ class Modifier:
     mean: float = 0  # over people
 
     def values(self, options: "Options") -> np.ndarray:
-        values = Design([self.trait], options).dense(1)[:, 0].clip(0, 1)
+        trait, (row, rows) = self.trait, options.distinct(self.trait.source)
+        if trait.level is None:
+            values = trait.encode(options.numbers(trait.source, trait.attribute, rows)).clip(0, 1)
+        else:
+            values = options.levels(trait.source, trait.attribute, [trait.level], rows) != ABSENT
+        values = np.where(rows == NOTHING, 0.0, values)[row]
         return 1 - values if self.falling else values
 
 
@@ -107,21 +113,42 @@ class Options:
         }
         self.count = len(person)
         self.starts = np.searchsorted(self.slate, np.arange(self.count + 1))
+        self._distinct: dict[Source, tuple[np.ndarray, np.ndarray]] = {}
 
     def __len__(self) -> int:
         return len(self.slate)
 
     def among(self, ids: Sequence[str]) -> np.ndarray:
         """Each option's place from 1 among these items, or 0."""
-        codes, known = words(self.tables, "items", ID)
-        return _places(known, ids)[_taken(codes, self.rows["items"], ABSENT)] + 1
+        return self.levels("items", ID, ids, self.rows["items"]) + 1
+
+    def distinct(self, source: Source) -> tuple[np.ndarray, np.ndarray]:
+        """Each option's place among the rows of a table that are in use, and those rows."""
+        if source not in self._distinct:
+            self._distinct[source] = pd.factorize(self.rows[source])
+        return self._distinct[source]
+
+    def levels(
+        self, source: Source, attribute: str, levels: Sequence[str], rows: np.ndarray, first: int = 0
+    ) -> np.ndarray:
+        """Which of the levels each of these rows of a table has, counted from `first`, or ABSENT."""
+        if source == "positions":  # a level such as 6+ covers every later position too
+            starts = np.array([int(level.removesuffix("+")) for level in levels])
+            ends = np.where([level.endswith("+") for level in levels], np.inf, starts)
+            matches = (rows[:, None] >= starts) & (rows[:, None] <= ends)
+            return np.where(matches.any(axis=1), first + matches.argmax(axis=1), ABSENT)
+        codes, code_of = _column(self.tables, source, attribute, as_text=True)
+        places = np.full(len(code_of) + 1, ABSENT)
+        places[[code_of.get(level, ABSENT) for level in levels]] = np.arange(first, first + len(levels))
+        places[ABSENT] = ABSENT
+        return np.asarray(places[_taken(codes, rows, ABSENT)])
 
     def numbers(self, source: Source, attribute: str, rows: np.ndarray | None = None) -> np.ndarray:
         """An attribute of each option, or of these rows of its table. NaN where it is missing."""
         rows = self.rows[source] if rows is None else rows
         if source == "positions" or not attribute:
             return rows.astype(float) if attribute else np.ones(len(rows))
-        return _taken(_column(self.tables, source, attribute, as_words=False), rows, np.nan).astype(float)
+        return _taken(_column(self.tables, source, attribute, as_text=False), rows, np.nan).astype(float)
 
     def padded(self, values: np.ndarray, padding: float = 0) -> np.ndarray:
         """[B, M + 1, …]"""
@@ -136,32 +163,89 @@ class Options:
             yield slice(first, last), slice(self.starts[first], self.starts[last])
 
 
+class TermGroup:
+    """Terms that are read from one table in one way. It holds all that is the same for any options."""
+
+    def __init__(self, terms: Sequence[Term], places: Sequence[int]) -> None:
+        """`places` are those of the group's own among the `terms`."""
+        terms = [terms[place] for place in places]
+        self.places, self.source, self.by = np.array(places), terms[0].source, terms[0].by
+        self._numbers: list[Term] = []
+        self._levels: dict[str, list[str]] = {}
+        keys: list[tuple[Any, ...]]
+        if terms[0].level is None:
+            keys = [(term.kind, term.attribute, term.log, term.centre, term.unit) for term in terms]
+            distinct = dict(zip(keys, terms, strict=True))
+            order, self._numbers = list(distinct), list(distinct.values())
+        else:
+            keys = [(term.attribute, term.level) for term in terms]
+            for attribute, level in dict.fromkeys(keys):
+                self._levels.setdefault(attribute, []).append(level)
+            order = [(attribute, level) for attribute, own in self._levels.items() for level in own]
+        column = {key: number for number, key in enumerate(order)}
+        self.columns = np.array([column[key] for key in keys])  # of each term
+        named = [item for term in terms for item in (term.item, *term.besides) if item is not None]
+        self._items = list(dict.fromkeys(named))
+        self.counts_for = np.ones((len(terms), 1))  # [terms, kinds of option]
+        if self._items or terms[0].declining:
+            self.counts_for = np.array([self._kinds(term) for term in terms], float)
+
+    @classmethod
+    def all_of(cls, terms: Sequence[Term]) -> list[Self]:
+        alike = defaultdict(list)
+        for place, term in enumerate(terms):
+            is_specific = term.item is not None or term.declining or bool(term.besides)
+            alike[term.source, term.level is not None, is_specific, term.by].append(place)
+        return [cls(terms, places) for places in alike.values()]
+
+    def read(self, options: Options) -> "_Part":
+        (row, rows), kinds = options.distinct(self.source), self.counts_for.shape[1]
+        values = self._read_flags(options, rows) if self._levels else self._read_numbers(options, rows)
+        cell, weight = row, self.by.values(options) if self.by else None
+        if kinds > 1:
+            cell = row * kinds + np.where(options.declining, kinds - 1, options.among(self._items))
+        return _Part(self.places, values, self.columns, row, self.counts_for, cell, weight)
+
+    def _kinds(self, term: Term) -> list[bool]:
+        """Whether it counts for an item that no term names, for each that one does, and for declining."""
+        named = (item == term.item or bool(term.besides and item not in term.besides) for item in self._items)
+        return [bool(term.besides), *named, term.declining]
+
+    def _read_numbers(self, options: Options, rows: np.ndarray) -> np.ndarray:
+        values = np.empty((len(self._numbers), len(rows)))
+        for column, term in zip(values, self._numbers, strict=True):
+            column[:] = term.encode(options.numbers(self.source, term.attribute, rows))
+        values[:, rows == NOTHING] = 0
+        return np.ascontiguousarray(values.T)
+
+    def _read_flags(self, options: Options, rows: np.ndarray) -> Any:
+        columns, width = [], 0
+        for attribute, levels in self._levels.items():
+            columns.append(options.levels(self.source, attribute, levels, rows, first=width))
+            width += len(levels)
+        return _flags(columns, width)
+
+
 @dataclass(frozen=True)
 class _Part:
-    """Terms that are read from one table. A row that many options share is held once."""
+    """A group's values for some options. A row that many options share is held once."""
 
     terms: np.ndarray  # their places in the design
-    values: Any  # [table rows, columns], sparse for flags
+    values: Any  # [table rows, columns], sparse for many flags
     columns: np.ndarray  # of each term
     row: np.ndarray  # of each option
     counts_for: np.ndarray  # [terms, kinds of option]
     cell: np.ndarray  # each option's row and kind, as one number
-    weight: np.ndarray | None = None  # of each option, for an interaction
+    weight: np.ndarray | None  # of each option, for an interaction
 
 
 class Design:
     """The matrix of options by terms. It is kept as factors, so that products cost no more than the data."""
 
-    def __init__(self, terms: Sequence[Term], options: Options) -> None:
+    def __init__(self, terms: Sequence[Term], options: Options, groups: Sequence[TermGroup] = ()) -> None:
+        """A caller that uses the same terms again and again keeps their `groups`."""
         self.width, self.options = len(terms), options
-        alike = defaultdict(list)
-        for place, term in enumerate(terms):
-            is_specific = term.item is not None or term.declining or bool(term.besides)
-            alike[term.source, term.level is not None, is_specific, term.by].append(place)
-        self._parts = []
-        for (*_, by), places in alike.items():
-            part = _part(np.array(places), [terms[place] for place in places], options)
-            self._parts.append(replace(part, weight=by.values(options)) if by else part)
+        self._parts = [group.read(options) for group in groups or TermGroup.all_of(terms)]
 
     def times(self, coefficients: np.ndarray) -> np.ndarray:
         """Each option's utility."""
@@ -222,14 +306,9 @@ def log_sum_exp(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarra
     return highest + np.log(np.bincount(groups, np.exp(values - highest[groups]), count).clip(min=1))
 
 
-def words(tables: Tables, source: str, attribute: str) -> tuple[np.ndarray, pd.Index]:
-    """A column as codes, which are ABSENT where it is missing, and the word for each code."""
-    found: tuple[np.ndarray, pd.Index] = _column(tables, source, attribute, as_words=True)
-    return found
-
-
-def _column(tables: Tables, source: str, attribute: str, *, as_words: bool) -> Any:
-    known, key = _columns.setdefault(tables, {}), (source, attribute, as_words)
+def _column(tables: Tables, source: str, attribute: str, *, as_text: bool) -> Any:
+    """Numbers, or else codes with the code of each word."""
+    known, key = _columns.setdefault(tables, {}), (source, attribute, as_text)
     if key not in known:
         table = getattr(tables, source)
         if source == "items" and attribute == ID:
@@ -240,7 +319,11 @@ def _column(tables: Tables, source: str, attribute: str, *, as_words: bool) -> A
             name = "events" if source == "offers" else source
             log.warning("Warning: the %s lack %s, which the model uses.", name, attribute)
             cells = pd.Series(np.nan, table.index)
-        known[key] = pd.factorize(as_text(cells)) if as_words else as_numbers(cells).to_numpy()
+        if as_text:
+            codes, words = as_words(cells)
+            known[key] = codes, dict(zip(words, range(len(words)), strict=True))
+        else:
+            known[key] = as_numbers(cells).to_numpy()
     return known[key]
 
 
@@ -250,60 +333,13 @@ def _taken(values: np.ndarray, rows: np.ndarray, missing: float) -> np.ndarray:
     return np.where(rows < 0, missing, values.take(rows, mode="clip"))
 
 
-def _places(known: pd.Index, levels: Sequence[str]) -> np.ndarray:
-    """The place of each of the `known` words among the levels, and last that of a missing one, or ABSENT."""
-    places, codes = np.full(len(known) + 1, ABSENT), known.get_indexer(pd.Index(levels, dtype=known.dtype))
-    places[codes[codes >= 0]] = np.flatnonzero(codes >= 0)
-    return places
-
-
-def _part(places: np.ndarray, terms: list[Term], options: Options) -> _Part:
-    row, rows = pd.factorize(options.rows[terms[0].source])
-    values, columns = (_numbers if terms[0].level is None else _flags)(terms, options, rows)
-    named = [item for term in terms for item in (term.item, *term.besides) if item is not None]
-    items = list(dict.fromkeys(named))
-    if not items and not terms[0].declining:
-        return _Part(places, values, columns, row, np.ones((len(terms), 1)), row)
-    kind = np.where(options.declining, len(items) + 1, options.among(items))
-    counts_for = [
-        [
-            bool(term.besides),
-            *(item == term.item or bool(term.besides and item not in term.besides) for item in items),
-            term.declining,
-        ]
-        for term in terms
-    ]
-    return _Part(places, values, columns, row, np.array(counts_for, float), row * (len(items) + 2) + kind)
-
-
-def _numbers(terms: list[Term], options: Options, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    keys = [(term.kind, term.attribute, term.log, term.centre, term.unit) for term in terms]
-    distinct = dict(zip(keys, terms, strict=True))
-    values = np.empty((len(distinct), len(rows)))
-    for column, term in zip(values, distinct.values(), strict=True):
-        column[:] = term.encode(options.numbers(term.source, term.attribute, rows))
-    values[:, rows == NOTHING] = 0
-    place = {key: column for column, key in enumerate(distinct)}
-    return np.ascontiguousarray(values.T), np.array([place[key] for key in keys])
-
-
-def _flags(terms: list[Term], options: Options, rows: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
-    source = terms[0].source
-    levels: dict[str, dict[str, int]] = defaultdict(dict)
-    for term in terms:
-        levels[term.attribute].setdefault(str(term.level), len(levels[term.attribute]))
-    first, width, found = {}, 0, []
-    for attribute, own in levels.items():
-        if source == "positions":  # a level such as 6+ covers every later position too
-            starts = np.array([int(level.removesuffix("+")) for level in own])
-            ends = np.where([level.endswith("+") for level in own], np.inf, starts)
-            matches = (rows[:, None] >= starts) & (rows[:, None] <= ends)
-            place = np.where(matches.any(axis=1), matches.argmax(axis=1), ABSENT)
-        else:
-            codes, known = words(options.tables, source, attribute)
-            place = _places(known, list(own))[_taken(codes, rows, ABSENT)]
-        found.append((np.flatnonzero(place >= 0), width + place[place >= 0]))
-        first[attribute], width = width, width + len(own)
-    row, column = map(np.concatenate, zip(*found, strict=True))
-    columns = [first[term.attribute] + levels[term.attribute][str(term.level)] for term in terms]
-    return sparse.csr_array((np.ones(len(row)), (row, column)), (len(rows), width)), np.array(columns)
+def _flags(columns: list[np.ndarray], width: int) -> Any:
+    """[rows, width] from each attribute's column in each row, or ABSENT. Sparse unless it is small."""
+    wanted = np.array(columns)
+    attribute, row = (wanted >= 0).nonzero()
+    cells, shape = (row, wanted[attribute, row]), (wanted.shape[1], width)
+    if shape[0] * width > MOST_DENSE_FLAGS:
+        return sparse.csr_array((np.ones(len(row)), cells), shape)
+    flags = np.zeros(shape)
+    flags[cells] = 1
+    return flags
