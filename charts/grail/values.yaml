@@ -1,4 +1,4 @@
-# Start from values-cpu.yaml or values-a100.yaml. docs/kubernetes.md is the guide.
+# Start from values-cpu.yaml or values-a100.yaml. docs/how-to/deploy-on-kubernetes.md is the guide.
 
 image:
   repository: ""  # required: what you gave `make image` as IMAGE
@@ -203,12 +203,12 @@ monitoring:
   serviceMonitor: false
   alerts: false
   dashboards: false
-  manualUrl: docs/monitoring.md  # where each alert's runbook_url points: that page in your copy of the repository
+  manualUrl: docs/reference/monitoring.md  # where each alert's runbook_url points: that page in your copy of the repository
   labels: {}  # by which your Prometheus selects ServiceMonitors and rules
   interval: 30s
   prometheusUrl: http://prometheus-operated.monitoring.svc:9090  # where KEDA reads vLLM's queue
 
-settings:  # limits and timeouts, named as in docs/cluster-settings.md
+settings:  # limits and timeouts, named as in docs/reference/cluster-settings.md
   grpc:
     grace_seconds: 20
   kafka:

@@ -1,4 +1,4 @@
-"""The settings of every process of a cluster, and of its clients. docs/cluster-settings.md explains each."""
+"""The settings of a cluster's processes and clients. docs/reference/cluster-settings.md explains each."""
 
 import ipaddress
 import re

@@ -1,4 +1,4 @@
-"""The platform engineer's walk-through, and the examples of docs/services.md on its cluster."""
+"""The platform engineer's walk-through, and the examples of docs/reference/services.md on its cluster."""
 
 import json
 import re
@@ -32,7 +32,8 @@ def test_the_walk_through_and_the_services_examples_work_as_written(tmp_path):
     for name in ("tools", "examples", "charts", "build/kafka"):
         (tmp_path / name).symlink_to(ROOT / name)
     with Reader(tmp_path) as reader:
-        walked, examples = (reader.follow(blocks(f"docs/{name}.md")) for name in ("engineer", "services"))
+        walked = reader.follow(blocks("docs/walk-throughs/engineer.md"))
+        examples = reader.follow(blocks("docs/reference/services.md"))
     assert reader.exit_codes == [0, 0]
     check_free()
 

@@ -66,7 +66,7 @@ def test_a_client_says_soon_that_nobody_is_there(grail):
 
 
 def test_the_manual_has_every_setting_and_its_examples_load():
-    page = (DOCS / "cluster-settings.md").read_text()
+    page = (DOCS / "reference/cluster-settings.md").read_text()
     sections = [Cluster, *(field.annotation for field in Cluster.model_fields.values())]
     names = {
         name

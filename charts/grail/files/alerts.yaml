@@ -1,4 +1,4 @@
-# docs/monitoring.md says what to do for each. The chart narrows every namespace matcher to the release's.
+# docs/reference/monitoring.md says what to do for each. The chart narrows every namespace matcher to the release's.
 groups:
   - name: grail-processes
     rules:
@@ -11,21 +11,21 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No {{ $labels.role }} process is ready.
-          runbook_url: docs/monitoring.md#grailservicedown
+          runbook_url: docs/reference/monitoring.md#grailservicedown
       - alert: GrailProcessDown
         expr: up{namespace=~".*", job=~"grail.*"} == 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Prometheus cannot scrape {{ $labels.pod }}.
-          runbook_url: docs/monitoring.md#grailprocessdown
+          runbook_url: docs/reference/monitoring.md#grailprocessdown
       - alert: GrailProcessNotReady
         expr: grail_process_ready{namespace=~".*"} == 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pod }} runs, but takes no work."
-          runbook_url: docs/monitoring.md#grailprocessnotready
+          runbook_url: docs/reference/monitoring.md#grailprocessnotready
 
   - name: grail-serving
     rules:
@@ -38,7 +38,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.service }} fails {{ $value | humanizePercentage }} of its calls."
-          runbook_url: docs/monitoring.md#grailerrors
+          runbook_url: docs/reference/monitoring.md#grailerrors
       - alert: GrailOverloaded
         expr: |
           sum by (namespace, service) (rate(grail_requests_total{namespace=~".*", code="RESOURCE_EXHAUSTED"}[5m]))
@@ -47,14 +47,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.service }} is full, and refuses {{ $value | humanizePercentage }} of its calls."
-          runbook_url: docs/monitoring.md#grailoverloaded
+          runbook_url: docs/reference/monitoring.md#grailoverloaded
       - alert: GrailTokensRefused
         expr: sum by (namespace, service) (rate(grail_requests_total{namespace=~".*", code="UNAUTHENTICATED"}[5m])) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.service }} keeps getting calls with a missing or wrong token."
-          runbook_url: docs/monitoring.md#grailtokensrefused
+          runbook_url: docs/reference/monitoring.md#grailtokensrefused
       - alert: GrailInvalidAnswers
         expr: |
           sum by (namespace, service) (rate(grail_invalid_answers_total{namespace=~".*"}[10m]))
@@ -63,7 +63,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value | humanizePercentage }} of what the model says to {{ $labels.service }} is not an answer."
-          runbook_url: docs/monitoring.md#grailinvalidanswers
+          runbook_url: docs/reference/monitoring.md#grailinvalidanswers
 
   - name: grail-jobs
     rules:
@@ -77,7 +77,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Messages wait in {{ $labels.topic }}, and none is being finished.
-          runbook_url: docs/monitoring.md#graillagstuck
+          runbook_url: docs/reference/monitoring.md#graillagstuck
       - alert: GrailLagHigh
         expr: |
           max by (namespace, topic) (grail_consumer_lag{namespace=~".*", topic!~".+[.]trainings"})
@@ -86,14 +86,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: At this pace, {{ $labels.topic }} will take {{ $value | humanizeDuration }} to clear.
-          runbook_url: docs/monitoring.md#graillaghigh
+          runbook_url: docs/reference/monitoring.md#graillaghigh
       - alert: GrailLagUnknown
         expr: absent(grail_consumer_lag{namespace=~".*"})
         for: 15m
         labels: {severity: critical}
         annotations:
           summary: Nobody reports the lag, so Kafka or the coordinator is out of reach.
-          runbook_url: docs/monitoring.md#graillagunknown
+          runbook_url: docs/reference/monitoring.md#graillagunknown
       - alert: GrailDeadLetters
         # increase() misses a series that begins above 0.
         expr: |
@@ -104,13 +104,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Messages in {{ $labels.topic }} were given up on as {{ $labels.reason }}.
-          runbook_url: docs/monitoring.md#graildeadletters
+          runbook_url: docs/reference/monitoring.md#graildeadletters
       - alert: GrailJobFailed
         expr: sum by (namespace, kind) (increase(grail_jobs_ended_total{namespace=~".*", state="failed"}[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: A {{ $labels.kind }} job has failed.
-          runbook_url: docs/monitoring.md#grailjobfailed
+          runbook_url: docs/reference/monitoring.md#grailjobfailed
 
   - name: grail-store
     rules:
@@ -120,7 +120,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The store is full, so jobs wait and uploads fail.
-          runbook_url: docs/monitoring.md#grailstorefull
+          runbook_url: docs/reference/monitoring.md#grailstorefull
       - alert: GrailStoreFilling
         expr: |
           min by (namespace) (grail_store_bytes{namespace=~".*", space="free"})
@@ -129,20 +129,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Only {{ $value | humanizePercentage }} of the store's disk is free.
-          runbook_url: docs/monitoring.md#grailstorefilling
+          runbook_url: docs/reference/monitoring.md#grailstorefilling
       - alert: GrailStoreFailing
         expr: sum by (namespace) (rate(grail_store_errors_total{namespace=~".*", cause="other"}[3m])) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: The store is out of reach, or takes no writes.
-          runbook_url: docs/monitoring.md#grailstorefailing
+          runbook_url: docs/reference/monitoring.md#grailstorefailing
       - alert: GrailDamagedFiles
         expr: max by (namespace, kind) (grail_damaged_files{namespace=~".*"}) > 0
         labels: {severity: warning}
         annotations:
           summary: A {{ $labels.kind }} file cannot be read, and is set aside.
-          runbook_url: docs/monitoring.md#graildamagedfiles
+          runbook_url: docs/reference/monitoring.md#graildamagedfiles
 
   - name: grail-training
     rules:
@@ -156,7 +156,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job_id }} has made no update for {{ $value | humanizeDuration }}."
-          runbook_url: docs/monitoring.md#grailtrainingstalled
+          runbook_url: docs/reference/monitoring.md#grailtrainingstalled
       - alert: GrailNoLearner
         expr: |
           max by (namespace) (grail_jobs_running{namespace=~".*", kind="training"}) > 0
@@ -165,7 +165,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A training job is open, and no learner is ready.
-          runbook_url: docs/monitoring.md#grailnolearner
+          runbook_url: docs/reference/monitoring.md#grailnolearner
       - alert: GrailPolicyCollapse
         # The limits of grail.training.networks, on averages because one batch is noisy.
         expr: |
@@ -178,4 +178,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job_id }} puts {{ $value | humanizePercentage }} on one option, and people choose it far less."
-          runbook_url: docs/monitoring.md#grailpolicycollapse
+          runbook_url: docs/reference/monitoring.md#grailpolicycollapse

@@ -28,7 +28,7 @@ metadata:
     {{- toYaml . | nindent 4 }}
     {{- end }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | replace `namespace=~".*"` (printf "namespace=%q" .Release.Namespace) | replace "runbook_url: docs/monitoring.md" (print "runbook_url: " ($own.manualUrl | default "docs/monitoring.md")) | nindent 2 }}
+  {{- .Files.Get "files/alerts.yaml" | replace `namespace=~".*"` (printf "namespace=%q" .Release.Namespace) | replace "runbook_url: docs/reference/monitoring.md" (print "runbook_url: " ($own.manualUrl | default "docs/reference/monitoring.md")) | nindent 2 }}
 {{- end }}
 
 {{- if $own.dashboards }}

@@ -32,7 +32,8 @@ def test_every_gpu_is_held_by_a_job_or_by_a_server_that_can_go():
 
 
 def test_the_guide_gives_these_values():
-    assert IDLE[-1].read_text().partition("\n")[2] in (ROOT / "docs/kubernetes.md").read_text()
+    guide = (ROOT / "docs/how-to/deploy-on-kubernetes.md").read_text()
+    assert IDLE[-1].read_text().partition("\n")[2] in guide
 
 
 def test_the_action_service_reaches_its_server_and_shares_the_adapters_with_it():

@@ -181,7 +181,8 @@ def test_training_jobs_get_valid_configs_and_a_process_for_each_gpu():
 
 
 def test_the_guides_training_jobs_render(tmp_path):
-    [example, *_] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.DOTALL)
+    guide = (ROOT / "docs/how-to/deploy-on-kubernetes.md").read_text()
+    [example, *_] = re.findall(r"```yaml\n(.*?)```", guide, re.DOTALL)
     (tmp_path / "values.yaml").write_text(example.replace("data-ID", "data-0123abcd"))
     jobs = render((*A100, tmp_path / "values.yaml")).all("Job")
     assert {job["metadata"]["labels"]["grail/training"] for job in jobs} == {"clicks", "thoughts"}

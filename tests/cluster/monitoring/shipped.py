@@ -11,7 +11,7 @@ from grail_services.monitoring import metrics  # noqa: F401  It fills the regist
 
 CHECKOUT = Path(__file__).resolve().parents[3]
 FILES = CHECKOUT / "charts/grail/files"
-MANUAL = (CHECKOUT / "docs/monitoring.md").read_text()
+MANUAL = (CHECKOUT / "docs/reference/monitoring.md").read_text()
 ALERTS = {
     rule["alert"]: rule
     for group in yaml.safe_load((FILES / "alerts.yaml").read_text())["groups"]

@@ -25,8 +25,9 @@ def test_each_alert_fires_when_it_should_and_links_to_its_section_of_the_manual(
     cases = yaml.load(CASES.read_text(), yaml.BaseLoader)  # another would take 0x60 for a number
     cases["rule_files"] = [str(FILES / "alerts.yaml")]
     for check in (one for case in cases["tests"] for one in case["alert_rule_test"]):
+        section = check["alertname"].lower()
         for alert in check.get("exp_alerts", ()):
-            alert["exp_annotations"]["runbook_url"] = f"docs/monitoring.md#{check['alertname'].lower()}"
+            alert["exp_annotations"]["runbook_url"] = f"docs/reference/monitoring.md#{section}"
     (tmp_path / "cases.yaml").write_text(yaml.safe_dump(cases))
     promtool("test", "rules", tmp_path / "cases.yaml")
 
