@@ -12,7 +12,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 # Without cached bytecode, each process takes twice as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install install-servers demo demo-answers demo-game demo-cluster test test-browser test-cluster test-node bench bench-gpu bench-scale lint protos image
+.PHONY: install install-small install-servers demo demo-answers demo-game demo-cluster test test-browser test-cluster test-node bench bench-gpu bench-scale lint protos image
 
 install: .venv/installed
 
@@ -21,6 +21,11 @@ install: .venv/installed
 	$(UV) venv --quiet --seed --allow-existing --python $(PYTHON) .venv
 	UV_COMPILE_BYTECODE=$(COMPILE) $(UV) pip install --python .venv --editable ".[dev]"
 	touch $@
+
+install-small:
+	PYTHON=$(PYTHON) tools/install-uv
+	$(UV) venv --quiet --seed --allow-existing --python $(PYTHON) .venv
+	$(UV) pip install --python .venv --excludes tools/small-excludes.txt --editable .
 
 install-servers:
 	PYTHON=$(PYTHON) tools/install-vllm

@@ -11,7 +11,7 @@ import typer
 
 from grail.cli import fitting
 from grail.cli.options import OverrideAudit, Overwrite, Seed
-from grail.core.errors import require
+from grail.core.install import require
 from grail_services.layout import MOST_STALENESS
 
 if TYPE_CHECKING:

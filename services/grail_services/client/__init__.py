@@ -1,6 +1,6 @@
 """A cluster from Python. Its stages satisfy the library's protocols, so they go wherever local ones do."""
 
-from grail.core.errors import require
+from grail.core.install import require
 
 require("cluster")
 

@@ -8,7 +8,8 @@ from importlib.metadata import entry_points
 import typer
 
 from grail.cli import fitting, games, logs, personas, simulation, terminal
-from grail.core.errors import GrailError
+from grail.core.errors import GrailError, InputError
+from grail.core.install import NOT_IN_SMALL, small_install_lacks
 from grail.core.runtime import collect_less_often, remember_ctrl_c
 
 app = typer.Typer(
@@ -34,6 +35,11 @@ def main() -> None:
     except GrailError as error:
         terminal.say(f"Error: {error}")
         sys.exit(error.exit_code)
+    except ModuleNotFoundError as error:
+        if error.name not in NOT_IN_SMALL:
+            raise
+        terminal.say(f"Error: {small_install_lacks(error.name)}")
+        sys.exit(InputError.exit_code)
     except OSError as error:
         terminal.say(f"Error: {terminal.explain(error)}")
         sys.exit(1)

@@ -18,7 +18,8 @@ import pandas as pd
 import pyarrow
 import safetensors.numpy
 
-from grail.core.errors import Damaged, GrailError, InputError, NotFound, require
+from grail.core.errors import Damaged, GrailError, InputError, NotFound
+from grail.core.install import require
 from grail.core.runtime import stop_after_ctrl_c
 
 PARTIAL = ".partial"

@@ -61,8 +61,9 @@ class CompactDiscriminator:
     def human_logits(self, states: States, slates: Slates) -> torch.Tensor:
         """[B, M + 1] the log odds that a person made each choice, centred within its slate."""
         features = self.encoder(states, slates)
-        _, memory = self._memory(features.sequence)
-        scores = self._scorer.forward(features, torch.cat([features.context, memory[0]], dim=1))
+        _, memory = self._memory(torch.from_numpy(features.sequence))
+        context = torch.cat([torch.from_numpy(features.context), memory[0]], dim=1)
+        scores = self._scorer.forward(features, context)
         # People and the policy meet the same slates, so only differences within one can tell them apart.
         allowed = torch.from_numpy(slates.allowed(self._can_decline))
         return scores - (scores * allowed).sum(dim=1, keepdim=True) / allowed.sum(dim=1, keepdim=True)

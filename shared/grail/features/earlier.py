@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
-import torch
-from torch.nn.functional import embedding_bag
+from scipy import sparse
 
 from grail.core.records import ABSENT
 from grail.features.columns import Columns
@@ -22,8 +21,7 @@ class Earlier:
         self._share = (1 / self.count.clip(min=1)).astype(np.float32)
         self._cells = np.flatnonzero(eligible)
         ends = self.count.cumsum()
-        self._starts = torch.from_numpy(ends - self.count)
-        self._weights = torch.from_numpy(self._share.repeat(self.count))
+        self._bounds, self._weights = np.append(0, ends), self._share.repeat(self.count)
         self._last = np.append(0, self._cells)[ends]
 
     def rows(self, table: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -31,11 +29,10 @@ class Earlier:
         last = table.take(self._last_of(rows), axis=0)
         if not table.shape[1]:
             return last, last
-        used = torch.from_numpy(rows.take(self._cells).astype(np.int64) % len(table))
-        mean = embedding_bag(
-            used, torch.from_numpy(table), self._starts, mode="sum", per_sample_weights=self._weights
-        )
-        return last, mean.numpy()
+        if not len(self._cells):
+            return last, np.zeros_like(last)
+        used = rows.take(self._cells) % len(table)
+        return last, sparse.csr_array((self._weights, used, self._bounds), (len(last), len(table))) @ table
 
     def matches(self, options: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[M, B] whether each of `options` [B, M] is the last of `values` [B, H], and its share of them."""

@@ -11,7 +11,6 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 import pandas as pd
-import torch
 
 from grail.core import metrics
 from grail.core.records import ABSENT, RUNNING_COUNTS, Choices, History, Slates, States, Tables, row_counts
@@ -42,19 +41,19 @@ log = logging.getLogger(__name__)
 class Features:
     """A batch, encoded."""
 
-    options: torch.Tensor  # [B, M, ·]
-    context: torch.Tensor  # [B, ·] the person, their earlier choices and the slate as a whole
+    options: np.ndarray  # [B, M, ·]
+    context: np.ndarray  # [B, ·] the person, their earlier choices and the slate as a whole
     tails: Tails
-    place: torch.Tensor  # [B, M] from 1, or 0 where the model knows no positions
-    slot: torch.Tensor  # [B, M] from 1 for a known item
-    shown: torch.Tensor  # [B, M]
+    place: np.ndarray  # [B, M] from 1, or 0 where the model knows no positions
+    slot: np.ndarray  # [B, M] from 1 for a known item
+    shown: np.ndarray  # [B, M]
     option_kinds: tuple[int, ...]  # the width of each run of like columns in `options`
     make_sequence: Callable[[], np.ndarray]
 
     @cached_property
-    def sequence(self) -> torch.Tensor:
+    def sequence(self) -> np.ndarray:
         """[B, ·, ·] the latest actions, zeros before the first. Only a discriminator asks for them."""
-        return torch.from_numpy(self.make_sequence())
+        return self.make_sequence()
 
 
 class Encoding(Settings):
@@ -224,12 +223,12 @@ class Encoder:
             np.log(sizes[:, None].clip(min=1) / max(self.encoding.places, 1)),
         ]
         return Features(
-            options=torch.from_numpy(np.concatenate(kinds, axis=2, out=options)),
-            context=torch.from_numpy(np.concatenate(context, axis=1, dtype=np.float32)),
+            options=np.concatenate(kinds, axis=2, out=options),
+            context=np.concatenate(context, axis=1, dtype=np.float32),
             tails=vectors.tails.encode(states.person, history, slates),
-            place=torch.from_numpy(slates.position.clip(max=self.encoding.places).astype(np.int64)),
-            slot=torch.from_numpy(vectors.slots[slates.item]),
-            shown=torch.from_numpy(slates.shown),
+            place=slates.position.clip(max=self.encoding.places).astype(np.int64),
+            slot=vectors.slots[slates.item],
+            shown=slates.shown,
             option_kinds=(
                 places.shape[2],
                 offers.shape[2],

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.functional import embedding, embedding_bag
@@ -56,14 +57,16 @@ class Scorer(nn.Module):
 
     def forward(self, features: Features, context: torch.Tensor) -> torch.Tensor:
         """[B, M + 1]"""
-        from_option, from_context = self.from_option(features.options), self.from_context(context)
-        linear, decline, tails = features.options @ self.linear, self.decline(context), features.tails
+        options, tails = torch.from_numpy(features.options), features.tails
+        from_option, from_context = self.from_option(options), self.from_context(context)
+        linear, decline = options @ self.linear, self.decline(context)
         if self.option_tail is not None:
-            rows = embedding(tails.options, self.option_tail, padding_idx=0).sum(dim=2)
+            rows = embedding(torch.from_numpy(tails.options), self.option_tail, padding_idx=0).sum(dim=2)
             from_option, linear = from_option + rows[..., 1:], linear + rows[..., 0]
         if self.context_tail is not None:
+            codes, weights = torch.from_numpy(tails.context), torch.from_numpy(tails.weights)
             rows = embedding_bag(
-                tails.context, self.context_tail, mode="sum", per_sample_weights=tails.weights, padding_idx=0
+                codes, self.context_tail, mode="sum", per_sample_weights=weights, padding_idx=0
             )
             from_context, decline = from_context + rows[:, 1:], decline + rows[:, :1]
         sizes = [MATCH_RANK, HIDDEN_UNITS]
@@ -94,6 +97,6 @@ def _table(categories: int) -> nn.Parameter | None:
     return nn.Parameter(torch.zeros(categories + 1, 1 + MATCH_RANK + HIDDEN_UNITS)) if categories else None
 
 
-def _look_up(biases: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+def _look_up(biases: torch.Tensor, index: np.ndarray) -> torch.Tensor:
     """Plain indexing sums its gradient in an order that varies between runs on several threads."""
-    return biases.gather(0, index.flatten()).view(index.shape)
+    return biases.gather(0, torch.from_numpy(index.ravel())).view(index.shape)

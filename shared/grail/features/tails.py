@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import torch
 
 from grail.core.records import ABSENT, History, Slates, Tables
 from grail.features.columns import Columns, ItemEncoding
@@ -17,9 +16,9 @@ class Tails:
     A code counts from 1, and 0 stands for none.
     """
 
-    options: torch.Tensor  # [B, M, ·] of the item, and of the offer
-    context: torch.Tensor  # [B, ·] of the person, the slate's offers, the last item and all earlier items
-    weights: torch.Tensor  # [B, ·] how much each code of `context` counts
+    options: np.ndarray  # [B, M, ·] of the item, and of the offer
+    context: np.ndarray  # [B, ·] of the person, the slate's offers, the last item and all earlier items
+    weights: np.ndarray  # [B, ·] how much each code of `context` counts
 
 
 @dataclass(frozen=True)
@@ -57,9 +56,9 @@ class TailCodes:
                 codes.append(_after(start, part).reshape(count, rows * columns))
                 weights.append((real / real.sum(axis=1, keepdims=True).clip(min=1)).repeat(columns, axis=1))
         return Tails(
-            torch.from_numpy(np.concatenate([self.items[slates.item], _after(items, offered)], axis=2)),
-            torch.from_numpy(np.hstack(codes)),
-            torch.from_numpy(np.hstack(weights, dtype=np.float32)),
+            np.concatenate([self.items[slates.item], _after(items, offered)], axis=2),
+            np.hstack(codes),
+            np.hstack(weights, dtype=np.float32),
         )
 
 

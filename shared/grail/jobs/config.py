@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import pydantic
 
+from grail.core.install import has_pytorch
 from grail.core.settings import merged, read_toml
 from grail.outcomes.settings import PredictorSettings
 from grail.respondents.family import RESPONDENTS
@@ -13,12 +14,14 @@ from grail.retrieval.settings import RetrievalSettings
 from grail.training.recipes import Recipe
 from grail.training.settings import PolicyName
 
+NETWORKS = ("supervised", "grpo", "grail")
+
 ConfigSource = str | Path | Mapping[str, Any] | None
 
 
 class Config(Recipe):
     folds: int = pydantic.Field(5, ge=2)
-    compare: tuple[PolicyName, ...] = ("logit", "supervised", "grpo", "grail")  # beside uniform and position
+    compare: tuple[PolicyName, ...] = ("logit", *NETWORKS * has_pytorch())  # beside uniform and position
     refits: pydantic.NonNegativeInt = 10  # of the policy, on bootstrap samples of people
     retrieval: RetrievalSettings = RetrievalSettings()
     predictor: PredictorSettings = PredictorSettings()

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,12 @@ import pandas as pd
 from grail.causal.effects import arm_effects
 from grail.causal.trial import supports_effects
 from grail.core.errors import InputError
+from grail.core.install import has_pytorch
 from grail.core.metrics import items_turn_over, log_losses, predict
 from grail.core.privacy import TrainingPeople
 from grail.core.protocols import Environment, StoredPolicy
 from grail.core.records import Choices
 from grail.core.store import Store
-from grail.discriminator.storage import save_discriminator
 from grail.evaluation.choices import ChoiceScores, Fits, compare_choices, score
 from grail.evaluation.cross_validation import CrossValidator, Fold
 from grail.evaluation.measures import Bootstrap, Estimate
@@ -44,8 +45,10 @@ from grail.report.page import versions
 from grail.report.results import DataRecord, Header, ScoresRecord
 from grail.retrieval.fitting import fit_retriever, supports_retrieval
 from grail.simulation.scenario import Scenario
-from grail.training.pipeline import OpenTransport
 from grail.training.recipes import Recipe, fit_policy, refit
+
+if TYPE_CHECKING:
+    from grail.training.pipeline import OpenTransport
 
 # `run` may save these. knn keeps people's rows, and position-by-size wins only where the log leaks.
 BASELINES = ("uniform", "position", "most-frequent", "logit", "xgboost")
@@ -154,6 +157,8 @@ def _cross_validate_policies(
     log.info(
         "Comparing %s in a split by %s", ", ".join(renamed(recipes, folds.baseline)), header["split"]["by"]
     )
+    if not has_pytorch():
+        log.info("The neural networks are left out, since the small install has no PyTorch.")
     validator = CrossValidator(folds.of_slate, seed, "Cross-validating policies")
     for index, (name, recipe) in enumerate(recipes.items()):
         validator.add(name, partial(folds.score, recipe), f"policy{index}{recipe.own_revision()}")
@@ -304,7 +309,7 @@ def fit_model(
     minus_position: Estimate | None = None,
     *,
     scenario: Scenario | None = None,
-    open_transport: OpenTransport | None = None,
+    open_transport: "OpenTransport | None" = None,
     kept: dict[str, str] | None = None,
     respondent: RespondentRecipe | None = None,
     held_out: model.HeldOut | None = None,
@@ -408,6 +413,8 @@ def _complete(
         log.warning("Warning: %s", warning)
     save_policy(fitted.policy, draft / "policy")
     if fitted.discriminator:
+        from grail.discriminator.storage import save_discriminator  # imports PyTorch
+
         save_discriminator(fitted.discriminator, draft / "discriminator")
     members = fitted.policy.members if isinstance(fitted.policy, AutoPolicy) else {}
     for name in model.BASELINES:

@@ -10,7 +10,7 @@ from grail.lm.backends import probe, revision_of
 from grail.lm.settings import SERVERS, Budget
 from grail.logs.dataset import Dataset
 
-if TYPE_CHECKING:  # it imports PyTorch, which a job that fits nothing does without
+if TYPE_CHECKING:  # it imports every family, which a job that fits nothing does without
     from grail.training.recipes import Recipe
 
 

@@ -14,6 +14,7 @@ from typing import Any, Protocol, TypeVar
 import pandas as pd
 
 from grail.core.errors import InputError
+from grail.core.install import has_pytorch
 from grail.core.progress import track
 from grail.core.store import Store
 from grail.jobs import model
@@ -122,7 +123,8 @@ def work_folder(out: Store, request: Mapping[str, Any]) -> Store:
 
     `request` holds whatever decides the result: settings, seed and fingerprints of the inputs.
     """
-    described = json.dumps([version("grail-sim"), request])  # unsorted: the order of studies, say, counts
+    # Unsorted, since the order of studies, say, counts. Without PyTorch, the defaults fit fewer models.
+    described = json.dumps([version("grail-sim"), has_pytorch(), request])
     name = hashlib.sha256(described.encode()).hexdigest()[:16]
     begun = {path.partition("/")[0] for path in (out / WORK).names()} - {"draft", "download", "replies"}
     if name not in begun and any(not other.startswith(".") for other in begun):

@@ -10,7 +10,8 @@ import transformers
 from torch.utils.checkpoint import checkpoint
 from transformers.models.auto import modeling_auto
 
-from grail.core.errors import InputError, require
+from grail.core.errors import InputError
+from grail.core.install import require
 from grail.core.pretrained import loading, pinned
 from grail.lm.devices import choose_device, choose_dtype
 from grail.lm.fast.decoder import Tokens

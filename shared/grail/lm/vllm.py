@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from grail.core.errors import GrailError, InputError, require
+from grail.core.errors import GrailError, InputError
+from grail.core.install import require
 from grail.core.pretrained import loading, pinned
 from grail.lm.compatible import UNTRUNCATED, read_reply
 from grail.lm.endpoint import Endpoint, Request

@@ -32,7 +32,7 @@ class CompactPolicy(Family):
     def logits(self, states: States, slates: Slates) -> torch.Tensor:
         """[B, M + 1] z of Algorithm 1: a score for each option, and last for declining."""
         features = self.encoder(states, slates)
-        return self._scorer.forward(features, features.context)
+        return self._scorer.forward(features, torch.from_numpy(features.context))
 
     @torch.no_grad()
     def probabilities(self, states: States, slates: Slates) -> np.ndarray:

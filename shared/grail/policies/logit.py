@@ -4,10 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
-import torch
-from scipy import sparse
+from scipy import sparse, special
 
-from grail.core import weights
 from grail.core.metrics import MANY_OPTIONS, like_sized
 from grail.core.progress import track
 from grail.core.records import Choices, Slates, States
@@ -75,9 +73,7 @@ class LogitPolicy(Family):
         return policy
 
     def probabilities(self, states: States, slates: Slates) -> np.ndarray:
-        return weights.probabilities(
-            self._logits(self._terms(states, slates)), slates.allowed(self.can_decline)
-        )
+        return np.exp(self._logs(self._terms(states, slates), slates.allowed(self.can_decline)))
 
     def save(self, store: Store) -> None:
         stored = {"coefficients": self.coefficients.tolist(), "can_decline": self.can_decline}
@@ -88,8 +84,11 @@ class LogitPolicy(Family):
         stored = store.read_json("logit.json")
         return cls(shared_encoder(stored.pop("encoding"), store.location), **stored)
 
-    def _logits(self, terms: Terms) -> torch.Tensor:
-        return torch.from_numpy(terms.times(self.coefficients))
+    def _logs(self, terms: Terms, allowed: np.ndarray) -> np.ndarray:
+        """[B, M + 1] the log probabilities."""
+        logits = np.where(allowed, terms.times(self.coefficients), -np.inf)
+        # Transposed, since a softmax over a short last axis is several times slower.
+        return np.asarray(special.log_softmax(logits.T.copy(), axis=0).T.copy())
 
     @property
     def _flag_widths(self) -> list[int]:
@@ -107,20 +106,20 @@ class LogitPolicy(Family):
         features, (options, context) = self.encoder(states, slates), self.encoder.encoding.tail_kinds
         (count, size), (places, constants) = slates.item.shape, self._flag_widths
         rows, tails = np.arange(count * (size + 1)).reshape(count, size + 1, 1), features.tails
-        place, slot = features.place.numpy()[..., None], features.slot.numpy()[..., None]
+        place, slot = features.place[..., None], features.slot[..., None]
         flags = [
             (rows[:, :-1], place, 1.0, places),
             (rows[:, :-1], slot * (slot <= constants), 1.0, constants),
         ]
         tail: list[tuple[Any, Any, Any, int]] = [
             (rows[:, :-1], slot - DENSE_CONSTANTS, 1.0, self._tail_widths[0]),
-            (rows[:, :-1], tails.options.numpy(), 1.0, sum(options)),
+            (rows[:, :-1], tails.options, 1.0, sum(options)),
         ]
         declining = np.zeros((count, 0), dtype=np.float32)
         if self.can_decline:
-            declining = np.pad(features.context.numpy(), ((0, 0), (1, 0)), constant_values=1)
-            tail.append((rows[:, -1], tails.context.numpy(), tails.weights.numpy(), sum(context)))
-        return Terms(features.options.numpy(), _sparse(rows.size, flags), declining, _sparse(rows.size, tail))
+            declining = np.pad(features.context, ((0, 0), (1, 0)), constant_values=1)
+            tail.append((rows[:, -1], tails.context, tails.weights, sum(context)))
+        return Terms(features.options, _sparse(rows.size, flags), declining, _sparse(rows.size, tail))
 
     def _batches(self, choices: Choices) -> Iterator[tuple[Terms, np.ndarray, np.ndarray]]:
         """The terms, and [B, M + 1] which choices were open, and which were made."""
@@ -135,7 +134,7 @@ class LogitPolicy(Family):
         loss, gradient, tail = 0.0, np.zeros_like(self.coefficients), sum(self._tail_widths)
         curvature = Curvature(len(gradient) - tail, tail)
         for terms, allowed, chosen in batches:
-            logs = weights.log_probabilities(self._logits(terms), allowed).numpy()
+            logs = self._logs(terms, allowed)
             chances = np.exp(logs)
             loss -= float(logs[chosen].sum())
             gradient += terms.total(chances - chosen)

@@ -4,7 +4,7 @@ import copy
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypedDict, cast
+from typing import Any, ClassVar, Literal, Self, TypedDict, cast
 
 import numpy as np
 import pydantic
@@ -18,13 +18,11 @@ from grail.core.registry import Registry
 from grail.core.store import Store
 from grail.core.untrusted import check_weights
 from grail.features.embeddings import DEFAULT_MODEL
+from grail.features.encoder import Encoder, fitted_encoder
 from grail.lm.settings import Budget, ModelSettings, TuningSettings
 from grail.policies.signs import Sign
 from grail.policies.unordered import LANGUAGE_ORDERS, Unordered, as_stored
 from grail.policies.utility.settings import UtilitySettings
-
-if TYPE_CHECKING:
-    from grail.features.encoder import Encoder
 
 FORMAT_VERSION = 2
 MANIFEST = "policy.json"
@@ -82,12 +80,10 @@ class Context:
     signs: Mapping[str, Sign] = field(default_factory=dict)  # as declared. `signs_of` completes them.
     utility: UtilitySettings = field(default_factory=UtilitySettings)
 
-    def encoder(self, choices: Choices) -> "Encoder":
+    def encoder(self, choices: Choices) -> Encoder:
         """That of `start` if it has one, so that the two fits encode a table only once."""
-        from grail.features.encoder import fitted_encoder  # imports PyTorch
-
         if (known := getattr(self.start, "encoder", None)) is not None:
-            return cast("Encoder", known)
+            return cast(Encoder, known)
         return fitted_encoder(choices, self.embedding_model)
 
     def of_member(self, name: str) -> Self:

@@ -8,7 +8,7 @@ import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial, wraps
-from importlib.metadata import version
+from importlib.metadata import distributions
 from typing import Any, NamedTuple
 
 import jinja2
@@ -73,7 +73,9 @@ def number(value: float | None, spec: str = ".3f") -> str:
 
 def versions(*more: str) -> dict[str, str]:
     """The versions of Python and the libraries, which a reader needs to repeat a run."""
-    return {"python": platform.python_version()} | {name: version(name) for name in (*LIBRARIES, *more)}
+    found = {name: next(iter(distributions(name=name)), None) for name in (*LIBRARIES, *more)}
+    stated = {name: one.version if one else "not installed" for name, one in found.items()}
+    return {"python": platform.python_version()} | stated
 
 
 class Picture(NamedTuple):

@@ -1,4 +1,4 @@
-"""The policies that gail.py trains, and the loop around its step: validation, early stopping, checkpoints."""
+"""Training a network: the loop around gail.py's step, with validation, early stopping and checkpoints."""
 
 import json
 import logging
@@ -26,7 +26,7 @@ from grail.core.store import Store
 from grail.discriminator.networks import CompactDiscriminator, TextDiscriminator
 from grail.features.encoder import Encoder, Encoding
 from grail.policies.compact import CompactPolicy
-from grail.policies.registry import POLICIES, Family, Fitted, TrainingRecord, too_small
+from grail.policies.registry import Fitted, TrainingRecord
 from grail.training import processes
 from grail.training.gail import Trainer
 from grail.training.optimiser import DIVERGED
@@ -42,52 +42,6 @@ CLEARLY_WORSE = 0.005
 SURE, OVERCONFIDENT = 0.9, 0.1  # a policy has collapsed if it is this sure, and this much surer than right
 
 log = logging.getLogger(__name__)
-
-
-class NetworkFamily(Family):
-    """A compact network or a language model, trained by gail.py. Its subclasses differ in their loss."""
-
-    language_model = "optional"
-    sees_order = False  # without positions, the compact network's encoding has none
-
-    @classmethod
-    def obstacle(cls, choices: Choices) -> str | None:
-        return too_small(choices)
-
-    @classmethod
-    def fit(cls, choices: Choices, context: TrainingContext) -> Fitted:  # type: ignore[override]
-        recipe, settings = context.recipe, context.recipe.training_settings()
-        if settings.processes > 1 and (context.environment or context.open_transport):
-            raise InputError(
-                "Training on rollouts or on a cluster's workers runs in one process. Set processes = 1."
-            )
-        processes.check_gpus(settings.processes, recipe.language.device)
-        if earlier := context.start_training:
-            context = replace(context, recipe=recipe.model_copy(update={"training": _as_far_as(earlier)}))
-        fit = _fit_in_processes if settings.processes > 1 and settings.steps else _fit_here
-        return fit(choices, context, context.encoder(choices))
-
-
-@POLICIES.register("supervised")
-class Supervised(NetworkFamily):
-    """Cross-entropy on the logged choice."""
-
-    training_defaults = {"reward_weight": 0, "cross_entropy": 1, "first_penalty": 60}  # noqa: RUF012
-    pooled = True
-
-
-@POLICIES.register("grpo")
-class Grpo(NetworkFamily):
-    """A reward for matching the logged choice."""
-
-    training_defaults = {"accuracy_weight": 1, "kl": 0.2, "kl_target": 0.3, "entropy": 0.01}  # noqa: RUF012
-
-
-@POLICIES.register("grail")
-class Grail(NetworkFamily):
-    """The discriminator's reward."""
-
-    training_defaults = {}  # noqa: RUF012
 
 
 @dataclass(frozen=True)
@@ -116,6 +70,20 @@ class Progress:
         # While the start is still the best, learning may only be slow to begin.
         waited = PATIENCE < len(after_best) < len(self.losses)
         return waited and min(after_best[-PATIENCE:]) > after_best[0] + CLEARLY_WORSE
+
+
+def fit_network(choices: Choices, context: TrainingContext) -> Fitted:
+    """Trains the compact network or language model that the recipe describes."""
+    recipe, settings = context.recipe, context.recipe.training_settings()
+    if settings.processes > 1 and (context.environment or context.open_transport):
+        raise InputError(
+            "Training on rollouts or on a cluster's workers runs in one process. Set processes = 1."
+        )
+    processes.check_gpus(settings.processes, recipe.language.device)
+    if earlier := context.start_training:
+        context = replace(context, recipe=recipe.model_copy(update={"training": _as_far_as(earlier)}))
+    fit = _fit_in_processes if settings.processes > 1 and settings.steps else _fit_here
+    return fit(choices, context, context.encoder(choices))
 
 
 def train(

@@ -9,15 +9,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
 
-from grail.core import weights
 from grail.core.errors import InputError
 from grail.core.randomness import derive_seed, generator
 from grail.core.records import Choices, NamedArrays, branch
 from grail.core.settings import Settings
 from grail.core.store import Store
-from grail.lm.devices import choose_device
 from grail.policies.reasoning import ReasoningPolicy, ReasoningSettings
 from grail.policies.registry import POLICIES, Family, Fitted, LanguageSettings, TrainingRecord
 from grail.training.processes import check_gpus, handed_over, joined, run_processes, take_over
@@ -54,6 +51,8 @@ class StoredReasoningPolicy(ReasoningPolicy, Family):
 
     @classmethod
     def fit(cls, choices: Choices, context: TrainingContext) -> Fitted:  # type: ignore[override]
+        from grail.core import weights  # imports PyTorch
+
         plan, state = Plan.make(context, len(choices)), {}
         if plan.training.steps:
             with tempfile.TemporaryDirectory() as folder:
@@ -94,6 +93,10 @@ class Plan(Settings):
 
     @classmethod
     def make(cls, context: TrainingContext, slates: int) -> Self:
+        import torch  # slow to import
+
+        from grail.lm.devices import choose_device
+
         recipe, language, reasoning = context.recipe, context.recipe.language, context.settings
         given = ({} if recipe.regularise else {"kl": 0}) | recipe.training.model_dump(exclude_unset=True)
         if unused := sorted(given.keys() - USED):

@@ -15,12 +15,13 @@ from grail.core.store import Store
 from grail.lm.settings import Budget
 from grail.policies.registry import POLICIES, Fitted, OwnPolicy, fit_family
 from grail.policies.unordered import without_order
-from grail.training.pipeline import OpenTransport
 from grail.training.settings import SharedRecipe, TrainingContext, using_language_model
 
 PROMPTED = using_language_model("prompted", "trained")  # they cannot do without a language model
 
 if TYPE_CHECKING:
+    from grail.training.pipeline import OpenTransport
+
     _WithTables = SharedRecipe
 else:
     _tables = {name: (one.Settings, one.Settings()) for name, one in POLICIES.items() if one.Settings}
@@ -76,7 +77,7 @@ def fit_policy(
     scratch: Store | None = None,
     environment: Environment | None = None,
     budget: Budget | None = None,
-    open_transport: OpenTransport | None = None,
+    open_transport: "OpenTransport | None" = None,
     *,
     forward: bool = False,
     start: Fitted | None = None,

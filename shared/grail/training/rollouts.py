@@ -51,8 +51,9 @@ class ValueBaseline:
     def _inputs(self, choices: Choices, step: int) -> torch.Tensor:
         features = self._encoder(choices.states, choices.slates)
         shown = features.shown[..., None]
-        slate = (features.options * shown).sum(dim=1) / shown.sum(dim=1)
-        return torch.cat([features.context, slate, torch.full((len(slate), 1), np.log1p(step))], dim=1)
+        slate = (features.options * shown).sum(axis=1) / shown.sum(axis=1)
+        steps = np.full((len(slate), 1), np.log1p(step))
+        return torch.from_numpy(np.hstack([features.context, slate, steps], dtype=np.float32))
 
 
 class RolloutTrainer(Trainer):
