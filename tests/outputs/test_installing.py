@@ -1,5 +1,6 @@
-"""GRAIL as pip installs it, away from the checkout and with no extra."""
+"""GRAIL as pip installs it, away from the checkout and with no extra, and as `make install-small` does."""
 
+import json
 import os
 import shlex
 import shutil
@@ -13,7 +14,9 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
+from grail.core.install import NOT_IN_SMALL
 from tests.worlds import save, world
 
 CHECKOUT = Path(__file__).resolve().parents[2]
@@ -21,6 +24,11 @@ NOT_SOURCE = shutil.ignore_patterns(
     ".git", ".venv", "build", "dist", "__pycache__", ".*_cache", ".hypothesis"
 )
 HEAVY = {"fsspec", "grpc", "jinja2", "matplotlib", "numpy", "pandas", "scipy", "torch"}
+EXCLUDED = {
+    name
+    for line in (CHECKOUT / "tools/small-excludes.txt").read_text().splitlines()
+    if (name := line.partition("#")[0].strip())
+}
 
 
 def call(*command, check=True, **options):
@@ -29,14 +37,15 @@ def call(*command, check=True, **options):
     return done
 
 
-def needed(requirements, extras=("",), seen=None):
+def needed(requirements, without, extras=("",), seen=None):
     """Names of the distributions that pip would install for these."""
     seen = set() if seen is None else seen
     for one in map(Requirement, requirements):
         applies = not one.marker or any(one.marker.evaluate({"extra": extra}) for extra in extras)
-        if applies and (key := (one.name, frozenset(one.extras))) not in seen:
+        is_wanted = applies and canonicalize_name(one.name) not in without
+        if is_wanted and (key := (one.name, frozenset(one.extras))) not in seen:
             seen.add(key)
-            needed(distribution(one.name).requires or [], ("", *one.extras), seen)
+            needed(distribution(one.name).requires or [], without, ("", *one.extras), seen)
     return {name for name, _ in seen}
 
 
@@ -50,12 +59,11 @@ def source(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def dependencies(tmp_path_factory):
+def link_dependencies(folder, without):
     """Links to the declared dependencies and to nothing else, in place of gigabytes of downloads."""
-    folder = tmp_path_factory.mktemp("dependencies")
+    folder.mkdir()
     declared = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
-    for installed in map(distribution, needed(declared)):
+    for installed in map(distribution, needed(declared, without)):
         for top in {line.split("/")[0].split(",")[0] for line in installed.read_text("RECORD").splitlines()}:
             if top not in ("..", "__pycache__") and not (folder / top).is_symlink():
                 (folder / top).symlink_to(installed.locate_file(top))
@@ -77,11 +85,9 @@ class Installed:
         return call(program, *arguments, check=check, cwd=self.folder, env=clean | variables)
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, source, dependencies, tmp_path_factory):
-    folder, pip = tmp_path_factory.mktemp(request.param), [sys.executable, "-m", "pip"]
-    origin = f"git+{source.as_uri()}"
-    if request.param == "wheel":
+def install(kind, source, folder, without=()):
+    origin, pip = f"git+{source.as_uri()}", [sys.executable, "-m", "pip"]
+    if kind == "wheel":
         call(*pip, "wheel", "--no-deps", "--wheel-dir", folder, source)
         origin = next(folder.glob("*.whl")).as_uri()
     venv.create(folder, symlinks=True)
@@ -96,7 +102,19 @@ def installed(request, source, dependencies, tmp_path_factory):
         origin,
         env=os.environ | {"PYTHONPATH": ""},
     )
-    (made.packages / "dependencies.pth").write_text(str(dependencies))
+    (made.packages / "dependencies.pth").write_text(str(link_dependencies(folder / "dependencies", without)))
+    return made
+
+
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def installed(request, source, tmp_path_factory):
+    return install(request.param, source, tmp_path_factory.mktemp(request.param))
+
+
+@pytest.fixture(scope="module")
+def small(source, tmp_path_factory):
+    made = install("wheel", source, tmp_path_factory.mktemp("small"), EXCLUDED)
+    made("grail", "import", "example-market", "--people", 80, "--out", "market")
     return made
 
 
@@ -110,7 +128,7 @@ def test_every_template_study_and_example_is_installed(installed):
         assert files(installed.packages / Path(package).name) == files(CHECKOUT / package)
 
 
-def test_it_runs_the_main_job(installed):
+def test_it_runs_a_choice_log(installed):
     (installed.folder / "brief.toml").write_text(
         "folds = 2\nrefits = 1\ncompare = []\ntraining.steps = 2\nretrieval.trees = 2"
     )
@@ -119,6 +137,44 @@ def test_it_runs_the_main_job(installed):
     assert "How well can" in (installed.folder / "run/report.html").read_text(encoding="utf-8")
     where = installed("python", "-c", "import grail; print(grail.__file__)").stdout
     assert where.startswith(str(installed.packages))
+
+
+def test_it_runs_a_survey(installed):
+    (installed.folder / "survey.toml").write_text("folds = 2\nrespondents.auto.network.most_passes = 1")
+    installed("grail", "import", "example-survey", "--people", 60, "--out", "survey")
+    installed("grail", "run", "survey", "--config", "survey.toml", "--out", "scored")
+    assert json.loads((installed.folder / "scored/results.json").read_text())["answers"]["main"] == "auto"
+    assert (installed.folder / "scored/report.html").is_file()
+
+
+def test_the_small_install_gives_a_report_that_says_what_it_left_out(small):
+    done = small("grail", "run", "market", "--folds", 2, "--out", "run")
+    assert "neural networks are left out" in done.stderr
+    assert "It needs PyTorch" in (small.folder / "run/report.html").read_text(encoding="utf-8")
+    results = json.loads((small.folder / "run/results.json").read_text())
+    assert set(results["choices"]["policies"]) == {"uniform", "position", "logit", "auto"}
+    assert results["versions"]["torch"] == "not installed"
+
+
+@pytest.mark.parametrize(
+    ("example", "flags", "missing"),
+    [
+        ("example-market", ["--policy", "grail"], "torch"),
+        ("example", [], "huggingface_hub"),
+        ("example-survey", [], "torch"),
+    ],
+)
+def test_the_small_install_says_how_to_get_what_a_command_needs(small, example, flags, missing):
+    small("grail", "import", example, "--people", 60, "--out", example)
+    refusal = small("grail", "train", example, *flags, "--out", f"{example}-model", check=False)
+    assert refusal.returncode == 2 and "Traceback" not in refusal.stderr
+    assert f"small install ({missing} is missing)" in refusal.stderr
+    assert Requirement(shlex.split(refusal.stderr.splitlines()[-1])[-1]).url == small.origin
+
+
+def test_each_library_that_the_small_install_lacks_has_a_message():
+    libraries = {name.removesuffix("-cpu") for name in EXCLUDED if not name.startswith("nvidia")}
+    assert libraries == set(map(canonicalize_name, NOT_IN_SMALL))
 
 
 def test_a_missing_extra_says_how_to_install_it_from_where_grail_came(installed):
