@@ -12,7 +12,7 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 # Without cached bytecode, each process takes twice as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install install-small install-servers demo demo-answers demo-game demo-cluster test test-browser test-cluster test-node bench bench-gpu bench-scale lint protos image
+.PHONY: install install-small first-report install-servers demo demo-answers demo-game demo-cluster test test-browser test-cluster test-node bench bench-gpu bench-scale lint protos image
 
 install: .venv/installed
 
@@ -31,6 +31,10 @@ install-servers:
 	PYTHON=$(PYTHON) tools/install-vllm
 	tools/install-kafka
 	tools/install-programs
+
+first-report: install-small
+	$(BIN)/grail import example-market --out build/first-report/data --overwrite
+	$(BIN)/grail run build/first-report/data --out build/first-report/run --overwrite
 
 demo: install
 	$(BIN)/grail import example --out build/demo/data --overwrite

@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 MANUAL = Path(os.environ.get("GRAIL_MANUAL", ROOT))  # a release's checkout, to follow its pages on this code
 PAGES = sorted(
     str(path.relative_to(ROOT))
-    for pattern in ("*.md", "docs/*.md", "k8s/*.md")
+    for pattern in ("*.md", "docs/**/*.md", "k8s/*.md")
     for path in ROOT.glob(pattern)
 )
 
@@ -26,7 +26,9 @@ class Block:
 
 
 def tokens(page):
-    return MarkdownIt().enable("table").parse((MANUAL / page).read_text(encoding="utf-8"))
+    """A release may keep the page in another folder of its manual."""
+    path = MANUAL / page if (MANUAL / page).exists() else next(MANUAL.glob(f"docs/**/{Path(page).name}"))
+    return MarkdownIt().enable("table").parse(path.read_text(encoding="utf-8"))
 
 
 def spans(page):

@@ -9,7 +9,7 @@ from tests.docs.reader import Reader
 
 
 def test_the_walk_through_works_as_written(tmp_path):
-    steps, reader = blocks("docs/auditor.md"), Reader(tmp_path)
+    steps, reader = blocks("docs/walk-throughs/auditor.md"), Reader(tmp_path)
     checked = next(number for number, block in enumerate(steps) if block.saved_as == "export/dataset.toml")
     reader.follow(steps[:checked])
     drafted, shown = map(tomllib.loads, ((tmp_path / "export/dataset.toml").read_text(), steps[checked].text))

@@ -9,7 +9,7 @@ from tests.docs.pages import PAGES, ROOT, spans
 from tools.python_reference import source
 
 FOLDERS = [ROOT, ROOT / "shared/grail", ROOT / "services/grail_services"]
-FOR_CONTRIBUTORS = ("docs/architecture.md", "CONTRIBUTING.md")  # where `grail.` is left off
+FOR_CONTRIBUTORS = ("docs/methods/architecture.md", "CONTRIBUTING.md")  # where `grail.` is left off
 SHORT_NAME = r"(?!grail\.|tests\.|.*\.(json|html|csv|toml|py|md)$)[a-z]+(\.\w+)+"
 
 
@@ -35,12 +35,12 @@ def test_each_name_is_defined_where_the_page_says(page):
 
 
 def test_a_name_that_has_gone_or_is_only_imported_there_would_fail():
-    assert "grail.training.gail.Trainer.step" in python_names("docs/architecture.md")
+    assert "grail.training.gail.Trainer.step" in python_names("docs/methods/architecture.md")
     assert not any(map(exists, ["grail.training.gail.Trainer.leap", "grail.training.gail.Choices"]))
 
 
 def test_the_architecture_page_has_every_package():
-    listed = {span.content for span in spans("docs/architecture.md")}
+    listed = {span.content for span in spans("docs/methods/architecture.md")}
     assert {name for name, one in source(ROOT)["grail"].modules.items() if one.is_init_module} - listed == {
         "v1"
     }

@@ -152,8 +152,10 @@ def links(page):
         yield place, ((ROOT / page).parent / name).resolve() if name else ROOT / page, anchor
 
 
-def test_the_readme_leads_to_every_page():
-    assert {*ROOT.glob("docs/*.md")} <= {path for _, path, _ in links("README.md")}
+def test_the_readme_leads_to_the_index_and_the_index_to_every_page():
+    listed = {path for _, path, _ in links("docs/README.md")} | {index := ROOT / "docs/README.md"}
+    assert index in {path for _, path, _ in links("README.md")}
+    assert listed == {*ROOT.glob("docs/**/*.md")}
 
 
 def spellings(command):

@@ -8,7 +8,7 @@ from grail.examples.survey import example_survey
 from tests.docs.pages import ROOT, blocks
 from tests.docs.reader import Reader
 
-PAGE, EFFECT = "docs/pilot.md", "frame: tax - fee"
+PAGE, EFFECT = "docs/walk-throughs/pilot.md", "frame: tax - fee"
 
 
 def test_the_walk_through_works_as_written_and_finds_the_truth(tmp_path):
