@@ -4,7 +4,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 from huggingface_hub import constants
+from typer.testing import CliRunner
 
 from grail.core import pretrained
 from grail.core.errors import GrailError, InputError
@@ -12,6 +14,7 @@ from grail.lm.interface import Sampling
 from grail.lm.local import TransformersModel
 from grail.lm.usage import JobBudget, Meter, meter
 from grail.v1 import coordinator_pb2 as pb
+from grail_services.cli import app
 from grail_services.monitoring.logs import holding
 from tests.cluster.processes import until
 from tests.lm.doubles import completion, serving, tiny_model
@@ -106,3 +109,21 @@ def test_a_restart_loads_the_commit_that_was_first_used_until_it_is_unpinned(tmp
             restarted(cluster.coordinator.pin)
         cluster.coordinator.unpin(name)
         assert restarted(cluster.coordinator.pin) == (1, second)
+
+
+def test_a_model_server_is_told_the_first_commit_however_the_hub_moves_on(tmp_path, monkeypatch):
+    cache, file = tmp_path / "hub/models--someone--served", tmp_path / "pinned.yaml"
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache.parent))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with in_process(tmp_path / "store") as cluster:
+        words = ["pin", "someone/served", "--coordinator", cluster.settings.address("coordinator")]
+        refusal = CliRunner().invoke(app, [*words, "--vllm-config", str(file)]).exception
+        assert "Cannot pin 'someone/served'" in str(refusal) and not file.exists()
+        for commit in (first := "1" * 40, "2" * 40):
+            for name, text in (("refs/main", commit), (f"snapshots/{commit}/config.json", "{}")):
+                (cache / name).parent.mkdir(parents=True, exist_ok=True)
+                (cache / name).write_text(text)
+            assert CliRunner().invoke(app, [*words, "--vllm-config", str(file)]).exit_code == 0
+            assert yaml.safe_load(file.read_text()) == {"revision": first}
+        assert CliRunner().invoke(app, words).output == f"{first}\n"
+        assert cluster.storage.pins.pin("someone/served", None) == first

@@ -5,7 +5,7 @@ data: Kafka and the store. store: the store alone. hub: it downloads models. cal
 {{- define "grail.components" -}}
 coordinator: {data: true, hub: true, calls: [action, persona, game]}
 retrieval: {data: true, hub: true}
-action: {data: true, hub: true, models: [action]}
+action: {data: true, hub: true, models: [action]{{ if include "grail.actionPins" . }}, calls: [coordinator]{{ end }}}
 discriminator: {data: true, hub: true}
 predictor: {data: true, hub: true}
 persona: {hub: true, calls: [coordinator], models: [persona, critic]}
@@ -46,6 +46,20 @@ action model's is in each action pod. But one that scales to zero stands apart, 
 {{/* Not empty if the action pods hold vLLM. */}}
 {{- define "grail.actionHoldsVllm" -}}
 {{- if and (eq .Values.models.action.type "vllm") (not (include "grail.servers" . | fromYaml).action) }}true{{ end -}}
+{{- end }}
+
+{{/*
+Not empty if a model's vLLM server loads the commit that the cluster has pinned. A folder has none, and a --revision or
+--config in extraArgs takes its place. Takes the model's values.
+*/}}
+{{- define "grail.isPinned" -}}
+{{- $isOnHub := regexMatch "^\\w[\\w.-]*(/[\\w.-]+)?$" .name -}}
+{{- if and $isOnHub (not (regexMatch "(^| )--(revision|config)[= ]" (join " " .extraArgs))) }}true{{ end -}}
+{{- end }}
+
+{{/* Not empty if the action pods ask the coordinator for the pin of the vLLM server that they hold. */}}
+{{- define "grail.actionPins" -}}
+{{- if include "grail.actionHoldsVllm" . }}{{ include "grail.isPinned" .Values.models.action }}{{ end -}}
 {{- end }}
 
 {{/* The three kinds of Kafka in one shape. caSecret holds ca.crt, and clientSecret tls.crt and tls.key. */}}

@@ -11,7 +11,7 @@ imagePullPolicy: {{ $image.pullPolicy }}
 {{/* A GRAIL container but for its name, arguments and probes. Its mounts come last. */}}
 {{- define "grail.container" -}}
 {{- $ := .root -}}
-{{- $needs := get (include "grail.components" $ | fromYaml) .component -}}
+{{- $needs := get (include "grail.components" $ | fromYaml) .component | default dict -}}
 {{ include "grail.image" . }}
 command: [{{ .command | default "grail" }}]
 securityContext:
@@ -105,6 +105,13 @@ readinessProbe:
   failureThreshold: 6
 {{- end }}
 
+{{/* An item of initContainers that tells a pod's vLLM which commit to load. Takes a pod, as in _pod.tpl. */}}
+{{- define "grail.pinContainer" -}}
+- name: pin-model
+  args: [cluster, pin, {{ quote .vllm.name }}, --vllm-config, /tmp/pinned.yaml]
+  {{- include "grail.container" (set (omit . "own") "own" (pick .vllm "resources" "env")) | nindent 2 }}
+{{- end }}
+
 {{/* Takes (list $ ROLE). */}}
 {{- define "grail.vllmContainer" -}}
 {{- $ := first . -}}
@@ -120,6 +127,10 @@ args:
   - --tensor-parallel-size={{ int $model.tensorParallel }}
   - --max-model-len={{ int $model.maxModelLen }}
   - --enable-prefix-caching
+  {{- if include "grail.isPinned" $model }}
+  - --config
+  - /tmp/pinned.yaml
+  {{- end }}
   {{- if $isAction }}
   - --enable-lora
   - --max-lora-rank={{ int $model.maxLoraRank }}

@@ -86,15 +86,7 @@ volumes:
   - {name: home, emptyDir: {}}
   - {name: tmp, emptyDir: {}}
   - {{ include "grail.volume" (list $ "model-cache") }}
-  - name: settings
-    configMap: {name: {{ include "grail.name" $ }}-settings}
-  {{- with include "grail.secretSources" . }}
-  - name: secrets
-    projected:
-      defaultMode: 288  # 0440
-      sources:
-        {{- trim . | nindent 8 }}
-  {{- end }}
+  {{- include "grail.settingsVolumes" . | nindent 2 }}
   {{- if and $needs.data (eq $.Values.store.type "claim") }}
   - {{ include "grail.volume" (list $ "store") }}
   {{- end }}
@@ -104,6 +96,18 @@ volumes:
   {{- if or .gpus .vllm }}
   - {{ include "grail.sharedMemoryVolume" $ }}
   {{- end }}
+{{- end }}
+
+{{- define "grail.settingsVolumes" -}}
+- name: settings
+  configMap: {name: {{ include "grail.name" .root }}-settings}
+{{- with include "grail.secretSources" . }}
+- name: secrets
+  projected:
+    defaultMode: 288  # 0440
+    sources:
+      {{- trim . | nindent 6 }}
+{{- end }}
 {{- end }}
 
 {{- define "grail.secretSources" -}}
@@ -123,7 +127,7 @@ volumes:
     name: {{ quote . }}
     items: [{key: tls.crt, path: tls.crt}, {key: tls.key, path: tls.key}, {key: ca.crt, path: ca.crt}]
 {{- end }}
-{{- if (get (include "grail.components" $ | fromYaml) .component).data }}
+{{- if (get (include "grail.components" $ | fromYaml) .component | default dict).data }}
 {{- $kafka := include "grail.kafka" $ | fromYaml }}
 {{- with $kafka.passwordSecret }}
 - secret:

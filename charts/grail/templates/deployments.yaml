@@ -38,9 +38,11 @@ spec:
           labelSelector:
             matchLabels:
               {{- include "grail.selector" $id | nindent 14 }}
-      {{- with include "grail.awaitVolumes" $pod }}
+      {{- $first := list (include "grail.awaitVolumes" $pod) }}
+      {{- if and $hasVllm (include "grail.actionPins" $) }}{{ $first = append $first (include "grail.pinContainer" $pod) }}{{ end }}
+      {{- with compact $first }}
       initContainers:
-        {{- . | nindent 8 }}
+        {{- join "\n" . | nindent 8 }}
       {{- end }}
       containers:
         - name: {{ $component }}

@@ -7,6 +7,9 @@
 {{- range $other, $its := $components }}
 {{- if has $component $its.calls }}{{ $callers = append $callers $other }}{{ end }}
 {{- end }}
+{{- range $role, $model := $servers }}
+{{- if and (eq $component "coordinator") (include "grail.isPinned" $model) }}{{ $callers = append $callers (print "vllm-" $role) }}{{ end }}
+{{- end }}
 ---
 {{ include "grail.networkPolicy" (list $ $component) }}
   ingress:
@@ -57,7 +60,7 @@
     {{- end }}
 {{- end }}
 
-{{- range $role, $_ := $servers }}
+{{- range $role, $model := $servers }}
 ---
 {{ include "grail.networkPolicy" (list $ (print "vllm-" $role)) }}
   ingress:
@@ -65,6 +68,10 @@
       ports: [{port: 8000}]
   egress:
     {{- include "grail.commonEgress" (list $ true) | nindent 4 }}
+    {{- if include "grail.isPinned" $model }}
+    - to: [{{ include "grail.peer" (list $ (list "coordinator")) }}]
+      ports: [{port: 7450}]
+    {{- end }}
 {{- end }}
 
 {{- if eq .Values.kafka.type "trial" }}

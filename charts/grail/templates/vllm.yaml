@@ -1,5 +1,6 @@
 {{- range $role, $model := include "grail.servers" . | fromYaml }}
 {{- $id := list $ (print "vllm-" $role) }}
+{{- $pod := dict "root" $ "component" (last $id) "own" $model "vllm" $model }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -20,7 +21,7 @@ spec:
     spec:
       {{- include "grail.podSecurity" $ | nindent 6 }}
       terminationGracePeriodSeconds: {{ ceil $.Values.settings.grpc.grace_seconds | add 20 }}
-      {{- include "grail.placement" (dict "root" $ "component" (last $id) "own" $model "vllm" $model) | trim | nindent 6 }}
+      {{- include "grail.placement" $pod | trim | nindent 6 }}
       volumes:
         - {name: home, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
@@ -29,6 +30,11 @@ spec:
         - {{ include "grail.volume" (list $ "adapters") }}
         {{- end }}
         - {{ include "grail.sharedMemoryVolume" $ }}
+      {{- if include "grail.isPinned" $model }}
+        {{- include "grail.settingsVolumes" $pod | nindent 8 }}
+      initContainers:
+        {{- include "grail.pinContainer" $pod | nindent 8 }}
+      {{- end }}
       containers:
         - {{ include "grail.vllmContainer" (list $ $role) | indent 10 | trim }}
 ---

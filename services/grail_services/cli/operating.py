@@ -1,6 +1,7 @@
 """The `grail cluster` commands of an operator: deployments, pinned models and garbage."""
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -95,6 +96,33 @@ def pins(cluster: "Cluster") -> None:
     from grail_services.cli.following import reach
 
     print("\n".join(f"{pin.revision}  {pin.model}" for pin in reach(cluster).pins()) or "No model is pinned.")
+
+
+@app.command()
+@taking(client_flags)
+def pin(
+    cluster: "Cluster",
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="Its name on the hub.")],
+    vllm_config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Wait for the coordinator, and write a file for vLLM's --config."),
+    ] = None,
+) -> None:
+    """Print a model's pinned commit, for a model server to load. One with no pin gets the hub's latest."""
+    from grail.core.errors import InputError
+    from grail.core.pretrained import hub_commit
+    from grail_services.cli.following import reach
+    from grail_services.client import Client
+
+    coordinator = Client(cluster).coordinator if vllm_config else reach(cluster)
+    if not (commit := coordinator.pin(model, None) or coordinator.pin(model, hub_commit(model))):
+        raise InputError(
+            f"Cannot pin '{model}', since the Hugging Face hub gave no commit for it. Check its name, the "
+            "network and, for a gated model, HF_TOKEN."
+        )
+    if vllm_config:
+        vllm_config.write_text(json.dumps({"revision": commit}))
+    print(commit)
 
 
 @app.command()

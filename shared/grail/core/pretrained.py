@@ -56,7 +56,7 @@ def pinned(name: str) -> str | None:
     if _pin is None or Path(name).is_dir():
         return _pinned.get(name)
     check_permitted(name)
-    if name not in _pinned and (commit := _pin(name, None) or _pin(name, _commit(name, ask_hub=True))):
+    if name not in _pinned and (commit := _pin(name, None) or _pin(name, hub_commit(name))):
         _pinned.setdefault(name, commit)
     return _pinned.get(name)
 
@@ -118,11 +118,14 @@ def pretrained_revision(name: str, *, ask_hub: bool = True) -> str | None:
     if Path(name).is_dir():
         return files_digest(Store(name)) if any(Path(name, file).is_file() for file in MARKS) else None
     if _pin is None:
-        return _commit(name, ask_hub=ask_hub)
-    return pinned(name) if ask_hub else _pinned.get(name) or _pin(name, None) or _commit(name, ask_hub=False)
+        return hub_commit(name, ask_hub=ask_hub)
+    if ask_hub:
+        return pinned(name)
+    return _pinned.get(name) or _pin(name, None) or hub_commit(name, ask_hub=False)
 
 
-def _commit(name: str, *, ask_hub: bool) -> str | None:
+def hub_commit(name: str, *, ask_hub: bool = True) -> str | None:
+    """The latest commit of a model on the hub, or else the one in the local cache."""
     from huggingface_hub import hf_hub_download  # slow to import
 
     for file in MARKS:

@@ -29,6 +29,7 @@ from tests.cluster.kubernetes.chart import (
     selects,
     template,
 )
+from tests.cluster.kubernetes.network import End, allows
 
 every_variant = pytest.mark.parametrize("files", VARIANTS.values(), ids=VARIANTS)
 VERSION = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
@@ -157,6 +158,29 @@ def test_the_action_service_and_its_vllm_share_a_model_a_key_and_the_adapters():
     for container in (action, vllm):
         paths = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
         assert paths["adapters"] == str(models.adapter_folder)
+
+
+@pytest.mark.parametrize(("files", "action"), [(A100, "action"), (IDLE, "vllm-action")])
+def test_each_vllm_server_loads_the_commit_that_the_cluster_pinned(files, action):
+    release = render(files, "models.critic.env[0].name=HF_ENDPOINT", "models.critic.env[0].value=mirror")
+    for role, component in (("action", action), ("persona", "vllm-persona"), ("critic", "vllm-critic")):
+        pod, name = release.pod(component), getattr(release.settings().models, role).name
+        pin, vllm = pod["spec"]["initContainers"][-1], pod["spec"]["containers"][-1]
+        file = vllm["args"][vllm["args"].index("--config") + 1]
+        assert pin["args"] == ["cluster", "pin", name, "--vllm-config", file] and file.startswith("/tmp/")
+        ours, its = ({one["name"]: one["mountPath"] for one in each["volumeMounts"]} for each in (pin, vllm))
+        assert ours["tmp"] == its["tmp"] == "/tmp" and ours.keys() <= volumes(pod).keys()
+        assert "secrets" in ours.keys() - its.keys()
+        assert variables(pin).get("HF_ENDPOINT") == variables(vllm).get("HF_ENDPOINT")
+        assert allows(release, End.of(pod), End.of(release.pod("coordinator")), 7450)
+
+
+def test_a_folder_or_a_given_revision_is_served_without_a_pin():
+    settings = "models.action.extraArgs={--revision,abc}", "models.critic.extraArgs={--revision=abc}"
+    release = render(A100, *settings, "models.persona.name=/var/cache/models/own")
+    for pod in map(release.pod, ("action", "vllm-persona", "vllm-critic")):
+        assert not any({"pin", "--config"} & {*each["args"]} for each in containers(pod))
+        assert not allows(release, End.of(pod), End.of(release.pod("coordinator")), 7450)
 
 
 def test_training_jobs_get_valid_configs_and_a_process_for_each_gpu():
