@@ -74,7 +74,11 @@ def evaluate(
         raise InputError("Give at least one model to evaluate.")
     first, held = opened[0], holds(data)
     reads_answers = "answers" in held and (first.has("respondent") or held == {"answers"})
-    dataset = load_whole(data, first.respondent.questions) if reads_answers else load(data)
+    dataset = (
+        load_whole(data, first.respondent.questions, first.attributes)
+        if reads_answers
+        else load(data, attributes=first.attributes)
+    )
     reads_log = not reads_answers or (has_log(dataset) and first.manifest["stages"] != ["respondent"])
     named = _named(opened, [model.manifest.get("policy", "model") for model in opened], BASELINES)
     later = ByTime.after(_trained_until(named), dataset, test_from) if split == "time" else None
@@ -261,7 +265,7 @@ def predict(
     if what == "answers" or (what == "choices" and model.manifest["stages"] == ["respondent"]):
         table = predicted_answers(model.respondent, data)
     else:
-        dataset = load(data, needs_chosen=what != "choices")
+        dataset = load(data, needs_chosen=what != "choices", attributes=model.attributes)
         if what == "choices":
             table = predicted_choices(model, dataset)
         elif what == "slates":

@@ -42,7 +42,8 @@ def explain(
         check_free(path, overwrite=overwrite)
     if out and report and Path(out).resolve() == Path(report).resolve():
         raise InputError("--out and --report are the same file. Give each its own.")
-    model, dataset = model if isinstance(model, Model) else Model(model), load(data)
+    model = model if isinstance(model, Model) else Model(model)
+    dataset = load(data, attributes=model.attributes)
     if not len(dataset.scored):
         raise InputError(f"{dataset.name} has no recorded slates, so there are no choices to explain.")
     findings = audit(dataset).enforce(override_audit)

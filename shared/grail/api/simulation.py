@@ -57,7 +57,8 @@ def simulate(
     compared with the log as it is, and write `what_ifs.csv` in place of the rollouts.
     """
     folder = job.reserve(out, [*job.REPORTED, ROLLOUTS, WHAT_IFS], overwrite=overwrite)
-    model, dataset = model if isinstance(model, Model) else Model(model), load(data)
+    model = model if isinstance(model, Model) else Model(model)
+    dataset = load(data, attributes=model.attributes)
     scenarios = chosen_scenarios(scenario or [])
     resources = LocalResources(
         job.replies_folder(folder), recommender=custom_retriever(recommender, scenarios)

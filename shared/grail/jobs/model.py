@@ -227,6 +227,14 @@ class Model(Displayed):
         return over_orders(policy) if self.manifest.get("has_positions") and not has_positions else policy
 
     @cached_property
+    def attributes(self) -> list[str]:
+        """The columns of the events that described options in its log."""
+        if not self.store.exists(COLUMNS):  # it was fitted to answers alone
+            return []
+        with self.store.decoding(COLUMNS):
+            return list(self.store.read_json(COLUMNS)["events"])
+
+    @cached_property
     def ledger(self) -> "CountLedger | None":
         """The running counts of its log, if that had times."""
         from grail.logs import running_counts

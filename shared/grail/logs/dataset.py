@@ -152,7 +152,7 @@ class Dataset:
     def fingerprint(self) -> str:
         """Changes with the content, and not with the file format or the order of the rows."""
         spelling: dict[str, Any] = dict.fromkeys(["name", "files", "columns", "missing", "answers"], True)
-        spelling["events"] = {"day_first", "first_position"}
+        spelling["events"] = {"day_first", "first_position", "time_is"}
         digest = hashlib.sha256(self.description.model_dump_json(exclude=spelling).encode())
         options = pd.DataFrame(vars(self.events.options))
         # What is derived stays out, so that a release's models still know their own logs.

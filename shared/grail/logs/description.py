@@ -14,6 +14,7 @@ Column = Literal[
     "person_id", "session", "step", "position", "item_id", "chosen", "time", "propensity",
     "outcome_pre", "outcome_post", "arm", "study", "weight", "title", "available",
 ]  # fmt: skip
+TimeIs = Literal["timestamp", "attribute"]
 
 
 class Files(Settings):
@@ -58,6 +59,7 @@ class EventRules(Settings):
     several: Literal["first", "each"] | None = None
     day_first: bool | None = None  # in dates such as 01/02/2024
     first_position: Literal[0, 1] = 1
+    time_is: TimeIs | None = None  # unset, the column's values tell
 
 
 class AnswerRules(Settings):
@@ -85,6 +87,9 @@ class Description(Settings):
     def renames(self) -> dict[str, str]:
         """`[columns]`, from our name for a column to the user's."""
         return {str(ours): theirs for ours, theirs in self.columns.items()}
+
+    def with_time_as(self, time_is: TimeIs) -> "Description":
+        return self.model_copy(update={"events": self.events.model_copy(update={"time_is": time_is})})
 
     def our_names(self, columns: tuple[str, ...]) -> list[str]:
         """Our names for these columns, so that any section may use either name of a renamed one."""

@@ -1,6 +1,7 @@
 """Sorting the rows of an events table into slates, and the slates into each person's actions."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,6 +20,7 @@ from grail.logs.values import read_times
 MAX_POSITION = 1_000_000
 MOSTLY_TIMED = 0.9  # of the slates. With fewer, the lack of a time may tell what was chosen.
 AVAILABLE = ("available", "availability", "avail", "av")
+RENAME = "If the column is an attribute of the options, rename it."
 
 REQUIRED = ("person_id", "item_id", "chosen")
 OPTIONAL = ("session", "step", "position", "time", "propensity")
@@ -118,7 +120,7 @@ def available_rows(table: Table) -> Table:
         given = table.codes.get(column, table.cells[column]).dropna()
         if len(given) and given.str.lower().isin(values.FLAGS).all():
             # A blank is refused, but for a chosen row, which may be a step with no slate.
-            chosen = _chosen(table)
+            chosen = chosen_rows(table)
             stated = table.cells[column].notna() | ~chosen
             offered = values.flags(table.part(stated), column).reindex(stated.index, fill_value=True)
             problem = "this option was chosen, yet is not available. Correct the row, or rename the column."
@@ -127,7 +129,7 @@ def available_rows(table: Table) -> Table:
     return table
 
 
-def _chosen(table: Table) -> pd.Series:
+def chosen_rows(table: Table) -> pd.Series:
     """False for a blank too."""
     given = table.cells["chosen"].notna()
     answered = table if given.all() else table.only(["chosen"]).part(given)
@@ -142,13 +144,23 @@ def _read_rows(table: Table, people: pd.Index, items: pd.Index, rules: EventRule
     time = read_times(table, "time", rules.day_first).to_numpy() if "time" in cells else absent
     session = _sessions(table)
     session_number = _session_numbers(person, session, time)
-    chosen, blank = _chosen(table).to_numpy(), cells["chosen"].isna().to_numpy()
+    chosen, blank = chosen_rows(table).to_numpy(), cells["chosen"].isna().to_numpy()
     step = _steps(table, session_number, time, chosen)
     position = _positions(table, rules.first_position) if "position" in cells else absent
-    propensity = values.probabilities(table, "propensity").to_numpy() if "propensity" in cells else absent
+    with _unless_an_attribute():
+        propensity = values.probabilities(table, "propensity").to_numpy() if "propensity" in cells else absent
     order = np.lexsort([np.where(np.isnan(position), item, position), step, session_number]).astype(np.int32)
     columns = (person, session, session_number, step, position, item, chosen, blank, time, propensity)
     return Rows(table, order, *(column if column is absent else column[order] for column in columns))
+
+
+@contextmanager
+def _unless_an_attribute() -> Iterator[None]:
+    """Adds the other remedy for a column whose values do not suit its reserved name."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{error} {RENAME}") from error
 
 
 def changes(*columns: np.ndarray) -> np.ndarray:
@@ -165,7 +177,8 @@ def _rows_of(ids: pd.Series, index: pd.Index) -> np.ndarray:
 
 
 def _positions(table: Table, first: int) -> np.ndarray:
-    positions = values.whole_numbers(table, "position") + (1 - first)
+    with _unless_an_attribute():
+        positions = values.whole_numbers(table, "position") + (1 - first)
     table.check(
         (positions < 1) | (positions > MAX_POSITION),
         "position",
@@ -242,8 +255,8 @@ def _slate_propensities(rows: Rows, starts: np.ndarray, sizes: np.ndarray) -> np
         rows.check(
             rows.propensity < np.repeat(highest * (1 - 1e-6), sizes),
             "propensity",
-            "{value} differs from another row of the same slate. Give the probability of the whole slate. If "
-            "the column means something else, list it in dataset.toml, under [roles], as ignore.",
+            "{value} differs from another row of the same slate. Give the probability of the whole slate. "
+            f"{RENAME} If it means something else, list it in dataset.toml, under [roles], as ignore.",
         )
     return highest
 
@@ -330,7 +343,7 @@ def _check_slates(rows: Rows, slates: pd.DataFrame, has_positions: bool, several
         ~changes(rows.session_number, rows.step, key),
         column,
         "{value} appears twice for one person, session and step. Remove the repeated row, or tell the "
-        "slates apart by step or by a session column.",
+        "slates apart by step or by a session column." + f" {RENAME}" * has_positions,
     )
     if several is None:
         rows.check(
@@ -395,8 +408,8 @@ def _odd_times(rows: Rows, starts: np.ndarray) -> Iterator[Finding]:
             "time_column",
             "warning",
             "'time' differs between the options of a slate. It is read as when a step happened, and no "
-            "policy sees it. If it is an attribute, such as a journey's length, rename it to something like "
-            "'minutes'.",
+            'policy sees it. If it is an attribute, such as a journey\'s length, put time_is = "attribute" '
+            "in dataset.toml, under [events].",
         )
     elif backwards := int(((np.diff(earliest) < 0) & (np.diff(rows.session_number[starts]) == 0)).sum()):
         yield Finding(

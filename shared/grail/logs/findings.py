@@ -64,6 +64,26 @@ def bookkeeping(tables: Iterable[Table]) -> Iterator[Finding]:
             yield Finding("qualtrics_columns", "note", message)
 
 
+def time_attribute(attributes: Container[str]) -> Iterator[Finding]:
+    if "time" in attributes:
+        yield Finding(
+            "time_attribute",
+            "note",
+            "'time' is read as an attribute of each option, and not as when a step happened. If it was "
+            "measured after the choice, list it in dataset.toml, under [roles], as ignore.",
+        )
+
+
+def misplaced_in_items(columns: Iterable[str]) -> Iterator[Finding]:
+    for column in columns:
+        yield Finding(
+            "misplaced_column",
+            "warning",
+            f"The items have a column '{column}', and no model sees a column of that name. If it is an "
+            "attribute of the items, rename it.",
+        )
+
+
 def unlisted(kind: str, ids: pd.Index, among: str = "events") -> Iterator[Finding]:
     if len(ids):
         example = f", such as '{ids[0]}'," if kind == "items" else ""

@@ -17,7 +17,7 @@ from grail.core.lock import recover
 from grail.core.records import RUNNING_COUNTS, Scale, Tables
 from grail.core.text import column_name
 from grail.logs import events as event_columns
-from grail.logs import findings, values
+from grail.logs import findings, reserved, values
 from grail.logs.dataset import Dataset
 from grail.logs.description import Description, Roles
 from grail.logs.events import available_rows, no_events, read_events
@@ -38,21 +38,22 @@ WITHHELD = rf"{NO_ANSWER}|#n/a|nan|null|[.-]"
 log = logging.getLogger(__name__)
 
 
-def load(data: Data, *, needs_chosen: bool = True) -> Dataset:
+def load(data: Data, *, needs_chosen: bool = True, attributes: Collection[str] = ()) -> Dataset:
     """Reads a folder, a DataFrame of events or of people, or a mapping.
 
     A mapping holds any of `events`, `people` and `items`, each a path or a DataFrame, and
     `description`: the path of a `dataset.toml`, or its content as a dictionary.
-    Without `needs_chosen`, events that lack that column are all new slates.
+    Without `needs_chosen`, events that lack that column are all new slates. `attributes` are columns of the
+    events that a model knows as attributes of options, which settles what a column `time` is.
     """
     if isinstance(data, Dataset):
         return data
     if isinstance(data, pd.DataFrame):
         is_events = {"item_id", "chosen", "step"} & set(map(column_name, data.columns))
-        return _assemble({"events" if is_events else "people": data}, "data", needs_chosen)
+        data = {"events" if is_events else "people": data}
     if isinstance(data, Mapping):
-        return _assemble(data, "data", needs_chosen)
-    return _assemble(find_files(Path(data)), Path(data).resolve().name, needs_chosen)
+        return _assemble(data, "data", needs_chosen, attributes)
+    return _assemble(find_files(Path(data)), Path(data).resolve().name, needs_chosen, attributes)
 
 
 def holds(data: Data | Answers) -> set[str]:
@@ -155,8 +156,10 @@ def _named_files(description: Path) -> dict[str, Path]:
     return {kind: beside[name] for kind, name in named.items()}
 
 
-def _assemble(sources: Mapping[str, Any], name: str, needs_chosen: bool = True) -> Dataset:
-    tables, description = read_tables(sources, REQUIRED, needs_chosen=needs_chosen)
+def _assemble(
+    sources: Mapping[str, Any], name: str, needs_chosen: bool = True, known: Collection[str] = ()
+) -> Dataset:
+    tables, description = read_tables(sources, REQUIRED, needs_chosen=needs_chosen, attributes=known)
     if "events" not in tables and "people" not in tables:
         if answers_are_people(sources):
             return _assemble({**sources, "people": sources["answers"], "answers": None}, name)
@@ -176,6 +179,11 @@ def _assemble(sources: Mapping[str, Any], name: str, needs_chosen: bool = True) 
         "items": _listed(tables.get("items"), "item_id", ["title", *categorical], leave_out=hidden),
     }
     remarks = list(findings.bookkeeping(tables.values()))
+    if "items" in tables:
+        unseen = tables["items"].cells.columns.intersection(NEVER_SEEN)
+        remarks += findings.misplaced_in_items(
+            unseen.difference(description.our_names(description.roles.after))
+        )
     for kind, known in listed.items():
         unlisted = unlisted_ids(known.index, tables.get("events"))
         listed[kind] = known.reindex(known.index.append(unlisted).sort_values())
@@ -187,11 +195,13 @@ def _assemble(sources: Mapping[str, Any], name: str, needs_chosen: bool = True) 
     events, offers = no_events(), pd.DataFrame()
     holders, text = {"people": people.index}, [*categorical, *PEOPLE_LABELS]
     if table := tables.get("events"):
-        events, order, found = read_events(table, people.index, items.index, description.events)
-        remarks += found
-        columns = table.cells.columns.difference(
-            [*event_columns.REQUIRED, *event_columns.OPTIONAL, *hidden], sort=False
-        )
+        own = {"time"} if description.events.time_is == "attribute" else set()
+        plain = replace(table, cells=table.cells.drop(columns=own, errors="ignore"))
+        reserved.check_reserved(plain, description)
+        events, order, found = read_events(plain, people.index, items.index, description.events)
+        parts = {*event_columns.REQUIRED, *event_columns.OPTIONAL} - own
+        columns = table.cells.columns.difference([*parts, *hidden], sort=False)
+        remarks += [*found, *findings.time_attribute(columns)]
         if len(taken := columns.intersection(RUNNING_COUNTS)):
             raise InputError(f"{table.name} has a column '{taken[0]}', which GRAIL makes itself. Rename it.")
         offers = values.attributes(table, columns, categorical).take(order).reset_index(drop=True)
@@ -214,9 +224,16 @@ def _assemble(sources: Mapping[str, Any], name: str, needs_chosen: bool = True) 
 
 
 def read_tables(
-    sources: Mapping[str, Any], kinds: Collection[str], *, needs_chosen: bool = True
+    sources: Mapping[str, Any],
+    kinds: Collection[str],
+    *,
+    needs_chosen: bool = True,
+    attributes: Collection[str] = (),
 ) -> tuple[dict[str, Table], Description]:
-    """These kinds of table, and the description, with a role for each of the columns that share a heading."""
+    """These kinds of table, and the description, with a role for each of the columns that share a heading.
+
+    The description also says if `time` is an attribute. The keyword arguments are those of `load`.
+    """
     if unknown := set(sources) - {*TABLES, "description"}:
         raise InputError(f"'{min(unknown)}' is not part of a data set. Use {', '.join(TABLES)}, description.")
     sources = {kind: source for kind, source in sources.items() if source is not None}
@@ -273,7 +290,10 @@ def read_tables(
         unused = {*description.our_names(roles.ignore), *left_out} - set(TABLES[kind])
         cells = table.cells.drop(columns=unused, errors="ignore")
         table = replace(table, cells=cells, bookkeeping=left_out)
-        table = available_rows(table) if kind == "events" else table
+        if kind == "events":
+            table = available_rows(table)
+            if reserved.time_is(table, description, "time" in attributes) == "attribute":
+                description = description.with_time_as("attribute")
         # A listed option is never a code, so the answers' codes are taken out question by question.
         tables[kind] = table if kind == "answers" else values.as_described(table, description)
     return tables, description

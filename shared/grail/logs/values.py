@@ -329,7 +329,9 @@ def without_declared(table: Table, description: Description) -> Table:
     own = {name: marks for key, marks in declared.columns.items() for name in description.either_name(key)}
     real = {name for key in declared.real for name in description.either_name(key)}
     spared, waves = real | of_design(table, description), _playing(WAVES, table, description)
-    for column in cells.columns.difference(_playing(NEVER_CODED, table, description)):
+    uncoded = set(_playing(NEVER_CODED, table, description))
+    uncoded -= {"time"} if description.events.time_is == "attribute" else set()
+    for column in cells.columns.difference(list(uncoded)):
         marks = [*own.get(column, ()), *(() if column in spared else declared.codes)]
         if column not in spared and column not in codes and column not in waves:
             marks += _doubtful(table, column)

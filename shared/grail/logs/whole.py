@@ -1,6 +1,6 @@
 """A whole data set: its log, its answers, or both, as one `Dataset`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,13 +16,19 @@ from grail.logs.events import no_events
 from grail.logs.reading import Data, holds, load
 
 
-def load_whole(data: Data | Answers, scales: Sequence[Question] = ()) -> Dataset:
+def load_whole(
+    data: Data | Answers, scales: Sequence[Question] = (), attributes: Collection[str] = ()
+) -> Dataset:
     """As `load`, with `answers` if there are any. `scales` are those of `load_answers`."""
     held = holds(data)
     if "answers" not in held and not isinstance(data, Answers):
-        return load(data)
+        return load(data, attributes=attributes)
     answers = load_answers(data, scales)
-    if held != {"answers"} and not isinstance(data, Answers) and has_log(log := load(data)):
+    if (
+        held != {"answers"}
+        and not isinstance(data, Answers)
+        and has_log(log := load(data, attributes=attributes))
+    ):
         return replace(log, answers=answers)
     people, description = answers.people, answers.description
     items = pd.DataFrame(index=pd.Index([], dtype="str", name="item_id"))

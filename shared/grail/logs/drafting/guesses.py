@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +11,11 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.logs import values
+from grail.logs.description import Description
 from grail.logs.formats.surveys import DISPLAY_ORDER, squashed
 from grail.logs.missing import far_off
 from grail.logs.reading import REQUIRED, TABLES
+from grail.logs.reserved import time_is
 from grail.logs.tables import SAVE_AS, Table, is_readable, read_table, stem_of
 from grail.logs.values import FLAGS, read_times
 
@@ -277,6 +279,9 @@ def _event_columns(events: Table, parts: Parts) -> None:
     free = [name for name in cells if name not in {guess.value for guess in parts.values()}]
     if "chosen" not in parts and len(flags := [name for name in free if is_flag(cells[name])]) == 1:
         parts["chosen"] = Guess(flags[0], "the only column of yes and no")
+    if parts.get("time", Guess("", "")).value == "time" and not _is_timestamp(events, parts):
+        del parts["time"]
+        _by_name("time", events.only(free), parts)
     if "time" not in parts:
         dates = [name for name in free if cells[name].head(100).str.match(ISO_DATE).all()]
         parts |= {"time": Guess(dates[0], "the only column of dates")} if len(dates) == 1 else {}
@@ -288,6 +293,18 @@ def _event_columns(events: Table, parts: Parts) -> None:
         name = parts["propensity"].value
         if name != "propensity" and cells.groupby(slate)[name].nunique().max() > 1:
             del parts["propensity"]  # that of an item, and not of the slate
+
+
+def _is_timestamp(events: Table, parts: Parts) -> bool:
+    """Whether a column called `time` plainly is one, given the other guesses."""
+    if not set(REQUIRED["events"]) <= set(parts):
+        return True
+    cells = pd.DataFrame({part: events.cells[guess.value] for part, guess in parts.items()})
+    codes = events.codes.rename(columns={guess.value: part for part, guess in parts.items()})
+    try:
+        return time_is(replace(events, cells=cells, codes=codes), Description()) == "timestamp"
+    except InputError:
+        return False  # loading the draft reports it
 
 
 def _check_step(events: Table, parts: Parts) -> None:
