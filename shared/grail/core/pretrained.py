@@ -17,6 +17,7 @@ from grail.core.errors import InputError
 from grail.core.progress import track
 from grail.core.store import Store
 
+SIGHTINGS, SIGHTING_FORMAT = "servers", 1
 ROUNDING = 0.05  # how far one server's log probabilities may differ between two askings, on average
 LEAST_LOG_PROBABILITY = -50
 INHERITED_PINS = "GRAIL_INHERITED_PINS"
@@ -145,17 +146,20 @@ class Sightings:
     """The revisions seen at a place whose weights cannot be read, such as a server, told apart by answers."""
 
     def __init__(self, store: Store, place: Any) -> None:
-        self._store, self._place = store / "servers" / digest(place), digest(place)
+        self._root, self._store, self._place = store, store / SIGHTINGS / digest(place), digest(place)
 
     def recognise(self, facts: Any, log_probabilities: ArrayLike = ()) -> str:
         """The revision that had these facts and gave these answers, to within rounding, or a new one."""
         answers = np.maximum(np.ravel(log_probabilities), LEAST_LOG_PROBABILITY)
         met = {"facts": digest(facts), "answers": answers.tolist()}
-        known = {name.removesuffix(".json"): self._store.read_json(name) for name in self._names()}
+        known = {
+            name.removesuffix(".json"): self._store.read_manifest(name, SIGHTING_FORMAT)
+            for name in self._names()
+        }
         same = (revision for revision, earlier in known.items() if _is_same(earlier, met))
         if (revision := next(same, None)) is None:
             revision = digest([self._place, met, sorted(known)])
-            self._store.write_json(f"{revision}.json", met)
+            self._store.write_json(f"{revision}.json", {"format_version": SIGHTING_FORMAT, **met})
         if not known:
             self._store.write_json("first", revision)
         if revision != self.marked("last"):
@@ -165,6 +169,10 @@ class Sightings:
     def marked(self, which: str) -> str | None:
         """The revision that was met `first`, or `last`."""
         return self._store.read_json(which) if self._store.exists(which) else None
+
+    def are_unrecorded(self) -> bool:
+        """Whether the store has files and no sighting of any place, as a cache of GRAIL 0.1.0 has."""
+        return not self._root.exists(SIGHTINGS) and bool(self._root.names())
 
     def _names(self) -> list[str]:
         return sorted(name for name in self._store.names() if name.endswith(".json"))

@@ -102,9 +102,11 @@ def revision_of(settings: ModelSettings, replies: Store, budget: Budget | None =
     try:
         revision = seen.recognise(*ask_server(settings, budget))
     except Unavailable:
-        if (last := seen.marked("last")) is None:
+        if (last := seen.marked("last")) is None and not seen.are_unrecorded():
             raise
         log.warning("The server of '%s' does not answer, so its cached replies are used.", settings.name)
+        if last is None:
+            return Revision(settings, replies)
         revision = last
     return Revision(settings, replies if revision == seen.marked("first") else replies / revision, revision)
 

@@ -157,7 +157,9 @@ class Endpoint:
     def _cached(self, request: Request) -> Any:
         if self._cache is None:
             return self._explained(request)
-        asked = json.dumps([str(self._client.base_url), request.path, request.body], sort_keys=True)
+        # OpenAI's default is spelt out, as GRAIL 0.1.0 sent it, so that its replies are found.
+        body = {"top_p": 1} | request.body if request.generates else request.body
+        asked = json.dumps([str(self._client.base_url), request.path, body], sort_keys=True)
         digest = hashlib.sha256(asked.encode()).hexdigest()
         name = f"{digest[:2]}/{digest}.json"
         if self._cache.exists(name):

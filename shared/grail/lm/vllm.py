@@ -52,7 +52,8 @@ class VllmServer(_Vllm):
 
     def generate(self, prompts: Sequence[str], seeds: Sequence[int], sampling: Sampling) -> list[Reply]:
         shared = {"model": self.name, "temperature": sampling.temperature, "max_tokens": sampling.max_tokens}
-        shared |= UNTRUNCATED | ({"stop": list(sampling.stop)} if sampling.stop else {})
+        shared |= UNTRUNCATED | {"top_k": 0}  # the same to vLLM as -1, and what cached replies are named by
+        shared |= {"stop": list(sampling.stop)} if sampling.stop else {}
         requests = [
             Request(
                 "/completions",

@@ -232,7 +232,7 @@ class GameResults(Results):
         return [
             f"{self['title']}, as simulated by {self['model']['name']}.",
             *self["warnings"],
-            self["checked"],
+            *([self["checked"]] if "checked" in self else []),  # GRAIL 0.1.0 did not write it
         ]
 
     def _frames(self) -> Frames:
