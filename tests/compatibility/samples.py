@@ -18,6 +18,14 @@ PERSONAS = [
     )
     for number, p in enumerate([0.125, 0.875, 0.25, 0.75, 0.375, 0.625, 0.5, 1.0])
 ]
+TRIPS = pd.DataFrame(
+    {
+        "person": ["a", "a", "b", "b"],
+        "choice": ["bus", "car", None, "bus"],
+        "cost_bus": [2, 3, 2, 1],
+        "cost_car": [5, 4, 6, 5],
+    }
+)
 
 
 def write_run(folder, data, **settings):

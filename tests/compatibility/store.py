@@ -1,75 +1,49 @@
-"""Stores each kind of result and model in today's formats, with what they give, in the next free folder.
+"""Stores each kind of result and model in today's formats, with what they give, where that is missing.
 
 python -m tests.compatibility.store
+
+Each module of `kinds` has `write()`, which fills the working folder, and `answers(folder)`, which gives
+tables from what was stored there. Both run in that folder, so that no path of this machine is stored.
 """
 
 import contextlib
+import importlib
+import pkgutil
+import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import pandas as pd
-
-from grail import api
-from grail.examples.survey import example_survey
-from grail.personas.bank import write_bank
-from tests.cheap_models import open_cheap_models, priced_world, write_cheap_policies
-from tests.compatibility.samples import PERSONAS, POOL, write_game, write_run
 from tests.worlds import save
 
 STORED = Path(__file__).with_name("stored")
-RESPONDENTS = ("logit", "shares")
+RELEASES = ["0.1.0", "unreleased"]  # that wrote the folders whose names start with 1, 2 and so on
+KINDS = [module.name for module in pkgutil.iter_modules([Path(__file__).with_name("kinds")])]
+
+
+def release_of(folder):
+    return RELEASES[int(folder.name.partition("-")[0]) - 1]
 
 
 def answers(folder):
-    """Tables, from nothing but what the folder holds."""
-    models, log = open_cheap_models(folder / "run", folder / "policies"), folder / "log"
-    tables = {f"choices-{name}": api.predict(model, log) for name, model in models.items()}
-    tables |= {what: api.predict(folder / "run", log, what=what) for what in ("slates", "outcomes")}
-    tables["matches"] = api.match_personas(folder / "pool.csv", folder / "personas.jsonl").pairs
-    tables["power"] = api.sample_size(folder / "game", effect=1).to_frame()[["between", "within"]]
-    return tables | (_about_the_survey(folder) if (folder / "respondents").is_dir() else {})
+    """They come from a copy, since opening a cache or a cluster's store may write to it."""
+    with TemporaryDirectory() as scratch, contextlib.chdir(shutil.copytree(folder, Path(scratch, "copy"))):
+        return _kind(folder).answers(Path())
 
 
-def _about_the_survey(folder):
-    tables = {
-        f"answers-{model.name}": api.predict(model, folder / "pilot").query("person_id == person_id.min()")
-        for model in (folder / "respondents").iterdir()
-    }
-    with TemporaryDirectory() as out:
-        api.validate(folder / "simulated", folder / "pilot", out)
-        estimates = pd.read_csv(Path(out, "estimates.csv")).query("question == 'levy'")
-    tables["estimates"] = estimates[["basis", "contrast", "estimate", "low", "high"]]
-    plan = api.sample_size(folder / "validation", question="levy", effect=1)
-    return tables | {"power-validated": plan.to_frame()[["between"]]}
-
-
-def _write_survey():
-    """Respondents, a replay of a survey by one of them, and its validation against a pilot."""
-    for name in RESPONDENTS:
-        api.train(example_survey(0, 100).data, f"respondents/{name}", respondent=name)
-    data = example_survey(1, 80, prefix="p").data
-    api.play_game(data, model="respondents/logit", out="simulated")
-    piloted = data["people"]["person_id"][:40]
-    pilot = {name: data[name][data[name]["person_id"].isin(piloted)] for name in ("answers", "people")}
-    api.validate("simulated", save(data | pilot, Path("pilot")), "validation")
-
-
-def main():
-    folder = STORED / str(len(list(STORED.glob("*/run"))) + 1)
-    folder.mkdir(parents=True)
-    with contextlib.chdir(folder):  # so that no path of this machine is stored
-        write_run("run", priced_world())
-        write_game("game")
-        write_cheap_policies(Path("policies"))
-        write_bank("personas.jsonl", PERSONAS)
-        POOL.to_csv("pool.csv", index=False)
-        save(priced_world(1, people=3), Path("log"))
-        _write_survey()
-    for report in folder.glob("*/report.html"):
-        report.unlink()
+def store(folder):
+    with TemporaryDirectory() as scratch:
+        with contextlib.chdir(scratch):
+            _kind(folder).write()
+        shutil.copytree(scratch, folder, ignore=shutil.ignore_patterns("report.html"))
     save(answers(folder), folder / "expected")
     print(f"Wrote {folder}")
 
 
+def _kind(folder):
+    return importlib.import_module(f"tests.compatibility.kinds.{folder.name.partition('-')[2] or 'run'}")
+
+
 if __name__ == "__main__":
-    main()
+    for kind in KINDS:
+        if not (missing := STORED / f"{len(RELEASES)}-{kind}".removesuffix("-run")).exists():
+            store(missing)
