@@ -130,3 +130,35 @@ def test_an_option_of_none_is_no_profile_and_no_restriction():
     rows, restrictions = amces(Options.logged(dataset, dataset.scored), np.ones(100), [])
     expected = smf.ols("chosen ~ colour + shape", events.dropna()).fit().params.iloc[1:]
     assert [row["estimate"] for row in rows] == pytest.approx(list(expected)) and not restrictions
+
+
+def travel_amces(chances, modes=2):
+    """Minutes are drawn with each mode's own `chances` and change nothing. People prefer the odd modes."""
+    draws = np.random.default_rng(0)
+    person, step, kind = np.indices((300, 8, 2)).reshape(3, -1)
+    mode = 2 * draws.integers(modes // 2, size=len(kind)) + kind
+    minutes = np.where(kind, *(draws.choice([30, 60, 90], len(kind), p=own) for own in chances))
+    wifi = draws.integers(2, size=len(kind))
+    lead = np.diff(wifi.reshape(-1, 2)).ravel()
+    chosen = kind == (draws.random(len(lead)) < 0.75 + 0.2 * lead).repeat(2)
+    events = pd.DataFrame({"person_id": person, "step": step, "item_id": mode, "chosen": 1 * chosen})
+    dataset = load(events.assign(minutes=minutes, wifi=wifi))
+    rows, _ = amces(Options.logged(dataset, dataset.scored), np.ones(300), ["minutes", "wifi"])
+    table = pd.DataFrame(rows)
+    assert holds(row(table, "amce", "wifi", "1"), 0.2)
+    return table.query("attribute == 'minutes'")
+
+
+def test_items_with_levels_of_their_own_get_amces_of_their_own():
+    table = travel_amces([(0.5, 0.5, 0), (0, 0.5, 0.5)])
+    assert table[["item", "level", "reference"]].to_numpy().tolist() == [["0", "90", "60"], ["1", "60", "30"]]
+    assert table["estimate"].to_numpy() == pytest.approx(0, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("chances", "modes"), [([(0.7, 0.2, 0.1), (0.1, 0.2, 0.7)], 2), ([(0.5, 0.5, 0), (0, 0.5, 0.5)], 40)]
+)
+def test_a_level_gets_no_credit_for_the_items_that_have_it_most(chances, modes):
+    table = travel_amces(chances, modes)
+    assert table["estimate"].to_numpy() == pytest.approx([0, 0], abs=0.06)
+    assert set(table["item"]) == {""} and table["note"].str.startswith("Within items").all()

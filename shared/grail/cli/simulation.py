@@ -109,8 +109,12 @@ def explain(
     )
     for measure, rows in table.groupby("measure", sort=False):
         print(f"\n{measure}")
+        # Only its whole name says which group an interaction is for.
+        rows = rows.assign(attribute=rows["term"].where(rows["term"].str.contains(" × "), rows["attribute"]))
         _show(rows[[name for name in EXPLAINED if (rows[name] != "").any()]])
-    print(f"\nWrote {out}")
+        for note, blank in rows[rows["estimate"].isna()].groupby("note", sort=False):
+            print(f"Blank for {', '.join(blank['attribute'].unique())}: {note}")
+    print(f"\nWrote {out}" + (f" and {report}" if report else ""))
 
 
 @app.command()

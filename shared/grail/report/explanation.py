@@ -38,7 +38,7 @@ class Effect(TypedDict):
     low: float | None  # of the 95% interval
     high: float | None
     se: float | None
-    item: str  # whose own coefficient it is, if it is not shared
+    item: str  # whose own coefficient or AMCE it is, if it is not shared
     causal: bool  # whether the data set declares the attribute random
     term: str  # a coefficient's whole name
     spread: float | None  # the standard deviation of people's tastes
@@ -129,9 +129,10 @@ def figures(value: float | None) -> str:
 def amce_plot(rows: Sequence[Effect], *, width: float) -> Figure:
     """Each attribute's levels under its name and its reference, as conjoint studies show them."""
     lines: list[tuple[str, Effect | None]] = []
-    for name in dict.fromkeys(row["attribute"] for row in rows):
-        own = [row for row in rows if row["attribute"] == name]
-        lines.append((wrapped(f"{name}, against {own[0]['reference']}", round(6 * width)), None))
+    for name, item in dict.fromkeys((row["attribute"], row["item"]) for row in rows):
+        own = [row for row in rows if (row["attribute"], row["item"]) == (name, item)]
+        heading = f"{name} of {item}" if item else name
+        lines.append((wrapped(f"{heading}, against {own[0]['reference']}", round(6 * width)), None))
         lines += [(short(row["level"], round(5 * width)), row) for row in own]
     figure = Figure((width, 0.8 + 0.2 * len(lines) + 0.12 * sum(text.count("\n") for text, _ in lines)))
     axes = figure.subplots()
