@@ -98,6 +98,7 @@ def test_under_recommenders_choices_and_totals_are_the_outcome(model, data, tmp_
         assert one["session"]["chosen"]["value"] == pytest.approx(len(chosen) / 300)
         assert one["totals"]["revenue"]["value"] == pytest.approx(chosen.map(usual).sum() / 300)
     assert "“revenue” in a session is higher under “all”" in results["verdict"]["headline"]
+    assert "Up to 3 slates of 1, from the retriever “random”." in (tmp_path / "report.html").read_text()
     assert not any("No outcome" in text for text in results["verdict"]["cautions"])
 
 
@@ -108,3 +109,9 @@ def test_on_real_trips_a_drop_lowers_no_share_and_a_cost_raises_none(real_data):
         assert all(rows[other]["change"]["low"] >= 0 for other in modes - {mode})
         rows = rows_of(ask(what_ifs, change={"attribute": "cost", "items": mode, "times": 1.5}))
         assert rows[mode]["change"]["low"] < rows[mode]["change"]["high"] <= 0
+
+
+def test_a_price_that_is_cut_below_zero_gets_a_caution(model, data, tmp_path):
+    prices = data["events"]["price"]
+    results = api.simulate(model, data, tmp_path, scenario={"change": {"attribute": "price", "plus": -7}})
+    assert f"price negative for {(prices < 7).mean():.1%}" in " ".join(results["verdict"]["cautions"])

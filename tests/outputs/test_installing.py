@@ -16,13 +16,14 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from grail.core.install import NOT_IN_SMALL
+from grail.core.install import NOT_IN_SMALL, small_install_lacks
 from tests.worlds import save, world
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 NOT_SOURCE = shutil.ignore_patterns(
     ".git", ".venv", "build", "dist", "__pycache__", ".*_cache", ".hypothesis"
 )
+IGNORE_TITLES = 'ignore = ["title"]'
 HEAVY = {"fsspec", "grpc", "jinja2", "matplotlib", "numpy", "pandas", "scipy", "torch"}
 EXCLUDED = {
     name
@@ -170,6 +171,13 @@ def test_the_small_install_says_how_to_get_what_a_command_needs(small, example, 
     assert refusal.returncode == 2 and "Traceback" not in refusal.stderr
     assert f"small install ({missing} is missing)" in refusal.stderr
     assert Requirement(shlex.split(refusal.stderr.splitlines()[-1])[-1]).url == small.origin
+
+
+def test_the_small_install_does_without_titles_as_its_message_says(small):
+    small("grail", "import", "example", "--people", 60, "--out", "titled")
+    (small.folder / "titled/dataset.toml").write_text(f"[roles]\n{IGNORE_TITLES}")
+    small("grail", "train", "titled", "--policy", "conditional-logit", "--out", "untitled")
+    assert IGNORE_TITLES in small_install_lacks("huggingface_hub")
 
 
 def test_each_library_that_the_small_install_lacks_has_a_message():

@@ -24,6 +24,7 @@ NOT_IN_SMALL = {
     "datasets": "Data sets on the Hugging Face hub, and the policy 'reasoning',",
     **dict.fromkeys(["transformers", "accelerate", "peft", "trl", "openai"], LANGUAGE_MODELS),
 }
+WITHOUT_TITLES = 'To do without titles, write ignore = ["title"] under [roles] in dataset.toml. '
 
 
 def has_pytorch() -> bool:
@@ -32,9 +33,10 @@ def has_pytorch() -> bool:
 
 def small_install_lacks(module: str) -> str:
     """The message for one of `NOT_IN_SMALL` that could not be imported."""
+    way_round = WITHOUT_TITLES if NOT_IN_SMALL[module] == TITLES else ""
     return (
-        f"{NOT_IN_SMALL[module]} need more than GRAIL's small install ({module} is missing). Add the rest "
-        f"with `make install` in GRAIL's folder, or with:\n  {install_command()}"
+        f"{NOT_IN_SMALL[module]} need more than GRAIL's small install ({module} is missing). {way_round}"
+        f"Add the rest with `make install` in GRAIL's folder, or with:\n  {install_command()}"
     )
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from grail.core.errors import InputError, Unsupported
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.store import Store
+from grail.evaluation.verdict import POSITION, baseline_name
 from grail.jobs.explaining import members_of
 from grail.jobs.fitting import describe
 from grail.jobs.model import tell_unseen
@@ -94,7 +95,7 @@ class WhatIfSpec(JobSpec):
     def finish(self, parts: Iterable[pd.DataFrame]) -> WhatIfRecord:
         model, dataset = self._resources.model(self.model_version), self._resources.dataset(self.data_id)
         market, manifest = self._what_ifs.market, dict(model.manifest)
-        members = market.members
+        members, baseline = market.members, baseline_name(model.manifest.get("has_positions", True))
         results: WhatIfRecord = {
             "command": "simulate",
             "kind": "what-if",
@@ -102,7 +103,7 @@ class WhatIfSpec(JobSpec):
             "audit": self.audit,
             "model": {key: manifest[key] for key in MODEL_FACTS} | {"weighting": manifest.get("weighting")},
             "members": dict(zip(members.names, members.weights.tolist(), strict=True)),
-            "left_out": members.left_out,
+            "left_out": [baseline if name == POSITION else name for name in members.left_out],
             "signs": members.signs,
             "can_decline": model.manifest["can_decline"],
             "people": market.people,

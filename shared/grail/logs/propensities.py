@@ -10,8 +10,9 @@ from grail.logs.dataset import Dataset
 FEWEST_EFFECTIVE = 30
 TOLERANCE, STANDARD_ERRORS = 0.1, 4  # a mean weight is astray if it is further than both from 1
 ADVICE = (
-    "Try a scenario nearer to the logging recommender, with slates drawn at random, or use `grail simulate`, "
-    "which relies on models where the log is silent."
+    "Remove it to get the estimates of any other scenarios. In its place, try one nearer to the logging "
+    "recommender, with slates drawn at random, or use `grail simulate`, which relies on models where the "
+    "log is silent."
 )
 
 ROUNDS = 50

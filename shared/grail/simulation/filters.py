@@ -37,6 +37,12 @@ class Criterion(Settings):
             raise ValueError("a filter needs keep, drop, min or max.")
         return self
 
+    def __str__(self) -> str:
+        parts = [" or ".join(self.keep), " and ".join(f"not {value}" for value in self.drop)]
+        ends = {"at least": self.min, "at most": self.max}
+        parts += [f"{bound} {words(end)}" for bound, end in ends.items() if end is not None]
+        return " and ".join(filter(None, parts))
+
     def passes(self, cells: pd.Series, attribute: str, holder: str = "item") -> np.ndarray:
         passes = np.full(len(cells), not self.keep)
         for value in self.keep:

@@ -1,7 +1,7 @@
 """The report of `simulate`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -36,10 +36,33 @@ def simulation_report(results: Findings) -> str:
         "simulation.html",
         results=results,
         baseline=baseline_name(results["model"]["has_positions"]),
+        rules=[" ".join(_rules(scenario)) for scenario in scenarios],
         exposure=_exposure,
         subgroups=_subgroups,
         scenario_file=tomli_w.dumps({"scenario": written}),
     )
+
+
+def _rules(scenario: Scenario) -> Iterator[str]:
+    """What a recommender shows, in sentences."""
+    if scenario.retriever == "replay":
+        yield f"Up to {scenario.horizon} of the person’s logged slates."
+    else:
+        source = f"the retriever “{scenario.retriever}”"
+        yield f"Up to {scenario.horizon} slates of {scenario.size}, from {source}."
+    if scenario.temperature:
+        yield f"Its temperature is {scenario.temperature:g}."
+    for rule in scenario.filter:
+        yield f"It shows only items whose {rule.attribute} is {rule}."
+    if quota := scenario.quota:
+        counts = " and ".join(
+            f"{count} whose {quota.attribute} is {one}" for one, count in quota.counts.items()
+        )
+        yield f"Each slate has {counts or f'{quota.same} with the current item’s {quota.attribute}'}."
+    for boost in scenario.boost:
+        yield f"Items whose {boost.attribute} is {boost.value} have {boost.factor:g} times the weight."
+    if scenario.order != "ranked":
+        yield f"The order is {scenario.order}" + (f" by {scenario.sort_by}." if scenario.sort_by else ".")
 
 
 @embedded_wide

@@ -21,7 +21,8 @@ GROUNDS = {
     "beyond arms": f"{ASSOCIATION}: the scenarios lie too far beyond the randomised arms to be checked.",
     "imprecise": (
         f"{ASSOCIATION}: the trial is too imprecise to confirm it. Scaled to these scenarios, its arms "
-        "differ by {trial}, which does not lie within a third of the simulated difference."
+        "differ by {trial}. To confirm the simulated difference, that whole interval would have to lie "
+        "within a third of it."
     ),
     "contradicted": (
         "an association, and the log's randomised arms contradict the simulator: it gives them a difference "
@@ -29,7 +30,7 @@ GROUNDS = {
     ),
     "passed": (
         "checked against randomised arms that differ in the same way. Scaled to these scenarios, they differ "
-        "by {trial}, which lies within a third of the simulated difference."
+        "by {trial}. That whole interval lies within a third of the simulated difference."
     ),
 }
 
@@ -132,9 +133,10 @@ def _grounds(results: Findings) -> Iterator[str]:
         yield f"This is {ground}" if len(grounds) == 1 else f"For {' and '.join(names)}, this is {ground}"
     associated = differences and differences[0]["basis"] == "association"
     if associated and (sensitivity := differences[0]["sensitivity"]) and (bound := sensitivity["bound"]):
+        whose = f" for “{differences[0]['scenario']}”" if len(differences) > 1 else ""
         yield (
             f"A hidden cause that explained {bound:.0%} of the unexplained variation, both in what people "
-            "chose and in the outcome, could leave no clear difference."
+            f"chose and in the outcome, could leave no clear difference{whose}."
         )
 
 

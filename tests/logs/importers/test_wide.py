@@ -35,7 +35,7 @@ def convert(tmp_path):
 
 
 def test_columns_go_to_options_decisions_and_people(convert, tmp_path):
-    convert(TRIPS)
+    assert "set at random" in " ".join(str(convert(TRIPS)).split())
     assert (tmp_path / "out" / "events.csv").read_text().splitlines()[:5] == [
         "person_id,step,item_id,chosen,price,time_attribute,purpose",
         "1,1,bus,0,2.5,40,work",

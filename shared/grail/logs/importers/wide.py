@@ -89,6 +89,11 @@ def convert(source: TableSource, description: Description, reading: Reading) -> 
     )
     summary.note_columns("Attributes of people", (name for name in people if name not in RESERVED))
     summary.note_columns("Attributes of decisions, repeated for each option", context)
+    if not (description.roles.after or description.design.random):
+        summary.notes.append(
+            "Models will see all of these attributes. In dataset.toml, list any that came after the choice "
+            "as after under [roles], and any that were set at random as random under [design]."
+        )
 
     events = decisions.join(offers, how="inner").join(context)
     events = events.sort_values(

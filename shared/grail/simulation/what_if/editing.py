@@ -68,6 +68,16 @@ class Edited:
         outside = (sizes < logged[logged > 0].min()) | (sizes > logged.max())
         return float(outside.mean()) if len(sizes) else 0.0
 
+    def below_zero(self) -> dict[str, float]:
+        """For each changed number that the log never has below zero, the share of options that now do."""
+        numbers = {one.attribute for one in self.alterations if not one.levels}
+        shares = {
+            name: float((self.options.column(name) < 0).mean())
+            for name in sorted(numbers)
+            if self.logged.column(name).min() >= 0
+        }
+        return {name: share for name, share in shares.items() if share}
+
     def odd_pairs(self) -> dict[str, float]:
         """For each level that was set, the share of its options that have a level it never went with."""
         logged, shares = self.logged, dict[str, float]()

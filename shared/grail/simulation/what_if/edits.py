@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 import pydantic
 
 from grail.core.settings import NamedOnce, Settings, Text
-from grail.simulation.filters import Column, Criterion, Value, Values, words
+from grail.simulation.filters import Column, Criterion, Value, Values
 
 Amount = float | Column | dict[Value, float]  # a number, an attribute, or a number for each item
 
@@ -18,7 +18,7 @@ class Selection(Settings):
     where: Annotated[dict[Column, Criterion], NamedOnce] = pydantic.Field(default_factory=dict)
 
     def _whose(self) -> str:
-        tests = " and ".join(f"{name} is {_test(test)}" for name, test in self.where.items())
+        tests = " and ".join(f"{name} is {test}" for name, test in self.where.items())
         return (", ".join(self.items) or "every option") + (f" where {tests}" if tests else "")
 
 
@@ -73,7 +73,7 @@ class Add(Settings):
     def __str__(self) -> str:
         details = [f"like {self.like}"] if self.like else []
         details += [f"{name} {value}" for name, value in self.attributes.items()]
-        details += [f"where {name} is {_test(test)}" for name, test in self.where.items()]
+        details += [f"where {name} is {test}" for name, test in self.where.items()]
         return f"{self.item} is added" + (f" ({', '.join(details)})" if details else "")
 
 
@@ -84,10 +84,3 @@ class Total(Selection):
     of: Amount = 1.0
     minus: Amount = 0.0
     times: Amount = 1.0
-
-
-def _test(test: Criterion) -> str:
-    parts = [" or ".join(test.keep), " and ".join(f"not {value}" for value in test.drop)]
-    ends = {"at least": test.min, "at most": test.max}
-    parts += [f"{bound} {words(end)}" for bound, end in ends.items() if end is not None]
-    return " and ".join(filter(None, parts))

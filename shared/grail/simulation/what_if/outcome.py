@@ -117,6 +117,11 @@ class WhatIfs:
         with faults_in(f"Scenario '{scenario.name}'"):
             edited = Edited.by(scenario, self._dataset, self._whole)
             doubts = [doubt for one in edited.alterations for doubt in self.doubts(one)]
+            doubts += [
+                f"It makes {name} negative for {share:.1%} of the options, and the log has no negative "
+                "value. If you did not mean that, use times, or narrow the change with where."
+                for name, share in edited.below_zero().items()
+            ]
             after = edited.options.on(self.market.slates)
             both = after.after(self.market.logged)
             columns = list(measures.shares(both, edited.named, scenario.by))

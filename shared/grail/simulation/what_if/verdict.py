@@ -114,7 +114,7 @@ def _cautions(scenario: WhatIfResult) -> Iterator[str]:
     if scenario["odd_sizes"] >= NOTICEABLE:
         yield (
             f"{name} leaves the range of the data: {scenario['odd_sizes']:.0%} of the slates that it edits "
-            "get more or fewer options than any in the log."
+            "now have a number of options that no slate in the log had."
         )
     for level, share in scenario["odd_pairs"].items():
         if share >= NOTICEABLE:
