@@ -90,6 +90,8 @@ bench-scale: install
 	$(BIN)/python -m tests.benchmarks.scale.reading
 	$(BIN)/python -m tests.benchmarks.scale.items
 	$(BIN)/python -m tests.benchmarks.scale.widths
+	$(BIN)/python -m tests.benchmarks.scale.answers
+	$(BIN)/python -m tests.benchmarks.scale.groups
 
 lint: install
 	$(BIN)/ruff check .

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import xgboost
 
-from grail.core.answers import Answers
+from grail.core.answers import Answers, Question
 from grail.core.boosters import impersonal
 from grail.core.errors import InputError
 from grail.jobs.respondents import predicted_answers
@@ -102,6 +102,24 @@ def test_one_repeated_question_leaves_a_long_survey_with_one_example_for_each_pe
     again = pd.concat([survey, survey[survey["question"] == "q0"]], ignore_index=True)
     once, twice = (Examples.of(load_answers(one), 0).encoded for one in (survey, again))
     np.testing.assert_allclose(twice, once, atol=1e-6)
+
+
+def test_large_data_is_tuned_on_whole_groups_who_give_enough_answers_to_each_question(monkeypatch):
+    moves = repeated_game(0, 200, rounds=2).table()
+    moves.loc[moves["group"].astype(int).lt(10) & moves["round"].eq(2), "question"] = "rare"
+    answers = Answers.of(moves, [Question(name, ("cooperate", "defect")) for name in ("move", "rare")])
+    examples = Examples.of(answers, 0)
+
+    def tuned():
+        kept, held = (examples.targets[part.chosen].nonzero()[1] for part in examples.inner_folds(0)[0])
+        assert not set(answers.unit[kept]) & set(answers.unit[held])
+        return np.union1d(kept, held)
+
+    assert len(tuned()) == len(answers)
+    for name, value in {"MOST_TUNED": 200, "FEWEST_TUNED": 50, "FEWEST_TUNED_GROUPS": 5}.items():
+        monkeypatch.setattr(f"grail.respondents.examples.{name}", value)
+    common, rare = np.bincount(answers.question[rows := tuned()])
+    assert 60 < common < 130 and rare == 20 and len(rows) == 4 * len(set(answers.unit[rows]))
 
 
 def test_no_leaf_or_cut_of_the_trees_rests_on_a_few_people():

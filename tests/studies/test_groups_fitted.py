@@ -1,5 +1,6 @@
 """Games of groups from end to end: on fitted respondents, in a mix of players, and as data sets."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
@@ -105,6 +106,24 @@ def test_it_is_not_shown_moves_that_the_game_keeps_from_people(world):
         return table.query("player == 'm' and round == 2")["p_cooperate"].mean()
 
     assert after_defection("You earned {payoff}.") < 0.3 < after_defection("That round is over.")
+
+
+def test_a_long_game_spares_a_model_only_the_moves_that_it_would_not_read(world, monkeypatch):
+    monkeypatch.setattr("grail.respondents.inputs.WINDOW", 2)
+    model, game, sizes = world.model.respondent, prepared(with_rewards(0.4, 0.41), "random", 2), []
+
+    def probabilities(answers, rows):
+        sizes.append(len(answers) / len(rows))
+        return model.probabilities(answers, rows)
+
+    def chances(**changed):
+        counted = SimpleNamespace(probabilities=probabilities)
+        player = replace(GroupRespondent.of(respondent_simulator(model)), respondent=counted, **changed)
+        job = GroupJob(GroupSimulator(lambda _: player), game)
+        return job.finish(map(job.run, job.plan()))["p_cooperate"]
+
+    pd.testing.assert_series_equal(chances(), chances(window=None))
+    assert sizes == [1, 3, 5, 5, 1, 3, 5, 7]
 
 
 def test_terms_beyond_its_data_have_no_effect_estimated(world, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """XGBoost models that are fit to be stored, and their place in a store."""
 
 import json
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,7 @@ from grail.core.limits import SMALLEST_GROUP
 from grail.core.store import Store
 
 MOST_HESSIAN = 0.5  # of one row
+FEW_ROWS = 256
 
 
 def write_booster(store: Store, name: str, booster: xgboost.Booster) -> None:
@@ -34,39 +36,53 @@ def impersonal(booster: xgboost.Booster, values: np.ndarray, person: np.ndarray)
     light = MOST_HESSIAN * np.sort(np.bincount(person))[1 - SMALLEST_GROUP :].sum()
 
     @cache
+    def column_of(column: int) -> np.ndarray:
+        return np.ascontiguousarray(values[:, column])  # or each scan would touch all of `values`
+
+    @cache
     def cut(column: int, value: float) -> float:
-        own = values[:, column]
-        if len(np.unique(person[own == np.float32(value)])) >= SMALLEST_GROUP:
+        own = column_of(column)
+        if _are_enough(person[own == np.float32(value)]):
             return value
         low, high = own[own < np.float32(value)].max(initial=-np.inf), np.float32(value)
         rounded = (round(float(low + high) / 2, digits) for digits in range(8) if np.isfinite(low))
         return next((one for one in rounded if low < np.float32(one) < high), value)
 
     for tree in model["learner"]["gradient_booster"]["model"]["trees"]:
-        if min(tree["sum_hessian"]) <= light:  # a heavier leaf must hold enough people
-            _prune(tree, values, person)
+        if min(tree["sum_hessian"]) <= light:
+            _prune(tree, column_of, person, light)
         for node in np.flatnonzero(np.array(tree["left_children"]) >= 0):
             tree["split_conditions"][node] = cut(tree["split_indices"][node], tree["split_conditions"][node])
     return xgboost.Booster(model_file=bytearray(json.dumps(model).encode()))
 
 
-def _prune(tree: dict[str, Any], values: np.ndarray, person: np.ndarray) -> None:
-    """Turns each split with too few people on one side into a leaf. `tree` is in XGBoost's JSON."""
+def _are_enough(person: np.ndarray) -> bool:
+    """Whether these rows are of SMALLEST_GROUP people. The first few mostly show that."""
+    return any(len(np.unique(some)) >= SMALLEST_GROUP for some in (person[:FEW_ROWS], person))
+
+
+def _prune(
+    tree: dict[str, Any], column_of: Callable[[int], np.ndarray], person: np.ndarray, light: float
+) -> None:
+    """Turns each split with too few people on one side into a leaf. `tree` is in XGBoost's JSON.
+
+    A side whose weight is above `light` must hold enough people, so only the others' rows are counted.
+    """
     left, right, weight = tree["left_children"], tree["right_children"], tree["sum_hessian"]
     cuts, kept = tree["split_conditions"], []  # a leaf has its value in place of a cut
 
     def total(node: int) -> float:
         return float(weight[node] * cuts[node] if left[node] < 0 else total(left[node]) + total(right[node]))
 
-    waiting = [(0, np.arange(len(values)))]
+    waiting = [(0, np.ones(len(person), bool))]
     for node, rows in waiting:
         kept.append(node)
         if left[node] < 0:
             continue
-        is_left = values[rows, tree["split_indices"][node]] < np.float32(cuts[node])
-        sides = rows[is_left], rows[~is_left]
-        if min(np.count_nonzero(np.bincount(person[side])) for side in sides) >= SMALLEST_GROUP:
-            waiting += zip((left[node], right[node]), sides, strict=True)
+        is_left = column_of(tree["split_indices"][node]) < np.float32(cuts[node])
+        sides = [(left[node], rows & is_left), (right[node], rows & ~is_left)]
+        if all(weight[child] > light or _are_enough(person[side]) for child, side in sides):
+            waiting += sides
         else:
             cuts[node] = tree["base_weights"][node] = total(node) / weight[node]
             left[node] = right[node] = -1

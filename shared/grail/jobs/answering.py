@@ -33,7 +33,7 @@ def answerer(model: RespondentModel) -> Respondent:
 
 
 def respondent_simulator(model: RespondentModel) -> RespondentSimulator:
-    return RespondentSimulator(answerer(model), model.reads_text, model.questions)
+    return RespondentSimulator(answerer(model), model.reads_text, model.questions, model.fitted.window)
 
 
 def fitted_facts(model: Model) -> ModelFacts:

@@ -13,7 +13,7 @@ from grail.core.progress import track
 from grail.core.records import batches
 from grail.core.settings import Settings
 from grail.core.store import Store
-from grail.respondents.effects import restoring_slopes, scale_places
+from grail.respondents.effects import restoring_slopes, scale_errors, scale_places
 from grail.respondents.examples import BATCH, Batch, Examples, Supervised, read_inputs, write_inputs
 from grail.respondents.family import RESPONDENTS, RespondentFamily
 from grail.respondents.inputs import Inputs
@@ -28,6 +28,7 @@ KINDS = ("no answer known", "some answers known", "new conditions")
 IN_NEW_CELLS = {"logit": 0.25, "network": 0.75}
 ELASTICITY = 0.75  # of the factor on known answers, to the strength of drawn correlations
 MOST_DEPENDENCE = 1.2
+ANSWERS_AT_ONCE = 2**15
 
 
 class AutoSettings(Settings):
@@ -119,14 +120,20 @@ class Auto(RespondentFamily):
     def _restoring_slopes(self, batch: Batch, kind: int) -> np.ndarray:
         rows = (_kinds(self.inputs, batch.inputs) == kind)[batch.example]
         example, question, option = batch.example[rows], batch.question[rows], batch.option[rows]
-        stated, logits = (
-            batch.inputs[example, self.inputs.stated],
-            self._logits(batch.inputs, question, example),
-        )
-        return restoring_slopes(self.inputs, stated, logits, question, option, batch.repeats)
+        missed = np.zeros((2, len(example)))
+        for part in batches(len(example), ANSWERS_AT_ONCE):
+            used, place = np.unique(example[part], return_inverse=True)
+            logits = self._logits(batch.inputs[used], question[part], place)
+            missed[:, part] = scale_errors(self.inputs, logits, question[part], option[part])
+        stated = batch.inputs[example, self.inputs.stated]
+        return restoring_slopes(self.inputs, stated, missed[0], missed[1], question, batch.repeats)
 
     def unknown(self, answers: Answers) -> list[Unknown]:
         return self.inputs.unknown(answers)
+
+    @property
+    def window(self) -> int | None:
+        return self.inputs.window
 
     @property
     def members(self) -> Mapping[str, Respondent]:

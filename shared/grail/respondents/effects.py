@@ -13,19 +13,23 @@ from grail.respondents.inputs import Inputs
 CHANCE = 2.0  # the squared z of an error below which it is left alone
 
 
-def restoring_slopes(
-    inputs: Inputs,
-    stated: np.ndarray,
-    logits: np.ndarray,
-    question: np.ndarray,
-    option: np.ndarray,
-    repeats: float,
-) -> np.ndarray:
-    """[Q, C] by one Newton step from [N, K] logits. Each answer is there `repeats` times."""
+def scale_errors(inputs: Inputs, logits: np.ndarray, question: np.ndarray, option: np.ndarray) -> np.ndarray:
+    """[2, N] how far up its scale each answer is from what [N, K] logits expect, and their variance."""
     chances, places = special.softmax(logits, axis=1), scale_places(inputs, question)
     expected = (chances * places).sum(axis=1)
     errors = places[np.arange(len(option)), option] - expected
-    variances = (chances * places**2).sum(axis=1) - expected**2
+    return np.array([errors, (chances * places**2).sum(axis=1) - expected**2])
+
+
+def restoring_slopes(
+    inputs: Inputs,
+    stated: np.ndarray,
+    errors: np.ndarray,
+    variances: np.ndarray,
+    question: np.ndarray,
+    repeats: float,
+) -> np.ndarray:
+    """[Q, C] by one Newton step. Each answer is there `repeats` times."""
     slopes = np.zeros((len(inputs.sizes), stated.shape[1]))
     for asked in np.unique(question):
         rows = question == asked

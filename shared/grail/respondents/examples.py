@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 
 from grail.core.answers import UNKNOWN, Answers, Unknown
@@ -29,6 +30,8 @@ FEWEST_PEOPLE = 2 * SMALLEST_GROUP
 ENOUGH_HELD_OUT = 4000  # answers, at which no further inner fold is fitted
 SAMPLE = 4000  # examples that a fixed sample of a survey has, if its people are fewer
 MOST_COPIES = 8
+MOST_TUNED = 150_000  # answers, shared among the questions, past which the inner folds hold a sample
+FEWEST_TUNED, FEWEST_TUNED_GROUPS = 20_000, 100  # answers to each question, and people or groups, in it
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +96,8 @@ class Examples:
         """Parts to fit to and to hold out, with people and groups whole. Large data needs only one pair.
 
         Where changing partners link everybody into a few sessions, only people stay whole. These folds choose
-        how closely to fit, and no score is reported from them.
+        how closely to fit, and no score is reported from them. Of very large data they hold a sample, since
+        the search would otherwise grow longer with the data, as well as slower at each step.
         """
         clusters, cluster = np.unique(self.answers.clusters[self.person], return_inverse=True)
         if len(clusters) < FEWEST_PEOPLE:
@@ -103,10 +107,22 @@ class Examples:
                 f"This model needs answers from at least {FEWEST_PEOPLE} people, and has {len(clusters)} to "
                 "be fitted to, not counting any who are held out. --respondent shares needs fewer."
             )
-        fold = assign_folds(self.answers.people.index[clusters], INNER_FOLDS, seed)[cluster]
+        turn = assign_folds(self.answers.people.index[clusters], len(clusters), seed)[cluster]
+        tuned = np.flatnonzero(self._among_first(turn))
+        fold = turn[tuned] % INNER_FOLDS
         needed = min(-(-ENOUGH_HELD_OUT * INNER_FOLDS // self.targets.nnz), MOST_FITTED)
-        parts = [(np.flatnonzero(fold != held), np.flatnonzero(fold == held)) for held in range(needed)]
+        parts = [(tuned[fold != held], tuned[fold == held]) for held in range(needed)]
         return [(replace(self, chosen=kept), replace(self, chosen=held)) for kept, held in parts]
+
+    def _among_first(self, turn: np.ndarray) -> np.ndarray:
+        """[E] whether an example's turn comes before one of its group's questions has answers enough."""
+        if self.targets.nnz <= MOST_TUNED:
+            return np.ones(len(turn), bool)
+        example, row = self.targets.nonzero()
+        turns = pd.Series(turn[example])
+        place = turns.groupby(self.answers.question[row]).rank(method="min")
+        enough = max(MOST_TUNED // len(self.inputs.sizes), FEWEST_TUNED)
+        return np.asarray(np.isin(turn, turns[place <= enough]) | (turn < FEWEST_TUNED_GROUPS))
 
     def batch(self, examples: np.ndarray, random: np.random.Generator) -> Batch:
         """These of `chosen`, each with a new draw of what is hidden."""
@@ -187,6 +203,10 @@ class Supervised(RespondentFamily):
 
     def unknown(self, answers: Answers) -> list[Unknown]:
         return self.inputs.unknown(answers)
+
+    @property
+    def window(self) -> int | None:
+        return self.inputs.window
 
     def save(self, store: Store) -> None:
         write_inputs(store, self.inputs)

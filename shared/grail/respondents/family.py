@@ -42,6 +42,11 @@ class RespondentFamily(ABC):
         return []
 
     @property
+    def window(self) -> int | None:
+        """How many of the latest answers it reads, if not all. A long game then spares it the rest."""
+        return None
+
+    @property
     def members(self) -> Mapping[str, Respondent]:
         """The models that it pools, if it is a pool."""
         return {}

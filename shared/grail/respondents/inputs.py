@@ -104,13 +104,16 @@ class Inputs(Settings):
         """Whether each question has an answer in that block."""
         return slice(self.answers.stop, self.answers.stop + len(self.sizes))
 
+    @property
+    def window(self) -> int | None:
+        """How many of the latest answers a row reads. In a survey it reads all."""
+        return None if self.survey else WINDOW + len(self.sizes)
+
     def encode(self, answers: Answers, rows: np.ndarray) -> np.ndarray:
         """[B, D]"""
         people, person = np.unique(answers.person[rows], return_inverse=True)
         traits = self.circumstances.of_people(answers, people)[person]
-        seen = _Seen(
-            self, answers, rows, *answers.seen(rows, None if self.survey else WINDOW + len(self.sizes))
-        )
+        seen = _Seen(self, answers, rows, *answers.seen(rows, self.window))
         blocks = [seen.mean(seen.own)] if self.survey else seen.history()
         return np.hstack([traits, self.circumstances.of_rows(answers, rows), *blocks], dtype=np.float32)
 

@@ -5,15 +5,16 @@ its ends. Where there are few questions, it may also favour one option, as a hab
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 
+from grail.core.records import batches
 from grail.core.store import Store
-from grail.respondents.examples import Batch, Examples, Supervised, log_losses
+from grail.respondents.examples import BATCH, Batch, Examples, Supervised, log_losses
 from grail.respondents.family import RESPONDENTS
 from grail.respondents.inputs import LAST, Inputs
 from grail.respondents.likelihood import Likelihood
@@ -25,6 +26,7 @@ SLOPE_PRIOR, CELL_PRIOR = 1.0, 0.25  # for a numeric condition, and for what is 
 CLEAR_GAIN = 2.0  # in log-likelihood, for a question to get a prior of its own
 ITERATIONS = 25
 MOST_WHITENED = 2**25  # scores times terms squared
+AT_ONCE = 2**17  # examples whose terms are squared together
 
 Transform = Callable[[torch.Tensor], torch.Tensor]
 
@@ -79,8 +81,8 @@ class _Fit:
 
     def __init__(self, examples: Examples, seed: int) -> None:
         self.inputs = inputs = examples.inputs
-        self.batch, self.likelihood = examples.sample(seed), Likelihood(inputs)
-        self.terms = torch.from_numpy(_terms(inputs, self.batch.inputs))
+        self.batch, self.likelihood = _with_terms(inputs, examples.sample(seed)), Likelihood(inputs)
+        self.terms = torch.from_numpy(self.batch.inputs)
         answered = np.bincount(self.batch.question, minlength=len(inputs.sizes)) / self.batch.repeats
         self.counts = np.exp(inputs.log_shares) * answered.repeat(inputs.sizes)  # [T]
         self.information = inputs.scores.power(2).T @ self.counts
@@ -129,15 +131,25 @@ class _Fit:
         before it felt that, so there the units allow for the terms' correlations too.
         """
         information = torch.tensor(self.information).float()  # [S]
+        parts, count = self.terms.split(AT_ONCE), len(self.terms)
         if not self.inputs.circumstances.cells or precision.numel() * len(precision) > MOST_WHITENED:
-            unit = (self.terms.square().mean(0)[:, None] * information + precision).rsqrt()
+            power = torch.stack([part.square().sum(0) for part in parts]).sum(0) / count
+            unit = (power[:, None] * information + precision).rsqrt()
             return (lambda weights: weights * unit), (lambda coefficients: coefficients / unit)
-        moments = self.terms.double().T @ self.terms.double() / len(self.terms)
+        moments = sum(part.T @ part for part in map(torch.Tensor.double, parts)) / count
         root = torch.linalg.cholesky(
             moments * information[:, None, None] + precision.T.diag_embed(), upper=True
         )
         inverse = root.inverse().float()  # [S, terms, terms]
         return partial(torch.einsum, "sij,js->is", inverse), partial(torch.einsum, "sij,js->is", root.float())
+
+
+def _with_terms(inputs: Inputs, batch: Batch) -> Batch:
+    """With the terms in place of the inputs, so that memory need not hold both."""
+    terms = np.empty((len(batch.inputs), _terms(inputs, batch.inputs[:1]).shape[1]), np.float32)
+    for part in batches(len(terms), BATCH):
+        terms[part] = _terms(inputs, batch.inputs[part])
+    return replace(batch, inputs=terms)
 
 
 def _terms(inputs: Inputs, encoded: np.ndarray) -> np.ndarray:

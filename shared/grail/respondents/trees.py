@@ -1,6 +1,7 @@
 """Boosted trees for each question, which begin from its shares."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from grail.respondents.inputs import Inputs
 
 MOST_CLASSES = 12  # past which options are joined, since each class takes a tree in every round
 MOST_ROUNDS, PATIENCE = 150, 5
+BINS = 32  # of each input
 FEWEST_ANSWERS = 40  # below which a question keeps its shares
 ANSWERS_PER_COLUMN, FEWEST_COLUMNS = 100, 16
 
@@ -51,8 +53,8 @@ class Trees(Supervised):
             ]
             if rounds and (forest := _grow(examples.inputs, batch, question, round(1.1 * np.median(rounds)))):
                 asked = batch.question == question
-                values = batch.inputs[np.ix_(batch.example[asked], forest.columns)]
-                booster = impersonal(forest.booster, values, examples.answers.person[batch.row[asked]])
+                read, person = np.ix_(batch.example[asked], forest.columns), examples.answers.person
+                booster = impersonal(forest.booster, batch.inputs[read], person[batch.row[asked]])
                 forests[question] = Forest(booster, forest.columns)
         return cls(examples.inputs, forests)
 
@@ -103,7 +105,9 @@ def _grow(
     def matrix(part: Batch) -> xgboost.DMatrix:
         rows = part.question == question
         values, margins = part.inputs[np.ix_(part.example[rows], columns)], np.tile(start, (rows.sum(), 1))
-        return xgboost.DMatrix(values, classes[part.option[rows]], base_margin=margins)
+        # The rows to learn from are kept as bins alone, in an eighth of the memory.
+        kind = partial(xgboost.QuantileDMatrix, max_bin=BINS) if part is batch else xgboost.DMatrix
+        return kind(values, classes[part.option[rows]], base_margin=margins)
 
     objective = (
         {"objective": "multi:softprob", "num_class": len(start)}
@@ -113,7 +117,7 @@ def _grow(
     parameters = {
         "max_depth": 4 if count > 3000 else 3,
         "eta": 0.3,
-        "max_bin": 32,
+        "max_bin": BINS,
         "lambda": 20 * batch.repeats,
         "min_child_weight": 5 * batch.repeats,
         **objective,

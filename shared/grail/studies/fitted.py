@@ -48,6 +48,7 @@ class RespondentSimulator:
     respondent: Respondent
     reads_text: bool
     known: Sequence[core.Question]  # those that it was fitted to
+    window: int | None = None  # how many of the latest answers it reads, if not all
     remembers = True
 
     def play(

@@ -1,6 +1,7 @@
 """A fitted respondent in a group: the moves that it sees, and what of a game it cannot see."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -31,7 +32,7 @@ class GroupRespondent(RespondentSimulator):
 
     @classmethod
     def of(cls, simulator: RespondentSimulator) -> Self:
-        return cls(simulator.respondent, simulator.reads_text, simulator.known)
+        return cls(simulator.respondent, simulator.reads_text, simulator.known, simulator.window)
 
     def answer(self, queries: Sequence[Query]) -> list[Decision]:
         decisions: dict[Query, Decision] = {}
@@ -48,11 +49,11 @@ class GroupRespondent(RespondentSimulator):
         study, rows = queries[0].study, []
         known = by_name(as_known(study, self.known))
         people = [replace(one.presentation.participant, person_id=f"{at}") for at, one in enumerate(queries)]
-        for place, query in enumerate(
-            queries
-        ):  # each as a group of its own, since each was told other things
+        # Each is a group of its own, since each was told other things.
+        for place, query in enumerate(queries):
             own_id = query.presentation.participant.person_id
-            for move in [*query.observed, Move(own_id, query.ask.question.name, None, query.conditions)]:
+            latest = _latest(query.observed, known, self.window)
+            for move in [*latest, Move(own_id, query.ask.question.name, None, query.conditions)]:
                 if move.question in known:
                     person_id = f"{place}" if move.person_id == own_id else f"{place} {move.person_id}"
                     keys = {"person_id": person_id, "question": known[move.question].name, GROUP: f"{place}"}
@@ -60,6 +61,19 @@ class GroupRespondent(RespondentSimulator):
         design = Answers.of(_long(study, pd.DataFrame(rows)), list(known.values()), traits_table(people))
         last = design.rows.reset_index().groupby("person")["index"].max().to_numpy()
         return design, last[design.people.index.get_indexer([one.person_id for one in people])]
+
+
+def _latest(moves: Sequence[Move], known: Collection[str], count: int | None) -> Sequence[Move]:
+    """The latest whole rounds with `count` answers to `known` questions. So a move's cost stops growing."""
+    if count is None:
+        return moves
+    start = len(moves)
+    for _, of_a_round in itertools.groupby(reversed(moves), lambda move: move.conditions[ROUND]):
+        if count <= 0:
+            break
+        for move in of_a_round:
+            start, count = start - 1, count - (move.question in known)
+    return moves[start:]
 
 
 def _without_moves(query: Query) -> Query:
