@@ -13,7 +13,8 @@ from grail.jobs.spec import JOBS, JobSpec
 from grail.logs.answer_audit import audit_answers
 from grail.logs.audit import AuditRecord
 from grail.logs.tables import csv_bytes
-from grail.validation.pairing import Paired, read_pair
+from grail.validation.paired import Paired
+from grail.validation.pairing import read_pair
 from grail.validation.report import validation_report
 from grail.validation.results import ESTIMATES, ValidationRecord, estimates_table, validation
 

@@ -16,7 +16,7 @@ from grail.causal.prediction_powered import SHARE, UNBOUNDED, Interval, Linearis
 from grail.core.limits import SMALLEST_GROUP
 from grail.evaluation.levels import MISSING, OTHER, is_identifier, people_levels
 from grail.validation.estimates import Measure, contrasts, known, measures
-from grail.validation.pairing import Paired, PairedQuestion, Rows
+from grail.validation.paired import Paired, PairedQuestion, Rows
 
 MEAN_MARGIN = 0.2  # real standard deviations: Cohen's small effect
 SUBGROUP_MARGIN = 0.3

@@ -10,7 +10,7 @@ import numpy as np
 from grail.causal.prediction_powered import FEWEST_CLUSTERS, SHARE, Linearised, Scale, worth
 from grail.core.limits import SMALLEST_GROUP
 from grail.evaluation.levels import MISSING, OTHER
-from grail.validation.pairing import Paired, PairedQuestion, Rows
+from grail.validation.paired import Paired, PairedQuestion, Rows
 
 MOST_SHARES = 21  # points of a scale of numbers whose shares are given
 MOST_LEVELS_IN_PAIRS = 4  # with more, each level is compared with the first alone

@@ -26,7 +26,7 @@ from grail.validation.agreement import (
     subgroup_levels,
 )
 from grail.validation.estimates import EstimateRow, Measure, estimates, measures
-from grail.validation.pairing import Paired, PairedQuestion
+from grail.validation.paired import Paired, PairedQuestion
 from grail.validation.sampling import Obstacle, Sample, by_person, correlation, ids_may_coincide, samples
 
 ESTIMATES = "estimates.csv"

@@ -16,7 +16,8 @@ from grail.core.limits import SMALLEST_GROUP
 from grail.core.progress import track
 from grail.core.text import column_name
 from grail.validation.estimates import measures
-from grail.validation.pairing import Paired, PairedQuestion, Rows, chance_agreement
+from grail.validation.paired import Paired, PairedQuestion, Rows
+from grail.validation.pairing import chance_agreement
 
 FALSE_ALARMS, FALSE_ALARMS_POOLED = 0.01, 0.005  # over all questions: each by itself, then all together
 MOST_FLAGS = 12  # the commonest categories of a trait
