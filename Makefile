@@ -81,6 +81,8 @@ bench: install
 	PYTHON=$(PYTHON) tools/install-vllm
 	tools/install-kafka
 	$(BIN)/python -m tests.benchmarks.speed
+	$(BIN)/python -m tests.benchmarks.fairness
+	$(BIN)/python -m tests.benchmarks.sharing
 
 bench-gpu: install
 	$(BIN)/python -m tests.benchmarks.speed.gpu

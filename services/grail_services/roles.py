@@ -3,7 +3,6 @@
 Each role imports only the libraries that it needs.
 """
 
-import os
 import pkgutil
 import signal
 import socket
@@ -34,8 +33,6 @@ WATCHERS = 64
 # A call passes between gRPC's threads a dozen times, and each waits this long for one that computes.
 SWITCH_SECONDS = 0.0005
 SILENT_SECONDS = 5  # at most, while the processes start
-# Idle PyTorch threads would otherwise spin, and starve the other processes.
-SHARING_CORES = {"OMP_WAIT_POLICY": "PASSIVE"}
 ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -107,7 +104,7 @@ class _Child:
         self.start()
 
     def start(self) -> None:
-        self.process = subprocess.Popen(self._command, env=SHARING_CORES | dict(os.environ))
+        self.process = subprocess.Popen(self._command)
 
     def is_ready(self) -> bool:
         connection = HTTPConnection(*self._probe, timeout=5)

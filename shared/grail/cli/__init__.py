@@ -10,7 +10,7 @@ import typer
 from grail.cli import fitting, games, logs, personas, simulation, terminal
 from grail.core.errors import GrailError, InputError
 from grail.core.install import NOT_IN_SMALL, small_install_lacks
-from grail.core.runtime import collect_less_often, remember_ctrl_c
+from grail.core.runtime import collect_less_often, remember_ctrl_c, share_cores
 
 app = typer.Typer(
     help="Simulate how people choose, and say how far the simulation can be trusted.",
@@ -25,6 +25,7 @@ for commands in (fitting, logs, simulation, personas, games):
 def main() -> None:
     # The libraries' own bar for loading weights would be drawn over ours at every load.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    share_cores()
     collect_less_often()
     terminal.prepare()
     remember_ctrl_c()
