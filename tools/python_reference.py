@@ -60,7 +60,7 @@ INTRODUCTION = """\
 # Python reference
 
 This page lists GRAIL's public Python names, with their docstrings. Any other name is internal, and
-[may move](compatibility.md). `f().x` means the member `x` of what `f` returns. A member that several
+[may move](../compatibility.md). `f().x` means the member `x` of what `f` returns. A member that several
 results share is listed once.
 
 [Use GRAIL from Python](../how-to/use-python.md) shows how to work with the results. The

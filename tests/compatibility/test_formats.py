@@ -64,7 +64,7 @@ def in_source():
 @pytest.fixture(scope="module")
 def listed():
     """For each thing on the page, the release that first wrote each version."""
-    page, things, thing = (ROOT / "docs/reference/compatibility.md").read_text(), defaultdict(dict), None
+    page, things, thing = (ROOT / "docs/compatibility.md").read_text(), defaultdict(dict), None
     for name, version, release in re.findall(r"(?m)^\|([^|]*)\|[^|]*\| (\d+) \| (\S+) \|", page):
         thing = name.strip() or thing
         things[thing][int(version)] = release
