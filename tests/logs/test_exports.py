@@ -224,3 +224,42 @@ def test_zones_by_name_and_by_offset():
     assert set(times) == {pd.Timestamp("2024-03-12 15:15:30Z").timestamp()}
     with pytest.raises(InputError, match="is not a time"):
         read_times(read_table(pd.DataFrame({"time": ["2024/03/12 10:15 XYZ"]}), "log", ["time"]), "time")
+
+
+def qualtrics(folder, statuses):
+    lines = rows(
+        "StartDate|Status|ResponseId|ExternalReference|Q1|Q2|site",
+        "Start Date|Response Type|Response ID|External Data Reference|Rate it|Where?|site",
+        "|".join(json.dumps({"ImportId": one}) for one in ("a", "status", "b", "c", "QID1", "QID2", "site")),
+    )
+    ticks = ["Email", "Post", "Email,Post"]
+    for row, status in enumerate(statuses):
+        person = f"p{row}" if row else ""  # a preview has no panel's id
+        lines.append(["2024-01-05", status, f"R_{row}", person, str(row % 3), ticks[row % 3], "Leeds"])
+    pd.DataFrame(lines).to_csv(folder / "answers.csv", header=False, index=False)
+    return folder / "answers.csv"
+
+
+@pytest.mark.parametrize(("preview", "real"), [("Survey Preview", "IP Address"), ("1", "0")])
+def test_previews_are_not_people(tmp_path, preview, real):
+    path = qualtrics(tmp_path, [preview, *[real] * 12])
+    audit = api.audit({"answers": path, "description": {"columns": {"person_id": "ExternalReference"}}})
+    found = {finding.check: finding.message for finding in audit.findings}
+    assert audit.people == 12 == len(read_pool(path, "ExternalReference").cells)
+    assert "1 of the responses" in found["previews"] and "row 4" in found["previews"]
+    assert "options in 'Q2'." in found["several_ticks"]
+
+
+def test_an_export_of_previews_alone_is_refused(tmp_path):
+    with pytest.raises(InputError, match="holds only previews and tests"):
+        read_pool(qualtrics(tmp_path, ["Survey Preview", "Spam"]), "ResponseId")
+
+
+def test_a_status_of_the_users_own_marks_no_preview():
+    tidied = pd.DataFrame({"ResponseId": ["R_1", "R_2", "R_3"], "status": [0, 0, 1]})
+    assert len(read_pool(tidied, "ResponseId").cells) == 3
+
+
+def test_init_takes_embedded_data_for_no_question(tmp_path):
+    qualtrics(tmp_path, ["IP Address"] * 12)
+    assert '"site",  # guess: embedded data' in api.init(tmp_path).text

@@ -5,12 +5,14 @@ answer far more often than chance would have it only if the column tells that an
 the test reads categories, numbers, outliers and blanks alike, and costs one sort.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
 from scipy.special import bdtr
 
+from grail.core.answers import Question
 from grail.core.progress import track
 from grail.core.randomness import generator
 from grail.logs.answers import AnswerSet
@@ -26,11 +28,28 @@ FEWEST_IN_GRID, MANY_STRAIGHT = 6, 0.05  # questions on one scale; the share of 
 
 
 def audit_answers(answers: AnswerSet) -> Audit:
-    found = [*answers.remarks, *_amount(answers)]
+    found = [*answers.remarks, *_amount(answers), *several_ticks(answers.questions)]
     if len(answers.known):
         found += [*_leaks(answers), *_straight_lining(answers), *_copied_people(answers)]
     found.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     return Audit(len(answers.people), 0, tuple(found), answers=len(answers.known))
+
+
+def several_ticks(questions: Iterable[Question]) -> Iterator[Finding]:
+    """Tick-all questions, whose answers a survey tool joins in one cell."""
+
+    def joins_others(question: Question) -> bool:
+        ticks = (set(re.split(r" *[,;] *", option)) for option in question.options)
+        return not question.values and any(len(one) > 1 and one.issubset(question.options) for one in ticks)
+
+    if names := [question.name for question in questions if joins_others(question)]:
+        yield Finding(
+            "several_ticks",
+            "warning",
+            f"People seem to have ticked several options in {quoted(names)}. Each combination counts as one "
+            "answer, so an option's share is of those who ticked it and nothing else. For the share who "
+            "ticked it at all, export a column for each option, or use 'grail import qualtrics'.",
+        )
 
 
 def _amount(answers: AnswerSet) -> Iterator[Finding]:

@@ -62,6 +62,12 @@ def bookkeeping(tables: Iterable[Table]) -> Iterator[Finding]:
                 "[roles], as before or categorical."
             )
             yield Finding("qualtrics_columns", "note", message)
+        if table.previews:
+            message = (
+                f"Qualtrics marks {len(table.previews):,} of the responses as previews, tests or spam, so "
+                f"they are left out. The first is in row {table.previews[0]}."
+            )
+            yield Finding("previews", "note", message)
 
 
 def time_attribute(attributes: Container[str]) -> Iterator[Finding]:

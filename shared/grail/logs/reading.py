@@ -249,7 +249,9 @@ def read_tables(
 
     def read(wanted: Iterable[str]) -> dict[str, Table]:
         return {
-            kind: read_table(sources[kind], kind, TABLES[kind], own.get(kind, renames), may_lack=may_lack)
+            kind: read_table(
+                sources[kind], kind, TABLES[kind], own.get(kind, renames), may_lack=may_lack
+            ).without_previews()
             for kind in filter(sources.__contains__, wanted)
         }
 
@@ -392,7 +394,7 @@ def read_pool(source: TableSource, id_column: str | None = None) -> Table:
             description = Description.read(files["description"])
         source, name = files["people"], "people"
     renames = description.renames | ({"person_id": id_column} if id_column else {})
-    table = read_table(source, name, ["person_id"], renames, rename_in=RENAME_IN)
+    table = read_table(source, name, ["person_id"], renames, rename_in=RENAME_IN).without_previews()
     table.check(
         values.ids(table, "person_id").duplicated(), "person_id", "{value} is listed twice. Keep one row."
     )

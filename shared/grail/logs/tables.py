@@ -59,6 +59,7 @@ class Table:
     headings: Mapping[str, str] = field(default_factory=dict)  # of each column, as the file spells it
     wording: Mapping[str, str] = field(default_factory=dict)  # of each question, where an export gives it
     import_ids: Mapping[str, str] = field(default_factory=dict)  # Qualtrics' third row, as it stands
+    previews: tuple[int, ...] = ()  # the rows that `without_previews` left out
 
     def refuse(self, bad: pd.Series, column: str, problem: str) -> NoReturn:
         """Stops at the first row that `bad` marks. `{value}` in the problem stands for its cell."""
@@ -81,6 +82,21 @@ class Table:
         """These rows, given as a mask or as places."""
         cells = self.cells.iloc[np.asarray(rows)]
         return replace(self, cells=cells, codes=self.codes.reindex(cells.index))
+
+    def without_previews(self) -> "Table":
+        """Without the responses that Qualtrics marks as previews, tests or spam."""
+        own = self.cells.filter([name for name in surveys.TRIAL_RUNS if name in self.bookkeeping])
+        if "Qualtrics" not in self.platforms or own.empty:
+            return self
+        is_trial = own.apply(lambda cells: cells.str.fullmatch(surveys.TRIAL_RUNS[cells.name])).any(axis=1)
+        # In a table that was tidied, a status of 0 or 1 may be the user's own.
+        if self.import_ids and "status" in own:
+            is_trial |= own["status"].isin(surveys.TRIAL_CODES)
+        if is_trial.all():
+            raise InputError(
+                f"{self.name} holds only previews and tests. Export it once people have answered."
+            )
+        return replace(self.part(~is_trial), previews=tuple(own.index[is_trial]))
 
     def only(self, columns: list[str]) -> "Table":
         return replace(self, cells=self.cells[columns], codes=self.codes.filter(columns))

@@ -79,6 +79,8 @@ def guess_rules(files: Export, parts: Parts, roles: guesses.Roles) -> dict[str, 
             rules["conditions"].append(Guess(name, "a question's text names it"))
         elif named_like("arm", [name]) or re.fullmatch(CONDITIONS, squashed(name)):
             rules["conditions"].append(Guess(name, "by its name"))
+        elif _is_embedded(table, name):
+            rules["traits"].append(Guess(name, "embedded data. If you assigned it, move it to conditions"))
         elif asked and not re.fullmatch(NUMBERED, name):
             rules["traits"].append(Guess(name, "it is not among the questions"))
     return rules
@@ -100,6 +102,13 @@ def guess_codes(files: Export, parts: Parts, used: list[str]) -> Iterator[tuple[
             found := values.undeclared(part, column, guesses.as_numbers(part, column))
         ):
             yield name, Guess(found, "far from the other values, so taken as no answer")
+
+
+def _is_embedded(table: Table, name: str) -> bool:
+    """Qualtrics gives a question an id such as QID7, and gives embedded data its own name as its id."""
+    has_questions = any("QID" in text for text in table.import_ids.values())
+    is_own_id = squashed(table.import_ids.get(name, "")) == f"importid{squashed(name)}"
+    return has_questions and is_own_id and not re.fullmatch(NUMBERED, name)
 
 
 def _declares_questions(table: Table) -> bool:

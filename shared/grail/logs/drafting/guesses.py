@@ -153,7 +153,7 @@ def read_all(folder: Path, unused: dict[str, str]) -> list[Table]:
         try:
             if not is_readable(path):
                 raise InputError(f"{path} cannot be read. {SAVE_AS}")
-            tables.append(read_table(path, stem_of(path), ()))
+            tables.append(read_table(path, stem_of(path), ()).without_previews())
         except InputError as error:
             if stem_of(path) in REQUIRED or (stem_of(path) in TABLES and is_readable(path)):
                 raise

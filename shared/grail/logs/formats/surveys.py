@@ -65,6 +65,8 @@ BROWSER_PARTS = ("browser", "version", "operatingsystem", "resolution")  # of on
 RESPONSE_ID, EMAIL_ADDRESS = r"R_\w+", r"[^@\s]+@[^@\s]+\.[A-Za-z]+"
 WHOLE_ANSWER = {"Response", "Open-Ended Response"}  # below a question of SurveyMonkey that has no parts
 DISPLAY_ORDER = r".*_do(?:_.*)?"  # the columns in which Qualtrics records its randomisation
+TRIAL_RUNS = {"status": ".*(Preview|Test|Spam).*", "distributionchannel": "preview|test"}  # in Qualtrics
+TRIAL_CODES = ("1", "2", "8", "9", "12", "17")  # those statuses, in an export of numbers
 IMPORT_ID = r"""\{["']ImportId["']"""
 
 

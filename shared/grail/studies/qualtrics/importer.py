@@ -27,7 +27,6 @@ from grail.studies.qualtrics.translation import Translation
 from grail.studies.study import Study
 
 STUDY = "study.toml"
-NOT_REAL = {"status": r"1|2|8|9|12|17|.*(Preview|Test|Spam).*", "distributionchannel": "preview|test"}
 
 
 def convert(
@@ -72,16 +71,10 @@ def _study_file(translation: Translation, lost: Sequence[str]) -> bytes:
 
 
 def _real_responses(source: TableSource, summary: Summary) -> Table:
-    table = read_table(source, "the responses", [])
-    summary.add("rows", "read", "responses", len(table.cells))
-    marks = [
-        table.cells[name].str.fullmatch(NOT_REAL[name]) for name in NOT_REAL if name in table.bookkeeping
-    ]
-    is_test = pd.concat([pd.Series(False, table.cells.index), *marks], axis="columns").any(axis="columns")
-    summary.add_rows("previews", "dropped", "previews, tests and spam", table.cells.index[is_test])
-    if is_test.all():
-        raise InputError(f"{table.name} holds only previews and tests. Export it once people have answered.")
-    return table.part(~is_test)
+    table = read_table(source, "the responses", []).without_previews()
+    summary.add("rows", "read", "responses", len(table.cells) + len(table.previews))
+    summary.add_rows("previews", "dropped", "previews, tests and spam", pd.Index(table.previews))
+    return table
 
 
 def _ids(table: Table, person: str | None) -> pd.Series:
