@@ -238,3 +238,9 @@ def test_a_plan_for_shares_has_its_power_on_the_hardest_option(played, tmp_path,
 def test_intervals_cover_the_truth(name):
     """A quick part of the benchmark. Of 30 intervals that cover 95%, six miss three times in 1,000."""
     assert coverage(DESIGNS[name], range(1000, 1030))["covered"].min() >= 25 / 30
+
+
+def test_a_means_interval_stays_on_the_scale():
+    _, results = analysed(study("within", SCALE), seated(range(2)), lambda shown: DIFFUSE)
+    question = results["questions"]["q"]
+    assert [(cell["low"], cell["high"]) for cell in question["cells"]] == [(0, 10)] * 2

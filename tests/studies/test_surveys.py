@@ -304,3 +304,12 @@ def test_the_example_survey_says_which_contrast_is_among_a_selected_group(tmp_pa
         name for name, one in results["questions"].items() for e in one["effects"] if e.get("selected")
     }
     assert selected == {"would_pay"} and "depends on support, in a way that notice can change" in words
+
+
+def test_the_intervals_of_ranks_and_bounded_numbers_stay_within_their_bounds(tmp_path):
+    age = {"name": "age", "type": "open_number", "text": "Age?", "min": 40, "max": 49}
+    order = next(one for one in SURVEY if one["name"] == "order")
+    results, _ = game(tmp_path, {"questions": [age, order]}, liking(FRUIT), 2)
+    for name, ends in (("age", (40, 49)), ("order: Pear", (1, 4))):
+        (cell,) = results["questions"][name]["cells"]
+        assert (cell["low"], cell["high"]) == ends

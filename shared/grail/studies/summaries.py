@@ -194,6 +194,8 @@ def _cells(
     for number, combination in enumerate(itertools.product(*levels.values())):
         cell, inside = dict(zip(levels, combination, strict=True)), np.flatnonzero(place == number)
         found = {option: each.contrast(np.eye(1, count, number)[0]) for option, each in means.items()}
+        if (mean := found.get(None)) and mean["low"] is not None and mean["high"] is not None:
+            mean["low"], mean["high"] = max(mean["low"], measure.ends[0]), min(mean["high"], measure.ends[1])
         cells.append(
             {
                 "cell": cell,

@@ -242,7 +242,8 @@ class StudyQuestion(Settings):
         note = "The mean is of the answers on the scale, and leaves out those beside it." * (
             None in self.points
         )
-        return [Measure(self.name, rows, self.values, chances, self.outcomes, span, note=note)]
+        ends = (float(points[0]), float(points[-1])) if len(points) else Measure.ends
+        return [Measure(self.name, rows, self.values, chances, self.outcomes, span, note=note, ends=ends)]
 
     def plot(self, axes: "Axes", shown: Sequence[plots.Shown]) -> plots.Legend:
         """Draws its `measures` in a few cells."""

@@ -40,6 +40,7 @@ class Measure:
     note: str = ""  # what a reader needs to know of it
     typical: Mapping[str, str] = field(default_factory=dict)  # a reply that stands for each value
     details: Callable[[np.ndarray, np.ndarray], Details] | None = None  # of some rows, given their weights
+    ends: tuple[float, float] = (-np.inf, np.inf)  # between which a mean must lie
 
     @classmethod
     def of_categories(

@@ -140,4 +140,5 @@ class OpenNumber(StudyQuestion):
         low, high = amounts.fences()
         caps = low if self.min is None else self.min, high if self.max is None else self.max
         drawn = rows[ANSWER].astype(float).to_numpy()
-        return [amounts.measure(self.name, rows, drawn, 10.0**-self.decimals, caps)]
+        ends = -math.inf if self.min is None else self.min, math.inf if self.max is None else self.max
+        return [replace(amounts.measure(self.name, rows, drawn, 10.0**-self.decimals, caps), ends=ends)]

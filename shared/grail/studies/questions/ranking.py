@@ -89,7 +89,8 @@ class Ranking(Compound):
             if STEP not in rows:  # one place, drawn on its own
                 own["variance"] = (mean - 1) * (ranks[-1] - mean)
             name = f"{self.name}: {option}"
-            measures.append(Measure(name, own, values, shares, MEAN, count - 1, option, "mean rank", note))
+            measure = Measure(name, own, values, shares, MEAN, count - 1, option, "mean rank", note)
+            measures.append(replace(measure, ends=(1.0, float(count))))
         return [*measures, replace(self.parts[0].measures(decisions)[0], label="Ranked first")]
 
     def plot(self, axes: "Axes", shown: Sequence[plots.Shown]) -> plots.Legend:
