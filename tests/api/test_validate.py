@@ -137,3 +137,26 @@ def test_a_trait_that_tells_the_answer_does_not_stop_it(tmp_path, monkeypatch):
     real = one.real(range(100), people=one.people.assign(before=one.truth["answer"] + 0.01))
     results = api.validate(one.simulated, real, tmp_path)
     assert "answer_leak" in str(results["audit"]) and obstacles(results) == [None]
+
+
+def test_a_pilots_questions_are_put_to_a_list_of_participants(replayed, tmp_path, monkeypatch):
+    monkeypatch.setattr("grail.report.page._address", lambda draw: "")
+    game, answers, people = replayed
+    pilot, model = {"answers": answers[:300], "people": people[:300]}, game.parent / "model"
+    pool = people.assign(frame=answers["frame"], Q=answers["answer"])
+    api.play_game(pilot, model=model, pool=pool, out=tmp_path / "out")
+    for name in ("answers.csv", "people.csv"):  # as if everyone's design had been written out
+        pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out" / name), pd.read_csv(game / name))
+    assert obstacles(validated(tmp_path / "out", pilot)) == [None]
+    for lacking, message in [
+        (people, "no column 'frame', which data has as a condition"),
+        (pool.assign(frame=pool["frame"][1:]), "column 'frame': the level is empty"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            api.play_game(pilot, model=model, pool=lacking, out=tmp_path / "refused")
+
+
+def test_power_assumes_no_correlation_that_nothing_measured(folder, replayed):
+    for results in (replayed[0], folder / "out"):
+        plan = api.sample_size(results, effect=0.5)
+        assert plan["correlation"] == 0 and plan["within"] >= plan["per_group"]

@@ -123,7 +123,8 @@ def test_a_gap_needs_a_trait_that_the_model_knows(model, tmp_path):
         (study("within", {"min": 1, "max": 7}), {}, "the study gives it others"),
         (study("within", SCALE), {"sensitivity": True}, "A fitted model has none"),
         (study("within", SCALE), {"method": "bio"}, "no language in it"),
-        (world(9), {"pool": world(9)["people"]}, "Leave --pool out"),
+        (world(9), {"pool": world(9)["people"]}, "to meet each question once.* Leave --pool out"),
+        (world(9)["people"].assign(age=30), {}, "If it lists your participants, give it as --pool"),
     ],
 )
 def test_what_a_fitted_model_cannot_play_is_refused(play, source, arguments, message):

@@ -87,7 +87,7 @@ def prepare_game(
             raise InputError("The method answers needs one --pool: a data set that holds people's answers.")
         real = load_answers(pool)
     all_traits = bool(fitted) or any(one.origin.respondent for line_up in line_ups for one in line_up)
-    first, is_exact = _people_of(pool, real, all_traits=all_traits), people is not None
+    first, is_exact = people_of(pool, real, all_traits=all_traits), people is not None
     sources = [first] if versus_pool is None else [first, versus_pool]
     if is_anonymous := pool is None and not origin.reads_text:
         sources, people = [_anonymous(design.study, ANONYMOUS if people is None else people)], None
@@ -158,7 +158,7 @@ def _check_playable(design: Design, fitted: Model) -> None:
         check_scales(closed_parts(study, respondent.questions), respondent.questions)
 
 
-def _people_of(pool: Data | Answers | None, real: Answers | None, *, all_traits: bool) -> TableSource | None:
+def people_of(pool: Data | Answers | None, real: Answers | None, *, all_traits: bool) -> TableSource | None:
     """A table of participants or a folder with one, which keeps weights, or else a data set's people.
 
     Wide answers are such a table, unless every column would be taken for a trait or the answers are recalled.

@@ -16,11 +16,12 @@ from grail.core.store import Store
 from grail.jobs.answering import fitted_facts, fitted_origin, fitted_to
 from grail.jobs.job import warn
 from grail.jobs.model import Model
-from grail.jobs.recruiting import chosen_methods
+from grail.jobs.recruiting import chosen_methods, people_of
 from grail.jobs.resources import Resources
 from grail.jobs.spec import JOBS, JobSpec
 from grail.lm.interface import ModelFacts
 from grail.logs.answers import AnswerSet, load_answers
+from grail.logs.findings import quoted
 from grail.logs.reading import Data
 from grail.logs.tables import csv_bytes
 from grail.personas.bank import read_bank
@@ -32,7 +33,15 @@ from grail.respondents.scales import storable
 from grail.studies.export import CHANCES, DECISIONS, chances_table, data_set_files
 from grail.studies.fitted import unknown_cautions
 from grail.studies.origin import Origin, Unseen
-from grail.studies.replay import ReplayRecord, decisions_of, replay_report, replay_results, some_people, units
+from grail.studies.replay import (
+    ReplayRecord,
+    decisions_of,
+    put_to,
+    replay_report,
+    replay_results,
+    some_people,
+    units,
+)
 from grail.studies.report import NoValidAnswer, model_cautions
 
 ROWS_PER_UNIT = {"names": 50_000, "text": 128}  # by what the model reads
@@ -61,12 +70,15 @@ class Replay:
         self.method, *others = chosen_methods(method, personas, self.origin)
         if others or self.method in ("bio", "portray"):
             raise InputError("A replay takes one method: qa, deepbind or answers.")
-        if pool is not None and self.method != "answers":
-            raise InputError("A replay's people are the data set's own. Leave --pool out.")
         whole = load_answers(data, fitted.respondent.questions if fitted else ())
-        real = whole.subset(some_people(whole, people, seed))
-        self.design = self._on_scale(whole, real).blanked()
-        ids = list(real.people.index)
+        listed = None if self.method == "answers" else people_of(pool, None, all_traits=True)
+        if listed is None:
+            real = whole.subset(some_people(whole, people, seed))
+            self.design = self._on_scale(whole, real).blanked()
+        else:
+            everyone = put_to(self._on_scale(whole, whole), read_mapped_pool(listed, mapping))
+            self.design, mapping = everyone.subset(some_people(everyone, people, seed)), None
+        ids = list(self.design.people.index)
         self.used: dict[str, bool | None] = fitted_to(fitted, ids) if fitted else dict.fromkeys(ids, False)
         self.memory: Memory | None = None
         self.is_own = False  # whether the memory holds this data set's own answers
@@ -101,6 +113,11 @@ class Replay:
         """`real` on scales that tell a model nothing of how people answered, and hold no rare answer."""
         known = {one.name: one for one in self.fitted.respondent.questions} if self.fitted else {}
         if self.fitted:
+            if not self.origin.reads_text and known.keys().isdisjoint(one.name for one in whole.questions):
+                raise InputError(
+                    f"{whole.name} has none of the model's questions: {quoted(known)}. If it lists your "
+                    "participants, give it as --pool, and replay a data set that has the questions."
+                )
             self.fitted.respondent.check_known([real.questions[place] for place in np.unique(real.question)])
         questions = []
         for place, question in enumerate(whole.questions):

@@ -147,7 +147,7 @@ class Pilot:
         drawn = results["questions"][name]
         is_choice = drawn["sd"] is None or len(drawn["shares"]) <= 2
         share = max(min(share, 1 - share) for share in drawn["shares"].values())
-        return cls(2, 1, drawn["sd"] or 0, MOST_CORRELATION, 1, None if is_choice else 0, share)
+        return cls(2, 1, drawn["sd"] or 0, 0, 1, None if is_choice else 0, share)
 
     def corrected(self, effect: float, sd: float | None, correlation: float | None) -> Self:
         """The pilot with what the user knows of real answers in place of the simulation's."""
@@ -211,7 +211,7 @@ class Validated:
 
     def pilot(self, game: Pilot | None) -> Pilot:
         """The game's design, or else two groups, with the real answers' spread."""
-        pilot = game or Pilot(2, 1, 0, MOST_CORRELATION, 1, 0 if self.sd else None, self.share)
+        pilot = game or Pilot(2, 1, 0, 0, 1, 0 if self.sd else None, self.share)
         if pilot.scale is None:
             return replace(pilot, share=self.share)
         return replace(pilot, sd=self.sd, scale=0) if self.sd else pilot

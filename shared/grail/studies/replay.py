@@ -1,6 +1,7 @@
 """Replaying a data set's own design: the same people, questions, conditions, order and groups."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypedDict
 
 import numpy as np
@@ -8,9 +9,13 @@ import pandas as pd
 
 from grail.core.answers import UNKNOWN, Answers
 from grail.core.errors import InputError
-from grail.core.limits import SMALLEST_GROUP
+from grail.core.limits import MOST_ANSWER_ROWS, SMALLEST_GROUP
 from grail.core.randomness import id_keys, uniform
+from grail.core.text import column_name
 from grail.lm.interface import ModelFacts
+from grail.logs.answers import AnswerSet, load_answers
+from grail.logs.findings import quoted
+from grail.logs.tables import Table
 from grail.report.page import render
 from grail.studies.origin import Origin
 from grail.studies.report import Reported, model_label, reported
@@ -35,6 +40,51 @@ class ReplayRecord(Reported):
     people: int
     questions: dict[str, Drawn]
     withheld: int  # questions that too few people were asked
+
+
+def put_to(survey: AnswerSet, pool: Table) -> AnswerSet:
+    """The survey's questions, unanswered, for each person in the pool. The pool gives their conditions."""
+    keys, conditions = survey.keys(), list(survey.conditions)
+    asked = pd.Index(keys["question"].unique(), name="question")
+    is_plain = (
+        len(survey) == len(survey.people) * len(asked)
+        and not keys.duplicated(["person_id", "question"]).any()
+        and not {"group", "round"} & set(keys)
+        and not (survey.conditions.groupby(survey.person).nunique() > 1).any(axis=None)
+    )
+    if not is_plain:
+        raise InputError(
+            f"With --pool, a replay needs everyone in {survey.name} to meet each question once, alone and in "
+            "one condition. Leave --pool out, or play a study file that describes the design."
+        )
+    if lacking := [name for name in conditions if name not in pool.cells]:
+        raise InputError(
+            f"{pool.name} has no column {quoted(lacking)}, which {survey.name} has as a condition. Add each "
+            "person's level, and give those who have answered the level that they had."
+        )
+    if (count := len(pool.cells) * len(asked)) > MOST_ANSWER_ROWS:
+        raise InputError(
+            f"{pool.name} would give {count:,} answers, and the limit is {MOST_ANSWER_ROWS:,}. "
+            "List fewer people."
+        )
+    order = keys.groupby("question")[["step"] if "step" in keys else []].mean().rank(method="first")
+    rows = pool.cells[["person_id", *conditions]].merge(order.reset_index(), how="cross").assign(answer=None)
+    # A question that comes before a randomiser has no level of it.
+    has_level = survey.conditions.notna().groupby(keys["question"].to_numpy()).any()
+    for name in conditions:
+        pool.check(
+            pool.cells[name].isna() & survey.conditions[name].notna().all(),
+            name,
+            "the level is empty. Fill it in.",
+        )
+        rows[name] = rows[name].where(rows["question"].map(has_level[name]))
+    # A pool that holds real answers must not pass them on as traits.
+    people = pool.cells.drop(columns=[*conditions, *map(column_name, asked)], errors="ignore")
+    typed = {**survey.people, **survey.conditions}
+    labels = [name for name, cells in typed.items() if cells.dtype != float and name in pool.cells]
+    description = {"name": survey.name, "roles": {"categorical": labels}}
+    design = load_answers({"answers": rows, "people": people, "description": description}, survey.questions)
+    return replace(design.on_scales(survey.questions), description=survey.description)
 
 
 def some_people(design: Answers, people: int | None, seed: int) -> np.ndarray:
