@@ -6,6 +6,7 @@ import pytest
 from grail import api
 from grail.core.errors import InputError
 from grail.simulation.scenario import Scenario
+from grail.simulation.verdict import _largest_shift
 from tests.benchmarks.simulation_study import one_world, summary
 from tests.killing import kill_once
 from tests.lm.doubles import TUNED, tiny_model
@@ -152,3 +153,9 @@ def test_a_log_of_events_alone_is_simulated_and_no_likeness_is_claimed(tmp_path)
     results = api.simulate(model, events, tmp_path / "out", scenario="replay", people=60)
     assert results["verdict"]["headline"].startswith("The items have no attributes")
     assert rollouts(tmp_path / "out")["person_id"].nunique() == 60
+
+
+def test_a_shift_towards_one_item_names_it_as_an_item():
+    shift = {"chosen": {"value": 0.2, "low": 0.1, "high": 0.3}}
+    for name, words in (("item", "go to the item “bus”"), ("mode", "go to items whose mode is “bus”")):
+        assert words in _largest_shift({"exposure": {name: {"bus": shift}}}, "ours", "theirs")

@@ -1,6 +1,7 @@
 import itertools
 import json
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -149,6 +150,11 @@ def test_codes_and_poor_fits_are_pointed_out(bank):
         match_personas(pool(income=[1, 2, 3, 4, 12]), bank(*[{"income": "Under $30k"}] * 5)).cautions
     )
     assert "Every answer for income counts as 'Under $30k'" in cautions
+
+
+def test_a_trait_under_another_name_is_pointed_out(bank):
+    matching = match_personas(pool(age=[20], pid=["Democrat"]), bank({"age": "18-29", "party": "Democrat"}))
+    assert re.search("no party, so matching used only age.*--mapping", " ".join(matching.cautions))
 
 
 def test_a_footer_that_would_count_as_a_person_is_pointed_out(bank, tmp_path, caplog):

@@ -141,3 +141,15 @@ def test_bad_input_is_explained(tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             validated(simulated, one.truth)
+
+
+def test_the_verdict_names_the_question_that_differs_and_warns_of_ticks():
+    good = world(people=600, questions=2, bias=0, spread=1)
+    ticks = pd.DataFrame({"person_id": good.people["person_id"], "question": "ticks"})
+    ticks["answer"] = ["Email", "Post", "Email,Post"] * 200
+    simulated = good.simulated.assign(answer=lambda rows: rows["answer"] + (rows["question"] == "q1"))
+    real = good.real(range(300))
+    real["answers"] = pd.concat([real["answers"], ticks[:300]])
+    verdict = validated(pd.concat([simulated, ticks]), real)["verdict"]
+    assert verdict["headline"].endswith("on 1 of the 3 questions: 'q1'.")
+    assert "1 differs," in verdict["reasons"][0] and "several options in 'ticks'" in str(verdict["cautions"])

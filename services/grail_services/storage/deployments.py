@@ -52,7 +52,10 @@ class Deployments:
                 if not (deployment := Deployment(stored["version"], stored["data_id"])).is_sound:
                     raise self._names.damaged(file, "it names no model and data set")
         except NotFound:
-            raise NotFound(f"No model is deployed as '{name}'. Use 'grail cluster deploy'.") from None
+            raise NotFound(
+                f"No model is deployed as '{name}'. Give a name that 'grail cluster history' lists, or use "
+                "'grail cluster deploy'."
+            ) from None
         except Damaged as error:
             remedy = "Submit the job again" if re.fullmatch(JOB, name) else "Deploy it again, or roll it back"
             raise Damaged(f"The store's names/{file} is damaged. {remedy}.", error.place) from error

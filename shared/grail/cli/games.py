@@ -180,8 +180,9 @@ def power(
     if as_json:
         print(json.dumps(plan, indent=1))
         return
+    which = f"any two of {plan['conditions']:,}" if plan["conditions"] > 2 else "two"
     print(
-        f"To detect {effect:g} in '{plan['question']}', between two of {plan['conditions']:,} conditions, "
+        f"To detect {effect:g} in '{plan['question']}', between {which} conditions, "
         f"with power {power:g} at alpha {alpha:g}:"
     )
     print(f"  as the study is designed: {plan['as_designed']:,} people")

@@ -109,7 +109,10 @@ def match(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching:
             "few such personas. 'grail personas generate --pool' makes them."
         )
     if unused := [name for name in offered if name not in shared]:
-        cautions.append(f"The pool has no {', '.join(unused)}, so matching used only {', '.join(shared)}.")
+        cautions.append(
+            f"The pool has no {', '.join(unused)}, so matching used only {', '.join(shared)}. If a column "
+            "has another name, give that name in --mapping."
+        )
     for trait in traits:
         if len(trait.answers) > 2 and len(lumped := np.flatnonzero(trait.answers.any(axis=0))) == 1:
             is_common = real_people(people)[trait.codes >= 0].nunique() >= SMALLEST_GROUP

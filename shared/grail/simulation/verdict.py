@@ -116,6 +116,8 @@ def _largest_shift(difference: CheckedDifference, ours: str, theirs: str) -> str
         return f"By the items' attributes, people choose much alike under {ours} and {theirs}."
     name, level, shift = max(shifts, key=lambda found: round(abs(found[2]["value"]), 6))
     kind = f"keep to the current item's {name}" if level == SAME else f"go to items whose {name} is “{level}”"
+    if name == "item":
+        kind = "keep to the current item" if level == SAME else f"go to the item “{level}”"
     change = f"{abs(shift['value']) * 100:.1f} points {'higher' if shift['value'] > 0 else 'lower'}"
     return f"The share of choices that {kind} is {change} under {ours} than under {theirs}."
 

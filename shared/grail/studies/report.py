@@ -139,8 +139,8 @@ def model_cautions(model: ModelFacts, methods: Sequence[str], origin: Origin) ->
         )
     if model.parameters and model.parameters < SMALL_MODEL:
         cautions.append(
-            "This model is smaller than the 24B parameters and up with which the method has matched human "
-            "studies. Its figures show that the design runs, and little about people."
+            "The method has matched human studies only on models of 24B parameters or more, and this model "
+            "is smaller. Its figures show that the design runs, and little about people."
         )
     return cautions
 

@@ -11,6 +11,7 @@ from grail.core.errors import InputError
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.progress import track
 from grail.evaluation.measures import Estimate
+from grail.logs.answer_audit import several_ticks
 from grail.logs.audit import AuditRecord
 from grail.logs.findings import quoted
 from grail.report.page import versions
@@ -206,8 +207,14 @@ def _worth(questions: list[QuestionResult]) -> Worth | None:
 
 def _headline(questions: list[QuestionResult]) -> tuple[Standing, str]:
     checks = [check for one in questions for check in one["checks"]]
-    if differing := sum(any(check["standing"] == "differs" for check in one["checks"]) for one in questions):
-        return "differs", f"The simulation differs from the real people on {_some(differing, questions)}."
+    if names := [
+        one["question"] for one in questions if any(c["standing"] == "differs" for c in one["checks"])
+    ]:
+        which = f": {quoted(names)}" if len(names) < len(questions) else ""
+        return (
+            "differs",
+            f"The simulation differs from the real people on {_some(len(names), questions)}{which}.",
+        )
     if any(one["correction"]["obstacle"] in (*NOT_INDEPENDENT, "unknown") for one in questions):
         return "undecided", "These real answers are no independent check: the simulation may have seen them."
     undecided = {check["aspect"] for check in checks if check["standing"] == "undecided"}
@@ -236,7 +243,10 @@ def _standings(
             "mean": f" A typical one is off by {np.median(np.abs(values)):.2f} standard deviations.",
             "spread": f" A typical one is {np.median(values):.2f} times the real one.",
         }
-        tally = f"{counts['agrees']:,} agree, {counts['differs']:,} differ, {counts['undecided']:,} undecided"
+        tally = ", ".join(
+            f"{counts[one]:,} {one if counts[one] == 1 else one.removesuffix('s')}"
+            for one in get_args(Standing)
+        )
         yield f"{PLURALS[aspect]}: {tally}.{typical.get(aspect, '')}"
     if found := [one["correlation"]["value"] for one in questions if one["correlation"]]:
         yield f"A person's simulated and real answers correlate {np.mean(found):z.2f}, on average."
@@ -280,5 +290,6 @@ def _cautions(paired: Paired, questions: list[QuestionResult]) -> Iterator[str]:
             f"The model was not fitted to every level of {quoted(unseen)}, so a simulated effect near 0 does "
             "not show that there is none."
         )
+    yield from (finding.message for finding in several_ticks(pair.question for pair in paired.questions))
     if corrected and not paired.origin.is_game:
         yield "Corrections assume that the simulator never saw these answers. If it did, add --no-correct."
