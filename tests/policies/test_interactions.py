@@ -49,6 +49,15 @@ def test_flags_give_the_same_fit_whether_they_are_held_sparsely_or_densely(monke
     np.testing.assert_allclose(*found, atol=1e-6)
 
 
+def test_options_give_the_same_chances_whether_or_not_they_share_rows(monkeypatch):
+    choices, found = load(divided_market()[0]).choices(), []
+    policy = fit("conditional-logit", choices)
+    for options in (0, np.inf):
+        monkeypatch.setattr(terms, "FEW_OPTIONS", options)
+        found.append(predict(policy, choices))
+    np.testing.assert_allclose(*found, atol=1e-12)
+
+
 def test_a_what_if_for_some_people_follows_their_own_taste():
     data, utility, taste, is_student = divided_market()
     change = {"attribute": "price", "items": "a", "plus": 1, "where": {"job": "student"}}

@@ -96,6 +96,10 @@ def test_the_catalogue_fills_in_an_item_and_one_persons_words_do_not_reach_anoth
     first, second = prompts(*read_choosers(Batch(situations=people), tables, CELLS), False)
     assert first.options[0].startswith("Renamed") and first.options[1] == "new"
     assert second.options[0].startswith("Tea")
+    # Both send the same message for the item, and only the first says more of it afterwards.
+    people[0] = situation(slate=[{"item_id": known, "title": "Renamed"}], history=[known])
+    first, second = prompts(*read_choosers(Batch(situations=people), tables, CELLS), False)
+    assert first.options[0].startswith("Renamed") and second.options[0].startswith("Tea")
 
 
 @pytest.mark.parametrize(

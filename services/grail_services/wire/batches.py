@@ -83,7 +83,7 @@ def slate_values(
     """A reply's fields, in the form of its request. `values` is [B, M + 1]."""
     if batch.HasField("packed"):
         return {"packed": pack({name: values})}
-    rows = zip(values, slates.sizes, strict=True)
+    rows = zip(values.tolist(), slates.sizes.tolist(), strict=True)
     return {
         name: [
             SlateValues(options=row[:size], declining=row[-1] if can_decline else None) for row, size in rows

@@ -28,6 +28,8 @@ from grail.v1.states_pb2 import Action, Attribute, Option, Situation
 Cells = dict[str, float | str | None]
 Described = str | Mapping[str, Any]  # an item's id, or `item_id` with `position` and any attributes
 Shown = tuple[int, int, int]  # an option's row of the items, its row of the offers, and its position
+# An option's id and position, what it says of its item, that over the catalogue's row, and its offer.
+ReadOption = tuple[str, int, Cells, Cells, Cells]
 NO_OPTION = ABSENT, ABSENT, 0
 TEXT = pd.StringDtype("python", np.nan)  # "str", without the fixed cost of each call to Arrow
 
@@ -86,6 +88,7 @@ class SituationReader:
         self._item_rows: dict[tuple[int, str], int] = {}
         self._items: list[Cells] = []
         self._offers: list[Cells] = []
+        self._options: dict[bytes, ReadOption] = {}  # by message, since a batch shows most of them often
 
     def read(self, situations: Sequence[Situation]) -> tuple[States, Slates]:
         count, length = len(situations), max(1, *(len(one.history) for one in situations))
@@ -121,24 +124,32 @@ class SituationReader:
 
     def _option(self, situation: int, option: Option, place: int) -> Shown:
         """`place` is the position of an option that gives none."""
-        schema, item_id, position, offer = self._schema, option.item_id, option.position, ABSENT
+        if (key := option.SerializeToString()) not in self._options:
+            self._options[key] = self._read_option(option)
+        item_id, position, said, whole, offered = self._options[key]
+        offer = len(self._offers) if offered else ABSENT
+        if offered:
+            self._offers.append(offered)
+        if self._whole_catalogue:
+            return self._schema.item_rows[item_id], offer, position or place
+        item = self._item_rows.setdefault((situation, item_id), len(self._items))
+        if item == len(self._items):
+            self._items.append(whole)
+        else:
+            self._items[item] = self._items[item] | said
+        return item, offer, position or place
+
+    def _read_option(self, option: Option) -> ReadOption:
+        schema, item_id, position = self._schema, option.item_id, option.position
         if not item_id or position > MAX_POSITION:
             raise InputError(f"Each option needs an item_id, and a position of at most {MAX_POSITION:,}.")
         cells = _cells(option.attributes, "an option", schema.of_options)
-        if offered := schema.counts(item_id) | {
+        offered = schema.counts(item_id) | {
             name: cells.pop(name) for name in schema.of_offers if name in cells
-        }:
-            offer = len(self._offers)
-            self._offers.append(offered)
-        if self._whole_catalogue:
-            if item_id not in schema.item_rows:
-                raise InputError(f"The log's catalogue has no item '{item_id[:80]}'.")
-            return schema.item_rows[item_id], offer, position or place
-        item = self._item_rows.setdefault((situation, item_id), len(self._items))
-        if item == len(self._items):
-            self._items.append(schema.item(item_id))
-        self._items[item] |= cells
-        return item, offer, position or place
+        }
+        if self._whole_catalogue and item_id not in schema.item_rows:
+            raise InputError(f"The log's catalogue has no item '{item_id[:80]}'.")
+        return item_id, position, cells, schema.item(item_id) | cells, offered
 
     def _item_table(self) -> pd.DataFrame:
         if self._whole_catalogue:

@@ -98,7 +98,7 @@ class MixedLogit(Mixture):
     def own(self) -> int:
         return len(self.cells[0])
 
-    @property
+    @cached_property
     def cells(self) -> tuple[np.ndarray, ...]:
         return _cells(self.varying, self.correlated)
 

@@ -18,6 +18,7 @@ from grail.policies.utility.settings import DECLINING
 ID = "item_id"
 NOTHING = -2  # as a row of a table: that of declining, where every attribute is zero
 CELLS_AT_ONCE = 2**20
+FEW_OPTIONS = 500
 MOST_DENSE_FLAGS = 2**15  # cells. Up to here, making a sparse array costs more than it saves.
 
 Kind = Literal["constant", "attribute", "level", "missing", "trait", "position", "control", "interaction"]
@@ -123,9 +124,15 @@ class Options:
         return self.levels("items", ID, ids, self.rows["items"]) + 1
 
     def distinct(self, source: Source) -> tuple[np.ndarray, np.ndarray]:
-        """Each option's place among the rows of a table that are in use, and those rows."""
+        """Each option's place among the rows of a table that are in use, and those rows.
+
+        A few options keep a row each, since finding those that they share would take longer than it saves.
+        """
         if source not in self._distinct:
-            self._distinct[source] = pd.factorize(self.rows[source])
+            rows = self.rows[source]
+            self._distinct[source] = (
+                pd.factorize(rows) if len(rows) > FEW_OPTIONS else (np.arange(len(rows)), rows)
+            )
         return self._distinct[source]
 
     def levels(
