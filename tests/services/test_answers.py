@@ -16,11 +16,14 @@ from grail.logs.answers import load_answers
 from grail.v1 import action_pb2
 from grail.v1.answers_pb2 import AnswerTable, Column
 from grail_services.client import Client, answer_situation
+from grail_services.monitoring import metrics
 from grail_services.rpc.server import serve
 from grail_services.settings import Cluster, Models
+from grail_services.stages import action
 from grail_services.stages.action import ActionService
 from grail_services.storage.store import ClusterStore, is_tuned_respondent
 from grail_services.wire.answers import answer_tables, read_situations, read_table
+from tests.cluster.processes import until
 from tools.broker import free_ports
 
 SURVEY = example_survey(people=150)
@@ -81,6 +84,47 @@ def test_what_the_model_cannot_answer_is_refused(served):
             remote.ask(arguments[0], *map(dict, arguments[1:]))
     with pytest.raises(InputError, match="either situations or a table"):
         remote.channel.call("PredictAnswers", action_pb2.PredictAnswersRequest(model=remote.model))
+
+
+def test_calls_that_share_a_batch_get_the_chances_notes_and_errors_that_each_gets_alone(served, monkeypatch):
+    _, remote = served
+    people = load_answers(SURVEY.data).people.iloc[:12].to_dict("records")
+    people[3]["area"] = "moon"  # which only its own caller may hear of
+    people[4]["age"] = None
+    del people[5]["income"]
+    histories = [{"voted": "Yes"}, {"voted": "No", "bus_use": "Often"}, {}] * 4
+    histories[7] = {"voted": "Perhaps"}
+    described = [
+        answer_situation(["levy", "listens"][: 1 + place % 2], person, history, {"frame": "fee"})
+        for place, (person, history) in enumerate(zip(people, histories, strict=True))
+    ]
+    described[8] = answer_situation(["levy"], people[8])
+    requests = [
+        action_pb2.PredictAnswersRequest(model=remote.model, situations=some)
+        for some in (*([one] for one in described), described[:2])
+    ]
+    call, go, sizes = remote.channel._stub.PredictAnswers, threading.Event(), []
+
+    def held_back(situations, *rest):
+        go.wait()
+        sizes.append(len(situations))
+        return read_situations(situations, *rest)
+
+    monkeypatch.setattr(action, "read_situations", held_back)
+    calls = [call.future(request) for request in requests]
+    until(lambda: metrics.QUEUE_DEPTH.labels("action")._value.get() >= len(calls) - 1, "they wait", 60)
+    go.set()
+    assert [place for place, one in enumerate(calls) if one.exception()] == [7]
+    assert "not among its options" in calls[7].details()
+    del calls[7], requests[7]
+    assert [place for place, one in enumerate(calls) if one.result().warnings] == [3, 4, 5, 7]
+    for request, shared in zip(requests, (one.result() for one in calls), strict=True):
+        alone = call(request)
+        assert shared.warnings == alone.warnings
+        for ours, theirs in zip(shared.answers, alone.answers, strict=True):
+            assert (ours.question, ours.options) == (theirs.question, theirs.options)
+            assert ours.probabilities == pytest.approx(theirs.probabilities, abs=1e-6)
+    assert max(sizes) > 2
 
 
 def game():

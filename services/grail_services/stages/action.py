@@ -5,14 +5,15 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
-from typing import NoReturn
+from functools import cache, cached_property, lru_cache, partial
+from itertools import islice
+from typing import NoReturn, TypeVar
 
 import grpc
 import numpy as np
 
 from grail.core import weights
-from grail.core.answers import Answers, Respondent
+from grail.core.answers import Answers
 from grail.core.errors import InputError, NoSuchStage, Unsupported
 from grail.core.protocols import Policy
 from grail.core.records import Slates, batches
@@ -35,12 +36,22 @@ from grail_services.rpc.server import Batching
 from grail_services.settings import Models
 from grail_services.stages.adapters import Vllm, VllmPolicy, adapter_files, vllm_respondent
 from grail_services.stages.versions import LoadedModel, ModelCache
+from grail_services.storage.deployments import Deployment
 from grail_services.storage.ids import DATA, SNAPSHOT
 from grail_services.storage.store import ClusterStore, TrainerStore, answers_of, is_tuned_respondent
-from grail_services.wire.answers import question_message, read_questions, read_situations, read_table
+from grail_services.wire.answers import (
+    columns_given,
+    question_message,
+    read_questions,
+    read_situations,
+    read_table,
+    situation_of,
+)
 from grail_services.wire.batches import check_cells, in_pieces, pack, read_choosers, slate_values
 
 Which = int | str | None  # a refit, a baseline, or the policy itself
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
 LANGUAGE_KINDS = ("language", "silicon", "reasoning")
 # A piece of a call takes about as long as a single prediction, which may have to wait for it.
 OPTIONS_AT_ONCE, DESCRIBED_AT_ONCE = 4096, 256
@@ -63,7 +74,10 @@ class ActionService:
         self._most_cells = process.cluster.grpc.most_cells
         self._shape = lru_cache(process.cluster.models.loaded)(lambda data_id: _shape(storage, data_id))
         self.computes = process.cluster.models.action is None
-        self.batching = {"PredictChoices": Batching(self._batch_key, self._predict_together)}
+        self.batching = {
+            "PredictChoices": Batching(self._batch_key, self._predict_together),
+            "PredictAnswers": Batching(self._answers_key, self._answer_together),
+        }
         self._on_vllm: deque[Hashable] = deque(maxlen=64)  # which makes batches of its own
         for family in RESPONDENTS:
             metrics.PREDICTED_ANSWERS.labels(family)
@@ -105,39 +119,76 @@ class ActionService:
         if request.HasField("table") == bool(request.situations):
             raise InputError("A request needs either situations or a table.")
         deployment, actors = self._models.without_tables(request.model)
-        respondent, reply = actors.respondent(), pb.PredictAnswersResponse(model_version=deployment.version)
-        asked = answerer(respondent) if request.unnormalised else respondent
+        respondent, between = actors.respondent(), partial(give_way, context)
+        if request.situations:
+            return self._answer_described([request], deployment, respondent, between)[0]
         questions = read_questions(request.questions, respondent.questions)
-        if request.HasField("table"):
-            answers, rows = read_table(request.table, questions, self._most_cells)
-            reply.packed.CopyFrom(
-                pack({"probabilities": self._answer(respondent, asked, answers, rows, context)})
-            )
-            return reply
-        like = self._shape(deployment.data_id)
-        answers, rows = read_situations(request.situations, questions, like, self._most_cells)
-        answers = respondent.on_scale(answers)
-        for row, chances in zip(rows, self._answer(respondent, asked, answers, rows, context), strict=True):
-            one = answers.questions[answers.question[row]]
-            reply.answers.add(
-                question=one.name, options=one.options, probabilities=chances[: len(one.options)]
-            )
-        reply.warnings.extend(one["message"] for one in respondent.unknown(answers))
-        return reply
+        answers, rows = read_table(request.table, questions, self._most_cells)
+        chances = self._chances(request, respondent, answers, rows, between)
+        return pb.PredictAnswersResponse(
+            model_version=deployment.version, packed=pack({"probabilities": chances})
+        )
 
-    def _answer(
+    def _answers_key(self, request: pb.PredictAnswersRequest) -> Hashable:
+        model = _respondent_key(request)
+        if not request.situations or request.HasField("table") or model in self._on_vllm:
+            return None
+        questions = tuple(one.SerializeToString() for one in request.questions)
+        return model, request.unnormalised, questions, columns_given(request.situations)
+
+    def _answer_together(
+        self, requests: Sequence[pb.PredictAnswersRequest]
+    ) -> list[pb.PredictAnswersResponse | Exception]:
+        deployment, actors = self._models.without_tables(requests[0].model)
+        respondent = actors.respondent()
+        if respondent.reads_text:
+            self._on_vllm.append(_respondent_key(requests[0]))
+        answer = partial(self._answer_described, deployment=deployment, respondent=respondent)
+        return _each_or_error(requests, answer, apart=respondent.reads_text)
+
+    def _answer_described(
         self,
+        requests: Sequence[pb.PredictAnswersRequest],
+        deployment: Deployment,
         respondent: RespondentModel,
-        asked: Respondent,
+        between: Callable[[], None] = lambda: None,
+    ) -> list[pb.PredictAnswersResponse]:
+        """For requests with the same key."""
+        questions = read_questions(requests[0].questions, respondent.questions)
+        situations = [one for request in requests for one in request.situations]
+        like = self._shape(deployment.data_id)
+        answers, rows = read_situations(situations, questions, like, self._most_cells)
+        answers = respondent.on_scale(answers)
+        replies = [pb.PredictAnswersResponse(model_version=deployment.version) for _ in requests]
+        senders = np.repeat(np.arange(len(requests)), [len(request.situations) for request in requests])
+        sender = senders[situation_of(answers)]
+        chances = self._chances(requests[0], respondent, answers, rows, between)
+        for row, own in zip(rows, chances, strict=True):
+            one = answers.questions[answers.question[row]]
+            replies[sender[row]].answers.add(
+                question=one.name, options=one.options, probabilities=own[: len(one.options)]
+            )
+        if unknown := respondent.unknown(answers):  # each caller hears only of what it sent
+            for place, reply in enumerate(replies):
+                found = respondent.unknown(answers.subset(sender == place)) if replies[1:] else unknown
+                reply.warnings.extend(one["message"] for one in found)
+        return replies
+
+    def _chances(
+        self,
+        request: pb.PredictAnswersRequest,
+        respondent: RespondentModel,
         answers: Answers,
         rows: np.ndarray,
-        context: grpc.ServicerContext,
+        between: Callable[[], None],
     ) -> np.ndarray:
+        """It calls `between` before each piece of the work."""
         check_cells(max(len(rows), len(answers.questions)), answers.sizes.max(), self._most_cells)
+        asked = answerer(respondent) if request.unnormalised else respondent
         size = PAIRS_AT_ONCE // np.bincount(answers.unit).max() + 1
         pieces = []
         for some in batches(len(rows), min(size, PROMPTS_AT_ONCE) if respondent.reads_text else size):
-            give_way(context)
+            between()
             pieces.append(asked.probabilities(answers, rows[some]))
         metrics.PREDICTED_ANSWERS.labels(respondent.name).inc(len(rows))
         return np.vstack(pieces)
@@ -166,25 +217,22 @@ class ActionService:
     ) -> list[pb.PredictChoicesResponse | Exception]:
         loaded, policy = self._policy(requests[0])
 
-        def answered(some: Sequence[pb.PredictChoicesRequest]) -> list[pb.PredictChoicesResponse | Exception]:
-            """A batch that fails is halved, until only the faulty requests get an error."""
+        def answer(some: Sequence[pb.PredictChoicesRequest]) -> list[pb.PredictChoicesResponse]:
             batch = Batch(situations=[one for request in some for one in request.batch.situations])
-            try:
-                states, slates = read_choosers(batch, loaded.tables, self._most_cells)
-                values = policy.probabilities(states, slates)
-            except Exception as error:
-                half = len(some) // 2
-                return answered(some[:half]) + answered(some[half:]) if half else [error]
-            ends = np.cumsum([0, *(len(request.batch.situations) for request in some)])
+            states, slates = read_choosers(batch, loaded.tables, self._most_cells)
+            whole = _response(batch, loaded, policy.probabilities(states, slates), slates)
+            version, rows = whole.model_version, iter(whole.probabilities)
             return [
-                _response(batch, loaded, values[rows], slates[rows]) for rows in map(slice, ends, ends[1:])
+                pb.PredictChoicesResponse(
+                    model_version=version, probabilities=list(islice(rows, len(request.batch.situations)))
+                )
+                for request in some
             ]
 
-        if not getattr(policy, "batch_size", None):
-            return answered(requests)
         # A prompted policy's draws may depend on a person's row, so each request keeps its own rows.
-        self._on_vllm.append(self._batch_key(requests[0]))
-        return [reply for request in requests for reply in answered([request])]
+        if is_prompted := bool(getattr(policy, "batch_size", None)):
+            self._on_vllm.append(self._batch_key(requests[0]))
+        return _each_or_error(requests, answer, apart=is_prompted)
 
 
 class ActorLoader:
@@ -250,6 +298,24 @@ class ActorLoader:
             raise NoSuchStage("A model has no respondent until its training has ended.")
 
         return Actors(get, respondent, policy.can_decline)
+
+
+def _each_or_error(
+    requests: Sequence[Request], answer: Callable[[Sequence[Request]], Sequence[Reply]], *, apart: bool
+) -> list[Reply | Exception]:
+    """A batch that fails is halved, until only the faulty requests get an error."""
+    if len(requests) == 1 or not apart:
+        try:
+            return list(answer(requests))
+        except Exception as error:
+            if len(requests) == 1:
+                return [error]
+    halves = requests[: len(requests) // 2], requests[len(requests) // 2 :]
+    return [reply for half in halves for reply in _each_or_error(half, answer, apart=apart)]
+
+
+def _respondent_key(request: pb.PredictAnswersRequest) -> Hashable:
+    return request.model.model, request.model.data_id, RESPONDENT
 
 
 def _folder(model: Model, which: Which) -> Store:

@@ -1,6 +1,6 @@
 """Answers to closed questions as messages: a whole table by columns, or one person at a time in words."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -135,6 +135,27 @@ def read_situations(
             options = ", ".join(question.options)[:300]
             raise InputError(f"An answer to '{question.name}' is not among its options: {options}.")
     return answers, places
+
+
+def situation_of(answers: Answers) -> np.ndarray:
+    """For each row that `read_situations` made, the place of its situation."""
+    return answers.people.index.to_numpy(int)[answers.person]
+
+
+def columns_given(situations: Sequence[pb.AnswerSituation]) -> Hashable:
+    """The traits and the conditions that are named, with the kinds of value that each has.
+
+    Requests that agree in this can be read as one table. A respondent tells a column that is absent from
+    one with a blank in it, so otherwise one request could change another's answer.
+    """
+
+    def kinds(rows: Iterable[Iterable[Attribute]]) -> Hashable:
+        cells = (cell for row in rows for cell in {column_name(one.name): one for one in row}.items())
+        found = ((name, bool(one.text), attribute_value(one, is_number=False) is None) for name, one in cells)
+        return tuple(dict.fromkeys(found))
+
+    conditions = (answer.conditions for one in situations for answer in (*one.history, *one.asked))
+    return kinds(one.person for one in situations), kinds(conditions)
 
 
 def _answers(
