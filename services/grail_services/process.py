@@ -1,5 +1,6 @@
 """The life of a long-running process: start, work in threads, and stop when told to."""
 
+import gc
 import logging
 import os
 import signal
@@ -99,6 +100,7 @@ class Process:
         self.stopping.set()
 
     def run(self) -> NoReturn:
+        gc.freeze()  # or each full collection would hold up every call, to look through the libraries
         self._is_ready = True
         log.info("Ready.")
         while not self.stopping.is_set():

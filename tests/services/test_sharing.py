@@ -75,6 +75,30 @@ def test_a_call_that_gets_no_place_in_time_is_refused_and_leaves_nothing_behind(
             places.enter_context(queue.place("other", WANTED))
 
 
+def test_a_batch_waits_for_the_last_ones_replies_but_not_for_a_caller_that_never_reads(monkeypatch):
+    queue, order = CallQueue("action", 2, 2), []
+
+    def ask(call, request):
+        return queue.reply_in_batch(call, "key", request, lambda requests: order.extend(requests) or requests)
+
+    def following():
+        with queue.place("other", WANTED) as call:
+            ask(call, "second")
+
+    with queue.place("slow", WANTED) as call:
+        ask(call, "first")
+        following()
+    assert order == ["first", "second"]
+    monkeypatch.setattr("grail_services.rpc.queue.REPLY_SECONDS", 3600)
+    with queue.place("slow", WANTED) as call:
+        ask(call, "first")
+        (thread := threading.Thread(target=following, daemon=True)).start()
+        until(lambda: queue._replied._waiters, "the next batch waits", 60)
+        order.append("sent")
+    thread.join()
+    assert order[2:] == ["first", "sent", "second"]
+
+
 def test_fifty_single_predictions_are_answered_together_as_each_is_alone(tmp_path, monkeypatch):
     data = save(world(people=60).data, tmp_path / "world")
     model = api.train(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import grpc
@@ -18,6 +19,7 @@ UNREAD, UNREAD_OF_A_CALLER = 256, 128  # calls that may wait without a place. Ea
 RECENT_SECONDS = 5  # for which a caller counts as present after its last turn
 LONGEST_PIECE_SECONDS = 0.25  # after which a piece of computation no longer has the processor to itself
 BATCH, BATCH_OF_A_CALLER = 128, 4  # calls. The second holds while other callers are present.
+REPLY_SECONDS = 0.02  # at most, for the replies of one batch to go out before the next batch begins
 POLL_SECONDS = 0.25
 Answer = Callable[[Sequence[Any]], Sequence[Any]]  # for each request, its reply or its error
 
@@ -70,6 +72,8 @@ class CallQueue:
         self._waiting: list[Call] = []
         self._holders: dict[Call, float] = {}  # with when the turn began
         self._served: dict[Hashable, float] = {}  # when each recent line last had a turn, earliest first
+        self._replying: set[Call] = set()  # of the last batch
+        self._replied = threading.Condition(self._changing)
         self._depth = metrics.QUEUE_DEPTH.labels(service)
 
     @contextmanager
@@ -88,11 +92,14 @@ class CallQueue:
             yield call
         finally:
             with self._changing:
-                self._present -= Counter([caller])
+                _count_down(self._present, caller)
                 if call in self._unplaced:
                     self._unplaced.remove(call)
                 self._vacate(call)
                 self._end_turn(call)
+                self._replying.discard(call)
+                if not self._replying:
+                    self._replied.notify_all()
 
     def replies(self, call: Call, answer: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         """The call holds a turn while it makes a reply, and none while its caller reads that."""
@@ -123,6 +130,7 @@ class CallQueue:
             except Exception as error:
                 replies = [error] * len(batch)
             with self._changing:
+                self._replying = set(batch)
                 self._end_turn(call)
                 for one, reply in zip(batch, replies, strict=True):
                     one.reply = reply
@@ -155,7 +163,10 @@ class CallQueue:
         return True
 
     def _gather(self, first: Call) -> list[Call]:
+        """Replies go out first. They need the interpreter too, and would slow a batch as it slowed them."""
         with self._changing:
+            self._replied.wait_for(lambda: not self._replying, REPLY_SECONDS)
+            self._replying.clear()
             batch, shares = [first], Counter([first.line])
             most = BATCH_OF_A_CALLER if len(self._served) > 1 else BATCH
             for call in sorted(self._waiting, key=self._rank):
@@ -182,7 +193,7 @@ class CallQueue:
     def _vacate(self, call: Call) -> None:
         if call.has_place:
             call.has_place = False
-            self._placed -= Counter([call.caller])
+            _count_down(self._placed, call.caller)
             self._share_places()
 
     def _end_turn(self, call: Call) -> None:
@@ -197,11 +208,12 @@ class CallQueue:
         while self._served and now - self._served[line := next(iter(self._served))] > RECENT_SECONDS:
             del self._served[line]
         while self._waiting and len(self._holders) < self._running:
-            held, keys = Counter(one.line for one in self._holders), {one.batch_key for one in self._holders}
-            is_shared = len({*self._served, *held, *(one.line for one in self._waiting)}) > 1
+            lines = (one.line for one in chain(self._holders, self._waiting))
+            is_shared = len(self._served) > 1 or len({*self._served, *lines}) > 1
             is_busy = now - max(self._holders.values(), default=-float("inf")) < LONGEST_PIECE_SECONDS
             if is_shared and is_busy and self._computes:
                 return
+            held, keys = Counter(one.line for one in self._holders), {one.batch_key for one in self._holders}
             most = max(self._running - is_shared, 1)
             free = [
                 one
@@ -222,3 +234,9 @@ class CallQueue:
     def _note_served(self, call: Call) -> None:
         self._served.pop(call.line, None)
         self._served[call.line] = time.monotonic()
+
+
+def _count_down(counts: Counter[Hashable], key: Hashable) -> None:
+    counts[key] -= 1
+    if not counts[key]:
+        del counts[key]

@@ -4,8 +4,9 @@ import importlib
 import logging
 import re
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import grpc
@@ -20,6 +21,7 @@ from grail_services.monitoring import metrics
 from grail_services.monitoring.logs import holding, job_id, working_on
 from grail_services.process import Process
 from grail_services.rpc.channel import JOB_KEY, server_credentials, set_status
+from grail_services.rpc.cores import HomeCore
 from grail_services.rpc.queue import Answer, CallQueue
 from grail_services.rpc.spending import ALLOWANCE_KEY, CallAccount, paying
 from grail_services.rpc.tokens import ANYONE, NEEDED, Gate, caller
@@ -53,12 +55,14 @@ class CallInterceptor(grpc.ServerInterceptor):
     ) -> None:
         """`queues` is by method. Reflection has none, since a tool holds it open while it calls."""
         self._service, self._gate, self._queues, self._batching = service, gate, queues, batching
+        self._home = HomeCore()
         metrics.DAMAGED.labels("tokens").set_function(gate.faulty_files)
         for method in queues:
             for code in ("OK", "INTERNAL", "UNAVAILABLE", "RESOURCE_EXHAUSTED"):
                 metrics.REQUESTS.labels(service, method, code)
 
     def intercept_service(self, continuation: Callable[[Any], Any], details: Any) -> Any:
+        self._home.join()  # gRPC's one thread for all events runs this
         handler = continuation(details)
         if handler is None or details.method.startswith("/grpc.health."):
             return handler
@@ -114,12 +118,22 @@ class CallInterceptor(grpc.ServerInterceptor):
                 request, call.is_small = _parse(handler, raw), len(raw) <= SMALL_BYTES
                 del raw
             batching = self._batching.get(method) if call.is_small and not job_id.get() else None
+            if batching and (key := batching.key(request)) is not None:
+                self._home.join()
+                yield queue.reply_in_batch(call, key, request, partial(self._batch, batching.answer))
+                return
+            self._home.leave()
             if handler.response_streaming:
                 yield from queue.replies(call, lambda: answer(request, context))
-            elif batching and (key := batching.key(request)) is not None:
-                yield queue.reply_in_batch(call, key, request, batching.answer)
             else:
                 yield queue.reply(call, lambda: answer(request, context))
+
+    def _batch(self, answer: Answer, requests: Sequence[Any]) -> Sequence[Any]:
+        self._home.leave()
+        replies = answer(requests)
+        self._home.note_batch(len(requests))
+        self._home.join()
+        return replies
 
     def _record(self, method: str, code: grpc.StatusCode, context: Any, seconds: float, who: str) -> None:
         if code is grpc.StatusCode.CANCELLED and context.time_remaining() < 0.05:
