@@ -4,7 +4,6 @@ python -m tests.benchmarks.fairness
 """
 
 import argparse
-import statistics
 import sys
 import time
 from pathlib import Path
@@ -13,19 +12,9 @@ import numpy as np
 
 from grail_services.wire.batches import batch_arrays, pack
 from tests.benchmarks.speed import peers
-from tests.benchmarks.speed.serving import action_service, request
+from tests.benchmarks.speed.serving import action_service, median_latency, request
 
-AT_MOST, CALLS, PAUSE_SECONDS = 3, 60, 0.02
-
-
-def median_latency(call, message):
-    latencies = []
-    for _ in range(CALLS):
-        time.sleep(PAUSE_SECONDS)
-        start = time.perf_counter()
-        call(message)
-        latencies.append(time.perf_counter() - start)
-    return statistics.median(latencies)
+AT_MOST, CALLS = 3, 60
 
 
 def main():
@@ -44,9 +33,9 @@ def main():
         }
         call(small)
         for name, (message, threads) in floods.items():
-            idle = median_latency(call, small)
+            idle = median_latency(call, [small] * CALLS)
             with peers.running(peers.flood, served.address, message, threads, served.folder):
-                flooded = median_latency(call, small)
+                flooded = median_latency(call, [small] * CALLS)
             ratios.append(flooded / idle)
             print(
                 f"{name}: {1000 * idle:.1f} ms idle, {1000 * flooded:.1f} flooded, {ratios[-1]:.2f} times.",

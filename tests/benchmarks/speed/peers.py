@@ -1,5 +1,6 @@
 """A gRPC server that only echoes, and a caller that floods. Each is a process that loads gRPC alone."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -25,6 +26,12 @@ def echo(address, reply, threads):
     server.add_insecure_port(address)
     server.start()
     return server
+
+
+def echo_on_one_core(address, reply, threads):
+    """The service keeps a crowd's threads on one core, so the echo may try that too."""
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    return echo(address, reply, threads)
 
 
 def flood(address, request, threads):
@@ -56,6 +63,7 @@ def running(part, address, message, threads, folder):
 
 if __name__ == "__main__":
     name, address, file, threads = sys.argv[1:]
-    kept = {"echo": echo, "flood": flood}[name](address, Path(file).read_bytes(), int(threads))
+    parts = {part.__name__: part for part in (echo, echo_on_one_core, flood)}
+    kept = parts[name](address, Path(file).read_bytes(), int(threads))
     print("Running", flush=True)
     threading.Event().wait()

@@ -1,8 +1,12 @@
 """Single predictions over gRPC from many callers, beside a server that returns the same bytes at once."""
 
+import statistics
+import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,7 +25,9 @@ from tests.cluster.processes import Processes
 from tests.worlds import save, world
 from tools.broker import free_ports
 
-CALLERS, CALLS = 50, 20
+CALLERS, CALLS, PAUSE_SECONDS = 50, 20, 0.02
+ECHO_THREADS = (1, 2, 4, CALLERS)
+ECHOES = (peers.echo, peers.echo_on_one_core) if sys.platform == "linux" else (peers.echo,)
 
 
 @contextmanager
@@ -38,18 +44,32 @@ def action_service(model=None):
         with Processes(folder, ["action"], kafka={"brokers": [f"127.0.0.1:{free_ports()}"]}) as cluster:
             address, choices = cluster.settings.address("action"), load(data).choices()
             people = situations(choices.states[:200], choices.slates[:200])
-            yield SimpleNamespace(folder=folder, address=address, choices=choices, people=people)
+            weights = api.Model(model).policy.weights
+            yield SimpleNamespace(
+                folder=folder, address=address, choices=choices, people=people, weights=weights
+            )
 
 
 def request(**batch):
     return PredictChoicesRequest(batch=Batch(**batch)).SerializeToString()
 
 
+def median_latency(call, messages):
+    """In seconds. The pause before each call lets the service fall idle."""
+    latencies = []
+    for message in messages:
+        time.sleep(PAUSE_SECONDS)
+        start = time.perf_counter()
+        call(message)
+        latencies.append(time.perf_counter() - start)
+    return statistics.median(latencies)
+
+
 @contextmanager
 def predict_vs_echo(model=None):
-    with action_service(model) as served, ThreadPoolExecutor(CALLERS) as callers:
+    with action_service(model) as served, ThreadPoolExecutor(CALLERS) as callers, ExitStack() as stack:
         requests = [request(situations=[one]) for one in served.people[:CALLERS]]
-        alone, echoing = list(map(peers.connect(served.address), requests)), f"127.0.0.1:{free_ports()}"
+        alone = list(map(peers.connect(served.address), requests))
 
         def side(name, address, last):
             calls = [peers.connect(address) for _ in requests]
@@ -67,16 +87,31 @@ def predict_vs_echo(model=None):
                 [PredictChoicesResponse.FromString(one).probabilities[0].options for one in replies]
             )
 
-        with peers.running(peers.echo, echoing, alone[0], 2, served.folder):
-            (ours := side("The action service", served.address, together := [])).run()
-            yield Pair(
-                ours,
-                side("A Python gRPC server that returns the same bytes", echoing, []),
-                "single predictions a second",
-                f"{CALLERS} threads, each with its own connection, send {CALLS} calls one after another. "
-                "Each describes one person of the example world to the default policy. The echo parses "
-                "nothing, and has as many threads as the service has turns. All share the same cores.",
-                agree(
-                    "A chance in a batch, and alone", np.abs(chances(together) - chances(alone)).max(), 1e-6
-                ),
-            )
+        addresses, echoes = {"ours": served.address}, {}
+        for echo, threads in product(ECHOES, ECHO_THREADS):
+            setting = f"{echo.__name__}, threads: {threads}"
+            address = addresses[setting] = f"127.0.0.1:{free_ports()}"
+            stack.enter_context(peers.running(echo, address, alone[0], threads, served.folder))
+            echoes[setting] = side("A Python gRPC server that returns the same bytes", address, [])
+        # The best of several, since other work on the machine can only slow an echo.
+        tried = np.max([[echo.time() for echo in echoes.values()] for _ in range(4)], axis=0)
+        fastest = list(echoes)[tried.argmax()]
+        lone = {
+            name: 1000 * median_latency(peers.connect(addresses[which]), requests * 2)
+            for name, which in (("ours", "ours"), ("peer", fastest))
+        }
+        (ours := side("The action service", served.address, together := [])).run()
+        yield Pair(
+            ours,
+            echoes[fastest],
+            "single predictions a second",
+            f"{CALLERS} threads, each with its own connection, send {CALLS} calls one after another. "
+            "Each describes one person of the example world to the default policy. The echo parses "
+            "nothing, and has the threads and cores that were fastest in a trial. All share one machine.",
+            agree("A chance in a batch, and alone", np.abs(chances(together) - chances(alone)).max(), 1e-6),
+            {
+                "lone_call_milliseconds": lone,
+                "members_that_predict": [name for name, weight in served.weights.items() if weight],
+                "echo_rates_in_the_trial": dict(zip(echoes, tried.tolist(), strict=True)),
+            },
+        )
