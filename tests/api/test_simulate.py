@@ -64,6 +64,18 @@ def test_randomised_arms_show_that_the_association_is_no_effect(tmp_path):
     assert "Believe the trial" in (tmp_path / "out/report.html").read_text()
 
 
+def test_a_rollout_records_the_chance_that_the_policy_gave_its_choice(fitted, tmp_path):
+    api.simulate(*fitted, tmp_path, scenario="stance-3-1", people=30)
+    steps = rollouts(tmp_path).query("scenario == scenario.iloc[0] and replicate == 0")
+    shown = steps[["person_id", "step"]].assign(item_id=steps["slate"]).explode("item_id")
+    shown["position"] = shown.groupby(level=0).cumcount() + 1
+    shown["chosen"] = (shown["position"] == steps["position"].reindex(shown.index)).astype(int)
+    data = world(people=100).data | {"events": shown.reset_index(drop=True)}
+    both = steps.merge(api.predict(fitted[0], data), on=["person_id", "step", "position"])
+    assert len(both) == len(steps) and both["probability_x"].std() > 0.01
+    assert both["probability_x"].to_numpy() == pytest.approx(both["probability_y"].to_numpy(), abs=1e-6)
+
+
 def test_rollouts_change_with_the_seed_and_not_with_the_batch_size(fitted, tmp_path):
     runs = {"whole": {}, "batched": {"batch_size": 37}, "reseeded": {"seed": 1}}
     whole, batched, _ = (

@@ -12,8 +12,8 @@ from scipy.special import log_softmax, softmax
 from xlogit import MixedLogit
 
 LEAVES = (4, 12, 31)
-BOOSTING = {"learning_rate": 0.05, "feature_fraction": 0.5, "lambda_l2": 10, "num_threads": 1, "verbose": -1}
-INNER_FOLDS, MOST_ROUNDS, PATIENCE = 3, 2000, 50
+BOOSTING = {"feature_fraction": 0.5, "lambda_l2": 10, "num_threads": 1, "verbose": -1}
+INNER_FOLDS, MOST_ROUNDS = 3, 2000
 DRAWS, UPDATING_DRAWS = 400, 4000
 
 
@@ -45,6 +45,11 @@ class Table:
     def one_hot(self):
         return np.eye(self.attributes.shape[1])[self.chosen]
 
+    @property
+    def repeats(self):
+        """Whether anyone chose twice."""
+        return len(set(self.person)) < len(self.person)
+
     def earlier_sums(self, values):
         """[N, ·] over each person's earlier slates."""
         return pd.DataFrame(values).groupby(self.person).cumsum().to_numpy() - values
@@ -72,86 +77,114 @@ def tree_inputs(table):
     return np.concatenate([*options, np.hstack(slates)[:, None].repeat(size, axis=1)], axis=2)
 
 
-def lightgbm_chances(table, training):
-    """Trees under a softmax over the slate. Inner folds by person choose their size and their number."""
-    inputs, available, one_hot = tree_inputs(table), table.available, table.one_hot
+class Boosting:
+    """LightGBM's trees, under a softmax over the slate. Rows are slates of the table."""
 
-    def chances(scores, rows):
-        logits = np.full(available[rows].shape, -np.inf)
-        logits[available[rows]] = scores
-        return softmax(logits, axis=1)
+    def __init__(self, table, learning_rate=0.05, patience=50):
+        self.inputs, self.available, self.one_hot = tree_inputs(table), table.available, table.one_hot
+        self.settings, self.patience = BOOSTING | {"learning_rate": learning_rate}, patience
 
-    def train(leaves, rows, rounds, held=None):
+    def fit(self, rows, splits, sizes=LEAVES):
+        """The `splits`, each of rows kept and rows held out, choose the trees' size and their number."""
+        tried = []
+        for leaves in sizes:
+            fits = [self._train(leaves, kept, MOST_ROUNDS, held) for kept, held in splits]
+            loss = np.mean([fit.best_score["valid_0"]["log-loss"] for fit in fits])
+            tried.append((loss, leaves, round(1.15 * np.mean([fit.best_iteration for fit in fits]))))
+        _, leaves, rounds = min(tried)
+        return self._train(leaves, rows, rounds)
+
+    def chances(self, booster, rows):
+        return _chances(booster.predict(self.inputs[rows][self.available[rows]]), self.available[rows])
+
+    def _train(self, leaves, rows, rounds, held=None):
+        learned, available = self._matrix(rows), self.available[rows]
+        chosen = self.one_hot[rows][available]
+
         def objective(scores, _):
-            own = chances(scores, rows)[available[rows]]
-            return own - one_hot[rows][available[rows]], own * (1 - own)
+            own = _chances(scores, available)[available]
+            return own - chosen, own * (1 - own)
 
         def log_loss(scores, _):
-            return "log-loss", -np.log(chances(scores, held)[one_hot[held] > 0]).mean(), False
+            chances = _chances(scores, self.available[held])
+            return "log-loss", -np.log(chances[self.one_hot[held] > 0]).mean(), False
 
-        def matrix(part, like=None):
-            return lightgbm.Dataset(
-                inputs[part][available[part]], one_hot[part][available[part]], reference=like
-            )
-
-        learned, settings = matrix(rows), BOOSTING | {"num_leaves": leaves, "objective": objective}
+        settings = self.settings | {"num_leaves": leaves, "objective": objective}
         if held is None:
             return lightgbm.train(settings, learned, rounds)
-        stop = [lightgbm.early_stopping(PATIENCE, verbose=False)]
+        stop = [lightgbm.early_stopping(self.patience, verbose=False)]
         return lightgbm.train(
-            settings, learned, rounds, [matrix(held, learned)], feval=log_loss, callbacks=stop
+            settings, learned, rounds, [self._matrix(held, learned)], feval=log_loss, callbacks=stop
         )
 
-    fold, tried = np.random.default_rng(0).permutation(table.person.max() + 1)[table.person] % INNER_FOLDS, []
-    for leaves in LEAVES:
-        fits = [
-            train(leaves, training & (fold != one), MOST_ROUNDS, training & (fold == one))
-            for one in range(INNER_FOLDS)
-        ]
-        loss = np.mean([fit.best_score["valid_0"]["log-loss"] for fit in fits])
-        tried.append((loss, leaves, round(1.15 * np.mean([fit.best_iteration for fit in fits]))))
-    _, leaves, rounds = min(tried)
-    return chances(
-        train(leaves, training, rounds).predict(inputs[~training][available[~training]]), ~training
-    )
+    def _matrix(self, rows, like=None):
+        available = self.available[rows]
+        return lightgbm.Dataset(self.inputs[rows][available], self.one_hot[rows][available], reference=like)
+
+
+class Mixing:
+    """xlogit's normal tastes for every attribute, with constants and traits for each alternative but one."""
+
+    def __init__(self, table, draws):
+        count, size, _ = table.attributes.shape
+        traits = np.column_stack(
+            [np.ones(count), (table.traits - table.traits.mean(axis=0)) / table.traits.std(axis=0)]
+        )
+        by_alternative = np.einsum("ja,nt->njat", np.eye(size)[:, 1:], traits).reshape(count, size, -1)
+        self.table, self.draws = table, draws
+        self.scaled = np.nan_to_num(table.attributes / np.nanstd(table.attributes, axis=(0, 1)))
+        self.terms = np.concatenate([self.scaled, by_alternative], axis=2)
+
+    def fit(self, rows, **search):
+        """The coefficients, with no errors. `search` goes to xlogit."""
+        table, terms, model = self.table, self.terms[rows], MixedLogit()
+        count, size, width = terms.shape
+        names = [f"x{number}" for number in range(width)]
+        model.fit(
+            X=terms.reshape(-1, width),
+            y=table.one_hot[rows].ravel(),
+            varnames=names,
+            alts=np.tile(np.arange(size), count),
+            ids=np.arange(count).repeat(size),
+            panels=table.person[rows].repeat(size) if table.repeats else None,
+            avail=None if table.available.all() else table.available[rows].ravel().astype(int),
+            randvars=dict.fromkeys(names[: self.scaled.shape[2]], "n"),
+            n_draws=self.draws,
+            skip_std_errs=True,
+            verbose=0,
+            **search,
+        )
+        assert model.convergence, model.estimation_message
+        return model.coeff_
+
+    def chances(self, coefficients, rows):
+        """A person's draws are weighted by how well they explain that person's earlier choices."""
+        table, (means, spreads) = self.table, np.split(coefficients, [self.terms.shape[2]])
+        departures = spreads[:, None] * np.random.default_rng(0).normal(size=(len(spreads), UPDATING_DRAWS))
+        chances, evidence = [], {}
+        for row in np.arange(len(self.terms))[rows]:
+            utility = (self.terms[row] @ means)[:, None] + self.scaled[row] @ departures
+            logs = log_softmax(np.where(table.available[row, :, None], utility, -np.inf), axis=0)
+            earlier = evidence.get(table.person[row], np.zeros(UPDATING_DRAWS))
+            chances.append(np.exp(logs) @ softmax(earlier))
+            evidence[table.person[row]] = earlier + logs[table.chosen[row]]
+        return np.array(chances)
+
+
+def lightgbm_chances(table, training):
+    """For the slates outside the mask `training`, after a search on inner folds by person."""
+    fold = np.random.default_rng(0).permutation(table.person.max() + 1)[table.person] % INNER_FOLDS
+    splits = [(training & (fold != one), training & (fold == one)) for one in range(INNER_FOLDS)]
+    peer = Boosting(table)
+    return peer.chances(peer.fit(training, splits), ~training)
 
 
 def xlogit_chances(table, training):
-    """Normal tastes for every attribute, with constants and traits for each alternative but the first.
+    peer = Mixing(table, DRAWS if table.repeats else DRAWS // 2)  # one choice each is a smoother integral
+    return peer.chances(peer.fit(training, optim_method="L-BFGS-B"), ~training)
 
-    A person's draws are weighted by how well they explain that person's earlier choices.
-    """
-    count, size, varying = table.attributes.shape
-    traits = np.column_stack(
-        [np.ones(count), (table.traits - table.traits.mean(axis=0)) / table.traits.std(axis=0)]
-    )
-    by_alternative = np.einsum("ja,nt->njat", np.eye(size)[:, 1:], traits).reshape(count, size, -1)
-    scaled = np.nan_to_num(table.attributes / np.nanstd(table.attributes, axis=(0, 1)))
-    terms = np.concatenate([scaled, by_alternative], axis=2)
-    names, model = [f"x{number}" for number in range(terms.shape[2])], MixedLogit()
-    repeats = len(set(table.person)) < count
-    model.fit(
-        X=terms[training].reshape(-1, len(names)),
-        y=table.one_hot[training].ravel(),
-        varnames=names,
-        alts=np.tile(np.arange(size), training.sum()),
-        ids=np.arange(training.sum()).repeat(size),
-        panels=table.person[training].repeat(size) if repeats else None,
-        avail=table.available[training].ravel().astype(int),
-        randvars=dict.fromkeys(names[:varying], "n"),
-        n_draws=DRAWS if repeats else DRAWS // 2,  # one choice a person makes a smoother integral
-        optim_method="L-BFGS-B",
-        skip_std_errs=True,
-        verbose=0,
-    )
-    assert model.convergence, model.estimation_message
-    means, spreads = np.split(model.coeff_, [len(names)])
-    departures = spreads[:, None] * np.random.default_rng(0).normal(size=(varying, UPDATING_DRAWS))
-    chances, evidence = [], {}
-    for row in np.flatnonzero(~training):
-        utility = (terms[row] @ means)[:, None] + scaled[row] @ departures
-        logs = log_softmax(np.where(table.available[row, :, None], utility, -np.inf), axis=0)
-        earlier = evidence.get(table.person[row], np.zeros(UPDATING_DRAWS))
-        chances.append(np.exp(logs) @ softmax(earlier))
-        evidence[table.person[row]] = earlier + logs[table.chosen[row]]
-    return np.array(chances)
+
+def _chances(scores, available):
+    logits = np.full(available.shape, -np.inf)
+    logits[available] = scores
+    return softmax(logits, axis=1)

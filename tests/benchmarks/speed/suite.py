@@ -12,7 +12,7 @@ from tests.benchmarks.speed.cluster import cluster_vs_embedded
 from tests.benchmarks.speed.games import games_vs_generate
 from tests.benchmarks.speed.inputs import KEEP_FREED_MEMORY, default_precision
 from tests.benchmarks.speed.logits import mixed_logit_vs_xlogit
-from tests.benchmarks.speed.rollouts import rollouts_vs_network
+from tests.benchmarks.speed.pool import auto_vs_peers
 from tests.benchmarks.speed.scoring import scoring_vs_vllm
 from tests.benchmarks.speed.serving import predict_vs_echo
 from tests.benchmarks.speed.training import train_vs_trl
@@ -31,10 +31,10 @@ BENCHMARKS = {
     "train_vs_trl_reasoning": Benchmark(30, 3, lambda _: train_vs_trl(128), KEEP_FREED_MEMORY),
     "games_vs_generate": Benchmark(5, 5, lambda _: games_vs_generate(), KEEP_FREED_MEMORY),
     "scoring_vs_vllm": Benchmark(1, 7, scoring_vs_vllm),
-    "rollouts_vs_network": Benchmark(0.5, 5, lambda _: nullcontext(rollouts_vs_network())),
     "cluster_vs_embedded": Benchmark(0.8, 3, lambda _: cluster_vs_embedded()),
     "predict_vs_echo": Benchmark(0.2, 5, lambda _: predict_vs_echo()),
     "mixed_logit_vs_xlogit": Benchmark(3, 5, lambda _: nullcontext(mixed_logit_vs_xlogit())),
+    "auto_vs_peers": Benchmark(0.5, 5, lambda _: auto_vs_peers()),
 }
 
 
