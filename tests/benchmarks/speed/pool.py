@@ -16,7 +16,7 @@ from grail.core.metrics import inner_splits, log_losses, predict
 from grail.core.progress import hide_progress
 from grail.logs.reading import load
 from grail.logs.splits import DEFAULT_FOLDS, ByPeople
-from grail.policies.mixed_logit import DRAWS, SimulatedLikelihood
+from grail.policies.mixed_logit import DRAWS
 from grail.policies.trees import BoostingSettings
 from grail.training.recipes import Recipe, fit_policy
 from tests.benchmarks.choice_peers import Boosting, Mixing, Table
@@ -25,6 +25,8 @@ from tests.conftest import REAL_DATA
 from tests.policies.tastes import market
 
 SEED, LEAVES, TOLERANCE = 0, 12, 0.01
+# On electricity this is faster than xlogit's own BFGS, which fails on one fold, and predicts as well.
+SEARCH = {"optim_method": "L-BFGS-B", "tol_opts": {"ftol": 1e-5}}
 
 
 @contextmanager
@@ -53,10 +55,10 @@ def _pair(dataset, name):
         return peer, peer.fit(rows, splits, [LEAVES])
 
     def xlogit():
-        peer, loose = Mixing(table, draws), {"gtol": SimulatedLikelihood.tolerance}
-        whole = peer.fit(rows, tol_opts=loose)
+        peer = Mixing(table, draws)
+        whole = peer.fit(rows, **SEARCH)
         for kept, _ in splits:
-            peer.fit(kept, tol_opts=loose, init_coeff=whole)
+            peer.fit(kept, init_coeff=whole, **SEARCH)
         return peer, whole
 
     def theirs():
@@ -77,9 +79,9 @@ def _pair(dataset, name):
         f"Each side fits {len(rows):,} slates of {name}, and the same {len(splits)} inner folds, on one "
         "thread. auto has its defaults, and also gives errors and weights its members. LightGBM has one size "
         f"of tree ({LEAVES} leaves), and stops early, with the learning rate and patience of our trees. "
-        f"xlogit has our mixed logit's {draws} draws and tolerance, starts each inner fit from its fit to "
-        f"everyone, and gives no errors and no predictions. The log-losses are on {tested.sum():,} slates of "
-        "other people.",
+        f"xlogit has our mixed logit's {draws} draws and a loose tolerance, starts each inner fit from its "
+        f"fit to everyone, and gives no errors and no predictions. The log-losses are on {tested.sum():,} "
+        "slates of other people.",
         agree("how far auto's log-loss is above the better peer's", own - min(losses.values()), TOLERANCE),
         {"log_losses": {"auto": own, **losses}, "peer_seconds": seconds},
     )

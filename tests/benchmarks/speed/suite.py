@@ -34,7 +34,7 @@ BENCHMARKS = {
     "cluster_vs_embedded": Benchmark(0.8, 3, lambda _: cluster_vs_embedded()),
     "predict_vs_echo": Benchmark(0.2, 5, lambda _: predict_vs_echo()),
     "mixed_logit_vs_xlogit": Benchmark(3, 5, lambda _: nullcontext(mixed_logit_vs_xlogit())),
-    "auto_vs_peers": Benchmark(0.5, 5, lambda _: auto_vs_peers()),
+    "auto_vs_peers": Benchmark(0.5, 5, lambda _: auto_vs_peers(), KEEP_FREED_MEMORY),
 }
 
 
