@@ -14,7 +14,10 @@ from grail.jobs.config import Config
 from grail.logs.reading import load
 from grail.policies.pool import HeldOut
 from grail.policies.registry import load_policy
+from grail.policies.utility import family
+from grail.policies.utility.specification import specify
 from grail.training.recipes import Recipe, fit_policy
+from tests.policies.tastes import market
 from tests.worlds import shop
 
 QUICK = {"auto": {"members": ["position", "logit", "trees"]}, "trees": {"rounds": 20}}
@@ -139,6 +142,19 @@ def test_only_a_fit_with_the_same_settings_stands_in_for_a_member():
     assert rows["auto"].fits_alike(rows["supervised"]) and not Config().fits_alike(rows["logit"])
     assert not Config(policy="auto", training={"first_penalty": 18}).fits_alike(Recipe(policy="supervised"))
     assert not Config(trees={"depth": 2}).fits_alike(Recipe(policy="trees"))
+
+
+def test_the_logits_of_a_pool_share_one_search_and_are_as_they_would_be_alone(monkeypatch):
+    names, searches = ["conditional-logit", "mixed-logit", "latent-class"], []
+    choices = load(market(people=40)).choices()
+    monkeypatch.setattr(family, "specify", lambda *asked: searches.append(asked) or specify(*asked))
+    members = fit_policy(Recipe(auto={"members": names}), choices).policy.members
+    assert len(searches) == 1
+    for name in names:
+        alone = fit_policy(Recipe(policy=name), replace(choices)).policy
+        np.testing.assert_array_equal(members[name].parameters, alone.parameters)
+    signed = fit_policy(Recipe(policy=names[0], signs={"price": "free"}), choices).policy
+    assert any(term.sign for term in members[names[0]].terms) and not any(term.sign for term in signed.terms)
 
 
 def test_grail_joins_on_request_and_brings_its_discriminator():

@@ -26,12 +26,13 @@ def test_training_that_is_killed_and_resumed_ends_where_an_unbroken_run_does(gra
     assert broken.read_bytes() == unbroken.read_bytes()
 
 
-@pytest.mark.parametrize("kind", ["grpo", "language", "rollouts"])
+@pytest.mark.parametrize("kind", ["grpo", "supervised", "language", "rollouts"])
 def test_every_kind_of_trainer_resumes(kind, tmp_path, monkeypatch):
     dataset = load(shop(people=15))
     training = {"steps": 8, "checkpoint_seconds": 0, "checks": 2}
     recipe = {
         "grpo": lambda: Recipe(policy="grpo", training=training),
+        "supervised": lambda: Recipe(policy="supervised", training=training),
         "language": lambda: Recipe(
             model=tiny_model(tokenizer=TUNED), training=training | {"kl": 0.1, "trials": 0}
         ),
@@ -53,3 +54,12 @@ def test_every_kind_of_trainer_resumes(kind, tmp_path, monkeypatch):
     resumed, whole = fit(Store(tmp_path)), fit()
     assert resumed.training == whole.training
     np.testing.assert_array_equal(*(predict(one.policy, dataset.choices()[:8]) for one in (resumed, whole)))
+
+
+def test_a_network_that_waits_for_its_validation_splits_ends_as_one_that_never_paused():
+    choices, recipe = load(shop(people=15)).choices(), Recipe(policy="supervised", training={"steps": 50})
+    waited = fit_policy(recipe, choices)
+    assert 4 < waited.training["chosen_step"] < waited.training["step"]
+    straight = fit_policy(recipe, choices, start=waited)
+    assert straight.training["step"] == waited.training["chosen_step"]
+    np.testing.assert_allclose(*(predict(one.policy, choices) for one in (waited, straight)), atol=1e-6)

@@ -71,7 +71,8 @@ def checked(chances: ArrayLike, allowed: np.ndarray, name: str) -> np.ndarray:
 
 def score_in_pieces(policy: Policy, choices: Choices, size: int) -> np.ndarray:
     """As `predict`, with `size` slates at a time, unchecked, and showing no progress."""
-    parts = (choices[rows] for rows in batches(len(choices), size))
+    # A policy keeps a batch's features while the batch exists, so one that fits is not copied.
+    parts = [choices] if len(choices) <= size else (choices[rows] for rows in batches(len(choices), size))
     return np.concatenate([policy.probabilities(part.states, part.slates) for part in parts])
 
 

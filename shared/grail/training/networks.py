@@ -94,13 +94,16 @@ def train(
     group: ProcessGroup = ALONE,
     pipelines: Mapping[Trainer, Pipeline] = {},
 ) -> Progress:
-    """Steps all trainers together, and leaves `main` as it was when the validation splits did best.
+    """Steps the trainers together, and leaves `main` as it was when the validation splits did best.
 
     `main` may itself be a split's trainer. Without splits, it is left as it ends. A trainer's pipeline, if it
     has one, takes its steps. A group's processes see the same losses, and so stop together.
     """
     settings = main.settings
     trainers = list(dict.fromkeys([main, *(split.trainer for split in splits)]))
+    # Where no measure or worker depends on `main`, it waits, and takes only the steps that prove useful.
+    waits = 0 < len(splits) < len(trainers) and not (settings.reward_weight or pipelines)
+    leaders = [pipelines.get(trainer) or trainer for trainer in trainers[waits:]]
     progress, best = _resume(trainers, scratch)
     if not progress.step and splits:
         progress.checks.append({"step": 0, "held_out_log_loss": _held_out_loss(splits, group)})
@@ -109,13 +112,15 @@ def train(
     for number in track(range(progress.step, settings.steps), description):
         if progress.past_its_best:
             break
-        measures, *_ = [(pipelines.get(trainer) or trainer).step(number) for trainer in trainers]
+        measures, *_ = [leader.step(number) for leader in leaders]
         progress.step = number + 1
         if progress.step in check_steps:
             if splits:
                 measures["held_out_log_loss"] = _held_out_loss(splits, group)
             progress.checks.append({"step": progress.step, "penalty": settings.penalty(number), **measures})
             if not splits or progress.losses[-1] == min(progress.losses):
+                for missed in range(progress.chosen_step, progress.step) if waits else ():
+                    main.step(missed)
                 progress.chosen_step, best = progress.step, main.averaged_weights()
         if scratch and group.leads and time.monotonic() - saved_at >= settings.checkpoint_seconds:
             _save(trainers, progress, best, scratch)

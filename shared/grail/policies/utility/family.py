@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -16,13 +17,15 @@ from grail.core.store import Store
 from grail.policies.registry import Context, Family
 from grail.policies.signs import signs_of
 from grail.policies.utility.estimates import Estimates, Tastes, as_reported, tabulate
-from grail.policies.utility.likelihood import Likelihood, Sample
+from grail.policies.utility.likelihood import Likelihood, Optimum, Sample
 from grail.policies.utility.plain import PlainLikelihood, problems
 from grail.policies.utility.specification import specify
 from grail.policies.utility.terms import Design, Options, Term, TermGroup
 
 ARRAYS, ARRAYS_FILE = {"parameters", "covariance", "variances"}, "utility.safetensors"
 MOST_REFITTED = 120  # terms. A richer family keeps the conditional logit's coefficients for the rest.
+
+_specifications: WeakKeyDictionary[Choices, tuple[Any, tuple[list[Term], Optimum]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ class RandomUtility(Family):
         if isinstance(context.start, cls):
             policy = context.start.with_rest_refitted(sample)
         else:
-            terms, plain = specify(sample, context.utility, context.signs, context.seed)
+            terms, plain = _specified(sample, context)
             signs = signs_of(sample.tables, context.signs)
             shared = {"can_decline": choices.can_decline, "signs": signs, "parameters": plain.parameters}
             policy = cls.extend({"terms": tuple(terms), **shared}, sample, context)
@@ -202,3 +205,11 @@ class RandomUtility(Family):
     def _check_errors(self) -> None:
         if self.record.problems is None:
             raise InputError(f"This {self.kind} was fitted without errors. Fit it again, with train or run.")
+
+
+def _specified(sample: Sample, context: Context) -> tuple[list[Term], Optimum]:
+    """It is kept for as long as the choices are, so that the members of a pool search only once."""
+    asked, known = (context.utility, dict(context.signs), context.seed), _specifications.get(sample.choices)
+    if not known or known[0] != asked:
+        known = _specifications[sample.choices] = asked, specify(sample, *asked)
+    return known[1]
