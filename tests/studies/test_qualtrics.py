@@ -21,6 +21,7 @@ REAL = {  # each one's number of conditions
     "obedient_twins": 7,
     "targeting_fairness": 1,
 }
+JOINED = {"hiring_algorithms": ["q27 q22", "q28 q24", "q29 q25", "q30 q26"]}
 AGREE = {
     "Answers": {key: {"Display": text} for key, text in {4: "Disagree", 9: "Neutral", 5: "Agree"}.items()}
 }
@@ -249,6 +250,7 @@ def test_a_real_survey_keeps_every_closed_answer_passes_the_audit_and_plays(
     real, study = load_answers(tmp_path), Study.read(tmp_path / "study.toml")
     assert len(real.known) == raw.count().sum() and not summary["astray"]
     assert len(real.conditions.dropna(axis="columns", how="all").columns) == conditions == len(study.levels)
+    assert list(map(" ".join, study.joined.values())) == JOINED.get(name, [])
     assert not api.audit(tmp_path).errors
     unasked = set(real.table()["question"]) - set(played(study, people=8)["question"])
     assert unasked <= {"consent_non_twins"}  # a link brings that one up

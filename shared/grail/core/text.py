@@ -4,7 +4,7 @@ import io
 import logging
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, TextIO
 
 TWO_WORDS = {name.replace("_", ""): name for name in ("person_id", "item_id", "outcome_pre", "outcome_post")}
@@ -46,6 +46,14 @@ def as_spelt_in(known: Collection[str], value: str) -> str:
     wanted = fold(value)
     alike = {each for each in known if fold(each) == wanted}
     return alike.pop() if len(alike) == 1 else value
+
+
+def spelt_once(values: Iterable[str]) -> tuple[str, ...]:
+    """The distinct values, each in the first of its spellings."""
+    first: dict[str, str] = {}
+    for value in values:
+        first.setdefault(fold(value), value)
+    return tuple(first.values())
 
 
 def decoded(file: Any, newline: str | None = None) -> TextIO:

@@ -22,7 +22,7 @@ from grail.core.progress import track
 from grail.core.text import column_name, fold
 from grail.logs import findings, reading, values
 from grail.logs.dataset import Dataset
-from grail.logs.description import Description
+from grail.logs.description import Description, as_written
 from grail.logs.findings import Finding, quoted
 from grail.logs.formats.cells import check_shape
 from grail.logs.formats.surveys import DISPLAY_ORDER
@@ -125,6 +125,8 @@ def answer_files(answers: Answers, payoff: np.ndarray | None = None) -> dict[str
         "roles": {"categorical": list(texts), "before": before} | ({"ignore": ignore} if ignore else {}),
         "missing": {"real": [*attributes, "answer"]},  # their codes have been taken out already
     }
+    if joined := {name: as_written(copies) for name, copies in read.answers.joined.items()}:
+        description["answers"] = {"joined": joined}
     files = {"answers.csv": table, "questions.csv": declared_table(questions)}
     files |= {"people.csv": answers.people.reset_index()} if len(answers.people.columns) else {}
     written = {name: csv_bytes(_plainly(frame)) for name, frame in files.items()}

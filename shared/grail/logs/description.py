@@ -1,11 +1,11 @@
 """What `dataset.toml` says."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 
 from grail.core.records import Scale
-from grail.core.settings import Settings
+from grail.core.settings import Settings, Text
 from grail.core.text import column_name
 
 ColumnName = Annotated[str, pydantic.AfterValidator(column_name)]
@@ -62,11 +62,26 @@ class EventRules(Settings):
     time_is: TimeIs | None = None  # unset, the column's values tell
 
 
+def _as_table(copies: Any) -> Any:
+    return {str(name): {} for name in copies} if isinstance(copies, list | tuple) else copies
+
+
+# The copies of one question, each with what any of its options count as. A list names them alone.
+Copies = Annotated[
+    dict[ColumnName, dict[Text, Text]], pydantic.Field(min_length=2), pydantic.BeforeValidator(_as_table)
+]
+
+
+def as_written(copies: Copies) -> Copies | list[str]:
+    return copies if any(copies.values()) else list(copies)
+
+
 class AnswerRules(Settings):
-    """Columns of the answers that are no questions or, in a long table, no conditions."""
+    """Columns of the answers that are no questions or, in a long table, no conditions; and any joins."""
 
     traits: ColumnNames = ()
     conditions: ColumnNames = ()
+    joined: dict[ColumnName, Copies] = pydantic.Field(default_factory=dict)  # which `validate` also compares
 
 
 class Description(Settings):

@@ -90,13 +90,18 @@ def analyse(decisions: pd.DataFrame, design: Design, unseen: Sequence[Unseen] = 
         decisions = decisions.assign(**{WEIGHT: decisions[WEIGHT] / scales})
     pools = list(decisions["pool"].unique())
     decisions = joined(decisions, {MAIN: is_under(decisions, design.main, pools[0])})
-    measures = measures_of(decisions, study.questions)
+    if study.joins:
+        unseen = [*unseen, *(one for join in study.joins for one in join.unseen(unseen, decisions))]
+        copied = [rows for join in study.joins for rows in join.decisions(decisions)]
+        decisions = pd.concat([decisions, *copied], ignore_index=True)
+    measures = measures_of(decisions, list(study.reported.values()))
     people = int(decisions["source_id"][decisions[MAIN]].nunique())
     questions = summaries(study, measures, people, unseen)
     by_name = {one.name: one for own in measures.values() for one in own}
     name = _main_question(study, questions)
     target = _Target(study, by_name[name])
-    main = {part.name: main_rows(by_name[part.name]) for part in study.parts if part.name in by_name}
+    parts = [part.name for question in study.reported.values() for part in question.parts]
+    main = {part: main_rows(by_name[part]) for part in parts if part in by_name}
     compare = partial(_compare, rows := by_name[name].rows, pool=pools[0], target=target)
     results: Analysis = {
         "target": {"question": name, "outcome": target.outcome, "is_gap": bool(study.gap)},
@@ -176,7 +181,7 @@ def _main_question(study: Study, questions: Mapping[str, Summary]) -> str:
 
     def merits(name: str) -> tuple[bool, ...]:
         one = questions[name]
-        is_closed = not study.paths.questions[one["of"]].is_spoken
+        is_closed = not study.reported[one["of"]].is_spoken
         return bool(one["share_answering"]), is_closed, bool(one["effects"])
 
     return study.gap.question if study.gap else max(questions, key=merits)

@@ -29,7 +29,10 @@ def design_results(
     unseen: Sequence[Unseen],
 ) -> DesignResults:
     """`decisions` has each closed question's rows under the main variant, and `gap` the study's, if any."""
-    parts, stimuli = {one.name: one for one in study.parts if one.name in decisions}, study.stimuli
+    parts = {
+        part.name: part for one in study.reported.values() for part in one.parts if part.name in decisions
+    }
+    stimuli = study.stimuli
     profiles = judged_profiles(study.conjoint, parts, decisions, unseen) if study.conjoint else {}
     judging = study.conjoint.outcomes if study.conjoint else []
 

@@ -12,7 +12,7 @@ from grail.core.answers import DESIGN, Answers, Question
 from grail.core.store import Store
 from grail.core.text import column_name
 from grail.logs.answers import NEVER_SEEN, SEEN_BY_MODEL, AnswerSet, answer_files
-from grail.logs.description import Description, Roles
+from grail.logs.description import AnswerRules, Description, Roles
 from grail.logs.tables import csv_bytes, stem_of
 from grail.studies.choice_log import EVENTS, choice_log, is_declared_in
 from grail.studies.origin import Origin
@@ -65,7 +65,9 @@ def data_set_questions(study: Study, origin: Origin | None = None) -> dict[str, 
 
 def describing(study: Study, *marks: str) -> Description:
     """Conditions are set before any answer, however well they foretell one. An order is there to be read."""
-    return Description(roles=Roles(before=(*map(condition_column, study.levels), *marks), ignore=(ORDER,)))
+    roles = Roles(before=(*map(condition_column, study.levels), *marks), ignore=(ORDER,))
+    joined = {name: copies for join in study.joins for name, copies in join.listed().items()}
+    return Description(roles=roles, answers=AnswerRules(joined=joined))
 
 
 def people_table(people: Sequence[Participant]) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from grail.core.limits import SMALLEST_GROUP
+from grail.logs.findings import quoted
 from grail.report.page import (
     COLOURS,
     GREY,
@@ -75,6 +76,7 @@ class Section:
     summaries: list[Summary]
     blanks: Mapping[str, str]
     model: str
+    copies: Sequence[str] = ()  # of a joined question
 
     @property
     def first(self) -> Summary:
@@ -98,7 +100,11 @@ class Section:
             )
             return f"{one['label']}: {one['note']}" if is_own else one["note"]
 
-        return list(dict.fromkeys(named(one) for one in self.summaries if one["note"]))
+        joins = (
+            f"These are the answers to {quoted(self.copies)} together. Each one's section has its wording."
+        )
+        own = dict.fromkeys(named(one) for one in self.summaries if one["note"])
+        return [*[joins] * bool(self.copies), *own]
 
     @cached_property
     def clear(self) -> list[Estimate]:
@@ -174,7 +180,11 @@ def page_values(study: Study, questions: Mapping[str, Summary], people: int, mod
     blanks, grouped = {name: f"[{name}]" for name in study.paths.names}, dict[str, list[Summary]]()
     for summary in questions.values():
         grouped.setdefault(summary["of"], []).append(summary)
-    sections = [Section(study.paths.questions[name], own, blanks, model) for name, own in grouped.items()]
+    copies = {name: list(own) for name, own in study.joined.items()}
+    sections = [
+        Section(study.reported[name], own, blanks, model, copies.get(name, ()))
+        for name, own in grouped.items()
+    ]
     reached = [one for one in sections if one.first["reached"] != 0]
     return {
         "label": model,

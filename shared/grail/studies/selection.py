@@ -28,6 +28,8 @@ class Selection:
 
     def of(self, question: StudyQuestion) -> dict[str, list[str]]:
         """For each condition that may decide who reaches it, the answers and traits that it goes through."""
+        if question.name in self._study.joined:
+            return self._of_copies([self._asker[name] for name in self._study.joined[question.name]])
         names = set[str]()
         for path in self._paths[question.name]:
             names.update(*(self._gate(path[:depth]) for depth in range(1, len(path) + 1)))
@@ -40,6 +42,17 @@ class Selection:
             moved = {one for one in answers if self._is_moved(condition, one)}
             if through := sorted(answers | traits if condition in names else moved):
                 found[condition] = through
+        return found
+
+    def _of_copies(self, copies: list[StudyQuestion]) -> dict[str, list[str]]:
+        """What all the copies go through, such as a consent, selects alike unless the condition moves it."""
+        each, found = list(map(self.of, copies)), {}
+        for condition in self._study.levels:
+            through = [set(own.get(condition, ())) for own in each]
+            shared = set.intersection(*through)
+            alike = {one for one in shared if one not in self._asker or not self._is_moved(condition, one)}
+            if names := set().union(*through) - alike:
+                found[condition] = sorted(names)
         return found
 
     def _walk(self, name: str, path: Path) -> Iterator[tuple[str, Path]]:

@@ -13,6 +13,7 @@ import pydantic
 from grail.core import limits
 from grail.core.settings import NamedOnce, Settings, Text, as_text, read_toml
 from grail.core.text import as_spelt_in, fold
+from grail.logs.description import Copies
 from grail.studies import expressions
 from grail.studies.blocks import Block, Repetition, Words
 from grail.studies.conjoint import Conjoint
@@ -20,6 +21,7 @@ from grail.studies.expressions import Answer, Value
 from grail.studies.flow import Flow
 from grail.studies.groups.flow import GroupFlow
 from grail.studies.groups.rules import Groups, Strategy, StrategyName
+from grail.studies.joined import Join
 from grail.studies.questions import AnyQuestion, Paraphrases, StudyQuestion
 from grail.studies.stimuli import Stimuli, with_table_inlined
 from grail.studies.templates import Name, fill, filled_length, placeholders, wording
@@ -33,6 +35,7 @@ RESERVED |= {"same_group", "rejections", "option_order", WEIGHT}
 
 Traits = Annotated[dict[Name, list[Text]], pydantic.Field(max_length=limits.MOST_TRAITS), NamedOnce]
 Blocks = Annotated[dict[Name, Block], pydantic.Field(max_length=limits.MOST_STUDY_QUESTIONS), NamedOnce]
+Joined = Annotated[dict[Name, Copies], pydantic.Field(max_length=limits.MOST_STUDY_QUESTIONS), NamedOnce]
 StandIns = Annotated[int, pydantic.Field(ge=1, le=limits.MOST_STAND_INS)]
 
 
@@ -121,6 +124,7 @@ class Study(Settings):
     questions: list[AnyQuestion] = pydantic.Field(min_length=1, max_length=limits.MOST_STUDY_QUESTIONS)
     flow: list[Name] = pydantic.Field(default_factory=list)  # questions and blocks. Default: as written.
     blocks: Blocks = pydantic.Field(default_factory=dict)
+    joined: Joined = pydantic.Field(default_factory=dict)  # copies of a question in several arms
     cautions: list[Text] = pydantic.Field(default_factory=list, max_length=limits.MOST_PARAPHRASES)
     conjoint: Conjoint | None = None
     stimuli: Stimuli | None = None
@@ -171,7 +175,7 @@ class Study(Settings):
     def _suits_groups(self) -> Self:
         if self.strategies and not self.groups:
             raise ValueError("[strategies] play a game, and there is no [groups].")
-        for section in ("gap", "conjoint", "stimuli", "moderators") if self.groups else ():
+        for section in ("gap", "conjoint", "stimuli", "moderators", "joined") if self.groups else ():
             if getattr(self, section):
                 raise ValueError(f"{section} is analysed by person, and so does not go with [groups].")
         for name, strategy in self.strategies.items():
@@ -201,6 +205,18 @@ class Study(Settings):
                     raise ValueError(
                         f"no text{where} uses the factor '{name}'. Write {{{name}}} where it belongs."
                     )
+        return self
+
+    @pydantic.model_validator(mode="after")
+    def _joined_names_are_free(self) -> Self:
+        """Also makes `joins`, which checks each one's copies."""
+        taken = {one.name for one in [*self.questions, *self.parts]}
+        for question in (join.question for join in self.joins):
+            if twice := taken & (own := {one.name for one in [question, *question.parts]}):
+                raise ValueError(
+                    f"joined.{question.name}: another question is named '{min(twice)}'. Change one."
+                )
+            taken |= own
         return self
 
     @pydantic.model_validator(mode="after")
@@ -261,6 +277,16 @@ class Study(Settings):
     def parts(self) -> list[StudyQuestion]:
         """The questions that answers are recorded under."""
         return [part for question in self.questions for part in question.parts]
+
+    @cached_property
+    def joins(self) -> list[Join]:
+        questions = {one.name: one for one in [*self.questions, *self.parts]}
+        return [Join.of(name, copies, questions) for name, copies in self.joined.items()]
+
+    @cached_property
+    def reported(self) -> dict[str, StudyQuestion]:
+        """The questions that have results: those that are asked, and then the joined ones."""
+        return {one.name: one for one in [*self.questions, *(join.question for join in self.joins)]}
 
     @cached_property
     def paths(self) -> Flow:

@@ -88,7 +88,7 @@ def summaries(
     """By measure, of `people` in all. No effect or gap is estimated that rests on an `unseen` level."""
     selection, found = Selection(study), {}
     for name, own in measures.items():
-        question = study.paths.questions[name]
+        question = study.reported[name]
         selected, parts = selection.of(question), [part.name for part in question.parts]
         for measure in own:
             about = [measure.name] if measure.name in parts else parts

@@ -56,6 +56,7 @@ class PairedQuestion:
     asked: np.ndarray  # the simulated people who were asked it, with a usable answer or not
     blank: int  # simulated answers
     off_scale: int
+    copies: tuple[str, ...] = ()  # the questions that it joins, which are paired by themselves too
 
 
 @dataclass(frozen=True, eq=False)

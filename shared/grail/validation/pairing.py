@@ -17,9 +17,11 @@ from grail.core.text import column_name
 from grail.evaluation.levels import people_levels
 from grail.logs import reading, values
 from grail.logs.answers import FIXED_STRATEGY, KEYS, SEEN_BY_MODEL, AnswerSet, load_answers
+from grail.logs.description import Copies
 from grail.logs.findings import quoted
 from grail.logs.reading import Data
 from grail.logs.tables import Table
+from grail.validation.joined import joined_questions
 from grail.validation.paired import CHANCES, Origin, Paired, PairedQuestion, Rows
 from grail.validation.scales import MOST_LEVELS, declared_ends, paired_questions, respelt
 
@@ -41,7 +43,7 @@ ALIKE = 0.5  # the correlation, or the agreement beyond chance, of one person's 
 def read_pair(simulated: Data, real: Data) -> Paired:
     answers, origin = load_answers(real), Origin.of(simulated)
     real_people = answers.listed.filter([*answers.people, "weight"])
-    table, own_people, name, remarks = _read_simulated(origin.folder or simulated, answers)
+    table, own_people, name, remarks, joined = _read_simulated(origin.folder or simulated, answers)
     personas = values.ids(table, "person_id")
     origin, chances = origin.with_marks(table.cells, personas), origin.chances(personas)
     stands_for = origin.sources["source_id"].dropna()
@@ -81,6 +83,8 @@ def read_pair(simulated: Data, real: Data) -> Paired:
         paired_questions(answers, rows[is_theirs], table, rows[~is_theirs], chances, declared_ends(real))
     )
     notes = [*remarks, *_notes(answers, table, questions, {*conditions}, {*own_people})]
+    together, unjoined = joined_questions(answers.description.answers.joined | joined, questions)
+    notes += unjoined
     if origin.has_chances and chances is None:
         notes.append(
             f"The replay's {CHANCES} is gone or no longer fits its rows, so corrections use the draws."
@@ -105,13 +109,15 @@ def read_pair(simulated: Data, real: Data) -> Paired:
         simulated_clusters=_components(len(everyone), own_links),
         clusters=_components(len(everyone), real_links + own_links),
         factors={one: list(level.categories) for one, level in factors.items()},
-        questions=questions,
+        questions=[*questions, *together],
         notes=notes,
     )
 
 
-def _read_simulated(simulated: Data, answers: AnswerSet) -> tuple[Table, pd.DataFrame, str, list[str]]:
-    """The long table, with questions spelt as the real ones are, its people's traits, its name, and notes."""
+def _read_simulated(
+    simulated: Data, answers: AnswerSet
+) -> tuple[Table, pd.DataFrame, str, list[str], dict[str, Copies]]:
+    """The long table, with the real spelling of questions, and its people's traits, name, notes and joins."""
     if isinstance(simulated, str | Path) and not Path(simulated).exists():
         raise InputError(
             f"{simulated} does not exist. Give a game's folder, or a table of simulated answers."
@@ -141,7 +147,8 @@ def _read_simulated(simulated: Data, answers: AnswerSet) -> tuple[Table, pd.Data
     fixed = by_person.first().loc[:, by_person.nunique().max() <= 1]
     numbers = fixed.apply(pd.to_numeric, errors="coerce")
     fixed = fixed.assign(**numbers.loc[:, numbers.count() == fixed.count()].astype(float))
-    return table, people.join(fixed, how="outer"), "simulated answers" if name == "data" else name, notes
+    name = "simulated answers" if name == "data" else name
+    return table, people.join(fixed, how="outer"), name, notes, description.answers.joined
 
 
 def _of_people(table: Table) -> tuple[Table, list[str]]:

@@ -51,6 +51,7 @@ class Correction(TypedDict):
 class QuestionResult(TypedDict):
     question: str
     text: str
+    copies: list[str]  # the questions that it joins, if any
     real_people: int
     simulated_people: int
     sd: float | None  # of real answers that are numbers
@@ -155,12 +156,15 @@ def _question(
     # Real people who are no random part differ from all simulated ones, however good the simulation is.
     people = sample.part if sample.obstacle == "unbalanced" else None
     checks, subgroups = Agreement(paired, pair, people).checks(levels)
+    if pair.copies:  # each copy has the other checks already
+        checks, subgroups = [one for one in checks if one["aspect"] == "effect"], []
     rows = list(estimates(paired, pair, None if sample.obstacle else sample.pool))
     if not sample.obstacle and all(row["basis"] != "corrected" for row in rows):
         sample = Sample(sample.pool, sample.part, "few", balance_p=sample.balance_p)
     return {
         "question": pair.question.name,
         "text": pair.question.text,
+        "copies": list(pair.copies),
         "real_people": len(pair.real.people),
         "simulated_people": len(pair.simulated.people),
         "sd": next((moments(one, pair.real)[1] for one in measures(pair) if _is_mean(one, pair)), None),
@@ -169,7 +173,7 @@ def _question(
         "same_people": people is not None,
         "checks": checks,
         "subgroups": subgroups,
-        "correlation": _correlation(paired, pair),
+        "correlation": None if pair.copies else _correlation(paired, pair),
         "correction": {
             "obstacle": sample.obstacle,
             "reason": sample.reason,
@@ -218,7 +222,7 @@ def _headline(questions: list[QuestionResult]) -> tuple[Standing, str]:
     if any(one["correction"]["obstacle"] in (*NOT_INDEPENDENT, "unknown") for one in questions):
         return "undecided", "These real answers are no independent check: the simulation may have seen them."
     undecided = {check["aspect"] for check in checks if check["standing"] == "undecided"}
-    if undecided - {"subgroups"} or not all(one["checks"] for one in questions):
+    if undecided - {"subgroups"} or not all(one["checks"] or one["copies"] for one in questions):
         return "undecided", "No large difference is clear, but the real people are too few to show agreement."
     if undecided:
         return (
@@ -268,6 +272,11 @@ def _cautions(paired: Paired, questions: list[QuestionResult]) -> Iterator[str]:
     seen = paired.origin.questions and np.any(paired.is_real & (paired.used == 1))
     if any(one["correction"]["obstacle"] in NOT_INDEPENDENT for one in questions) or (seen and corrected):
         yield "The simulation has seen some real answers of these people, so it may agree less with new ones."
+    if armless := [one["question"] for one in questions if one["copies"] and not one["checks"]]:
+        yield (
+            f"No effect is checked for the joined {quoted(armless)}. Both sources need a condition that says "
+            "which arm each answer is from, with enough people in each arm."
+        )
     if left_out := max((one["correction"]["left_out"] for one in corrected), default=0):
         yield (
             f"Corrections leave out up to {left_out:,} of the real people, who were not simulated or whose "

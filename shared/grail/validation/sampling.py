@@ -89,7 +89,7 @@ def correlation(both: pd.DataFrame) -> float:
 
 def _sample(paired: Paired, pair: PairedQuestion) -> Sample:
     origin, real = paired.origin, np.intersect1d(pair.real.people, pair.asked)
-    is_known = column_name(pair.question.name) in origin.questions
+    is_known = not origin.questions.isdisjoint(map(column_name, pair.copies or [pair.question.name]))
     used = paired.used if is_known else np.zeros(len(paired.used))
     if is_fitted := is_known and origin.fingerprint == paired.real.fingerprint:
         used = paired.is_real.astype(float)
@@ -136,7 +136,7 @@ def ids_may_coincide(paired: Paired) -> bool:
     numbers = pd.to_numeric(paired.traits.index[paired.is_real].to_series(), errors="coerce")
     if paired.same_people or numbers.isna().any() or numbers.max() > 1.25 * len(numbers) + 1:
         return False
-    both = [by_person(pair) for pair in paired.questions]
+    both = [by_person(pair) for pair in paired.questions if not pair.copies]
     evidence = np.array([correlation(one) * np.sqrt(len(one)) for one in both])
     return bool(np.nansum(evidence) <= LINKED * np.sqrt(np.sum(~np.isnan(evidence))))
 
@@ -161,8 +161,9 @@ def _balanced(paired: Paired, found: list[Sample]) -> list[Sample]:
         if cause := next((one for one in (own, *failed) if one in failed and _overlap(one, own) > 0.5), None):
             found[place] = replace(own, obstacle="unbalanced", differs_in=cause.differs_in)
     rest = [place for place in tested if found[place].obstacle is None]
-    if len(rest) > 1:
-        p, name = test.pooled([(paired.questions[place], found[place]) for place in rest])
+    own_answers = [place for place in rest if not paired.questions[place].copies]  # so that none counts twice
+    if len(own_answers) > 1:
+        p, name = test.pooled([(paired.questions[place], found[place]) for place in own_answers])
         for place in rest if p < FALSE_ALARMS_POOLED else ():
             found[place] = replace(found[place], obstacle="unbalanced", differs_in=name)
     return found

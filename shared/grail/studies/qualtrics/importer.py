@@ -1,6 +1,7 @@
 """The files that `grail import qualtrics` writes: a study, and the real answers as a data set."""
 
 import itertools
+import json
 import re
 import textwrap
 from collections.abc import Sequence
@@ -16,10 +17,10 @@ from grail.core.store import json_bytes
 from grail.core.text import column_name, printable
 from grail.logs import values
 from grail.logs.answers import AnswerSet, answer_files
-from grail.logs.description import Description
 from grail.logs.importers.conversion import FORMAT_VERSION, Summary
 from grail.logs.tables import Table, TableSource, csv_bytes, read_table
-from grail.studies.export import conditions_table, data_set_questions
+from grail.studies.export import conditions_table, data_set_questions, describing
+from grail.studies.qualtrics.copies import find_copies
 from grail.studies.qualtrics.export import Export
 from grail.studies.qualtrics.qsf import MISSHAPEN, read_survey
 from grail.studies.qualtrics.responses import long_answers
@@ -27,6 +28,10 @@ from grail.studies.qualtrics.translation import Translation
 from grail.studies.study import Study
 
 STUDY = "study.toml"
+APART = (
+    "Not joined, since no other arm plainly asks the same question on the same scale. To compare the arms, "
+    "list the copies in study.toml, under [joined]"
+)
 
 
 def convert(
@@ -42,6 +47,9 @@ def convert(
             f"{path} is not as Qualtrics writes it ({error!r}). Export the survey again."
         ) from error
     study = translation.study(str(path))
+    copies = find_copies(study.paths, translation.incomplete)
+    translation.joined = translation.named(copies.plain)
+    study = translation.study(str(path)) if copies.plain else study
     summary.add("questions", "kept", "questions, or rows of them", len(study.parts))
     summary.add("pages", "kept", "pages of text", sum(not one.parts for one in study.questions))
     summary.add("conditions", "kept", f"conditions: {', '.join(study.levels) or 'none'}", len(study.levels))
@@ -51,6 +59,16 @@ def convert(
         for place in dict.fromkeys(one.place for one in omissions)
     ]
     summary.notes += lost
+    summary.notes += [
+        f"Joined as {name}, to compare the arms: {', '.join(names)}."
+        for name, names in translation.joined.items()
+    ]
+    summary.notes += [
+        f"Not joined, though they may be copies. If they ask the same, add this under [joined] in {STUDY}: "
+        + f"{name} = {json.dumps(names, ensure_ascii=False)}"
+        for name, names in translation.named(copies.likely).items()
+    ]
+    summary.note_columns(APART, copies.apart)
     files = {STUDY: _study_file(translation, lost)}
     if export:
         files |= _data_set(export, translation, study, _ids(export.table, person), traits, summary)
@@ -142,7 +160,7 @@ def _data_set(
         and not table.cells[name].equals(ids)
     ]
     summary.note_columns("Left out, unless named by --trait or --person", others)
-    described = Description.parse({"roles": {"before": list(answers.conditions)}}, "The data set")
+    described = describing(study)
     parts = (answers.name, answers.questions, answers.people, answers.rows, answers.conditions)
     files = {"people.csv": csv_bytes(answers.people.reset_index())}  # even with no traits, as it is a pool
     return files | answer_files(AnswerSet(*parts, description=described))

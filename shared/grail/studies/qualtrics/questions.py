@@ -33,6 +33,7 @@ NOT_ASKED = {"Timing": "its timer", "Meta": "its record of the browser", "Captch
 SEVERAL = ("MAVR", "MAHR", "MACOL", "MSB", "MultipleAnswer")
 BOXES = ("TE", "CS", "RO")  # a matrix that has a box in each cell
 MOST_DECIMALS = 6
+NO_TEXT = "Please answer."
 REPLY_TOKENS = {"ML": 96, "ESTB": 192}  # by the size of the box
 QUESTION = pydantic.TypeAdapter[StudyQuestion](AnyQuestion)
 
@@ -118,9 +119,7 @@ class Translator:
         kind, selector = question.get("QuestionType"), question.get("Selector")
         if kind == "DB":
             return self._page(key, name, text)
-        text = (text or "Please answer.") + (
-            anchors(self.scope, question) if kind in ("MC", "Matrix") else ""
-        )
+        text = (text or NO_TEXT) + (anchors(self.scope, question) if kind in ("MC", "Matrix") else "")
         asked = _Asked(key, question, name, tag_of(question), text)
         if kind == "MC":
             return self._choice(asked, options_of(self.scope, question, "Choices"), selector in SEVERAL)

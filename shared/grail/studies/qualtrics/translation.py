@@ -11,7 +11,7 @@ from grail.studies.expressions import number
 from grail.studies.qualtrics.blocks import Blocks, Randomised, are_levels
 from grail.studies.qualtrics.logic import Omission, Scope, terms_of
 from grail.studies.qualtrics.qsf import Json, Survey, children, entries, plain
-from grail.studies.qualtrics.questions import Translator
+from grail.studies.qualtrics.questions import Translator, tag_of
 from grail.studies.study import Study
 
 RANDOM_NUMBER = r"\$\{rand://int/(-?\d{1,12}):(-?\d{1,12})\}"
@@ -25,6 +25,8 @@ class Translation(Blocks):
 
     flow: list[str] = field(default_factory=list)
     defaults: str = ""  # the block that leaves embedded data blank at first
+    joined: dict[str, list[str]] = field(default_factory=dict)  # copies of a question, by their joint name
+    _unsure: set[str] = field(default_factory=set)  # ids of the questions under a branch whose logic is lost
     _conditions: dict[frozenset[str], str] = field(default_factory=dict)  # by their levels
 
     @classmethod
@@ -56,6 +58,7 @@ class Translation(Blocks):
             "cautions": _cautions(self.scope.omissions),
             "flow": self.flow,
             "traits": {name: [] for name in used},
+            "joined": self.joined,
             "blocks": self.blocks,
             "questions": list(self.translator.sections.values()),
         }
@@ -66,6 +69,21 @@ class Translation(Blocks):
             listed = "; ".join(f"{one.place}: {one.what}" for one in self.scope.omissions[:MOST_NAMED])
             raise InputError(f"{source} has no question that a study can ask. Not carried over: {listed}.")
         return Study.parse(self.settings, f"The study made from {source}")
+
+    @property
+    def incomplete(self) -> set[str]:
+        """The questions and embedded data that real people may have met otherwise than the study has it."""
+        places = {one.place for one in self.scope.omissions if one.is_material}
+        lossy = {key for key, one in self.translator.questions.items() if tag_of(one) in places}
+        outside = {
+            self.scope.fields[one] for one in self.scope.blank_at_first.difference(self.scope.assigned)
+        }
+        return outside.union(*(self.translator.items.get(key, ()) for key in lossy | self._unsure))
+
+    def named(self, copies: Sequence[list[str]]) -> dict[str, list[str]]:
+        """Each set of copies, under a free name."""
+        wishes = (f"{one[0][:25]}_or_{one[1][:25] if len(one) == 2 else 'others'}" for one in copies)
+        return dict(zip(map(self.scope.name, wishes), copies, strict=True))
 
     @cached_property
     def _read(self) -> set[str]:
@@ -119,7 +137,9 @@ class Translation(Blocks):
             and self._is_let_pass(terms_of(logic))
         ):
             return []
-        condition = self.scope.condition(logic)
+        lost, condition = len(self.scope.omissions), self.scope.condition(logic)
+        if len(self.scope.omissions) > lost:
+            self._unsure.update(self._ids_in(element))
         items, ends = self._sequence(children(element))
         return (
             [self._block(f"branch_{flow_id}", show_if=condition, items=items, end=ends)]
