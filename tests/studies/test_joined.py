@@ -275,6 +275,22 @@ def test_options_that_mean_other_things_are_compared_as_the_study_recodes_them(t
     assert effect(estimates, "both", "real", "green").estimate == pytest.approx(0.2 - 1)
 
 
+@pytest.mark.parametrize("by_logic", [False, True])
+def test_a_model_that_was_fitted_to_the_copies_gives_their_effect(imported, tmp_path, by_logic):
+    responses = {
+        ("Q1", "QID1"): [1] * 180 + [2] * 20 + [""] * 200,
+        ("Q2", "QID2"): [""] * 200 + [1] * 60 + [2] * 140,
+    }
+    flow = COPIES["by display logic"][0] if by_logic else arms(yes_no(1), yes_no(2))
+    imported(*flow, responses=responses | ({"frame": ["fee"] * 200 + ["tax"] * 200} if by_logic else {}))
+    api.train(tmp_path / "out", tmp_path / "model", respondent="logit")
+    game = api.play_game(
+        tmp_path / "out/study.toml", model=tmp_path / "model", out=tmp_path / "game", people=20
+    )
+    assert game["questions"]["q1_or_q2"]["effects"][0]["value"] == pytest.approx(0.3 - 0.9, abs=0.02)
+    assert by_logic or "knows nothing" not in str(game["warnings"])
+
+
 def test_a_model_need_know_each_copy_only_in_its_own_arm():
     def is_estimated(level):
         unseen = [Unseen(kind="condition", question="a", name="arm", level=level)]

@@ -146,12 +146,14 @@ class RespondentModel:
                 )
             for name, levels in self.levels[question.name].items():
                 cells = answers.conditions.iloc[rows].get(name)
-                if name not in said and cells is not None and not as_text(cells.dropna()).isin(levels).all():
+                if name in said or cells is None:
+                    continue
+                if part := int((~as_text(cells.dropna()).isin(levels)).sum()) / len(answers):
                     message = (
                         f"'{question.name}' was never answered under some values of the condition '{name}'."
                     )
                     found.append(
-                        Unknown(kind="condition", name=name, cause="new", share=share, message=message)
+                        Unknown(kind="condition", name=name, cause="new", share=part, message=message)
                     )
         return found
 

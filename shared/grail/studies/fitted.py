@@ -5,7 +5,7 @@ not go through it, since `Answers` has no place for open replies, variants or a 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -20,6 +20,7 @@ from grail.core.text import column_name, fold
 from grail.studies import interview
 from grail.studies.design import Variant
 from grail.studies.export import condition_column, conditions_table, traits_table
+from grail.studies.flow import ROOT, Flow
 from grail.studies.interview import Query, Seen
 from grail.studies.moderators import grouping
 from grail.studies.origin import Unseen
@@ -218,8 +219,15 @@ def find_unseen(
 ) -> tuple[list[Unknown], list[Unseen]]:
     """What a model that goes by names does not know of a study: in all, and for each question and level."""
     questions, traits = as_known(study, known), traits_table(people)
+    places = defaultdict(list)
+    for name, arms in _within_arms(study.paths, ROOT, {}):
+        places[name].append(arms)
     levels = pd.DataFrame(
-        [{"question": one.name} | each for one in questions for each in _some_conditions(study, one.name)],
+        [
+            {"question": one.name} | each
+            for one in questions
+            for each in _some_conditions(study, one.name, places[column_name(one.name)])
+        ],
         columns=["question", *study.levels],
     )
     table = conditions_table(study, levels).assign(question=levels["question"])
@@ -267,10 +275,28 @@ def find_unseen(
     return unknown_conditions + found(everyone, "trait"), [one for one in unseen if one["name"] not in order]
 
 
-def _some_conditions(study: Study, question: str) -> list[dict[str, str]]:
+def _within_arms(flow: Flow, name: str, arms: dict[str, str]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each place of each part of a question, with the arms that it lies in."""
+    if not (block := flow.blocks.get(name)):
+        yield from ((part.name, arms) for part in flow.questions[name].parts)
+        return
+    own = dict(zip(block.free, block.arms, strict=False))
+    for place, item in enumerate(block.items):
+        yield from _within_arms(
+            flow, item, arms | ({block.condition or name: own[place]} if place in own else {})
+        )
+
+
+def _some_conditions(
+    study: Study, question: str, places: Sequence[Mapping[str, str]]
+) -> list[dict[str, str]]:
     """Every combination of the factors, and every level that blocks may have set by this question."""
     on_the_way = study.paths.conditions_of[column_name(question)]
-    own = {name: levels for name, levels in study.paths.levels.items() if name in on_the_way}
+    own = {
+        name: [one for one in levels if any(arms.get(name, one) == one for arms in places)] or levels
+        for name, levels in study.paths.levels.items()
+        if name in on_the_way
+    }
     first = {name: levels[0] for name, levels in own.items()}
     crossed = [first | one for one in study.every_condition()]
     return crossed + [crossed[0] | {name: level} for name, levels in own.items() for level in levels[1:]]
