@@ -9,7 +9,7 @@ from grail.api.personas import estimate
 from grail.core.errors import InputError
 from grail.core.lock import locks_out, recover
 from grail.core.store import Store
-from grail.core.text import column_name
+from grail.core.text import column_name, first_few
 from grail.examples.studies import StudySource, built_in_studies, load_study
 from grail.jobs.answering import untuned
 from grail.jobs.groups import ONLY_GROUPS, GroupSpec, Players, Strategies, prepare_groups
@@ -196,7 +196,7 @@ def _stored_results(results: str | Path) -> tuple[Store, str, dict[str, Any]]:
 
 def _one_of(questions: Collection[str], question: str | None) -> str:
     """The question as these spell it, since a study's names are in lower case. By default, the only one."""
-    spelt, listed = {column_name(one): one for one in questions}, ", ".join(questions)[:500]
+    spelt, listed = {column_name(one): one for one in questions}, first_few(questions)
     if question is None and len(questions) != 1:
         raise InputError(f"Give --question, as one of: {listed}.")
     if question is None or question in questions:

@@ -10,6 +10,7 @@ import typer
 from grail import api
 from grail.cli import options
 from grail.cli.options import OutFolder, Overwrite, Seed
+from grail.core.text import first_few
 
 if TYPE_CHECKING:
     from grail.studies.contrasts import Estimate
@@ -270,10 +271,7 @@ def _print_questions(results: "GameRecord") -> None:
         if count != results["people"]
     ]
     if some:
-        more = f", and {len(some) - MOST_OPTIONS:,} more" if len(some) > MOST_OPTIONS else ""
-        print(
-            f"Reached by fewer than all {results['people']:,} people: {', '.join(some[:MOST_OPTIONS])}{more}"
-        )
+        print(f"Reached by fewer than all {results['people']:,} people: {first_few(some, MOST_OPTIONS)}")
 
 
 def _print_comparisons(results: "GameRecord") -> None:

@@ -9,6 +9,8 @@ from typing import Any, TextIO
 
 TWO_WORDS = {name.replace("_", ""): name for name in ("person_id", "item_id", "outcome_pre", "outcome_post")}
 
+MOST_LISTED, MOST_QUOTED, LONGEST_LISTED = 30, 8, 100  # names, names, and characters of one
+
 SAMPLE_BYTES = 2**26
 # A small file cannot tell one single-byte code page from another, so the Western one alone is offered.
 ENCODINGS = (
@@ -54,6 +56,17 @@ def spelt_once(values: Iterable[str]) -> tuple[str, ...]:
     for value in values:
         first.setdefault(fold(value), value)
     return tuple(first.values())
+
+
+def first_few(names: Iterable[str], most: int = MOST_LISTED, separator: str = ", ") -> str:
+    """A list for a message, as in `a, b and 3 more`, which stays short however long the names are."""
+    every = list(names)
+    shown = (one if len(one) <= LONGEST_LISTED else f"{one[:LONGEST_LISTED]}…" for one in every[:most])
+    return separator.join(shown) + (f" and {len(every) - most:,} more" if len(every) > most else "")
+
+
+def quoted(names: Iterable[str]) -> str:
+    return first_few((f"'{name[:60]}'" for name in names), MOST_QUOTED)
 
 
 def decoded(file: Any, newline: str | None = None) -> TextIO:

@@ -12,7 +12,7 @@ import pandas as pd
 from grail.core.errors import InputError, NotFound
 from grail.core.limits import MOST_LINE_UPS, MOST_STAND_INS
 from grail.core.settings import keyword
-from grail.core.text import column_name
+from grail.core.text import column_name, first_few
 from grail.examples.studies import StudySource, built_in_studies, load_study, study_name
 from grail.jobs.answering import fitted_facts, fitted_origin, fitted_to
 from grail.jobs.job import warn
@@ -64,7 +64,7 @@ def line_ups_of(study: Study, players: Players, strategies: Strategies, find: Fi
             return PlayerKind(name, strategy=known[name])
         entry = MODEL if isinstance(entry, str) and keyword(entry, [MODEL]) == MODEL else entry
         if (found := find(entry)) is None:
-            listed = ", ".join(sorted(known, key=lambda one: one.startswith("always-")))[:300]
+            listed = first_few(sorted(known, key=lambda one: one.startswith("always-")))
             if entry == MODEL:
                 raise InputError(
                     f"Seat {seat + 1} of {len(rules.seats)} has no player. Give --model, or a player for "

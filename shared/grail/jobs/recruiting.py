@@ -14,6 +14,7 @@ from grail.core.limits import MOST_STAND_INS, SMALLEST_GROUP
 from grail.core.protocols import Persona
 from grail.core.randomness import id_keys, uniform
 from grail.core.settings import keyword
+from grail.core.text import first_few
 from grail.examples import anes96
 from grail.examples.studies import StudySource, load_study, study_name
 from grail.jobs.answering import fitted_origin, fitted_to
@@ -305,7 +306,7 @@ def _eligible(study: Study, table: Table) -> pd.DataFrame:
     for trait, groups in ({name: list[str]() for name in study.moderators} | study.traits).items():
         if trait not in cells:
             raise InputError(
-                f"The study uses '{trait}', and {table.name} has only: {', '.join(cells)[:300]}. Give "
+                f"The study uses '{trait}', and {table.name} has only: {first_few(cells)}. Give "
                 f"--pool a table with that column, or name it in a --mapping file, under [{trait}], as "
                 'column = "…".'
             )

@@ -13,6 +13,7 @@ from grail.core.answers import Answers, Respondent
 from grail.core.errors import InputError
 from grail.core.settings import Settings
 from grail.core.store import Store
+from grail.core.text import quoted
 from grail.jobs.answering import fitted_facts, fitted_origin, fitted_to
 from grail.jobs.job import warn
 from grail.jobs.model import Model
@@ -21,7 +22,6 @@ from grail.jobs.resources import Resources
 from grail.jobs.spec import JOBS, JobSpec
 from grail.lm.interface import ModelFacts
 from grail.logs.answers import AnswerSet, load_answers
-from grail.logs.findings import quoted
 from grail.logs.reading import Data
 from grail.logs.tables import csv_bytes
 from grail.personas.bank import read_bank

@@ -18,11 +18,11 @@ from grail.core.privacy import TrainingPeople
 from grail.core.progress import track
 from grail.core.records import batches
 from grail.core.store import Store
+from grail.core.text import quoted
 from grail.jobs.config import Config
 from grail.jobs.model import RESPONDENT, SHARES, HeldOut, RespondentEntry
 from grail.logs.answers import load_answers
 from grail.logs.dataset import Dataset
-from grail.logs.findings import quoted
 from grail.logs.reading import Data
 from grail.respondents.family import RESPONDENTS, RespondentFamily
 from grail.respondents.model import RespondentModel, fit_respondent

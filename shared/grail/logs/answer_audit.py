@@ -15,9 +15,10 @@ from scipy.special import bdtr
 from grail.core.answers import Question
 from grail.core.progress import track
 from grail.core.randomness import generator
+from grail.core.text import quoted
 from grail.logs.answers import AnswerSet
 from grail.logs.audit import ENOUGH_PEOPLE, Audit
-from grail.logs.findings import REMEDY, SEVERITIES, Finding, Severity, quoted
+from grail.logs.findings import REMEDY, SEVERITIES, Finding, Severity
 
 MOST_ROWS, ROWS_PER_QUESTION = 200_000, (200, 4000)  # in the sample
 FEWEST_PEOPLE = 20  # who answered a question, for it to be tested

@@ -19,11 +19,11 @@ from grail.core.limits import (
     SMALLEST_GROUP,
 )
 from grail.core.progress import track
-from grail.core.text import column_name, fold
+from grail.core.text import column_name, first_few, fold, quoted
 from grail.logs import findings, reading, values
 from grail.logs.dataset import Dataset
 from grail.logs.description import Description, as_written
-from grail.logs.findings import Finding, quoted
+from grail.logs.findings import Finding
 from grail.logs.formats.cells import check_shape
 from grail.logs.formats.surveys import DISPLAY_ORDER
 from grail.logs.questions import Column, Declared, declared_table, read_declared, read_question
@@ -157,7 +157,7 @@ def _is_long(table: Table) -> bool:
     absent = [name for name in ("question", "answer") if name not in table.cells]
     if len(absent) == 1 and table.cells["person_id"].duplicated().any():
         raise InputError(
-            f"{table.name} has no column '{absent[0]}', only: {', '.join(table.cells.columns)[:300]}. Rename "
+            f"{table.name} has no column '{absent[0]}', only: {first_few(table.cells.columns)}. Rename "
             f'one, or give its name in dataset.toml, under [columns], as {absent[0]} = "…".'
         )
     return not absent

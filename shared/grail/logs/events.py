@@ -10,6 +10,7 @@ import pandas as pd
 from grail.core.errors import InputError
 from grail.core.limits import MOST_SLATE_OPTIONS
 from grail.core.records import ABSENT, DECLINED, Slates
+from grail.core.text import first_few
 from grail.logs import values
 from grail.logs.description import EventRules
 from grail.logs.findings import Finding, similar_values
@@ -221,7 +222,7 @@ def _steps(table: Table, session_number: np.ndarray, time: np.ndarray, chosen: n
         return np.ones(len(chosen))  # one choice for each person and session
     else:
         raise InputError(
-            f"{table.name} has no column 'step' or 'time', only: {', '.join(table.cells.columns)[:300]}. "
+            f"{table.name} has no column 'step' or 'time', only: {first_few(table.cells.columns)}. "
             'Rename one, or give its name in dataset.toml, under [columns], as step = "…" or time = "…".'
         )
     codes, pairs, began = _groups(session_number, slate, time)

@@ -1,6 +1,6 @@
 """The audit's findings, and those that reading any table can turn up."""
 
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Literal, TypedDict, cast
 
@@ -14,7 +14,6 @@ from grail.logs.tables import Table
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 MOST_COMPARED = 10_000  # a column with more values is free text, and not categories
-MOST_NAMED = 5
 REMEDY = {
     "column": "In dataset.toml, under [roles], list it as after if it was recorded afterwards, or as before "
     "if it was known beforehand.",
@@ -44,12 +43,6 @@ class Finding:
     @property
     def record(self) -> FindingRecord:
         return cast(FindingRecord, asdict(self))
-
-
-def quoted(names: Collection[str]) -> str:
-    """The first few names of columns or questions, for a message."""
-    more = f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(f"'{name[:60]}'" for name in list(names)[:MOST_NAMED]) + more
 
 
 def bookkeeping(tables: Iterable[Table]) -> Iterator[Finding]:

@@ -15,7 +15,7 @@ from grail.core.answers import Answers
 from grail.core.errors import InputError
 from grail.core.lock import recover
 from grail.core.records import RUNNING_COUNTS, Scale, Tables
-from grail.core.text import column_name
+from grail.core.text import column_name, first_few
 from grail.logs import events as event_columns
 from grail.logs import findings, reserved, values
 from grail.logs.dataset import Dataset
@@ -151,7 +151,7 @@ def _named_files(description: Path) -> dict[str, Path]:
         if name not in beside:
             raise InputError(
                 f"{description}, [files], names '{name}' as the {kind}, and its folder has no such file. "
-                f"Give one of: {', '.join(sorted(beside))[:300]}."
+                f"Give one of: {first_few(sorted(beside))}."
             )
     return {kind: beside[name] for kind, name in named.items()}
 
@@ -278,7 +278,7 @@ def read_tables(
             if column not in present:
                 raise InputError(
                     f"dataset.toml, {section}, names the column '{written}', which no table has. Correct or "
-                    f"remove it. The columns are: {', '.join(sorted(present))[:2000]}."
+                    f"remove it. The columns are: {first_few(sorted(present), 200)}."
                 )
     if both := set(description.our_names(roles.before)) & set(description.our_names(roles.after)):
         raise InputError(f"dataset.toml, [roles], lists '{min(both)}' under both before and after. Keep one.")

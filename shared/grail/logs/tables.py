@@ -16,7 +16,7 @@ import pandas as pd
 from grail.core.errors import InputError
 from grail.core.limits import MOST_CELL_CHARACTERS
 from grail.core.store import Store
-from grail.core.text import column_name
+from grail.core.text import column_name, first_few
 from grail.logs.description import Column
 from grail.logs.formats import surveys
 from grail.logs.formats.cells import CountRequired, is_unnamed
@@ -141,7 +141,7 @@ def read_table(
         if column not in cells:
             place = rename_in or f'dataset.toml, under [columns], as {column} = "…"'
             raise InputError(
-                f"{table.name} has no column '{column}', only: {', '.join(cells.columns)[:300]}. Rename one, "
+                f"{table.name} has no column '{column}', only: {first_few(cells.columns)}. Rename one, "
                 f"or give its name in {place}."
             )
     if cells.empty:

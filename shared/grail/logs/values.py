@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from grail.core.errors import InputError
-from grail.core.text import fold
+from grail.core.text import first_few, fold
 from grail.logs.description import Description
 from grail.logs.formats.cells import cell_text
 from grail.logs.missing import (
@@ -368,7 +368,7 @@ def refuse_undeclared(kind: str, table: Table, read: pd.DataFrame, description: 
         if codes:
             found[column] = codes
     if found:
-        listed = "; ".join(f"{codes} in '{column}'" for column, codes in list(found.items())[:20])
+        listed = first_few((f"{codes} in '{column}'" for column, codes in found.items()), separator="; ")
         raise InputError(
             f"{table.name} has numbers that look like codes for no answer, apart from the other values: "
             f"{listed}. If they are, declare them in dataset.toml, under [missing], as codes = "

@@ -10,7 +10,7 @@ import pandas as pd
 
 from grail.core.errors import InputError
 from grail.core.settings import as_text, read_toml
-from grail.core.text import column_name, fold
+from grail.core.text import column_name, first_few, fold
 from grail.logs.reading import read_pool, trait_cells
 from grail.logs.tables import Table, TableSource
 
@@ -175,7 +175,7 @@ def refuse_unknown(pool: Table, trait: str, unknown: Sequence[str], known: Seque
     pool.check(
         pool.cells[trait].isin(unknown),
         trait,
-        f"{{value}} is none of {owner}'s categories ({', '.join(known)[:300]}). Give --mapping a TOML file "
+        f"{{value}} is none of {owner}'s categories ({first_few(known)}). Give --mapping a TOML file "
         f'that says which each answer stands for, or "" for none:\n[{trait}]\n{lines}',
     )
 

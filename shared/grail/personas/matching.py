@@ -18,7 +18,7 @@ from grail.core.errors import InputError
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.protocols import Distribution, Persona
 from grail.core.results import DisplayedRecord
-from grail.core.text import fold
+from grail.core.text import first_few, fold
 from grail.logs.tables import Table
 from grail.personas.categories import AMOUNT, bracket, overlaps, refuse_unknown, same_category
 from grail.personas.interview import read_interview
@@ -84,7 +84,7 @@ def match(pools: Sequence[Table], personas: Sequence[Persona]) -> Matching:
     shared = [name for name in offered if name in people and people[name].notna().any()]
     if not shared:
         raise InputError(
-            f"{pools[0].name} (columns: {', '.join(people)[:300]}) and the bank (traits: "
+            f"{pools[0].name} (columns: {first_few(people)}) and the bank (traits: "
             f"{', '.join(offered) or 'none'}) have no trait in common. Rename a column, name it in "
             "--mapping, or add traits to the bank with 'grail personas traits'."
         )

@@ -15,6 +15,7 @@ from grail.core.limits import MOST_TARGET_TRAITS, SMALLEST_GROUP
 from grail.core.protocols import Persona
 from grail.core.randomness import generator
 from grail.core.settings import NamedOnce, Settings, Text, read_toml
+from grail.core.text import first_few
 from grail.logs.tables import Table, TableSource
 from grail.logs.values import numbers
 from grail.personas.categories import MappingSource, overlaps, read_mapped_pool, refuse_unknown, same_category
@@ -140,7 +141,7 @@ def _from_pool(pool: Table, script: Interview) -> Population:
     }
     if not shared:
         raise InputError(
-            f"{pool.name} (columns: {', '.join(cells)[:300]}) has none of the interview's traits "
+            f"{pool.name} (columns: {first_few(cells)}) has none of the interview's traits "
             f"({', '.join(script.traits)}). Name a column in --mapping, or add its trait with --interview."
         )
     _check_count(shared, pool.name)

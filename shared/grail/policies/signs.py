@@ -9,6 +9,7 @@ import pandas as pd
 from grail.core.errors import InputError
 from grail.core.records import Tables
 from grail.core.settings import NamedOnce
+from grail.core.text import first_few
 from grail.logs.description import ColumnName
 
 Sign = Literal["negative", "positive", "free"]
@@ -43,7 +44,7 @@ def signs_of(tables: Tables, declared: Mapping[str, Sign]) -> dict[str, int]:
     ]
     for name in declared:
         if name not in numbers:
-            others = f"Choose from: {', '.join(numbers[:20])}." if numbers else "This log has none."
+            others = f"Choose from: {first_few(numbers)}." if numbers else "This log has none."
             raise InputError(f"signs: '{name[:60]}' is not a number that describes the options. {others}")
     signs = dict.fromkeys(filter(is_price, numbers), "negative") | dict(declared)
     return {name: 1 if sign == "positive" else -1 for name, sign in signs.items() if sign != "free"}

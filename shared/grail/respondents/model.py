@@ -12,6 +12,7 @@ from grail.core.answers import UNKNOWN, Answers, Question, Respondent, Unknown
 from grail.core.errors import InputError
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.store import Store
+from grail.core.text import quoted
 from grail.features.columns import POOL, as_text
 from grail.respondents.family import RESPONDENTS, RespondentFamily
 from grail.respondents.scales import joined, matched, storable
@@ -90,8 +91,8 @@ class RespondentModel:
         names = [question.name for question in self.questions]
         if not self.reads_text and (new := [one.name for one in questions if one.name not in names]):
             raise InputError(
-                f"The respondent '{self.name}' has no language in it, and has never seen {_listed(new)} "
-                f"answered by {SMALLEST_GROUP} people. It knows {_listed(names)}. Leave the others out, or "
+                f"The respondent '{self.name}' has no language in it, and has never seen {quoted(new)} "
+                f"answered by {SMALLEST_GROUP} people. It knows {quoted(names)}. Leave the others out, or "
                 "train the respondent 'language', which reads a question's text."
             )
 
@@ -191,7 +192,7 @@ class RespondentModel:
             if own and question.options and (self._maps[question] == UNKNOWN).all():
                 raise InputError(
                     f"'{question.name}' has none of the options that the model was fitted to: "
-                    f"{_listed(list(own.options))}. Spell them so."
+                    f"{quoted(own.options)}. Spell them so."
                 )
         return self._maps[question]
 
@@ -266,8 +267,3 @@ def _levels(answers: Answers) -> dict[str, dict[str, list[str]]]:
                 people = pd.Series(answers.person[rows]).groupby(as_text(cells).array).nunique()
                 own[name] = list(people.index[people >= SMALLEST_GROUP])
     return levels
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - 8:,} more" if len(names) > 8 else ""
-    return ", ".join(f"'{name[:60]}'" for name in names[:8]) + more

@@ -10,7 +10,7 @@ import pydantic
 
 from grail.core.errors import InputError
 from grail.core.settings import Settings, with_decimal_point
-from grail.core.text import as_spelt_in, column_name
+from grail.core.text import as_spelt_in, column_name, first_few
 
 Value = Annotated[str, pydantic.StringConstraints(strip_whitespace=True)]
 Values = Annotated[tuple[Value, ...], pydantic.AfterValidator(lambda values: tuple(dict.fromkeys(values)))]
@@ -89,4 +89,4 @@ def hint(written: str, known: list[str]) -> str:
     lowered = {name.lower(): name for name in known}
     if close := difflib.get_close_matches(written.lower(), lowered, n=1):
         return f"Did you mean '{lowered[close[0]]}'?"
-    return f"Use: {', '.join(known[:MOST_LISTED])}{', …' if len(known) > MOST_LISTED else '.'}"
+    return f"Use: {first_few(known, MOST_LISTED)}."

@@ -17,7 +17,7 @@ from grail.core import limits
 from grail.core.errors import InputError
 from grail.core.randomness import derive_seed
 from grail.core.settings import NamedOnce, Text
-from grail.core.text import as_spelt_in, fold
+from grail.core.text import as_spelt_in, first_few, fold
 from grail.studies.blocks import Occasion, Repetition
 from grail.studies.expressions import Expression, check_literals, evaluate, is_true, names_in
 from grail.studies.questions import StudyQuestion
@@ -258,10 +258,10 @@ class Conjoint(Repetition):
     def _spelt(self, place: str, attribute: str, levels: Sequence[str]) -> list[str]:
         """The levels as the attribute lists them."""
         if not (known := self.domains.get(attribute)):
-            raise ValueError(f"{place}: '{attribute[:60]}' is none of: {', '.join(self.domains)[:300]}.")
+            raise ValueError(f"{place}: '{attribute[:60]}' is none of: {first_few(self.domains)}.")
         spelt = [as_spelt_in(known, level) for level in levels]
         if unknown := [level for level in spelt if level not in known]:
-            raise ValueError(f"{place}: '{unknown[0][:60]}' is none of: {', '.join(known)[:300]}.")
+            raise ValueError(f"{place}: '{unknown[0][:60]}' is none of: {first_few(known)}.")
         return spelt
 
     def _in_order(self, names: Collection[str]) -> list[str]:

@@ -18,7 +18,7 @@ import simpleeval
 from grail.core import limits
 from grail.core.errors import InputError
 from grail.core.settings import as_text
-from grail.core.text import column_name, fold
+from grail.core.text import column_name, first_few, fold
 
 
 @dataclass(frozen=True)
@@ -253,9 +253,7 @@ def check_literals(expression: str, possible: Mapping[str, Collection[str]]) -> 
     for name, text in _compared_texts(_parsed(expression)[0]):
         known = possible.get(name)
         if known and text and number(text) is None and fold(text) not in map(fold, known):
-            raise ValueError(
-                f"'{name}' is never '{text[:60]}'. It is one of: {', '.join(map(repr, known))[:300]}."
-            )
+            raise ValueError(f"'{name}' is never '{text[:60]}'. It is one of: {first_few(map(repr, known))}.")
 
 
 def used_as_numbers(expression: str) -> set[str]:

@@ -16,7 +16,7 @@ from grail.core import answers as core
 from grail.core.answers import DESIGN, Answers, Respondent, Unknown
 from grail.core.errors import InputError
 from grail.core.pretrained import digest
-from grail.core.text import column_name, fold
+from grail.core.text import column_name, first_few, fold, quoted
 from grail.studies import interview
 from grail.studies.design import Variant
 from grail.studies.export import condition_column, conditions_table, traits_table
@@ -29,7 +29,6 @@ from grail.studies.questions import Ask, Decision, Decisions, StudyQuestion
 from grail.studies.study import Study
 from grail.studies.templates import escaped, fill
 
-MOST_NAMED = 8
 SHARED = {
     ("trait", "absent"): "Traits that the model was fitted with are missing, and count as unknown",
     ("condition", "absent"): "Conditions that the model was fitted with are missing, and count as unknown",
@@ -189,10 +188,10 @@ def open_question_cautions(study: Study, known: Sequence[core.Question], reads_t
             f"A fitted respondent answers closed questions only, and later logic or text depends on the open "
             f"question '{needed[0]}'. Change that, or give --model a language model."
         )
-    names = _named(one.name for one in unanswered)
+    names = quoted(one.name for one in unanswered)
     cautions = {
         f"A fitted respondent answers closed questions only, and left these blank: {names}.": names,
-        f"The model has not met these questions, so no one was asked them: {_named(unasked)}.": unasked,
+        f"The model has not met these questions, so no one was asked them: {quoted(unasked)}.": unasked,
     }
     return [caution for caution, applies in cautions.items() if applies]
 
@@ -206,7 +205,7 @@ def check_scales(parts: Iterable[StudyQuestion], known: Sequence[core.Question])
         is_same = not own.edges and (theirs == ours if own.declared else theirs <= ours)
         if not (is_same if question.values else own.numeric):
             raise InputError(
-                f"The model knows '{question.name}' with the answers {', '.join(own.options)[:300]}, and the "
+                f"The model knows '{question.name}' with the answers {first_few(own.options)}, and the "
                 "study gives it others. Give it the same, or replay the data set with 'grail game DATA'."
             )
 
@@ -306,8 +305,8 @@ def unknown_cautions(unknown: Sequence[Unknown], unseen: Sequence[Unseen] = ()) 
     """What the model cannot see, in sentences. What is alike for many names takes one."""
     cautions, shared = [], defaultdict(list)
     for name in dict.fromkeys(one["name"] for one in unseen):
-        levels = _named(dict.fromkeys(str(one["level"]) for one in unseen if one["name"] == name))
-        questions = _named(dict.fromkeys(str(one["question"]) for one in unseen if one["name"] == name))
+        levels = quoted(dict.fromkeys(str(one["level"]) for one in unseen if one["name"] == name))
+        questions = quoted(dict.fromkeys(str(one["question"]) for one in unseen if one["name"] == name))
         cautions.append(
             f"The model knows nothing of '{name}' at {levels}, for {questions}. No effect or gap that rests "
             "on that is estimated, and like answers there do not show that it makes no difference."
@@ -317,10 +316,4 @@ def unknown_cautions(unknown: Sequence[Unknown], unseen: Sequence[Unseen] = ()) 
             shared[SHARED[one["kind"], one["cause"]]].append(one["name"])
         elif all(one["name"] != other["name"] for other in unseen):
             cautions.append(one["message"])
-    return cautions + [f"{lead}: {_named(names)}." for lead, names in shared.items()]
-
-
-def _named(names: Iterable[str]) -> str:
-    listed = [f"'{name[:60]}'" for name in names]
-    more = f" and {len(listed) - MOST_NAMED:,} more" if len(listed) > MOST_NAMED else ""
-    return ", ".join(listed[:MOST_NAMED]) + more
+    return cautions + [f"{lead}: {quoted(names)}." for lead, names in shared.items()]

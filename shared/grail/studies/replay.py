@@ -11,10 +11,9 @@ from grail.core.answers import UNKNOWN, Answers
 from grail.core.errors import InputError
 from grail.core.limits import MOST_ANSWER_ROWS, SMALLEST_GROUP
 from grail.core.randomness import id_keys, uniform
-from grail.core.text import column_name
+from grail.core.text import column_name, quoted
 from grail.lm.interface import ModelFacts
 from grail.logs.answers import AnswerSet, load_answers
-from grail.logs.findings import quoted
 from grail.logs.tables import Table
 from grail.report.page import render
 from grail.studies.origin import Origin

@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from grail.core.limits import SMALLEST_GROUP
-from grail.logs.findings import quoted
+from grail.core.text import quoted
 from grail.report.page import (
     COLOURS,
     GREY,

@@ -14,7 +14,7 @@ from grail.core import limits
 from grail.core.errors import InputError
 from grail.core.randomness import generator
 from grail.core.settings import as_text, faults_in, keyword, respelt
-from grail.core.text import as_seen, column_name
+from grail.core.text import as_seen, column_name, first_few
 from grail.logs.tables import SAVE_AS, TableSource, is_readable, read_table
 from grail.studies.blocks import Occasion, Repetition, Words, evenly
 from grail.studies.templates import Name, checked_name
@@ -51,7 +51,7 @@ class Stimuli(Repetition):
         if self.times > len(self.rows):
             raise ValueError(f"each is {self.each:,}, and there are only {len(self.rows):,} rows.")
         if self.key not in self.rows[0]:
-            raise ValueError(f"id is '{self.key}', and the columns are: {', '.join(self.names)[:300]}.")
+            raise ValueError(f"id is '{self.key}', and the columns are: {first_few(self.names)}.")
         if not self._names_rows(self.key):
             worst = Counter(row[self.key] for row in self.rows).most_common(1)[0]
             fault = f"'{worst[0][:60]}' twice" if worst[1] > 1 and worst[0] else "a blank"
@@ -129,7 +129,7 @@ def _beside(study: Path, name: str) -> Path:
     folder = study.parent.resolve()
     beside = {one.name: one for one in folder.iterdir() if one.is_file() and one.resolve().parent == folder}
     if name not in beside:
-        tables = ", ".join(sorted(one for one, path in beside.items() if is_readable(path)))[:300]
+        tables = first_few(sorted(one for one, path in beside.items() if is_readable(path)))
         raise ValueError(
             f"the table must be a file in the study's own folder, and '{name[:100]}' is not. That folder's "
             f"tables are: {tables or 'none'}."

@@ -8,7 +8,7 @@ import pydantic
 
 from grail.core import limits
 from grail.core.errors import InputError
-from grail.core.text import column_name
+from grail.core.text import column_name, first_few
 from grail.studies.expressions import Value, words
 
 UPPER = ".upper"
@@ -63,7 +63,7 @@ def placeholders(texts: Iterable[str], known: Collection[str] | None = None) -> 
     if known is not None and (unknown := sorted(name for name in found if name not in known)):
         raise ValueError(
             f"{{{unknown[0][:60]}}} is not a name that this text can use "
-            f"({', '.join(known)[:300] or 'none'}). List it under [factors] or [traits]. For a plain brace, "
+            f"({first_few(known) or 'none'}). List it under [factors] or [traits]. For a plain brace, "
             "write two."
         )
     return found

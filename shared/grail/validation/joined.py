@@ -9,9 +9,8 @@ import numpy as np
 from grail.causal.prediction_powered import Scale
 from grail.core.answers import UNKNOWN, Question
 from grail.core.errors import InputError
-from grail.core.text import column_name, fold, spelt_once
+from grail.core.text import column_name, fold, quoted, spelt_once
 from grail.logs.description import Copies
-from grail.logs.findings import quoted
 from grail.validation.paired import PairedQuestion, Rows
 
 

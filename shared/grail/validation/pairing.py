@@ -13,12 +13,11 @@ from scipy.sparse import coo_array, csgraph
 
 from grail.core.answers import DESIGN, UNKNOWN
 from grail.core.errors import InputError
-from grail.core.text import column_name
+from grail.core.text import column_name, quoted
 from grail.evaluation.levels import people_levels
 from grail.logs import reading, values
 from grail.logs.answers import FIXED_STRATEGY, KEYS, SEEN_BY_MODEL, AnswerSet, load_answers
 from grail.logs.description import Copies
-from grail.logs.findings import quoted
 from grail.logs.reading import Data
 from grail.logs.tables import Table
 from grail.validation.joined import joined_questions

@@ -10,10 +10,10 @@ import pandas as pd
 from grail.core.errors import InputError
 from grail.core.limits import SMALLEST_GROUP
 from grail.core.progress import track
+from grail.core.text import quoted
 from grail.evaluation.measures import Estimate
 from grail.logs.answer_audit import several_ticks
 from grail.logs.audit import AuditRecord
-from grail.logs.findings import quoted
 from grail.report.page import versions
 from grail.report.results import DataRecord
 from grail.validation.agreement import (

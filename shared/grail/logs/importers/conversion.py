@@ -11,7 +11,7 @@ import tomli_w
 from grail.core.errors import InputError
 from grail.core.results import DisplayedRecord
 from grail.core.store import Store, json_bytes
-from grail.core.text import column_name
+from grail.core.text import column_name, first_few
 from grail.logs import values
 from grail.logs.description import Description, Missing, Randomisation, Roles
 from grail.logs.formats.cells import EXACT
@@ -66,8 +66,7 @@ class Summary(DisplayedRecord):
 
     def note_columns(self, what: str, columns: Iterable[str]) -> None:
         if names := list(columns):
-            more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
-            self.notes.append(f"{what}: {', '.join(names[:MOST_NAMES])}{more}.")
+            self.notes.append(f"{what}: {first_few(names, MOST_NAMES)}.")
 
     def __str__(self) -> str:
         lines = []
@@ -113,7 +112,7 @@ def check_roles(table: Table, description: Description, known: Collection[str]) 
         if column not in known and column != "position":
             raise InputError(
                 f"The description names '{column}' under [roles], and {table.name} has no such column. "
-                f"Correct or remove it. The columns are: {', '.join(table.cells.columns)[:300]}."
+                f"Correct or remove it. The columns are: {first_few(table.cells.columns)}."
             )
 
 

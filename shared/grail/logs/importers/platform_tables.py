@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from grail.core.errors import InputError
 from grail.core.limits import MOST_CELL_CHARACTERS
 from grail.core.progress import track
-from grail.core.text import column_name
+from grail.core.text import column_name, first_few
 from grail.logs import events, values
 from grail.logs.description import Description
 from grail.logs.formats.cells import TEXT, check_shape, open_lines, tidy, to_columns
@@ -105,7 +105,7 @@ def find_column(table: Table, given: str | None, usual: str, flag: str | None = 
     found = column_name(given) if given else next(filter(None, map(bare.get, usual.split())), None)
     if found is None and flag:
         raise InputError(
-            f"{table.name} has no column for {flag}, only: {', '.join(table.cells)[:300]}. Name it with "
+            f"{table.name} has no column for {flag}, only: {first_few(table.cells)}. Name it with "
             f"{flag}. If the file has no header, add one."
         )
     return found
@@ -198,7 +198,7 @@ def catalogue(
     key = find_column(table, key, f"{USUAL['item_id']} id")
     if key is None or key not in table.cells:
         raise InputError(
-            f"{table.name} has no column of item ids, only: {', '.join(table.cells)[:300]}. Call it item_id."
+            f"{table.name} has no column of item ids, only: {first_few(table.cells)}. Call it item_id."
         )
     ids, cells = required_ids(table, key), values.without_declared(table, description).cells.drop(columns=key)
     is_first = ~cells.assign(**{key: ids}).duplicated()

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from grail.core.text import first_few
 from grail.policies.utility.plain import NOT_IDENTIFIED, SEPARATED
 from grail.policies.utility.settings import DECLINING
 from grail.policies.utility.terms import Term
@@ -102,9 +103,7 @@ def tabulate(policy: "RandomUtility") -> Estimates:
     )
     for problem, meaning in MEANINGS.items():
         if names := list(table.index[table["problem"] == problem]):
-            notes.append(
-                meaning.format(", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8))
-            )
+            notes.append(meaning.format(first_few(names, 8)))
     shown = (table["kind"] != "control").to_numpy(dtype=bool)
     notes += [] if shown.all() else [COUNTS_HELD]
     return Estimates(

@@ -12,6 +12,7 @@ from grail.core.limits import SMALLEST_GROUP
 from grail.core.metrics import items_turn_over
 from grail.core.randomness import generator
 from grail.core.records import RUNNING_COUNTS
+from grail.core.text import first_few
 from grail.features.columns import FEWEST_SHOWINGS, POOL, STAPLE_SHARE, Columns
 from grail.policies.signs import Sign, is_price, signs_of
 from grail.policies.utility.interactions import next_interaction
@@ -175,7 +176,7 @@ def labelled_items(shown: pd.Series, slates: int) -> list[str]:
 def check_names(setting: str, names: Sequence[str], known: Sequence[str], noun: str) -> None:
     for name in names:
         if name not in known:
-            others = ", ".join(map(str, known[:20])) + ", …" * (len(known) > 20)
+            others = first_few(map(str, known))
             hint = f"Choose from: {others}." if others else "There are none."
             raise InputError(f"utility.{setting}: '{name[:60]}' is not {noun} of this log. {hint}")
 

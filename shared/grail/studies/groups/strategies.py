@@ -10,7 +10,7 @@ import pydantic
 from grail.core.errors import InputError
 from grail.core.randomness import uniform
 from grail.core.settings import Settings, faults_in, keyword
-from grail.core.text import fold
+from grail.core.text import first_few, fold
 from grail.studies.expressions import Answer, Value, evaluate, number, words
 from grail.studies.groups.flow import BEFORE, RANDOM, GroupFlow
 from grail.studies.groups.rules import ROUND, Reference, Strategy, StrategyName
@@ -103,7 +103,7 @@ class StrategyPlayer:
                 for at, one in enumerate(part.values)
                 if not len(query.ask.allowed) or query.ask.allowed[at]
             ]
-            raise _broken(query, expression, chosen, f"the answers are: {', '.join(allowed)[:300]}")
+            raise _broken(query, expression, chosen, f"the answers are: {first_few(allowed)}")
         return Decision(masses / masses.sum())
 
 

@@ -14,7 +14,7 @@ import tomli_w
 from grail.core.answers import Answers
 from grail.core.errors import InputError
 from grail.core.store import json_bytes
-from grail.core.text import column_name, printable
+from grail.core.text import column_name, first_few, printable
 from grail.logs import values
 from grail.logs.answers import AnswerSet, answer_files
 from grail.logs.importers.conversion import FORMAT_VERSION, Summary
@@ -111,9 +111,7 @@ def _ids(table: Table, person: str | None) -> pd.Series:
 
 def _column(table: Table, name: str) -> str:
     if name not in table.cells:
-        raise InputError(
-            f"{table.name} has no column '{name}', only: {', '.join(table.cells.columns)[:300]}."
-        )
+        raise InputError(f"{table.name} has no column '{name}', only: {first_few(table.cells.columns)}.")
     return name
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from grail.core.errors import InputError
+from grail.core.text import first_few
 from grail.studies.expressions import number
 from grail.studies.qualtrics.blocks import Blocks, Randomised, are_levels
 from grail.studies.qualtrics.logic import Omission, Scope, terms_of
@@ -259,10 +260,9 @@ def _constants(element: Json) -> dict[str, str]:
 def _cautions(omissions: Sequence[Omission]) -> list[str]:
     """For the reports of the study's games."""
     places = list(dict.fromkeys(one.place for one in omissions if one.is_material))
-    more = f" and {len(places) - MOST_NAMED:,} more" if len(places) > MOST_NAMED else ""
     caution = (
         "Simulated people do not meet all that the survey's real participants did, such as its pictures and "
         "scripts. The top of the study file says what is missing from: "
-        f"{', '.join(places[:MOST_NAMED])}{more}."
+        f"{first_few(places, MOST_NAMED)}."
     )
     return [caution] if places else []
