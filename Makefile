@@ -85,6 +85,7 @@ bench: install
 	$(BIN)/python -m tests.benchmarks.sharing
 
 bench-gpu: install
+	$(BIN)/pytest tests/lm/test_passes.py tests/lm/test_scoring.py
 	$(BIN)/python -m tests.benchmarks.speed.gpu
 
 bench-scale: install

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from grail.core import weights
 from grail.core.errors import InputError
 from grail.lm.backends import open_model
-from grail.lm.fast import decoder
+from grail.lm.fast import attention, decoder
 from grail.lm.fast.passes import SharedPrefixes
 from grail.lm.interface import Reading
 from grail.lm.local import TransformersModel
@@ -77,8 +77,8 @@ def test_a_fault_in_the_packed_layers_is_found_at_load_and_rounding_is_not(preci
 
 
 def test_a_pass_with_right_logits_and_wrong_gradients_trains_nothing(monkeypatch, caplog):
-    gather = decoder._gather
-    monkeypatch.setattr(decoder, "_gather", lambda memory, *rest: gather(memory.detach(), *rest))
+    gather = attention._gather
+    monkeypatch.setattr(attention, "_gather", lambda memory, *rest: gather(memory.detach(), *rest))
     assert gradient_error("llama", "all") < 1e-3
     assert "its gradients are off" in caplog.text
 

@@ -5,11 +5,12 @@ import functools
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 
 from grail.core import weights
 from grail.lm import local
-from grail.lm.fast import decoder, passes
-from grail.lm.fast.decoder import TokenTree
+from grail.lm.fast import attention, decoder, passes
+from grail.lm.fast.tree import TokenTree
 from grail.policies.language import LanguagePolicy
 from grail.policies.registry import LanguageSettings
 from tests.lm.architectures import published
@@ -74,7 +75,7 @@ def test_logits_and_gradients_are_those_of_transformers(kind, trained, device, p
 @pytest.mark.parametrize("kind", ["qwen2", "gemma2"])
 def test_so_they_are_when_a_batch_does_not_fit_in_memory(kind, device, precision, tolerance, monkeypatch):
     monkeypatch.setattr(passes.Passes, "tokens_with_gradients", lambda _: 250)
-    monkeypatch.setattr(decoder, "KEPT_SCORES", 100)
+    monkeypatch.setattr(attention, "KEPT_SCORES", 100)
     assert max(errors(kind, "all", device, precision)) < tolerance
 
 
@@ -96,20 +97,50 @@ def test_and_when_passes_are_large_enough_to_compile(trained, device, precision,
         ).norm() < tolerance * learning.norm()
 
 
+@pytest.mark.parametrize(("device", "precision", "tolerance"), PLACES)
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("kind", ["llama", "qwen2"])
+def test_without_gradients_each_kernel_gives_them(kind, fused, device, precision, tolerance, monkeypatch):
+    monkeypatch.setattr(attention, "_fuses_well", lambda _: fused)
+    model, right = policy(kind, "lora", device, precision).model, expected(kind, "lora")[0]
+    model.freeze()
+    with torch.no_grad():
+        model.next_token_logits([branching_prompts()[0][:140]], CANDIDATES)  # the rest is read behind it
+        found = model.next_token_logits(branching_prompts()[:-1], CANDIDATES).cpu()
+    assert model._shares(1) and (found - right[:-1]).norm() < tolerance * right[:-1].norm()
+
+
 @pytest.mark.parametrize("device", sorted({place[0] for place in PLACES}))
-def test_scores_in_the_thousands_keep_their_differences_in_bfloat16(device):
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("bias", [0, 14, -14, 30, 100])  # which give scores of 0, ±200, 900 and 10,000
+@torch.no_grad()
+def test_large_scores_keep_their_differences_in_bfloat16(bias, fused, device, monkeypatch):
+    monkeypatch.setattr(attention, "_fuses_well", lambda _: fused)
     tree, draws = TokenTree(), torch.Generator().manual_seed(0)
-    nodes = range(tree.add(list(range(100))) + 1)
-    queries, memory = (torch.randn(100, *shape, generator=draws) for shape in ((4, 64), (2, 2, 64)))
-    queries[..., :8], memory[:, 0, :, :8] = 30, 30  # as Qwen's biases do
-    queries, memory = queries.bfloat16(), memory.flatten(1).bfloat16()
+    nodes = range(tree.add(list(range(400))) + 1)
+    queries, memory = (torch.randn(400, *shape, generator=draws) for shape in ((4, 64), (2, 2, 64)))
+    queries[..., :8], memory[:, 0, :, :8] = bias, abs(bias)  # as Qwen's biases do
+    queries, memory = queries.bfloat16(), memory.bfloat16()
+    heads = (each.double().transpose(0, 1) for each in (queries, *memory.unbind(1)))
+    right = scaled_dot_product_attention(*heads, is_causal=True, enable_gqa=True).transpose(0, 1).flatten(1)
+    planned = attention.TreeAttention(tree, nodes, torch.device(device), torch.bfloat16)
+    found = planned(queries.to(device), memory.flatten(1).to(device), 1 / 8).cpu()
+    assert (found - right).norm() / right.norm() < 0.01
 
-    def attend(place, dtype):
-        planned = decoder.TreeAttention(tree, nodes, torch.device(place), dtype)
-        return planned(queries.to(place, dtype), memory.to(place, dtype), 1 / 8).cpu()
 
-    right = attend("cpu", torch.float32)
-    assert (attend(device, torch.bfloat16) - right).norm() / right.norm() < 0.01
+def test_the_peak_of_a_row_is_found_whatever_its_signs():
+    rows = [[-3, -0.5, -900], [-7, 2, 0.25], [-torch.inf, -4000, -2000], [-torch.inf, 0, -1], [-1, -0.0, -2]]
+    assert attention._peaks(torch.tensor(rows).bfloat16()).flatten().tolist() == [-0.5, 2, -2000, 0, 0]
+
+
+def test_tokens_share_a_mask_where_they_share_a_backstory():
+    tree = TokenTree()
+    ends = [tree.add([person] * 1500) for person in range(2)]
+    for end in ends:
+        for token in range(30):
+            tree.add([token + 2], end)
+    pieces = attention._pieces(tree, tree.runs(range(3000, 3060)), 256, attention.CALL_COST["cpu"])
+    assert list(pieces) == [range(3000, 3030), range(3030, 3060)]
 
 
 def test_a_tree_holds_shared_text_once_and_each_node_sees_its_own_prompt():

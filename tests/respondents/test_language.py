@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from grail.core.answers import Answers, Question
-from grail.core.errors import InputError
+from grail.core.errors import GrailError, InputError
 from grail.core.store import Store
 from grail.lm.fast.decoder import Decoder
 from grail.lm.local import TransformersModel
@@ -265,6 +265,22 @@ def test_an_interrupted_run_resumes_to_the_same_weights(adapted, tmp_path, monke
     assert len(calls) == 4 + 2
     pairs = zip(*(one.fitted.tunable.network.parameters() for one in (resumed, adapted)), strict=True)
     assert all(torch.equal(*pair) for pair in pairs)
+
+
+@pytest.mark.parametrize(("step", "checkpoints"), [(1, True), (2, True), (4, False)])
+def test_a_gradient_that_is_not_finite_ends_tuning_unsaved(step, checkpoints, tmp_path, monkeypatch):
+    calls, saved, plain = [], [], TransformersModel.log_likelihoods
+
+    def spoiled(*given):
+        calls.append(None)
+        return plain(*given) * (np.nan if len(calls) == step else 1)
+
+    monkeypatch.setattr(language, "CHECKPOINT_STEPS", 2)
+    monkeypatch.setattr(TransformersModel, "log_likelihoods", spoiled)
+    monkeypatch.setattr(Store, "write_arrays", lambda *given: saved.append(given))
+    with pytest.raises(GrailError, match="diverged"):
+        fit(gifts(8, ordered=False), Store(tmp_path) if checkpoints else None)
+    assert len(calls) <= step + 1 and not saved
 
 
 def test_the_budget_bounds_the_answers_that_are_trained_on(adapted, monkeypatch):

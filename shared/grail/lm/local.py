@@ -11,16 +11,16 @@ from grail.core.progress import track
 from grail.core.randomness import generator, sample
 from grail.core.records import batches
 from grail.lm.devices import can_compile, choose_device, choose_dtype, explaining_failures
-from grail.lm.fast.decoder import Decoder, Tokens, TokenTree
+from grail.lm.fast.decoder import Decoder
 from grail.lm.fast.passes import Passes, SharedPrefixes
 from grail.lm.fast.probe import Check, Probe
+from grail.lm.fast.tree import Tokens, TokenTree
 from grail.lm.interface import Reading, Reply, Sampling, TokenModel
 from grail.lm.network import DeviceMap, OwnPass, devices_of, load_network
 from grail.lm.render import PROMPT_FORMAT
 from grail.lm.usage import metered
 
 KEPT_TOKENS = 16384
-LOGITS_AT_ONCE = 512  # rows, each as wide as the vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +48,7 @@ class TransformersModel(TokenModel):
         on_cpu = self.device.type == "cpu"
         self._batch_tokens = batch_tokens or (1024 if on_cpu else 16384)
         self._prompts_at_once = 16 if on_cpu else 64
+        self._logits_at_once = 64 if on_cpu else 512  # rows, each as wide as the vocabulary
         kept_as = torch.float32 if exact_weights else self.dtype
         self.network = network = load_network(name, kept_as, device_map or {"": str(self.device)})
         self.context_tokens = getattr(network.config.get_text_config(), "max_position_embeddings", None)
@@ -177,7 +178,7 @@ class TransformersModel(TokenModel):
     def _log_probabilities(
         self, reader: "Reader", nodes: Sequence[int], candidates: list[int]
     ) -> Iterator[np.ndarray]:
-        for rows in batches(len(nodes), LOGITS_AT_ONCE):
+        for rows in batches(len(nodes), self._logits_at_once):
             yield from self._logits(reader, nodes[rows]).log_softmax(-1)[:, candidates].cpu().numpy()
 
     def _logits(self, reader: "Reader", nodes: Sequence[int]) -> torch.Tensor:
@@ -199,7 +200,8 @@ class TransformersModel(TokenModel):
     def _finish_logits(self, logits: torch.Tensor) -> torch.Tensor:
         """What some architectures do after their output layer: Cohere and Granite scale, Gemma caps."""
         config = self.network.config.get_text_config()
-        logits = logits * (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
+        scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
+        logits = logits if scale == 1 else logits * scale
         cap = getattr(config, "final_logit_softcapping", None)
         return cap * torch.tanh(logits / cap) if cap else logits
 

@@ -14,7 +14,7 @@ from grail.core.errors import InputError
 from grail.core.install import require
 from grail.core.pretrained import loading, pinned
 from grail.lm.devices import choose_device, choose_dtype
-from grail.lm.fast.decoder import Tokens
+from grail.lm.fast.tree import Tokens
 from grail.lm.settings import ModelSettings
 
 MAMBAS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")  # whose out_proj PEFT refuses

@@ -17,7 +17,7 @@ import torch
 
 from grail.core.answers import Answers, Respondent
 from grail.core.randomness import generator
-from grail.lm.fast.decoder import TokenTree
+from grail.lm.fast.tree import TokenTree
 from grail.lm.local import TransformersModel
 from grail.respondents.auto import Auto, AutoSettings
 from grail.respondents.examples import FEWEST_PEOPLE

@@ -255,22 +255,31 @@ def _train(
         restore_training(tunable.network, adam, state := work.read_arrays(checkpoint))
         log.info("Resuming training from step %d", done := int(state["done"]))
     usual = float(np.mean([len(step.rows) for step in steps]))  # so that every answer weighs the same
+    norm = torch.zeros(())  # of the last gradient
+
+    def check() -> None:
+        if not norm.isfinite():
+            raise GrailError(DIVERGED)
+
     with meter("Tuning") as show, explaining_failures():
         for number, step in enumerate(steps[done:], done + 1):
             warm = min(number / np.ceil(WARMUP * len(steps)), 1)
             adam.param_groups[0]["lr"] = float(rate * warm * (1 - (number - 1) / len(steps)))
             loss = step.loss(tunable.model) / usual
+            check()
+            log.debug("Step %d: %.3f an answer", number, loss.item() * usual / len(step.rows))
+            # From here a GPU is not waited for, so that it works while the next transcripts are written.
             loss.backward()
-            if not torch.nn.utils.clip_grad_norm_(parameters, 1).isfinite():
-                raise GrailError(DIVERGED)
+            norm = torch.nn.utils.clip_grad_norm_(parameters, 1)
             adam.step()
             adam.zero_grad()
-            log.debug("Step %d: %.3f an answer", number, loss.item() * usual / len(step.rows))
             if work and (number % CHECKPOINT_STEPS == 0 or number == len(steps)):
+                check()
                 work.write_arrays(
                     checkpoint, {**training_state(tunable.network, adam), "done": np.array(number)}
                 )
             show(number - done, len(steps) - done)
+        check()
 
 
 def _values(table: pd.DataFrame) -> dict[str, tuple[str, ...] | None]:

@@ -126,6 +126,9 @@ class GameJob:
         if not game.origin.reads_text:
             each = self._study.condition_count("within") * self._study.most_answers
             self._per_unit = max(ANSWERS_PER_UNIT // each, 1)
+        elif game.origin.respondent is not None or any(one.memory for one in studies):
+            # Each variant has its own transcript, and a model keeps the keys and values of only a few.
+            self._per_unit = max(self._per_unit // len(game.design.variants(0)), 1)
 
     def plan(self) -> list[str]:
         return [f"{start:07d}" for start in range(0, len(self._people), self._per_unit)]

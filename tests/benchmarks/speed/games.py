@@ -8,8 +8,8 @@ import transformers
 
 from grail.lm.backends import open_model
 from grail.lm.settings import ModelSettings
-from tests.benchmarks.speed.inputs import BACKSTORY_TOKENS, personas, play
-from tests.benchmarks.speed.pairs import Pair, Side, agree
+from tests.benchmarks.speed.inputs import ATTENTIONS, BACKSTORY_TOKENS, personas, play
+from tests.benchmarks.speed.pairs import Pair, Side, agree, fastest
 from tests.lm.doubles import BASE, Scripted
 
 ANSWER_TOKENS = 2  # the fewest that tell 1 from 10
@@ -49,18 +49,22 @@ def games_vs_generate():
     )
     rounding = [float(np.abs(each - exact).max()) for each in first_digits(model, prompts)]
 
-    def answer_all():
-        for prompt in prompts_of(next(theirs)):
+    def answer(asked, attention):
+        model.network.set_attn_implementation(attention)  # which our own layers do not use
+        for prompt in asked:
             generate(model, prompt)
         return 1
 
+    best = fastest(ATTENTIONS, lambda attention: answer(prompts[:1], attention))
+
     yield Pair(
         Side("GRAIL", lambda: play(model, next(ours))["person_id"].nunique()),
-        Side(f"transformers {transformers.__version__}", answer_all),
+        Side(f"transformers {transformers.__version__}", lambda: answer(prompts_of(next(theirs)), best)),
         "personas a second",
         f"{BASE}. In each turn both sides play the same new persona, with a backstory of "
         f"{BACKSTORY_TOKENS:,} tokens, in {len(prompts)} conditions. Ours gives the exact chance of each "
-        f"answer from 0 to 10. `generate` draws one answer of {ANSWER_TOKENS} tokens for each.",
+        f"answer from 0 to 10. `generate` draws one answer of {ANSWER_TOKENS} tokens for each, "
+        f"with the attention '{best}', which was its fastest in a trial.",
         agree(
             "The largest gap in a first digit's probability, in float32", np.abs(scored - exact).max(), 1e-3
         ),

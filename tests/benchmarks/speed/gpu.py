@@ -1,4 +1,4 @@
-"""`make bench-gpu`: how near training and games come to the device's own rate of matrix products.
+"""`make bench-gpu`: how near training, tuning and games come to the device's own rate of matrix products.
 
 The weights are random, in the real models' shapes. Without a GPU it runs the same code at a tiny size.
 """
@@ -7,6 +7,7 @@ import argparse
 import gc
 import itertools
 import json
+import re
 import statistics
 import time
 from contextlib import contextmanager
@@ -16,17 +17,23 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import torch
+from torch.profiler import ProfilerActivity, profile
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from grail.core.answers import Answers
 from grail.core.progress import hide_progress
 from grail.lm.backends import open_model
 from grail.lm.devices import choose_device
 from grail.lm.fast.decoder import Decoder
 from grail.lm.settings import ModelSettings
+from grail.lm.tuning import TunableModel
 from grail.logs.reading import load
+from grail.respondents.distillation import plan
+from grail.respondents.language import LanguageRespondentSettings, _train
 from grail.studies.play import PEOPLE_PER_UNIT
 from grail.training.recipes import Recipe, fit_policy
 from tests.benchmarks.speed.inputs import WORDS, default_trainer, personas, play
+from tests.benchmarks.speed.survey import STUDY as SURVEY
 from tests.lm.doubles import BASE, SHAPE, TUNED
 from tests.worlds import shop
 
@@ -76,7 +83,7 @@ def random_weights(kind, shape):
 
     def build(_, dtype, **__):
         with torch.device("cuda" if ON_GPU else "cpu"):
-            return AutoModelForCausalLM.from_config(config, dtype=dtype)
+            return AutoModelForCausalLM.from_config(config, dtype=dtype), {"missing_keys": []}
 
     with mock.patch.object(AutoModelForCausalLM, "from_pretrained", build):
         yield
@@ -87,11 +94,7 @@ def counting(network):
     """The layers' operations on each distinct token, forward. Shared or recomputed text counts once."""
     layers, config, counts, read = network.base_model.layers, network.config, {}, Decoder.read
     weights = {name: each.numel() for name, each in layers[0].named_parameters() if each.ndim == 2}
-    first_half = sum(
-        size
-        for name, size in weights.items()
-        if name.endswith(("q_proj.weight", "k_proj.weight", "v_proj.weight"))
-    )
+    first_half = sum(size for name, size in weights.items() if re.search("[qkv]_proj", name))
     for_a_token = 2 * ((len(layers) - 1) * sum(weights.values()) + first_half)
     for_a_key = 4 * len(layers) * config.num_attention_heads * layers[0].self_attn.head_dim
 
@@ -104,8 +107,27 @@ def counting(network):
         yield counts
 
 
+def idle_share(work):
+    """Of the time that `work` takes, the share in which no kernel runs. Without a GPU, no operator."""
+    device = "CUDA" if ON_GPU else "CPU"
+    with profile(activities=[getattr(ProfilerActivity, device)]) as trace:
+        start = now()
+        work()
+        seconds = now() - start
+    events = (one for one in trace.events() if one.device_type.name == device and not one.is_user_annotation)
+    busy, reached = 0, 0
+    for begins, ends in sorted((one.time_range.start, one.time_range.end) for one in events):
+        busy += max(ends - max(begins, reached), 0)  # kernels may overlap
+        reached = max(reached, ends)
+    assert busy, "The profiler saw no kernel, so it cannot tell when the card idles."
+    return 1 - busy / 1e6 / seconds
+
+
 def timed(work, network, turns, passes, rates):
-    """`passes` is 3 in training, whose way back costs twice the way forward."""
+    """`passes` is 3 in training, whose way back costs twice the way forward, and 2 with an adapter.
+
+    It calls `work` once more than `turns`, under the profiler.
+    """
     speeds, operations = [], []
     for _ in range(turns):
         with counting(network) as counts:
@@ -121,6 +143,7 @@ def timed(work, network, turns, passes, rates):
         "teraflops": reached / 1e12,
         **{f"share_of_{name}_rate": reached / rate for name, rate in rates.items()},
         "peak_gigabytes": torch.cuda.max_memory_reserved() / 2**30 if ON_GPU else None,
+        "idle_share": idle_share(work),
     }
 
 
@@ -178,10 +201,48 @@ def training_in_40_gigabytes(rates):
             torch.cuda.set_per_process_memory_fraction(1.0)
 
 
+def surveyed(people):
+    """Random answers to the 20 questions of the survey's benchmark."""
+    draws, ids = np.random.default_rng(0), [f"p{number}" for number in range(people)]
+    questions = [one.closed(one.text, str) for one in SURVEY.questions]
+    rows = [
+        (person, one.name, step, draws.choice(one.options))
+        for person in ids
+        for step, one in enumerate(questions, 1)
+    ]
+    traits = pd.DataFrame(draws.choice(WORDS, (people, 2)), ids, ["town", "work"])
+    return Answers.of(
+        pd.DataFrame(rows, columns=["person_id", "question", "step", "answer"]), questions, traits
+    )
+
+
+def tuning(rates, people=1):
+    """Fine-tuning on answers, with `people` in a step. The defaults give one, and train an adapter."""
+    turns, count = (5, 20) if ON_GPU else (2, 2)
+    answers = surveyed(people * count * (turns + 2))
+    settings = LanguageRespondentSettings(
+        tokens=10**9, epochs=1, batch_answers=people * len(SURVEY.questions)
+    )
+    with random_weights("qwen2", QWEN_1_5B):
+        tunable = TunableModel(settings.model, settings)
+    planned = iter(plan(tunable.model, answers, settings, 0)[0])
+
+    def steps():
+        _train(tunable, taken := list(itertools.islice(planned, count)), settings, None, "")
+        return sum(len(step.rows) for step in taken)
+
+    steps()
+    return timed(steps, tunable.model.network, turns, 2, rates)
+
+
+def tuning_in_large_steps(rates):
+    return tuning(rates, 16 if ON_GPU else 2)
+
+
 def games(rates):
     with random_weights("mistral", MISTRAL_24B):
         model = open_model(ModelSettings(name=BASE))
-    groups = iter(list(itertools.islice(personas(model.renderer), 22 if ON_GPU else 4)))
+    groups = iter(list(itertools.islice(personas(model.renderer), 23 if ON_GPU else 5)))
 
     def unit():
         play(model, next(groups))
@@ -193,7 +254,8 @@ def games(rates):
 
 
 def main():
-    benchmarks = {each.__name__: each for each in (training, epoch, training_in_40_gigabytes, games)}
+    chosen = (training, epoch, training_in_40_gigabytes, tuning, tuning_in_large_steps, games)
+    benchmarks = {each.__name__: each for each in chosen}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(benchmarks))
     parser.add_argument("--out", type=Path, default=Path("build/bench-gpu.json"))

@@ -19,6 +19,7 @@ from grail.training.networks import untrained_discriminator
 KEEP_FREED_MEMORY = {
     "GLIBC_TUNABLES": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**36}:glibc.malloc.hugetlb=1"
 }
+ATTENTIONS = ("sdpa", "eager")  # of transformers. Which is faster depends on the processor.
 BACKSTORY_TOKENS = 1500
 WORDS = textwrap.dedent("""
     we moved north when the mill closed and my mother found work at a school near the river where I learned
@@ -73,7 +74,7 @@ def personas(vocabulary, count=PEOPLE_PER_UNIT):
         yield people
 
 
-def play(model, people):
+def play(model, people, design=DESIGN):
     """As `grail game` plays them."""
-    job = GameJob(ModelSimulator(model), Game(DESIGN, {"people": people}))
+    job = GameJob(ModelSimulator(model), Game(design, {"people": people}))
     return job.finish(map(job.run, job.plan()))

@@ -34,12 +34,13 @@ class Pair:
     method: str
     agreement: dict
     details: dict = field(default_factory=dict)
+    warm_ups: int = 1
 
-    def measure(self, repeats=5, warm_ups=1):
-        for turn in range(warm_ups + repeats):
+    def measure(self, repeats=5):
+        for turn in range(self.warm_ups + repeats):
             for side in (self.ours, self.peer)[:: -1 if turn % 2 else 1]:
                 rate = side.time()
-                if turn >= warm_ups:
+                if turn >= self.warm_ups:
                     side.rates.append(rate)
         return self
 
@@ -55,6 +56,16 @@ class Pair:
             "agreement": self.agreement,
             **self.details,
         }
+
+
+def fastest(settings, run):
+    """The peer's best setting in a trial. `run` does some work with one, and returns how many units."""
+
+    def rate(setting):
+        side = Side("", lambda: run(setting))
+        return max(side.time() for _ in range(2))  # the first may pay for new memory
+
+    return max(settings, key=rate)
 
 
 def agree(what, difference, tolerance):

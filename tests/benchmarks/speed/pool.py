@@ -84,6 +84,7 @@ def _pair(dataset, name):
         "slates of other people.",
         agree("how far auto's log-loss is above the better peer's", own - min(losses.values()), TOLERANCE),
         {"log_losses": {"auto": own, **losses}, "peer_seconds": seconds},
+        warm_ups=0,  # both have run once already
     )
 
 
@@ -92,4 +93,4 @@ if __name__ == "__main__":
     if not (REAL_DATA / sys.argv[1]).is_dir():
         sys.exit(f"There is no {REAL_DATA / sys.argv[1]}.")
     with auto_vs_peers(sys.argv[1]) as pair:
-        print(json.dumps(pair.measure(3, warm_ups=0).summary(), indent=2))
+        print(json.dumps(pair.measure(3).summary(), indent=2))

@@ -15,6 +15,7 @@ from tests.benchmarks.speed.logits import mixed_logit_vs_xlogit
 from tests.benchmarks.speed.pool import auto_vs_peers
 from tests.benchmarks.speed.scoring import scoring_vs_vllm
 from tests.benchmarks.speed.serving import predict_vs_echo
+from tests.benchmarks.speed.survey import survey_vs_generate
 from tests.benchmarks.speed.training import train_vs_trl
 
 
@@ -30,6 +31,7 @@ BENCHMARKS = {
     "train_vs_trl_short": Benchmark(12, 5, lambda _: train_vs_trl(4), KEEP_FREED_MEMORY),
     "train_vs_trl_reasoning": Benchmark(30, 3, lambda _: train_vs_trl(128), KEEP_FREED_MEMORY),
     "games_vs_generate": Benchmark(5, 5, lambda _: games_vs_generate(), KEEP_FREED_MEMORY),
+    "survey_vs_generate": Benchmark(6, 2, lambda _: survey_vs_generate(), KEEP_FREED_MEMORY),
     "scoring_vs_vllm": Benchmark(1, 7, scoring_vs_vllm),
     "cluster_vs_embedded": Benchmark(0.8, 3, lambda _: cluster_vs_embedded()),
     "predict_vs_echo": Benchmark(0.2, 5, lambda _: predict_vs_echo()),

@@ -1,7 +1,9 @@
 """Reading prompts fast: a batch at a time for training, or keeping prefixes for later calls."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,14 @@ import torch
 from torch.utils.checkpoint import checkpoint
 from transformers import DynamicCache
 
-from grail.lm.fast.decoder import Decoder, Tokens, TokenTree
+from grail.lm.fast.decoder import Decoder
+from grail.lm.fast.tree import Tokens, TokenTree
 from grail.lm.network import text_model
 
 CPU_ROOM = 4e9  # bytes of activations
 GPU_SHARE = 0.9  # of a card's memory, for weights, gradients, Adam's moments and activations
+KEPT_TRANSCRIPTS = 4  # however long, since a game interviews so many people side by side
+LATEST_PROMPTS = 64  # whose text may be kept for prompts that continue it
 
 Pass = tuple[list[int], Callable[[], torch.Tensor]]  # which prompts, and how to read them
 
@@ -93,8 +98,10 @@ class SharedPrefixes:
         # Without a decoder a chunk has one mask, which is square in its length.
         self._chunk_tokens = batch_tokens if decoder else max(batch_tokens // 4, 1)
         self._kept_tokens = kept_tokens
-        self._memory = _Memory()
-        self._done = 0
+        # A processor's memory costs nothing until it is written, and growing into it would copy all the rows.
+        self._memory = _Memory(2 * kept_tokens if network.device.type == "cpu" else 0)
+        self._latest = deque[Tokens](maxlen=LATEST_PROMPTS)
+        self._done = self._last_kept = 0
 
     @staticmethod
     def suits(network: Any) -> bool:
@@ -107,13 +114,16 @@ class SharedPrefixes:
         )
 
     def make_room(self, prompts: Sequence[Sequence[int]]) -> None:
-        """Once the tree is large, forgets all that the coming prompts cannot use."""
+        """Once the tree is large, forgets all but what the coming prompts and the latest ones start with."""
+        longest = max(map(len, chain(prompts, self._latest)))
+        enough = max(self._kept_tokens // 2, KEPT_TRANSCRIPTS * longest)
         if self._done < len(self.tree):  # an interrupted read
             self.tree, self._done = TokenTree(), 0
-        elif self._done > self._kept_tokens:
-            self.tree, kept = self.tree.along(prompts)
+        elif self._done > max(enough, self._last_kept) + self._kept_tokens // 2:
+            self.tree, kept = self.tree.along(prompts, self._latest, enough)
             self._memory.keep(kept)
-            self._done = len(kept)
+            self._done = self._last_kept = len(kept)
+        self._latest.extendleft(prompts)
 
     def states(self, nodes: Sequence[int]) -> torch.Tensor:
         """[N, width] the last layer's output at each node."""
@@ -169,8 +179,9 @@ class _Memory(DynamicCache):
     start: int
     visible: torch.Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, fewest_rows: int) -> None:
         super().__init__()
+        self._fewest_rows = fewest_rows
         self.tensors: dict[str | int, torch.Tensor] = {}
 
     def update(
@@ -187,7 +198,7 @@ class _Memory(DynamicCache):
         end = self.start + len(rows)
         held = self.tensors.get(name, rows[:0])
         if len(held) < end:
-            self.tensors[name] = rows.new_empty((end * 3 // 2, *rows.shape[1:]))
+            self.tensors[name] = rows.new_empty((max(end * 3 // 2, self._fewest_rows), *rows.shape[1:]))
             self.tensors[name][: self.start] = held[: self.start]
         self.tensors[name][self.start : end] = rows
         return self.tensors[name]

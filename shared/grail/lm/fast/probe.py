@@ -17,7 +17,7 @@ from torch import Tensor
 
 from grail.core.randomness import generator
 from grail.lm.devices import is_out_of_memory
-from grail.lm.fast.decoder import Tokens
+from grail.lm.fast.tree import Tokens
 
 SHORTEST = 64  # tokens
 HEADROOM = 1.25  # a probe's length over that of the prompt which called for it
