@@ -160,3 +160,23 @@ def test_power_assumes_no_correlation_that_nothing_measured(folder, replayed):
     for results in (replayed[0], folder / "out"):
         plan = api.sample_size(results, effect=0.5)
         assert plan["correlation"] == 0 and plan["within"] >= plan["per_group"]
+
+
+def test_power_plans_for_every_arm_of_the_pilot(replayed, tmp_path, monkeypatch):
+    monkeypatch.setattr("grail.report.page._address", lambda draw: "")
+    game, answers, people = replayed
+    answers = answers[:300].assign(frame=["a", "b", "c"] * 100)
+    repeated = pd.concat([answers.assign(topic=topic) for topic in "wxyz"], ignore_index=True)  # no arms
+    data = {"answers": repeated, "people": people[:300]}
+    api.play_game(data, model=game.parent / "model", out=tmp_path / "game")
+    api.validate(tmp_path / "game", data, tmp_path / "checked")
+    for results in ("game", "checked"):
+        plan = api.sample_size(tmp_path / results, effect=0.5)
+        assert (plan["conditions"], plan["as_designed"]) == (3, 3 * plan["per_group"])
+
+
+def test_the_table_of_estimates_gives_each_questions_words(tmp_path, monkeypatch):
+    monkeypatch.setattr("grail.report.page._address", lambda draw: "")
+    one, questions = world(people=60), pd.DataFrame({"question": ["q0"], "text": ["Is the <bus> late?"]})
+    api.validate(one.simulated, one.real(range(30), questions=questions), tmp_path)
+    assert "Is the &lt;bus&gt; late?" in (tmp_path / "report.html").read_text().partition("</table>")[0]

@@ -11,6 +11,7 @@ from grail.core import weights
 from grail.lm import local
 from grail.lm.fast import attention, decoder, passes
 from grail.lm.fast.tree import TokenTree
+from grail.lm.interface import Reading
 from grail.policies.language import LanguagePolicy
 from grail.policies.registry import LanguageSettings
 from tests.lm.architectures import published
@@ -151,3 +152,12 @@ def test_a_tree_holds_shared_text_once_and_each_node_sees_its_own_prompt():
     for prompt, end in zip(prompts, ends, strict=True):
         assert np.array(tree.tokens)[tree.path(end)].tolist() == prompt
         assert end < 170 or visible[mask[end - 170]].tolist() == tree.path(end).tolist()
+
+
+def test_answers_are_read_more_finely_than_bfloat16_holds_a_logit():
+    folder = tiny_model("llama", published("llama")[0], initializer_range=0.15)
+    model, prompt = local.TransformersModel(folder, "cpu", "bfloat16", frozen=True), branching_prompts()[0]
+    ((read,),) = model.read([Reading(prompt, [()], CANDIDATES)])
+    with torch.no_grad():
+        (exact,) = model.next_token_logits([prompt], CANDIDATES).numpy()
+    assert np.diff(read) == pytest.approx(np.diff(exact), abs=1e-5)

@@ -263,3 +263,10 @@ def test_a_status_of_the_users_own_marks_no_preview():
 def test_init_takes_embedded_data_for_no_question(tmp_path):
     qualtrics(tmp_path, ["IP Address"] * 12)
     assert '"site",  # guess: embedded data' in api.init(tmp_path).text
+
+
+def test_the_group_that_qualtrics_computes_from_a_score_is_no_question():
+    export = pd.DataFrame(
+        {"ResponseId": ["R_1", "R_2"], "Q4_NPS_GROUP": ["Passive", "Promoter"], "Q4": [7, 9]}
+    )
+    assert list(read_pool(export, "ResponseId").cells) == ["person_id", "q4"]

@@ -158,6 +158,16 @@ def test_codes_that_would_reach_the_model_are_pointed_out():
     assert not cautions({"gender": {"1": "Man", "2": "Woman"}})
 
 
+def test_a_trait_that_the_model_misses_for_its_name_is_pointed_out():
+    def cautions(mapping):
+        pool = people(4).drop(columns="gender", errors="ignore").assign(Sex="Female")
+        study = load_study("dictator-2019")
+        return recruit(study, [pool], None, people=None, mapping=mapping, seed=0).cautions
+
+    assert 'with column = "sex" under [gender]' in cautions(None)[0]
+    assert not cautions({"gender": {"column": "sex"}})
+
+
 def test_a_study_names_a_pools_headers_and_answers_in_any_spelling(tmp_path):
     (tmp_path / "own.toml").write_text("""
         Title = 2024

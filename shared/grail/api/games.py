@@ -151,7 +151,7 @@ def sample_size(
     """People needed to detect `effect`, given a game's folder or its `results.json`.
 
     `validation` is the folder of `validate`, which gives the real spread and the people that the simulation
-    saves. That folder may also be given in place of a game's, for a study of two groups.
+    saves. That folder may also be given in place of a game's, for a study with the real people's arms.
     """
     store, name, stored = _stored_results(results)
     if stored.get("command") == "validate":

@@ -80,7 +80,10 @@ def match(
 ) -> None:
     """Give each participant a persona of their own, and show how well the two groups agree."""
     matching = api.match_personas(pool, bank, out=out, mapping=mapping, overwrite=overwrite)
-    print(matching.balance.to_string(index=False, float_format="{:.3f}".format, na_rep="–"))
+    counts = {"people": "{:,.0f}".format}
+    print(
+        matching.balance.to_string(index=False, formatters=counts, float_format="{:.3f}".format, na_rep="–")
+    )
     weights = matching.pairs["weight"]
     if traits := ", ".join(matching.matched_on):
         print(f"Matched {len(weights):,} people, with mean weight {weights.mean():.3g}, on {traits}: {out}")

@@ -19,6 +19,7 @@ from grail.core.errors import InputError
 
 UNKNOWN = -1  # the option of a blank answer, or of one that is off the scale
 DESIGN = ("group", "round", "step")
+MOST_ARMS = 20  # a condition with more levels is a quantity, or names a stimulus
 
 
 @dataclass(frozen=True)
@@ -270,3 +271,9 @@ def _groups(rows: pd.DataFrame) -> np.ndarray:
 def _as_numbers(texts: Iterable[str]) -> np.ndarray:
     numbers = pd.to_numeric(pd.Series(list(texts), dtype=object), errors="coerce").to_numpy(float)
     return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def count_arms(person: np.ndarray, conditions: pd.DataFrame) -> int:
+    """The most levels of any condition that stays the same for each person, and at least two."""
+    levels, is_fixed = conditions.nunique(), conditions.groupby(person).nunique().max() <= 1
+    return int(max([2, *levels[is_fixed & (levels <= MOST_ARMS)]]))

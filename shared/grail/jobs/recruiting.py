@@ -1,7 +1,8 @@
 """From what a user names to a `Game`: its studies, its methods, and its participants with their personas."""
 
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -42,6 +43,14 @@ from grail.studies.report import pooled_balance
 from grail.studies.study import WEIGHT, Study
 
 ANONYMOUS = 1000  # people, for a fitted model that is given no pool
+OTHER_NAMES = {  # that surveys and recruiting platforms give to the usual traits
+    "age": "age_?(group|band|range|years)",
+    "gender": "sex|gender_identity",
+    "race": "ethnicity.*|race_.*",
+    "education": "educ|(highest_)?education_level.*",
+    "income": "(household|family|hh)_?income.*|faminc.*",
+    "party": "pid[37]|party_?id|.*political_affiliation.*",
+}
 
 
 @dataclass(frozen=True)
@@ -284,6 +293,8 @@ def recruit(
                 f"In {name}, {', '.join(coded)} seems to hold a survey's codes, and the model is told them "
                 "as they are. Translate them into words with --mapping."
             )
+        if not all_traits:
+            cautions += _untold(study, eligible, name)
         tables[name] = replace(table, cells=_draw(study, eligible, people, seed, name))
     first, *others = (table.cells.set_index("person_id") for table in tables.values())
     for other in others:
@@ -361,6 +372,17 @@ def _weighted(table: Table, name: str) -> tuple[pd.DataFrame, list[str]]:
         if lacking.any()
     ]
     return table.cells.assign(**{WEIGHT: weights})[weights > 0], cautions
+
+
+def _untold(study: Study, cells: pd.DataFrame, name: str) -> Iterator[str]:
+    """Of columns that seem to hold a trait which the model would be told under its usual name."""
+    for trait, pattern in OTHER_NAMES.items():
+        found = [column for column in cells if re.fullmatch(pattern, column)]
+        if found and trait not in cells and {*study.traits, *study.moderators}.isdisjoint(found):
+            yield (
+                f"{name} has no {trait}, and the model is not told its column '{found[0]}'. To use that as "
+                f'{trait}, give a --mapping file with column = "{found[0]}" under [{trait}].'
+            )
 
 
 def _coded(cells: pd.DataFrame) -> list[str]:

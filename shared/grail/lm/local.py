@@ -179,14 +179,18 @@ class TransformersModel(TokenModel):
         self, reader: "Reader", nodes: Sequence[int], candidates: list[int]
     ) -> Iterator[np.ndarray]:
         for rows in batches(len(nodes), self._logits_at_once):
-            yield from self._logits(reader, nodes[rows]).log_softmax(-1)[:, candidates].cpu().numpy()
+            logits = self._logits(reader, nodes[rows], candidates)
+            yield from logits.log_softmax(-1)[:, candidates].cpu().numpy()
 
-    def _logits(self, reader: "Reader", nodes: Sequence[int]) -> torch.Tensor:
-        """[N, vocabulary]"""
+    def _logits(self, reader: "Reader", nodes: Sequence[int], exact: Tokens = ()) -> torch.Tensor:
+        """[N, vocabulary] with `exact` tokens in float32, as bfloat16 moves a share in steps of 3 points."""
         if isinstance(reader, _SeparatePrompts):
             return torch.stack([self._own.logits(reader.prompt(node)) for node in nodes])
-        head = self.network.get_output_embeddings()
-        return self._finish_logits(head(reader.states(nodes).to(head.weight.dtype)).float())
+        head, states = self.network.get_output_embeddings(), reader.states(nodes)
+        logits = self._finish_logits(head(states.to(head.weight.dtype)).float())
+        if exact and head.weight.dtype != torch.float32:
+            logits[:, list(exact)] = self._some_logits(states, exact).to(logits.device)
+        return logits
 
     def _some_logits(self, states: torch.Tensor, candidates: Tokens | None) -> torch.Tensor:
         """[B, C] Only C rows of the output layer are used, and in float32."""

@@ -143,11 +143,11 @@ class Pilot:
 
     @classmethod
     def of_replay(cls, results: Mapping[str, Any], name: str) -> Self:
-        """For two groups, from the spread of a replay's draws over all of its conditions."""
+        """For its arms, from the spread of a replay's draws over all of its conditions."""
         drawn = results["questions"][name]
         is_choice = drawn["sd"] is None or len(drawn["shares"]) <= 2
         share = max(min(share, 1 - share) for share in drawn["shares"].values())
-        return cls(2, 1, drawn["sd"] or 0, 0, 1, None if is_choice else 0, share)
+        return cls(drawn.get("arms", 2), 1, drawn["sd"] or 0, 0, 1, None if is_choice else 0, share)
 
     def corrected(self, effect: float, sd: float | None, correlation: float | None) -> Self:
         """The pilot with what the user knows of real answers in place of the simulation's."""
@@ -182,6 +182,7 @@ class Validated:
 
     sd: float | None  # None for a choice
     share: float  # of a choice, as in `Pilot`
+    arms: int
     pool: int  # simulated people
     explained: float | None  # the share of the variance that a correction removes, given a vast pool
     is_of_effects: bool  # whether that was measured on effects, or only on a mean
@@ -203,6 +204,7 @@ class Validated:
         return cls(
             question["sd"],
             max((min(share, 1 - share) for share in shares), default=0.5),
+            question.get("arms", 2),
             pool,
             min(max(min(gains), 0), 1) if gains else None,
             bool(effects),
@@ -210,8 +212,8 @@ class Validated:
         )
 
     def pilot(self, game: Pilot | None) -> Pilot:
-        """The game's design, or else two groups, with the real answers' spread."""
-        pilot = game or Pilot(2, 1, 0, 0, 1, 0 if self.sd else None, self.share)
+        """The game's design, or else the real people's arms, with the real answers' spread."""
+        pilot = game or Pilot(self.arms, 1, 0, 0, 1, 0 if self.sd else None, self.share)
         if pilot.scale is None:
             return replace(pilot, share=self.share)
         return replace(pilot, sd=self.sd, scale=0) if self.sd else pilot

@@ -7,7 +7,7 @@ from typing import TypedDict
 import numpy as np
 import pandas as pd
 
-from grail.core.answers import UNKNOWN, Answers
+from grail.core.answers import UNKNOWN, Answers, count_arms
 from grail.core.errors import InputError
 from grail.core.limits import MOST_ANSWER_ROWS, SMALLEST_GROUP
 from grail.core.randomness import id_keys, uniform
@@ -27,6 +27,7 @@ class Drawn(TypedDict):
 
     text: str
     people: int
+    arms: int  # groups of people, for planning a study
     mean: float | None
     sd: float | None
     shares: dict[str, float]
@@ -147,6 +148,7 @@ def replay_results(
         questions[question.name] = {
             "text": question.text,
             "people": rows["person"].nunique(),
+            "arms": count_arms(rows["person"].to_numpy(), drawn.conditions.loc[rows.index]),
             "mean": float(numbers.mean()) if len(numbers) > 1 else None,
             "sd": float(numbers.std()) if len(numbers) > 1 else None,
             "shares": dict(zip(question.options, (counts / len(rows)).tolist(), strict=True)),

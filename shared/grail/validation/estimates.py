@@ -1,13 +1,16 @@
 """One question's means, shares and contrasts: simulated, real, and corrected."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
+import pandas as pd
 
 from grail.causal.prediction_powered import FEWEST_CLUSTERS, SHARE, Linearised, Scale, worth
+from grail.core.answers import count_arms
 from grail.core.limits import SMALLEST_GROUP
 from grail.evaluation.levels import MISSING, OTHER
 from grail.validation.paired import Paired, PairedQuestion, Rows
@@ -94,6 +97,15 @@ def measures(pair: PairedQuestion) -> list[Measure]:
     if not np.isnan(question.numbers).all():
         return [Measure(None, pair.scale, lambda rows: rows.number), *found]
     return sorted(found, key=lambda one: -one.of(pair.real).sum())
+
+
+def arms(paired: Paired, pair: PairedQuestion) -> int:
+    """How many groups the real people were split into, among the levels that are compared."""
+    compared = defaultdict[int, set[int]](set)
+    for one in contrasts(paired, pair):
+        compared[one.column].update(one.codes)
+    levels = pd.DataFrame(pair.real.levels)
+    return count_arms(pair.real.person, levels.where(levels.isin(dict(compared))))
 
 
 def contrasts(paired: Paired, pair: PairedQuestion) -> Iterator[Contrast]:

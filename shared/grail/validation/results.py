@@ -26,7 +26,7 @@ from grail.validation.agreement import (
     moments,
     subgroup_levels,
 )
-from grail.validation.estimates import EstimateRow, Measure, estimates, measures
+from grail.validation.estimates import EstimateRow, Measure, arms, estimates, measures
 from grail.validation.paired import Paired, PairedQuestion
 from grail.validation.sampling import Obstacle, Sample, by_person, correlation, ids_may_coincide, samples
 
@@ -55,6 +55,7 @@ class QuestionResult(TypedDict):
     real_people: int
     simulated_people: int
     sd: float | None  # of real answers that are numbers
+    arms: int  # groups of real people, for planning a study
     blank: int  # simulated answers
     off_scale: int
     same_people: bool  # whether the checks keep to those who are in both sources
@@ -168,6 +169,7 @@ def _question(
         "real_people": len(pair.real.people),
         "simulated_people": len(pair.simulated.people),
         "sd": next((moments(one, pair.real)[1] for one in measures(pair) if _is_mean(one, pair)), None),
+        "arms": arms(paired, pair),
         "blank": pair.blank,
         "off_scale": pair.off_scale,
         "same_people": people is not None,

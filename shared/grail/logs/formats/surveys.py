@@ -26,7 +26,7 @@ PLATFORMS = {
         "(start|end|recorded)date|progress|durationinseconds|finished|response(id|set)|userlanguage|"
         "external(data)?reference|location(latitude|longitude|accuracy)|distributionchannel|"
         "q(recaptcha|relevantid|ballotbox|duplicate|totalduration|terminateflag|url).*|"
-        ".*(firstclick|lastclick|pagesubmit|clickcount)",
+        ".*(firstclick|lastclick|pagesubmit|clickcount|npsgroup)",
     ),
     "SurveyMonkey": Platform(
         ("respondentid", "collectorid"),
