@@ -184,9 +184,9 @@ def _assemble(
         remarks += findings.misplaced_in_items(
             unseen.difference(description.our_names(description.roles.after))
         )
-    for kind, known in listed.items():
-        unlisted = unlisted_ids(known.index, tables.get("events"))
-        listed[kind] = known.reindex(known.index.append(unlisted).sort_values())
+    for kind, rows in listed.items():
+        unlisted = unlisted_ids(rows.index, tables.get("events"))
+        listed[kind] = rows.reindex(rows.index.append(unlisted).sort_values())
         ids = listed[kind].index
         remarks += findings.similar_values(str(ids.name), ids, ids if kind == "items" else ())
         if kind in tables:

@@ -50,7 +50,9 @@ def _joined(name: str, copies: Mapping[PairedQuestion, Mapping[str, str]]) -> Pa
     return PairedQuestion(
         replace(question, name=name, text=f"The answers to {quoted(names)} together, to compare their arms."),
         scale,
-        *map(together, ("real", "simulated", "predicted")),
+        real=together("real"),
+        simulated=together("simulated"),
+        predicted=together("predicted"),
         asked=np.unique(np.concatenate([one.asked for one in copies])),
         blank=sum(one.blank for one in copies),
         off_scale=sum(one.off_scale for one in copies),
