@@ -22,7 +22,9 @@ def main():
     parser.add_argument("--repeats", type=int)
     arguments = parser.parse_args()
     arguments.out.parent.mkdir(exist_ok=True)
-    results = {}
+    # The pairs that are not named keep their earlier figures.
+    earlier = json.loads(arguments.out.read_text()) if arguments.out.exists() else {}
+    results = {name: earlier[name] for name in BENCHMARKS if name in earlier}
     for name in arguments.names:
         benchmark, start = BENCHMARKS[name], time.monotonic()
         print(f"{name}: ", end="", flush=True)

@@ -15,6 +15,8 @@ from tests.conftest import REAL_DATA
 from tests.policies.tastes import fit, market, xlogit_inputs
 
 DRAWS = 600
+TOLERANCES = (3, 1, 0.3, 0.1, 0.03, 0.01, 0.001)  # of xlogit's search, loosest first
+SAME = 0.05  # in log-likelihood
 KEYS = ["person_id", "step", "item_id", "chosen"]
 
 
@@ -25,9 +27,9 @@ def mixed_logit_vs_xlogit():
     inputs, people = xlogit_inputs(events, names), pd.Index(sorted(events["person_id"].unique()))
     found = {}
 
-    def theirs():
+    def theirs(tolerance):
         found["peer"] = peer = MixedLogit()
-        peer.fit(**inputs, n_draws=DRAWS)
+        peer.fit(**inputs, n_draws=DRAWS, tol_opts={"gtol": tolerance})
         return 1
 
     def ours():
@@ -53,8 +55,12 @@ def mixed_logit_vs_xlogit():
         ):
             return work()
 
-    theirs()
+    def reaches_ours(tolerance):
+        theirs(tolerance)
+        return found["peer"].loglikelihood > found["ours"].record.log_likelihood - SAME
+
     on_their_draws(ours)
+    loosest = next(filter(reaches_ours, TOLERANCES))
     model, peer = found["ours"], found["peer"]
     order, units = [names.index(term.attribute) for term in model.terms], [term.unit for term in model.terms]
     point = (peer.coeff_.reshape(2, -1)[::-1, order] * units).ravel()
@@ -62,11 +68,12 @@ def mixed_logit_vs_xlogit():
     agree("how far our maximum is below xlogit's", peer.loglikelihood - model.record.log_likelihood, 1)
     return Pair(
         Side("GRAIL", lambda: on_their_draws(ours), time.process_time),
-        Side("xlogit", theirs, time.process_time),
+        Side("xlogit", lambda: theirs(loosest), time.process_time),
         "fits a CPU-second",
         f"{len(choices):,} slates of {len(people)} people, {len(names)} independent normal tastes, and "
         f"xlogit's {DRAWS} Halton draws. Both start from their own plain logit and give errors. GRAIL's are "
-        "clustered, and it computes in single precision.",
+        "clustered, and it computes in single precision. xlogit has the loosest tolerance with which it "
+        f"reaches our likelihood ({loosest}).",
         agree("the log-likelihood at xlogit's estimates", abs(there - peer.loglikelihood), 0.01),
         {
             "log_likelihoods": [model.record.log_likelihood, float(peer.loglikelihood)],

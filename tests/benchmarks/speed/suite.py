@@ -35,7 +35,9 @@ BENCHMARKS = {
     "scoring_vs_vllm": Benchmark(1, 7, scoring_vs_vllm),
     "cluster_vs_embedded": Benchmark(0.8, 3, lambda _: cluster_vs_embedded()),
     "predict_vs_echo": Benchmark(0.2, 5, lambda _: predict_vs_echo()),
-    "mixed_logit_vs_xlogit": Benchmark(3, 5, lambda _: nullcontext(mixed_logit_vs_xlogit())),
+    "mixed_logit_vs_xlogit": Benchmark(
+        3, 5, lambda _: nullcontext(mixed_logit_vs_xlogit()), KEEP_FREED_MEMORY
+    ),
     "auto_vs_peers": Benchmark(0.5, 5, lambda _: auto_vs_peers(), KEEP_FREED_MEMORY),
 }
 
