@@ -78,7 +78,8 @@ def test_loading_rounds_no_trained_weight(kind, precision, tmp_path):
     choices = load(log_with_secrets()).choices()[:4]
     policy = fit_policy(recipe(kind, steps=1, precision=precision), choices).policy
     save_policy(policy, Store(tmp_path))
-    np.testing.assert_array_equal(predict(load_policy(Store(tmp_path)), choices), predict(policy, choices))
+    loaded = load_policy(Store(tmp_path))  # which may sum in another order, since it keeps shared text
+    np.testing.assert_allclose(predict(loaded, choices), predict(policy, choices), atol=1e-6, rtol=0)
 
 
 @pytest.mark.parametrize("kind", ["grail", "lora"])

@@ -275,5 +275,5 @@ def _as_numbers(texts: Iterable[str]) -> np.ndarray:
 
 def count_arms(person: np.ndarray, conditions: pd.DataFrame) -> int:
     """The most levels of any condition that stays the same for each person, and at least two."""
-    levels, is_fixed = conditions.nunique(), conditions.groupby(person).nunique().max() <= 1
-    return int(max([2, *levels[is_fixed & (levels <= MOST_ARMS)]]))
+    fixed = (own.nunique() for _, own in conditions.items() if own.groupby(person).nunique().max() <= 1)
+    return max([2, *(count for count in fixed if count <= MOST_ARMS)])

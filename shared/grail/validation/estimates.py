@@ -104,8 +104,9 @@ def arms(paired: Paired, pair: PairedQuestion) -> int:
     compared = defaultdict[int, set[int]](set)
     for one in contrasts(paired, pair):
         compared[one.column].update(one.codes)
-    levels = pd.DataFrame(pair.real.levels)
-    return count_arms(pair.real.person, levels.where(levels.isin(dict(compared))))
+    levels = {column: pd.Series(pair.real.levels[:, column]) for column in compared}
+    kept = {column: own.where(own.isin(compared[column])) for column, own in levels.items()}
+    return count_arms(pair.real.person, pd.DataFrame(kept))
 
 
 def contrasts(paired: Paired, pair: PairedQuestion) -> Iterator[Contrast]:
