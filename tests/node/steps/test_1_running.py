@@ -29,6 +29,7 @@ from tests.node.release import GROUP, MINUTES, Release, restarts, wait_for
 SETTINGS = (f"sharedVolumes.groups={{{GROUP}}}",)
 EXAMPLE = TRIAL["training"]["jobs"]["example"]
 CONFIG = EXAMPLE["config"] | {"policy": EXAMPLE["policy"]}
+LONGER = CONFIG | {"training": CONFIG["training"] | {"steps": 160}}  # or it ends before a pod has gone
 LANGUAGE = {"model": TRIAL["models"]["persona"]["name"], "critic": TRIAL["models"]["critic"]["name"]}
 TOLERANCE = 1e-4  # of a probability, between two trainings
 SECONDS = MINUTES * 60
@@ -51,7 +52,7 @@ def example(grail, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained_here(example, tmp_path_factory):
-    return api.train(example, tmp_path_factory.mktemp("here"), **CONFIG)
+    return api.train(example, tmp_path_factory.mktemp("here"), **LONGER)
 
 
 @pytest.fixture(scope="module")
@@ -142,12 +143,12 @@ def test_the_image_holds_its_bytecode_since_a_pod_could_not_write_any(release):
     assert {path.split("/")[-3] for path in compiled} >= {"grail", "pandas", "torch"}
 
 
-def test_the_job_trained_on_kafka_as_one_process_does(release, trained_here, example, tmp_path):
+def test_the_job_trained_on_kafka_as_one_process_does(release, example, tmp_path):
     job_id = first_job(release)
     rewarded = {signal.step for signal in messages(release, REWARDS, Signal, job_id)}
     assert rewarded >= set(range(CONFIG["training"]["steps"]))
-    trained = api.Model(fetch(release, job_id, tmp_path))
-    assert_same_policy(trained.policy, trained_here, example)
+    trained = api.Model(fetch(release, job_id, tmp_path / "cluster"))
+    assert_same_policy(trained.policy, api.train(example, tmp_path / "here", **CONFIG), example)
     assert_same_policy(release.client.policy("default"), trained, example, 1e-6)
 
 
@@ -200,7 +201,7 @@ def test_prometheus_scrapes_every_pod_and_answers_every_query(release, example, 
 
 
 def test_a_simulation_outlives_each_pod_that_it_uses(release, example, tmp_path):
-    coordinator, size = release.client.coordinator, {"people": 800, "batch_size": 10}
+    coordinator, size = release.client.coordinator, {"people": 2400, "batch_size": 10}
     (scenario := tmp_path / "drawn.toml").write_text("[[scenario]]\nhorizon = 2\ntemperature = 1")
     job_id = coordinator.submit(simulation_job(coordinator, "default", scenario=[scenario], **size)).job_id
 
@@ -229,27 +230,28 @@ def test_a_simulation_outlives_each_pod_that_it_uses(release, example, tmp_path)
 
 
 def delete_while_it_trains(release, job_id, *components):
+    """With no grace, in which a learner might finish."""
     versions = release.store / f"jobs/{job_id}/work/trainer-0/versions"
-    for number, component in enumerate(components, start=1):
-        until(
-            lambda step=5 * number: any(
-                int(path.stem) >= step for path in versions.glob("[0-9]*.safetensors")
-            ),
-            "it trains",
-            SECONDS,
-        )
-        assert release.client.coordinator.status(job_id).state == JOB_STATE_RUNNING
-        release.delete(component)
+
+    def latest_step():
+        assert release.client.coordinator.status(job_id).state == JOB_STATE_RUNNING, "It ended too soon."
+        return max((int(path.stem) for path in versions.glob("[0-9]*.safetensors")), default=0)
+
+    for component in components:
+        soon = latest_step() + 5
+        until(lambda soon=soon: latest_step() >= soon, f"it trains, before {component} is deleted", SECONDS)
+        if component == "train":  # whose successor may have ended before it is seen to be ready
+            release.kubectl("delete", "pod", *release.pods(component), "--now")
+        else:
+            release.delete(component, "--now")
 
 
 def test_a_submitted_training_outlives_the_learner_and_the_discriminator(
     release, example, trained_here, tmp_path
 ):
-    coordinator, often = (
-        release.client.coordinator,
-        {"training": CONFIG["training"] | {"checkpoint_seconds": 0.2}},
-    )
-    job_id = coordinator.submit(training_job(coordinator, example, max_staleness=0, **CONFIG | often)).job_id
+    coordinator = release.client.coordinator
+    often = {"training": LONGER["training"] | {"checkpoint_seconds": 0.2}}
+    job_id = coordinator.submit(training_job(coordinator, example, max_staleness=0, **LONGER | often)).job_id
     delete_while_it_trains(release, job_id, "learner", "discriminator")
     assert_same_policy(api.Model(fetch(release, job_id, tmp_path)).policy, trained_here, example)
 
@@ -260,7 +262,7 @@ def test_a_change_of_values_replaces_only_the_pods_that_it_concerns(release, exa
         "policy": CONFIG["policy"],
         "data": release.client.coordinator.upload_data(example),
         "config.refits": CONFIG["refits"],
-        **{f"config.training.{name}": value for name, value in CONFIG["training"].items()},
+        **{f"config.training.{name}": value for name, value in LONGER["training"].items()},
         "config.training.checkpoint_seconds": 1,
     }
     added = [f"training.jobs.again.{name}={value}" for name, value in again.items()]
