@@ -116,6 +116,11 @@ class Release:
         text = json.loads(self.kubectl("get", "configmap/grail-settings", "-o=json"))["data"]["cluster.toml"]
         return Cluster.parse(tomllib.loads(text.replace("/etc/grail/secrets", str(self.folder))), "settings")
 
+    @property
+    def people_key(self):
+        secret = json.loads(self.kubectl("get", "secret/grail-people-key", "-o=json"))
+        return base64.b64decode(secret["data"]["people-key"]).decode()
+
     @cached_property
     def client(self):
         return Client(self.settings)

@@ -175,6 +175,13 @@ class SimulatedLikelihood(Likelihood):
         self._log_weights = np.full((len(ids), draws), -np.log(draws), dtype=np.float32)
         for block in self.panel.blocks:
             self.normals[block.runs, :-1] = ndtri(self._uniforms(block))
+        self._last: dict[bytes, tuple[float, np.ndarray, np.ndarray]] = {}
+
+    def at(self, parameters: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Keeps its last result, since the search and the errors ask again for each point's scores."""
+        if (key := parameters.tobytes()) not in self._last:
+            self._last = {key: super().at(parameters)}
+        return self._last[key]
 
     def evaluate(self, own: np.ndarray, utilities: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         model, gaps, slopes = self._model, self.panel.gaps(utilities), np.zeros(len(utilities) + 1)
@@ -214,6 +221,7 @@ class SimulatedLikelihood(Likelihood):
     def _move_draws(self, parameters: np.ndarray) -> None:
         """To each posterior's mean, with the spread that its curvature gives, and tails that are heavier."""
         model, factor = self._model, self._model.factor(parameters).astype(np.float32)
+        self._last = {}
         for block, gaps, posterior in self._posteriors(parameters):
             normals = self.normals[block.runs]
             middle = normals @ posterior[..., None]

@@ -163,7 +163,8 @@ def test_answers_are_those_of_one_process(release, survey, respondent, tmp_path)
     assert np.abs(served - expected).mean() < 0.002  # another seed gives 0.017
 
 
-def test_a_study_is_played_as_in_one_process(release, survey, respondent, grail, tmp_path):
+def test_a_study_is_played_as_in_one_process(release, survey, respondent, grail, tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAIL_KEY", release.people_key)  # by which a model knows the people that it saw
     options = next(list(one.options) for one in respondent.respondent.questions if one.name == "levy")
     (study := tmp_path / "levy.toml").write_text(STUDY.format(options))
     reach = "--coordinator", release.settings.address("coordinator"), "--token-file", release.folder / "token"
