@@ -100,7 +100,7 @@ worker:
 # A model's type is none, vllm (the chart runs a server), external (yours, at baseUrl) or transformers (in the persona
 # and game pods, on CPUs). The action model cannot be transformers: with none, only compact policies are served.
 # Each also takes env, nodeSelector, tolerations, affinity and podAnnotations for its server, except that the action
-# model's server is in the action pod, and so takes only env.
+# model's server is in the action pod, and so takes only env. A model of type transformers also takes precision.
 models:
   action:
     type: none

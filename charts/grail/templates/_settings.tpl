@@ -73,6 +73,9 @@ models:
   {{- if eq $model.type "transformers" }}
   {{ $role }}:
     name: {{ $model.name | quote }}
+    {{- with $model.precision }}
+    precision: {{ . }}
+    {{- end }}
   {{- else if ne $model.type "none" }}
   {{ $role }}:
     name: {{ $model.name | quote }}

@@ -26,11 +26,16 @@ from tests.cluster.test_answers import STUDY, assert_same_files
 from tests.node.images import EVERY_MODULE, TRIAL
 from tests.node.release import GROUP, MINUTES, Release, restarts, wait_for
 
-SETTINGS = (f"sharedVolumes.groups={{{GROUP}}}",)
+# In bfloat16, how a prompt is cut into batches alone moves a probability by thousandths.
+EXACT = (f"models.{role}.precision=float32" for role in ("persona", "critic"))
+SETTINGS = (f"sharedVolumes.groups={{{GROUP}}}", *EXACT)
 EXAMPLE = TRIAL["training"]["jobs"]["example"]
 CONFIG = EXAMPLE["config"] | {"policy": EXAMPLE["policy"]}
 LONGER = CONFIG | {"training": CONFIG["training"] | {"steps": 160}}  # or it ends before a pod has gone
-LANGUAGE = {"model": TRIAL["models"]["persona"]["name"], "critic": TRIAL["models"]["critic"]["name"]}
+LANGUAGE = {
+    argument: {"name": TRIAL["models"][role]["name"], "precision": "float32"}
+    for argument, role in (("model", "persona"), ("critic", "critic"))
+}
 TOLERANCE = 1e-4  # of a probability, between two trainings
 SECONDS = MINUTES * 60
 
@@ -313,8 +318,8 @@ def test_an_interview_outlives_the_persona_pod(release, tmp_path):
 
 
 def test_a_game_on_a_language_model_outlives_the_game_pod(release, tmp_path):
-    cut_off(release, GameJob(study="dictator-2019", methods=["qa"], people=4), "game", tmp_path / "cluster")
-    api.play_game("dictator-2019", method=["qa"], people=4, out=tmp_path / "here", **LANGUAGE)
+    cut_off(release, GameJob(study="dictator-2019", methods=["qa"], people=24), "game", tmp_path / "cluster")
+    api.play_game("dictator-2019", method=["qa"], people=24, out=tmp_path / "here", **LANGUAGE)
     ours, theirs = (pd.read_csv(tmp_path / name / "decisions.csv") for name in ("cluster", "here"))
     pd.testing.assert_frame_equal(ours, theirs, atol=1e-4)
 
