@@ -261,6 +261,7 @@ class Trainer:
         self.batch_count = len(self._epoch)
         self._kept = list(map(self._part, self._epoch)) if self.batch_count <= KEPT_BATCHES else None
         self.references: NamedArrays = {}  # the untrained policy's probabilities, by batch
+        self._averaged = weights.trainable(policy.network) if settings.averaging else {}
         self._average = weights.get_weights(policy.network) if settings.averaging else {}
 
     def step(self, number: int) -> dict[str, float]:
@@ -319,7 +320,8 @@ class Trainer:
         if past.reference is not None and settings.kl_target:  # PPO's adaptive KL weight
             excess = kl_divergence(policy_BK, past.reference) / settings.kl_target - 1
             self.kl_weight *= 1 + 0.1 * float(np.clip(excess, -0.2, 0.2))
-        for name, weight in weights.get_weights(self.policy.network).items() if self._average else ():
+        for name, parameter in self._averaged.items():
+            weight = parameter.numpy(force=True)
             self._average[name] = weight + settings.averaging * (self._average[name] - weight)
         return measures
 
