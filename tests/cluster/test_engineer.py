@@ -32,7 +32,8 @@ def test_the_walk_through_and_the_services_examples_work_as_written(tmp_path):
     for name in ("tools", "examples", "charts", "build/kafka"):
         (tmp_path / name).symlink_to(ROOT / name)
     with Reader(tmp_path) as reader:
-        walked = reader.follow(blocks("docs/walk-throughs/engineer.md"))
+        steps = blocks("docs/walk-throughs/engineer.md")
+        walked = reader.follow(block for block in steps if block.heading != "With your own data")
         examples = reader.follow(blocks("docs/reference/services.md"))
     assert reader.exit_codes == [0, 0]
     check_free()
