@@ -100,8 +100,7 @@ def analyse(decisions: pd.DataFrame, design: Design, unseen: Sequence[Unseen] = 
     by_name = {one.name: one for own in measures.values() for one in own}
     name = _main_question(study, questions)
     target = _Target(study, by_name[name])
-    parts = [part.name for question in study.reported.values() for part in question.parts]
-    main = {part: main_rows(by_name[part]) for part in parts if part in by_name}
+    main = {part.name: main_rows(by_name[part.name]) for part in study.reported_parts if part.name in by_name}
     compare = partial(_compare, rows := by_name[name].rows, pool=pools[0], target=target)
     results: Analysis = {
         "target": {"question": name, "outcome": target.outcome, "is_gap": bool(study.gap)},

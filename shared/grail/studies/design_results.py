@@ -29,10 +29,7 @@ def design_results(
     unseen: Sequence[Unseen],
 ) -> DesignResults:
     """`decisions` has each closed question's rows under the main variant, and `gap` the study's, if any."""
-    parts = {
-        part.name: part for one in study.reported.values() for part in one.parts if part.name in decisions
-    }
-    stimuli = study.stimuli
+    parts, stimuli = {one.name: one for one in study.reported_parts if one.name in decisions}, study.stimuli
     profiles = judged_profiles(study.conjoint, parts, decisions, unseen) if study.conjoint else {}
     judging = study.conjoint.outcomes if study.conjoint else []
 

@@ -288,6 +288,10 @@ class Study(Settings):
         """The questions that have results: those that are asked, and then the joined ones."""
         return {one.name: one for one in [*self.questions, *(join.question for join in self.joins)]}
 
+    @property
+    def reported_parts(self) -> list[StudyQuestion]:
+        return [part for question in self.reported.values() for part in question.parts]
+
     @cached_property
     def paths(self) -> Flow:
         given: dict[str, Collection[str]] = dict(self.traits)

@@ -103,7 +103,7 @@ def train(
     trainers = list(dict.fromkeys([main, *(split.trainer for split in splits)]))
     # Where no measure or worker depends on `main`, it waits, and takes only the steps that prove useful.
     waits = 0 < len(splits) < len(trainers) and not (settings.reward_weight or pipelines)
-    leaders = [pipelines.get(trainer) or trainer for trainer in trainers[waits:]]
+    leaders = [pipelines.get(trainer) or trainer for trainer in (trainers[1:] if waits else trainers)]
     progress, best = _resume(trainers, scratch)
     if not progress.step and splits:
         progress.checks.append({"step": 0, "held_out_log_loss": _held_out_loss(splits, group)})
@@ -119,8 +119,9 @@ def train(
                 measures["held_out_log_loss"] = _held_out_loss(splits, group)
             progress.checks.append({"step": progress.step, "penalty": settings.penalty(number), **measures})
             if not splits or progress.losses[-1] == min(progress.losses):
-                for missed in range(progress.chosen_step, progress.step) if waits else ():
-                    main.step(missed)
+                if waits:
+                    for missed in range(progress.chosen_step, progress.step):
+                        main.step(missed)
                 progress.chosen_step, best = progress.step, main.averaged_weights()
         if scratch and group.leads and time.monotonic() - saved_at >= settings.checkpoint_seconds:
             _save(trainers, progress, best, scratch)
